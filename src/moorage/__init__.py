@@ -1,0 +1,8 @@
+"""Deploy Kubernetes manifests in one pass, in the order they imply.
+
+The public names are listed in `__init__.pyi` and imported on first use, so that the command line starts quickly.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Observe, plan, execute. Emits typed events and prints nothing."""

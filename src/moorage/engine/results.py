@@ -1,0 +1,92 @@
+"""What a run reports. Nothing here ever holds a Secret's value."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+from moorage.graph.model import Edge, Graph
+from moorage.health.state import State
+from moorage.manifest.definition import Ref
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    UNCHANGED = "unchanged"
+    DELETE = "delete"
+    KEEP = "keep"
+
+    @property
+    def writes(self) -> bool:
+        return self not in (Action.UNCHANGED, Action.KEEP)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One field that differs. `before` is None for a field to be added, and `after` for one to be removed."""
+
+    path: str  # such as spec.template.spec.containers[name=web].image; empty for a whole new object
+    before: Any
+    after: Any
+    manager: str = ""  # who last set the live value, unless that was moorage
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Where one object stands. Times are seconds since the run began."""
+
+    ref: Ref
+    api_version: str
+    state: State
+    reason: str = ""
+    action: Action | None = None
+    settled: bool = False  # nothing is left to do or to mend, which includes a skip or a failure that was allowed for
+    origin: str = ""  # file:line
+    changes: tuple[Change, ...] = ()
+    notes: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()  # the pod or event that holds it up, and a failed container's last log lines
+    blocked_by: Ref | None = None  # for a skipped object, the failure behind it
+    released_by: Edge | None = None  # the last of its prerequisites to hold, traced through barriers
+    started: float | None = None
+    written: float | None = None
+    finished: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    command: Literal["apply", "plan", "status", "delete", "rollback", "run", "health"]
+    objects: tuple[Outcome, ...]
+    release: str = ""
+    namespace: str = ""
+    revision: int | None = None
+    notes: tuple[str, ...] = ()  # what the platform and the config changed
+    warnings: tuple[str, ...] = ()
+    error: str = ""  # what ended the run early, if no single object is to blame
+    interrupted: bool = False
+    rolled_back_to: int | None = None
+    digest: str = ""  # of the definitions and settings
+    seconds: float = 0.0
+    graph: Graph | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the cluster reached the state. A plan is ok once it is made."""
+        ended_early = bool(self.error) or self.interrupted
+        return not ended_early and (self.command == "plan" or all(o.settled for o in self.objects))
+
+    @property
+    def changed(self) -> bool:
+        """Whether any object was, or in a plan would be, written."""
+        return any(o.action and o.action.writes for o in self.objects)
+
+    @property
+    def critical_path(self) -> tuple[Outcome, ...]:
+        """The chain of waits that ended last, from its start."""
+        timed = {o.ref: o for o in self.objects if o.finished is not None}
+        path: list[Outcome] = []
+        step = max(timed.values(), key=lambda o: o.finished or 0, default=None)
+        while step:
+            path.append(timed.pop(step.ref))
+            step = timed.get(step.released_by.parent) if step.released_by else None
+        return tuple(reversed(path))

@@ -1,0 +1,22 @@
+"""Every error that moorage raises on purpose. A message names the object, the cause and the next step."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MoorageError(Exception):
+    """The base of moorage's errors."""
+
+
+class InputError(MoorageError):
+    """Bad usage or input, refused before any write."""
+
+
+class ClusterError(MoorageError):
+    """The cluster could not be reached, or refused a request."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message that suggests near names, or nothing."""
+    near = get_close_matches(word, sorted(set(known)), n=3)
+    return f"; did you mean {' or '.join(near)}?" if near else ""

@@ -1,0 +1,1 @@
+"""What waits for what, and why. No I/O."""

@@ -1,0 +1,55 @@
+"""What moorage knows about Kubernetes' own kinds."""
+
+from moorage.manifest.definition import GroupKind, Json, mapping_at
+
+RBAC = "rbac.authorization.k8s.io"
+ADMISSION = "admissionregistration.k8s.io"
+INSTRUCTIONS = "appcontroller.k8s"  # objects of this group steer moorage and never reach the cluster
+
+NAMESPACE = ("", "Namespace")
+CONFIG_MAP = ("", "ConfigMap")
+SECRET = ("", "Secret")
+SERVICE = ("", "Service")
+SERVICE_ACCOUNT = ("", "ServiceAccount")
+POD = ("", "Pod")
+CLAIM = ("", "PersistentVolumeClaim")
+VOLUME = ("", "PersistentVolume")
+DEPLOYMENT = ("apps", "Deployment")
+STATEFUL_SET = ("apps", "StatefulSet")
+DAEMON_SET = ("apps", "DaemonSet")
+JOB = ("batch", "Job")
+CRON_JOB = ("batch", "CronJob")
+AUTOSCALER = ("autoscaling", "HorizontalPodAutoscaler")
+CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+API_SERVICE = ("apiregistration.k8s.io", "APIService")
+WEBHOOKS = frozenset({(ADMISSION, "MutatingWebhookConfiguration"), (ADMISSION, "ValidatingWebhookConfiguration")})
+
+# Where each kind that makes pods keeps their metadata and spec.
+POD_TEMPLATES: dict[GroupKind, tuple[str, ...]] = {
+    POD: (),
+    ("", "ReplicationController"): ("spec", "template"),
+    ("apps", "ReplicaSet"): ("spec", "template"),
+    DEPLOYMENT: ("spec", "template"),
+    STATEFUL_SET: ("spec", "template"),
+    DAEMON_SET: ("spec", "template"),
+    JOB: ("spec", "template"),
+    CRON_JOB: ("spec", "jobTemplate", "spec", "template"),
+}
+
+BUILT_IN_GROUPS = frozenset(
+    {"", "apps", "autoscaling", "batch", "extensions", "policy", RBAC, ADMISSION}
+    | {
+        f"{name}.k8s.io"
+        for name in (
+            *("apiextensions", "apiregistration", "authentication", "authorization", "certificates", "coordination"),
+            *("discovery", "events", "flowcontrol.apiserver", "internal.apiserver", "networking", "node"),
+            *("resource", "scheduling", "storage", "storagemigration"),
+        )
+    }
+)
+
+
+def pod_template(group_kind: GroupKind, body: Json) -> Json:
+    """The `metadata` and `spec` of the pods that this object makes; empty if it makes none."""
+    path = POD_TEMPLATES.get(group_kind)
+    return {} if path is None else mapping_at(body, *path)

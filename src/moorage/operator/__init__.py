@@ -1,0 +1,1 @@
+"""The operator: the engine, driven by Install resources."""

@@ -1,0 +1,1 @@
+"""What moorage stores in a cluster: inventory, revisions and the lock."""

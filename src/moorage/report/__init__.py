@@ -1,0 +1,1 @@
+"""Events and results as terminal text, JSON, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""A throwaway local control plane with a simulated node."""

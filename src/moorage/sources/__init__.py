@@ -1,0 +1,1 @@
+"""From files, URLs and renderers to a Manifest."""
