@@ -26,8 +26,12 @@ from .engine.results import Result as Result
 from .errors import ClusterError as ClusterError
 from .errors import InputError as InputError
 from .errors import MoorageError as MoorageError
+from .errors import NoSuchReleaseError as NoSuchReleaseError
 from .graph.model import Edge as Edge
 from .graph.model import Graph as Graph
+from .health.codec import ControllerStatus as ControllerStatus
+from .health.codec import decode_statuses as decode_statuses
+from .health.codec import encode_status as encode_status
 from .health.state import State as State
 from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref

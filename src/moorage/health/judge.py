@@ -1,0 +1,94 @@
+"""The one entry point: a live object's state, and the reason."""
+
+from collections.abc import Container, Sequence
+
+from moorage.health.builtin import CHECKS, claim_health, is_load_balancer, is_token
+from moorage.health.conventions import conventional_health
+from moorage.health.fields import READY, text_at
+from moorage.health.pods import pod_health
+from moorage.health.rules import Rule, rule_health
+from moorage.health.state import Health, State
+from moorage.health.workloads import WORKLOADS, workload_health
+from moorage.manifest import kinds
+from moorage.manifest.definition import GroupKind, Json, dig, mapping_at, mappings_at
+
+MAX_REASON = 400  # characters: a controller's message may be a whole stack trace
+
+
+def judge(
+    obj: Json,
+    *,
+    declares_status: bool = True,
+    rules: Sequence[Rule] = (),
+    ready_when: str | None = None,
+    percent: int = 100,
+    lazy_classes: Container[str] = (),
+    until_exit: bool = False,
+) -> Health:
+    """The object's state, and a reason of one bounded line. Never raises. FAILED means that waiting is pointless.
+
+    `ready_when` (CEL) wins over `rules`, and they over all else. `declares_status` is whether a custom resource's
+    CRD promises a status. `percent` of a workload's replicas is enough. `lazy_classes` are the StorageClasses that
+    bind on first use. With `until_exit` a Pod must succeed, as a hook's must, rather than just be ready.
+    """
+    group_kind = _group_kind(obj)
+    if dig(obj, "metadata", "deletionTimestamp"):
+        health = _terminating(obj)
+    elif ready_when:
+        health = rule_health(Rule("", "", current=ready_when), obj)
+    elif rule := next((rule for rule in rules if rule.group_kind == group_kind), None):
+        health = rule_health(rule, obj)
+    elif group_kind in WORKLOADS:
+        health = workload_health(group_kind, obj, percent)
+    elif group_kind == kinds.POD:
+        health = pod_health(obj, until_exit=until_exit)
+    elif group_kind == kinds.CLAIM:
+        health = claim_health(obj, lazy_classes)
+    elif group_kind[0] in kinds.BUILT_IN_GROUPS:
+        health = CHECKS[group_kind](obj) if group_kind in CHECKS else READY
+    else:
+        health = _custom(group_kind, obj, declares_status)
+    return Health(health.state, _one_line(health.reason)) if health.reason else health
+
+
+def needs_status(body: Json) -> bool:
+    """Whether judging this definition's live object takes more than its metadata, users' rules aside."""
+    group_kind = _group_kind(body)
+    if group_kind == kinds.SERVICE:
+        return is_load_balancer(body)
+    if group_kind == kinds.SECRET:
+        return is_token(body)
+    if group_kind[0] not in kinds.BUILT_IN_GROUPS or group_kind in (kinds.POD, kinds.CLAIM):
+        return True
+    return group_kind in WORKLOADS or (group_kind in CHECKS and group_kind != kinds.NAMESPACE)
+
+
+def declares_status(crd: Json, version: str) -> bool:
+    """Whether the CRD gives this version a status, as a subresource or in its schema."""
+    return any(
+        "status" in mapping_at(served, "subresources")
+        or "status" in mapping_at(served, "schema", "openAPIV3Schema", "properties")
+        for served in mappings_at(crd, "spec", "versions")
+        if served.get("name") == version
+    )
+
+
+def _custom(group_kind: GroupKind, obj: Json, declares_status: bool) -> Health:
+    if health := conventional_health(obj):
+        return health
+    return Health(State.UNREPORTED, "no controller has written a status") if declares_status else READY
+
+
+def _terminating(obj: Json) -> Health:
+    finalizers = dig(obj, "metadata", "finalizers")
+    names = [name for name in finalizers if isinstance(name, str)] if isinstance(finalizers, list) else []
+    return Health(State.TERMINATING, f"being deleted, held by {', '.join(names)}" if names else "being deleted")
+
+
+def _group_kind(obj: Json) -> GroupKind:
+    return text_at(obj, "apiVersion").rpartition("/")[0], text_at(obj, "kind")
+
+
+def _one_line(reason: str) -> str:
+    line = " ".join("".join(c if c.isprintable() else " " for c in reason[: 2 * MAX_REASON]).split())
+    return line if len(line) <= MAX_REASON else f"{line[: MAX_REASON - 1]}…"

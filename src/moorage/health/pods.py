@@ -1,0 +1,82 @@
+"""Whether a pod is ready, and what holds it up."""
+
+from typing import NamedTuple
+
+from moorage.health.fields import READY, conditions_of, count_at, joined, outdated, progressing, text_at
+from moorage.health.state import Health, State
+from moorage.manifest.definition import Json, mapping_at, mappings_at
+
+# The kubelet's reasons for a waiting container that time alone doesn't mend.
+_STUCK = frozenset(
+    {
+        *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
+        *("SignatureValidationFailed", "CreateContainerConfigError", "CreateContainerError", "RunContainerError"),
+        *("PostStartHookError", "CrashLoopBackOff"),
+    }
+)
+_STARTING = frozenset({"", "ContainerCreating", "PodInitializing"})
+
+
+class Trouble(NamedTuple):
+    message: str
+    fatal: bool  # it will not mend by itself
+    container: str = ""
+    has_logs: bool = False  # the container ran and failed
+    previous: bool = False  # those logs are of its previous run
+
+
+def trouble(pod: Json) -> Trouble | None:
+    """Why the pod is not running, the gravest cause first. None if it is well, or merely starting."""
+    status = mapping_at(pod, "status")
+    if status.get("phase") == "Succeeded":
+        return None
+    containers = mappings_at(status, "initContainerStatuses") + mappings_at(status, "containerStatuses")
+    troubles = [found for found in (_of_pod(status), *map(_of_container, containers)) if found]
+    return max(troubles, key=lambda found: (found.fatal, found.has_logs), default=None)
+
+
+def pod_health(pod: Json, *, until_exit: bool = False) -> Health:
+    """Ready when Ready or Succeeded; with `until_exit`, only when Succeeded."""
+    phase = text_at(pod, "status", "phase")
+    if phase == "Succeeded":
+        return Health(State.READY, "succeeded")
+    found = trouble(pod)
+    if phase == "Failed":
+        return Health(State.FAILED, found.message if found else "the pod failed")
+    ready = conditions_of(pod.get("status")).get("Ready")
+    if ready and ready.true:
+        return progressing("still running") if until_exit else outdated(pod, ready.generation) or READY
+    if found:
+        return progressing(found.message)
+    return progressing(ready.cause if ready and ready.reason else phase or "Pending")
+
+
+def _of_pod(status: Json) -> Trouble | None:
+    if reason := text_at(status, "reason"):  # Evicted, DeadlineExceeded, OutOfcpu: a controller makes a new pod
+        return Trouble(joined(reason, text_at(status, "message")), fatal=False)
+    scheduled = conditions_of(status).get("PodScheduled")
+    return Trouble(scheduled.cause, fatal=False) if scheduled and scheduled.false else None
+
+
+def _of_container(status: Json) -> Trouble | None:
+    name = text_at(status, "name")
+    waiting, ended = mapping_at(status, "state", "waiting"), mapping_at(status, "state", "terminated")
+    last = mapping_at(status, "lastState", "terminated")
+    reason = text_at(waiting, "reason")
+    if reason == "CrashLoopBackOff":
+        detail = _exit(name, last) if last else text_at(waiting, "message")
+        return Trouble(joined(reason, detail), fatal=True, container=name, has_logs=True, previous=True)
+    if reason not in _STARTING:
+        return Trouble(joined(reason, text_at(waiting, "message")), fatal=reason in _STUCK, container=name)
+    # A crash loop passes through "terminated" and "running" between its back-offs, and is no better then.
+    looping = count_at(status, "restartCount") > 1
+    if count_at(ended, "exitCode"):
+        return Trouble(_exit(name, ended), fatal=looping, container=name, has_logs=True)
+    if looping and count_at(last, "exitCode") and not ended and status.get("ready") is not True:
+        return Trouble(joined("Restarting", _exit(name, last)), True, name, has_logs=True, previous=True)
+    return None
+
+
+def _exit(container: str, ended: Json) -> str:
+    what = f"container {container} exited with code {count_at(ended, 'exitCode')}"
+    return joined(text_at(ended, "reason"), what, text_at(ended, "message"))

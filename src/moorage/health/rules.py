@@ -1,0 +1,72 @@
+"""Users' own readiness rules, in CEL."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.health.fields import READY, number_at, outdated, progressing
+from moorage.health.state import Health, State
+from moorage.manifest.definition import GroupKind, Json
+
+
+class Rule(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+    """When objects of one kind are ready, in the shape of Flux's `healthCheckExprs`.
+
+    The CEL expressions see the object's top-level fields and are tried in the order `in_progress`, `failed`,
+    `current`. If none is true, or one reads a field that is still absent, the object is in progress.
+    The rule covers every version of the kind's group.
+    """
+
+    api_version: str
+    kind: str
+    current: str
+    in_progress: str | None = None
+    failed: str | None = None
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self.api_version.rpartition("/")[0], self.kind
+
+
+def check_expression(cel: str) -> None:
+    """Raise InputError if the expression has bad syntax, or CEL is not installed."""
+    _program(cel)
+
+
+def rule_health(rule: Rule, obj: Json) -> Health:
+    if waiting := outdated(obj, number_at(obj, "status", "observedGeneration")):
+        return waiting
+    steps = (
+        (rule.in_progress, progressing(f"in progress while {rule.in_progress}")),
+        (rule.failed, Health(State.FAILED, f"failed because {rule.failed}")),
+        (rule.current, READY),
+    )
+    for expression, health in steps:
+        if not expression:
+            continue
+        try:
+            answer = _program(expression).execute(obj)
+        except KeyError as error:
+            return progressing(f"no field {error} yet, for {expression}")
+        except Exception as error:  # the library raises a different built-in type for each kind of fault
+            return progressing(f"cannot evaluate {expression}: {error}")
+        if not isinstance(answer, bool):
+            return progressing(f"{expression} gives neither true nor false")
+        if answer:
+            return health
+    return progressing(f"waiting until {rule.current}")
+
+
+@lru_cache(maxsize=1024)
+def _program(expression: str) -> Any:
+    try:
+        import cel  # takes 0.2 s
+    except ImportError:
+        raise InputError('CEL needs the cel extra: in moorage\'s folder, run pip install ".[cel]"') from None
+    try:
+        return cel.compile(expression)
+    except ValueError as error:
+        detail = str(error).partition("ERROR: <input>:")[2].partition("\n")[0].partition(" expecting ")[0]
+        raise InputError(f"{expression!r} is not valid CEL: {detail or error}") from None
