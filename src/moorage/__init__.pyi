@@ -32,6 +32,7 @@ from .graph.model import Graph as Graph
 from .health.codec import ControllerStatus as ControllerStatus
 from .health.codec import decode_statuses as decode_statuses
 from .health.codec import encode_status as encode_status
+from .health.rules import HealthRule as HealthRule
 from .health.state import State as State
 from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref

@@ -6,7 +6,7 @@ from moorage.health.builtin import CHECKS, claim_health, is_load_balancer, is_to
 from moorage.health.conventions import conventional_health
 from moorage.health.fields import READY, text_at
 from moorage.health.pods import pod_health
-from moorage.health.rules import Rule, rule_health
+from moorage.health.rules import HealthRule, rule_health
 from moorage.health.state import Health, State
 from moorage.health.workloads import WORKLOADS, workload_health
 from moorage.manifest import kinds
@@ -19,7 +19,7 @@ def judge(
     obj: Json,
     *,
     declares_status: bool = True,
-    rules: Sequence[Rule] = (),
+    rules: Sequence[HealthRule] = (),
     ready_when: str | None = None,
     percent: int = 100,
     lazy_classes: Container[str] = (),
@@ -35,7 +35,7 @@ def judge(
     if dig(obj, "metadata", "deletionTimestamp"):
         health = _terminating(obj)
     elif ready_when:
-        health = rule_health(Rule("", "", current=ready_when), obj)
+        health = rule_health(HealthRule("", "", current=ready_when), obj)
     elif rule := next((rule for rule in rules if rule.group_kind == group_kind), None):
         health = rule_health(rule, obj)
     elif group_kind in WORKLOADS:

@@ -11,7 +11,7 @@ from moorage.health.state import Health, State
 from moorage.manifest.definition import GroupKind, Json
 
 
-class Rule(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+class HealthRule(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
     """When objects of one kind are ready, in the shape of Flux's `healthCheckExprs`.
 
     The CEL expressions see the object's top-level fields and are tried in the order `in_progress`, `failed`,
@@ -35,7 +35,7 @@ def check_expression(cel: str) -> None:
     _program(cel)
 
 
-def rule_health(rule: Rule, obj: Json) -> Health:
+def rule_health(rule: HealthRule, obj: Json) -> Health:
     if waiting := outdated(obj, number_at(obj, "status", "observedGeneration")):
         return waiting
     steps = (
@@ -70,3 +70,6 @@ def _program(expression: str) -> Any:
     except ValueError as error:
         detail = str(error).partition("ERROR: <input>:")[2].partition("\n")[0].partition(" expecting ")[0]
         raise InputError(f"{expression!r} is not valid CEL: {detail or error}") from None
+
+
+Rule = HealthRule
