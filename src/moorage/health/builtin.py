@@ -76,8 +76,13 @@ def _quota(quota: Json) -> Health:
     return READY if limited.keys() <= counted.keys() else progressing("usage is not counted yet")
 
 
-def _observed(obj: Json) -> Health:
-    return outdated(obj, count_at(obj, "status", "observedGeneration")) or READY
+def _budget(budget: Json) -> Health:
+    """Ready once it is computed. Whether it allows a disruption depends on its pods, which are judged themselves."""
+    allowed = conditions_of(budget.get("status")).get("DisruptionAllowed")
+    if allowed and allowed.reason == "SyncFailed":
+        return progressing(allowed.cause)
+    observed = count_at(budget, "status", "observedGeneration")
+    return outdated(budget, observed) or (READY if observed else progressing("no status yet"))
 
 
 def _crd(crd: Json) -> Health:
@@ -122,7 +127,7 @@ CHECKS: dict[GroupKind, Callable[[Json], Health]] = {
     kinds.API_SERVICE: partial(_condition, "Available"),
     ("", "Node"): partial(_condition, "Ready"),
     ("", "ResourceQuota"): _quota,
-    ("policy", "PodDisruptionBudget"): _observed,
+    ("policy", "PodDisruptionBudget"): _budget,
     ("networking.k8s.io", "ServiceCIDR"): partial(_condition, "Ready"),
     ("certificates.k8s.io", "CertificateSigningRequest"): _signing_request,
     ("storage.k8s.io", "VolumeAttachment"): _attachment,

@@ -12,6 +12,11 @@ def progressing(reason: str) -> Health:
     return Health(State.PROGRESSING, reason)
 
 
+def short_of(have: int, wanted: int, percent: int, what: str) -> Health | None:
+    """The wait for more, if `have` is less than `percent` of `wanted`."""
+    return progressing(f"{have} of {wanted} {what}") if have * 100 < wanted * percent else None
+
+
 def text_at(value: Any, *path: str) -> str:
     found = dig(value, *path)
     return found if isinstance(found, str) else ""
@@ -42,6 +47,7 @@ class Condition(NamedTuple):
     message: str
     generation: int | None
     severity: str
+    since: str  # RFC 3339, which sorts as text
 
     @property
     def true(self) -> bool:
@@ -74,8 +80,9 @@ def _condition(entry: Json) -> Condition:
         status=word or "Unknown",
         reason=text_at(entry, "reason"),
         message=text_at(entry, "message"),
-        generation=number_at(entry, "observedGeneration"),
+        generation=number_at(entry, "observedGeneration") or None,  # 0 is how Go writes "not set"
         severity=text_at(entry, "severity"),
+        since=text_at(entry, "lastTransitionTime"),
     )
 
 

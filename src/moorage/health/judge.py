@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from moorage.health.builtin import CHECKS, claim_health, is_load_balancer, is_token
-from moorage.health.conventions import conventional_health
+from moorage.health.custom import custom_health
 from moorage.health.fields import READY, text_at
 from moorage.health.pods import pod_health
 from moorage.health.rules import HealthRule, rule_health
@@ -47,7 +47,7 @@ def judge(
     elif group_kind[0] in kinds.BUILT_IN_GROUPS:
         health = CHECKS[group_kind](obj) if group_kind in CHECKS else READY
     else:
-        health = _custom(group_kind, obj, declares_status)
+        health = custom_health(group_kind, obj, declares_status=declares_status, percent=percent)
     return Health(health.state, _one_line(health.reason)) if health.reason else health
 
 
@@ -71,12 +71,6 @@ def declares_status(crd: Json, version: str) -> bool:
         for served in mappings_at(crd, "spec", "versions")
         if served.get("name") == version
     )
-
-
-def _custom(group_kind: GroupKind, obj: Json, declares_status: bool) -> Health:
-    if health := conventional_health(obj):
-        return health
-    return Health(State.UNREPORTED, "no controller has written a status") if declares_status else READY
 
 
 def _terminating(obj: Json) -> Health:

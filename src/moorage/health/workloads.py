@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from moorage.health.fields import READY, conditions_of, count_at, outdated, progressing, text_at
+from moorage.health.fields import READY, conditions_of, count_at, outdated, progressing, short_of, text_at
 from moorage.health.state import Health, State
 from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, dig, mapping_at
@@ -27,13 +27,13 @@ def _deployment(spec: Json, status: Json, percent: int) -> Health:
     wanted = count_at(spec, "replicas", default=1)
     existing, updated, available = (count_at(status, f) for f in ("replicas", "updatedReplicas", "availableReplicas"))
     if spec.get("paused") is True:  # one that was created paused never makes a pod
-        unready = _short(available, wanted, percent, "replicas available") if existing else None
+        unready = short_of(available, wanted, percent, "replicas available") if existing else None
         return unready or Health(State.SUSPENDED, "the rollout is paused")
     old = max(existing - updated, 0)
     return (
-        _short(updated, wanted, percent, "replicas updated")
+        short_of(updated, wanted, percent, "replicas updated")
         or (progressing(f"{old} of {existing} replicas still old") if old and percent >= 100 else None)
-        or _short(max(available - old, 0), wanted, percent, "replicas available")
+        or short_of(max(available - old, 0), wanted, percent, "replicas available")
         or READY
     )
 
@@ -44,8 +44,8 @@ def _stateful_set(spec: Json, status: Json, percent: int) -> Health:
     available = count_at(status, "availableReplicas", default=count_at(status, "readyReplicas"))
     surplus = count_at(status, "replicas") - wanted
     return (
-        _short(count_at(status, "updatedReplicas"), wanted - held, percent, "replicas updated")
-        or _short(available, wanted, percent, "replicas available")
+        short_of(count_at(status, "updatedReplicas"), wanted - held, percent, "replicas updated")
+        or short_of(available, wanted, percent, "replicas available")
         or (progressing(f"scaling down from {wanted + surplus} to {wanted}") if surplus > 0 else READY)
     )
 
@@ -55,23 +55,19 @@ def _daemon_set(spec: Json, status: Json, percent: int) -> Health:
         return progressing("no status yet")
     wanted = count_at(status, "desiredNumberScheduled")
     return (
-        _short(count_at(status, "updatedNumberScheduled"), 0 if _on_delete(spec) else wanted, percent, "pods updated")
-        or _short(count_at(status, "numberAvailable"), wanted, percent, "pods available")
+        short_of(count_at(status, "updatedNumberScheduled"), 0 if _on_delete(spec) else wanted, percent, "pods updated")
+        or short_of(count_at(status, "numberAvailable"), wanted, percent, "pods available")
         or READY
     )
 
 
 def _replica_set(spec: Json, status: Json, percent: int) -> Health:
     wanted = count_at(spec, "replicas", default=1)
-    return _short(count_at(status, "availableReplicas"), wanted, percent, "replicas available") or READY
+    return short_of(count_at(status, "availableReplicas"), wanted, percent, "replicas available") or READY
 
 
 def _on_delete(spec: Json) -> bool:
     return text_at(spec, "updateStrategy", "type") == "OnDelete"
-
-
-def _short(have: int, wanted: int, percent: int, what: str) -> Health | None:
-    return progressing(f"{have} of {wanted} {what}") if have * 100 < wanted * percent else None
 
 
 WORKLOADS: dict[GroupKind, Callable[[Json, Json, int], Health]] = {
