@@ -1,0 +1,218 @@
+"""Kubernetes' verbs over plain dictionaries."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from moorage.errors import ClusterError, InputError
+from moorage.kube import discovery
+from moorage.kube.cluster import Cluster
+from moorage.kube.config import resolve
+from moorage.kube.discovery import Discovery, Resource
+from moorage.kube.errors import ApiError
+from moorage.kube.limiter import URGENT
+from moorage.kube.listing import Selection, identified, list_all
+from moorage.kube.request import APPLY, Request, accepting, collection_path, object_path
+from moorage.kube.resources import PODS, SELF_REVIEWS
+from moorage.kube.transport import Transport
+from moorage.kube.watch import Changed, Listed, follow
+from moorage.kube.wire import Wire
+from moorage.manifest.definition import Json, dig
+
+LOG_SECONDS = 3.0  # logs only decorate a message, so a node that doesn't answer must not hold it up
+LOG_BYTES = 64 * 1024
+
+
+@asynccontextmanager
+async def connect(cluster: Cluster, concurrency: int = 64) -> AsyncIterator["Client"]:
+    """A client with at most `concurrency` requests in flight. Nothing is sent until the first call."""
+    if concurrency < 1:
+        raise InputError(f"concurrency must be at least 1, not {concurrency}")
+    transport = Transport(Wire(resolve(cluster)), concurrency=concurrency)
+    try:
+        yield Client(cluster, transport)
+    finally:
+        await transport.close()
+
+
+class Client:
+    """When all slots are busy, a higher `priority` goes first. Every object returned has its apiVersion and kind.
+
+    A request whose reply was lost is sent again, so a create or an update that succeeded may still raise a 409.
+    """
+
+    def __init__(self, cluster: Cluster, transport: Transport) -> None:
+        self.cluster = cluster
+        self.server = transport.wire.access.server
+        self.namespace = transport.wire.access.namespace
+        self.warnings = transport.wire.warnings  # the server's, each once, in order of arrival
+        self._transport = transport
+
+    async def discover(self) -> Discovery:
+        requests = [Request("GET", path, accept=f"{discovery.ACCEPT},application/json") for path in ("/api", "/apis")]
+        sending = [asyncio.create_task(self._transport.send(each, priority=URGENT)) for each in requests]
+        try:
+            return discovery.parse_discovery(await asyncio.gather(*sending))
+        except ValueError:
+            raise ClusterError(f"{self.server} is not the API server of Kubernetes 1.27 or later") from None
+        finally:
+            for task in sending:
+                task.cancel()
+
+    async def get(
+        self, resource: Resource, namespace: str, name: str, *, metadata_only: bool = False, priority: int = 0
+    ) -> Json | None:
+        accept = accepting("PartialObjectMetadata", metadata_only=metadata_only)
+        request = Request("GET", self._path(resource, namespace, name), accept=accept)
+        return await self._if_found(request, resource, priority)
+
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        priority: int = 0,
+    ) -> builtins.list[Json]:
+        selection = Selection(resource, namespace, labels, fields, metadata_only)
+        items, _ = await list_all(self._transport, selection, priority=priority)
+        return items
+
+    def watch(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AsyncGenerator[Listed | Changed]:
+        """`Listed`, then each `Changed`, and `Listed` again if some were missed. Raises when it cannot go on."""
+        return follow(self._transport, Selection(resource, namespace, labels, fields, metadata_only))
+
+    async def apply(
+        self,
+        resource: Resource,
+        body: Json,
+        *,
+        manager: str,
+        dry_run: bool = False,
+        metadata_only: bool = False,
+        priority: int = 0,
+    ) -> Json:
+        """Server-side apply, taking fields from other managers and refusing unknown ones."""
+        query = {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", "dryRun": "All" * dry_run}
+        accept = accepting("PartialObjectMetadata", metadata_only=metadata_only)
+        request = Request("PATCH", self._path_of(resource, body), query, body, APPLY, accept)
+        return await self._object(request, resource, priority)
+
+    async def create(
+        self, resource: Resource, body: Json, *, manager: str = "moorage", dry_run: bool = False, priority: int = 0
+    ) -> Json:
+        path = collection_path(resource, dig(body, "metadata", "namespace") or self.namespace)
+        request = Request("POST", path, {"fieldManager": manager, "dryRun": "All" * dry_run}, body)
+        return await self._object(request, resource, priority)
+
+    async def update(
+        self, resource: Resource, body: Json, *, manager: str = "moorage", subresource: str = "", priority: int = 0
+    ) -> Json:
+        request = Request("PUT", self._path_of(resource, body, subresource), {"fieldManager": manager}, body)
+        return await self._object(request, resource, priority)
+
+    async def patch(
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        patch: Json | builtins.list[Json],
+        *,
+        manager: str = "moorage",
+        subresource: str = "",
+        priority: int = 0,
+    ) -> Json:
+        """A mapping is a merge patch, and a list is a JSON patch."""
+        content_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
+        path = self._path(resource, namespace, name, subresource)
+        request = Request("PATCH", path, {"fieldManager": manager}, patch, content_type)
+        return await self._object(request, resource, priority)
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        *,
+        uid: str = "",
+        resource_version: str = "",
+        propagation: str = "Background",
+        dry_run: bool = False,
+        grace_seconds: int | None = None,
+        priority: int = 0,
+    ) -> Json | None:
+        """The object as it last was, or only its identity if the server sent no more. None if it was already gone."""
+        options = {
+            "preconditions": {"uid": uid or None, "resourceVersion": resource_version or None},
+            "propagationPolicy": propagation,
+            "gracePeriodSeconds": grace_seconds,
+            "dryRun": ["All"] * dry_run,
+        }
+        request = Request("DELETE", self._path(resource, namespace, name), body=options)
+        reply = await self._if_found(request, resource, priority)
+        if reply is None or dig(reply, "metadata", "name"):
+            return reply
+        metadata = {"name": name, "uid": dig(reply, "details", "uid") or uid}
+        if resource.namespaced:
+            metadata["namespace"] = namespace or self.namespace
+        return identified({"metadata": metadata}, resource)
+
+    async def logs(self, namespace: str, pod: str, container: str, *, previous: bool = False, lines: int = 10) -> str:
+        """A container's last lines, asked for once."""
+        query: Json = {"container": container, "previous": "true" * previous, "tailLines": lines}
+        request = Request("GET", self._path(PODS, namespace, pod, "log"), query | {"limitBytes": LOG_BYTES})
+        reply = await self._transport.wire.send(request, silence=LOG_SECONDS)
+        return reply.decode(errors="replace")
+
+    async def version(self) -> str:
+        """Such as `v1.34.1`."""
+        return str((await self._json(Request("GET", "/version"), URGENT)).get("gitVersion", ""))
+
+    async def whoami(self) -> str:
+        """The user name as the server sees it, or else as the kubeconfig has it."""
+        try:
+            review = await self.create(SELF_REVIEWS, identified({}, SELF_REVIEWS), priority=URGENT)
+        except ApiError as error:
+            if error.status == 401:
+                raise
+            review = {}
+        access = self._transport.wire.access
+        return str(dig(review, "status", "userInfo", "username") or access.user.as_user or access.user_name)
+
+    def _path(self, resource: Resource, namespace: str, name: str, subresource: str = "") -> str:
+        return object_path(resource, namespace or self.namespace, name, subresource)
+
+    def _path_of(self, resource: Resource, body: Json, subresource: str = "") -> str:
+        metadata = body["metadata"]
+        return self._path(resource, metadata.get("namespace", ""), metadata.get("name", ""), subresource)
+
+    async def _json(self, request: Request, priority: int) -> Json:
+        reply = await self._transport.send(request, priority=priority)
+        try:
+            return msgspec.json.decode(reply, type=Json)
+        except ValueError:
+            raise ClusterError(f"{self.server} answered {request} with something that is not a JSON object") from None
+
+    async def _object(self, request: Request, resource: Resource, priority: int) -> Json:
+        return identified(await self._json(request, priority), resource)
+
+    async def _if_found(self, request: Request, resource: Resource, priority: int) -> Json | None:
+        try:
+            return await self._object(request, resource, priority)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise

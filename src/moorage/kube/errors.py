@@ -1,0 +1,75 @@
+"""How a request to the cluster fails."""
+
+from collections.abc import Iterable
+from http.client import responses
+from typing import Any, Self
+
+import msgspec
+
+from moorage.errors import ClusterError
+from moorage.manifest.definition import Json, dig, mappings_at
+
+# The API server reports these as 500, but they are its answer about one object: sending it again changes nothing.
+_ANSWERS = (
+    "failed calling webhook",
+    "admission webhook",
+    "conversion webhook",
+    "failed to create typed",
+    "failed to create manager",
+    "failed to convert",
+)
+
+
+class Unreachable(ClusterError):
+    """No answer came from the API server. A write may or may not have happened."""
+
+
+class ApiError(ClusterError):
+    """The API server's refusal, with the fields of its `Status`."""
+
+    def __init__(
+        self, status: int, reason: str, message: str, causes: Iterable[Json] = (), retry_after: float = 0
+    ) -> None:
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.causes = list(causes)
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def of_status(cls, status: Json, code: int = 500) -> Self:
+        code = status["code"] if isinstance(status.get("code"), int) else code
+        wait = dig(status, "details", "retryAfterSeconds")
+        return cls(
+            code,
+            str(status.get("reason") or ""),
+            str(status.get("message") or f"{code} {responses.get(code, '')}"),
+            mappings_at(status, "details", "causes"),
+            wait if isinstance(wait, int) else 0,
+        )
+
+    @classmethod
+    def of_reply(cls, code: int, body: bytes, *, request: str, retry_after: str = "") -> Self:
+        """From a reply's body, which a gateway or an aggregated API may fill with anything."""
+        try:
+            status: Any = msgspec.json.decode(body)
+        except ValueError:
+            status = None
+        if dig(status, "kind") == "Status":
+            error = cls.of_status(status, code)
+        else:
+            phrase = responses.get(code, "")
+            error = cls(code, phrase.replace(" ", ""), f"{request} was answered with {code} {phrase}")
+        if retry_after.isdecimal():
+            error.retry_after = int(retry_after)
+        return error
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the server was busy or unwell, rather than judging the request."""
+        if self.status == 429:
+            return True
+        return self.status in (500, 502, 503, 504) and not any(answer in self.message for answer in _ANSWERS)

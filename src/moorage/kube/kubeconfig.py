@@ -1,0 +1,170 @@
+"""The kubeconfig format, and kubectl's rules for finding and merging its files."""
+
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from moorage.errors import InputError
+
+
+class _Section(msgspec.Struct, frozen=True, rename="kebab"):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # the fields hold credentials
+
+
+class Extension(_Section, frozen=True):
+    name: str = ""
+    extension: Any = None
+
+
+class Endpoint(_Section, frozen=True):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[Extension, ...] = ()
+
+
+class Variable(_Section, frozen=True):
+    name: str
+    value: str = ""
+
+
+class Plugin(_Section, frozen=True, rename="camel"):
+    command: str
+    api_version: str
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = ""
+
+
+class AuthProvider(_Section, frozen=True):
+    name: str = ""
+    config: dict[str, str] = {}
+
+
+class User(_Section, frozen=True):
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    exec: Plugin | None = None
+    auth_provider: AuthProvider | None = None
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, tuple[str, ...]] = {}
+
+
+class Context(_Section, frozen=True):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Entry(_Section, frozen=True):
+    name: str = ""
+    cluster: Endpoint = Endpoint()
+    user: User = User()
+    context: Context = Context()
+
+
+class _File(_Section, frozen=True):
+    current_context: str = ""
+    clusters: tuple[_Entry, ...] = ()
+    users: tuple[_Entry, ...] = ()
+    contexts: tuple[_Entry, ...] = ()
+
+
+@dataclass
+class Kubeconfig:
+    """The files merged. Paths in it are absolute."""
+
+    place: str
+    current_context: str = ""
+    clusters: dict[str, Endpoint] = field(default_factory=dict)
+    users: dict[str, User] = field(default_factory=dict)
+    contexts: dict[str, Context] = field(default_factory=dict)
+
+
+def load_kubeconfig(explicit: str | Path | None) -> Kubeconfig:
+    """The named file, else those in KUBECONFIG, else ~/.kube/config. The first file to define a name wins."""
+    if explicit:
+        paths = [Path(explicit).expanduser()]
+    else:
+        listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+        paths = listed or [Path("~/.kube/config").expanduser()]
+    merged = Kubeconfig(place=", ".join(map(str, paths)))
+    for path in paths:
+        file, folder = _read(path, required=bool(explicit)), path.absolute().parent
+        merged.current_context = merged.current_context or file.current_context
+        for entry in file.clusters:
+            merged.clusters.setdefault(entry.name, _anchored_endpoint(entry.cluster, folder))
+        for entry in file.users:
+            merged.users.setdefault(entry.name, _anchored_user(entry.user, folder))
+        for entry in file.contexts:
+            merged.contexts.setdefault(entry.name, entry.context)
+    return merged
+
+
+class _Loader(yaml.CSafeLoader):
+    """As in Go, a null is the same as an absent field, and a date is text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _read(path: Path, *, required: bool) -> _File:
+    # No error is chained or quoted whole: a parser's own message shows the line, which may hold a credential.
+    try:
+        return msgspec.convert(yaml.load(path.read_bytes(), _Loader) or {}, _File)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not required:
+            return _File()
+        raise InputError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid kubeconfig: {error}") from None
+    except (yaml.scanner.ScannerError, yaml.parser.ParserError) as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}:{line}: the kubeconfig is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, LookupError):
+        raise InputError(f"{path} is not a valid kubeconfig: it must be one plain YAML document") from None
+
+
+def _anchored(path: str, folder: Path) -> str:
+    return path and str(folder / path)
+
+
+def _anchored_endpoint(endpoint: Endpoint, folder: Path) -> Endpoint:
+    return replace(endpoint, certificate_authority=_anchored(endpoint.certificate_authority, folder))
+
+
+def _anchored_user(user: User, folder: Path) -> User:
+    plugin = user.exec
+    if plugin and os.sep in plugin.command:  # a bare name is looked up on PATH
+        plugin = replace(plugin, command=_anchored(plugin.command, folder))
+    return replace(
+        user,
+        client_certificate=_anchored(user.client_certificate, folder),
+        client_key=_anchored(user.client_key, folder),
+        token_file=_anchored(user.token_file, folder),
+        exec=plugin,
+    )

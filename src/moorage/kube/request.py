@@ -1,0 +1,65 @@
+"""A request as plain data: its address and its body on the wire."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.kube.discovery import Resource
+
+JSON = "application/json"
+APPLY = "application/apply-patch+yaml"
+
+# The server reads an apply as YAML, which refuses these characters or takes them for line breaks unless escaped.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: Mapping[str, str | int] = {}
+    body: Any = None
+    content_type: str = JSON
+    accept: str = JSON
+
+    def target(self) -> str:
+        """The path and the query, leaving out empty parameters."""
+        query = urlencode({key: value for key, value in self.query.items() if value})
+        return f"{self.path}?{query}" if query else self.path
+
+    def payload(self) -> bytes | None:
+        if self.body is None:
+            return None
+        data = msgspec.json.encode(self.body)
+        if data.isascii() and b"\x7f" not in data:
+            return data
+        return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+
+    def __repr__(self) -> str:
+        return f"{self.method} {self.path}"  # the body may be a Secret
+
+
+def accepting(shape: str, *, metadata_only: bool) -> str:
+    """An Accept header. Aggregated APIs that cannot cut an object down to its metadata send all of it."""
+    return f"{JSON};as={shape};g=meta.k8s.io;v=v1,{JSON}" if metadata_only else JSON
+
+
+def collection_path(resource: Resource, namespace: str) -> str:
+    root = f"/apis/{_segment(resource.group)}" if resource.group else "/api"
+    scope = f"/namespaces/{_segment(namespace)}" if namespace and resource.namespaced else ""
+    return f"{root}/{_segment(resource.version)}{scope}/{_segment(resource.plural)}"
+
+
+def object_path(resource: Resource, namespace: str, name: str, subresource: str = "") -> str:
+    path = f"{collection_path(resource, namespace)}/{_segment(name)}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+def _segment(name: str) -> str:
+    # Quoting is not enough: the server routes by the decoded path, and an empty name means the whole collection.
+    if name in ("", ".", "..") or "/" in name:
+        raise InputError(f"{name!r} cannot be a name in Kubernetes")
+    return quote(name, safe=":")

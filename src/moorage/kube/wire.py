@@ -1,0 +1,167 @@
+"""One attempt at one request. The only module that knows aiohttp, whose exceptions end here."""
+
+import os
+import re
+import ssl
+from collections.abc import AsyncGenerator
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from moorage.errors import ClusterError, InputError
+from moorage.kube.config import Access
+from moorage.kube.errors import ApiError, Unreachable
+from moorage.kube.login import Credential, Login
+from moorage.kube.proxy import proxy_for
+from moorage.kube.request import Request
+from moorage.version import __version__
+
+CONNECT_LIMIT = 10.0
+REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
+_MOST_WARNINGS = 1000
+_FAULTS = (aiohttp.ClientError, OSError, EOFError)  # OSError includes timeouts and TLS
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+
+
+class Wire:
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.warnings: list[str] = []
+        self.has_answered = False
+        self._login = Login(access)
+        self._base = str(URL(access.server)).rstrip("/")
+        self._proxy = proxy_for(access, os.environ)
+        self._server_name = access.endpoint.tls_server_name if access.server.startswith("https:") else ""
+        headers = _standing_headers(access)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers=headers,
+            proxy=self._proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, request: Request, *, silence: float | None = None) -> bytes:
+        """The body of a successful reply. `silence` is how long the server may say nothing."""
+        try:
+            async with await self._open(request, silence or REPLY_LIMIT) as response:
+                return await response.read()
+        except _FAULTS as fault:
+            raise self._unreachable(fault) from None
+
+    async def lines(self, request: Request, *, silence: float) -> AsyncGenerator[bytes]:
+        """The whole lines of a streamed reply, of any length."""
+        try:
+            async with await self._open(request, silence) as response:
+                begun: list[bytes] = []
+                async for chunk in response.content.iter_any():
+                    *ends, rest = chunk.split(b"\n")
+                    for end in ends:
+                        yield b"".join([*begun, end])
+                        begun = []
+                    begun.append(rest)
+        except _FAULTS as fault:
+            raise self._unreachable(fault) from None
+
+    async def _open(self, request: Request, silence: float) -> aiohttp.ClientResponse:
+        credential = await self._login.credential()
+        response = await self._ask(request, credential, silence)
+        if response.status == 401:
+            response.release()
+            renewed = await self._login.renew(credential)
+            if (renewed.authorization, renewed.tls) != (credential.authorization, credential.tls):
+                response = await self._ask(request, renewed, silence)
+        if response.status < 300:
+            return response
+        async with response:
+            raise await self._refusal(request, response)
+
+    async def _ask(self, request: Request, credential: Credential, silence: float) -> aiohttp.ClientResponse:
+        headers = {"Accept": request.accept}
+        if request.body is not None:
+            headers["Content-Type"] = request.content_type
+        if credential.authorization:
+            headers["Authorization"] = credential.authorization
+        response = await self._session.request(
+            request.method,
+            URL(self._base + request.target(), encoded=True),
+            data=request.payload(),
+            headers=headers,
+            ssl=credential.tls or True,
+            server_hostname=self._server_name or None,
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_LIMIT, sock_read=silence),
+            allow_redirects=False,
+        )
+        self.has_answered = self.has_answered or response.status not in (502, 503, 504)  # those may be a gateway's
+        for header in response.headers.getall("Warning", ()):
+            self._note_warnings(header)
+        return response
+
+    def _note_warnings(self, header: str) -> None:
+        for quoted in _WARNING.findall(header):
+            text = re.sub(r"\\(.)", r"\1", quoted)
+            if len(self.warnings) < _MOST_WARNINGS and text not in self.warnings:
+                self.warnings.append(text)
+
+    async def _refusal(self, request: Request, response: aiohttp.ClientResponse) -> ApiError:
+        server, place = self.access.server, self.access.place
+        if response.status == 401:
+            unsent = "" if server.startswith("https:") else "; credentials are sent only over https"
+            message = f"{server} refused the login of {place}: the credentials are missing, wrong or expired{unsent}"
+            return ApiError(401, "Unauthorized", message)
+        if response.status < 400:
+            message = f"{server} answered {request} with a redirect, which is not followed; check the server in {place}"
+            return ApiError(response.status, "Redirect", message)
+        return ApiError.of_reply(
+            response.status,
+            await response.read(),
+            request=f"{request.method} {server}{request.path}",
+            retry_after=response.headers.get("Retry-After", ""),
+        )
+
+    def _unreachable(self, fault: Exception) -> ClusterError:
+        route = f" through the proxy {self._proxy.origin()}" if self._proxy else ""
+        return Unreachable(f"cannot reach {self.access.server}{route} ({self.access.place}): {_cause(fault)}")
+
+
+def _standing_headers(access: Access) -> list[tuple[str, str]]:
+    user = access.user
+    headers = [
+        ("User-Agent", f"moorage/{__version__}"),
+        ("Accept-Encoding", "identity" if access.endpoint.disable_compression else "gzip"),
+        ("Impersonate-User", user.as_user),
+        ("Impersonate-Uid", user.as_uid),
+        *(("Impersonate-Group", group) for group in user.as_groups),
+        *(
+            (f"Impersonate-Extra-{quote(key, safe='')}", value)
+            for key, values in user.as_user_extra.items()
+            for value in values
+        ),
+    ]
+    for _, value in headers:
+        if not value.isprintable():
+            raise InputError(f"cannot impersonate {value!r}: it holds a control character")
+    return [(name, value) for name, value in headers if value]
+
+
+def _cause(fault: Exception) -> str:
+    """In our own words, because aiohttp's may quote a proxy's password or the request's headers."""
+    if isinstance(fault, aiohttp.ClientConnectorCertificateError):
+        why = getattr(fault.certificate_error, "verify_message", "verification failed").rstrip(".")
+        return f"its certificate is not trusted: {why}; check certificate-authority and tls-server-name"
+    if isinstance(fault, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {fault.status} {fault.message}"
+    if isinstance(fault, aiohttp.ClientResponseError):
+        return "the reply is not HTTP"
+    if isinstance(fault, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(fault, aiohttp.ClientConnectorDNSError):
+        return f"the name {fault.host} does not resolve"
+    if isinstance(inner := fault.__cause__ or fault, ssl.SSLError):
+        return f"TLS failed: {str(inner.reason).lower().replace('_', ' ')}"
+    if isinstance(fault, OSError) and fault.errno:
+        return os.strerror(fault.errno).lower()
+    return "the connection was closed before the reply was complete"
