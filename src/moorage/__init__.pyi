@@ -38,5 +38,9 @@ from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref
 from .manifest.manifest import Manifest as Manifest
 from .release.revision import Revision as Revision
+from .sources.export import export as export
+from .sources.project import Project as Project
+from .sources.project import read_project as read_project
 from .sources.spec import Sources as Sources
+from .sources.yaml_writer import to_yaml as to_yaml
 from .version import __version__ as __version__

@@ -1,0 +1,49 @@
+"""How much input moorage takes. Each limit is far above real use: all of Kubeflow is 8 MiB and 583 objects."""
+
+from dataclasses import dataclass
+
+from moorage.errors import InputError
+
+MIB = 1 << 20
+MAX_BYTES = 128 * MIB
+MAX_ALIAS_BYTES = 16 * MIB  # as JSON
+MAX_OBJECTS = 200_000
+MAX_DEPTH = 150  # the deepest CRD schemas have about 40 levels
+DOWNLOAD_SECONDS = 120.0
+
+
+@dataclass(slots=True)
+class Budget:
+    """What all sources of one release have used so far."""
+
+    size: int = 0
+    aliased: int = 0
+    objects: int = 0
+
+    def count_bytes(self, size: int, place: object) -> None:
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise InputError(f"{place}: the input is larger than the limit of {MAX_BYTES // MIB} MiB")
+
+    def count_alias(self, size: int, place: object) -> None:
+        self.aliased += size
+        if self.aliased > MAX_ALIAS_BYTES:
+            raise InputError(f"{place}: aliases expand to more than the limit of {MAX_ALIAS_BYTES // MIB} MiB")
+
+    def count_object(self, place: object) -> None:
+        self.objects += 1
+        if self.objects > MAX_OBJECTS:
+            raise InputError(f"{place}: the input has more than the limit of {MAX_OBJECTS:,} objects")
+
+
+def too_deep(place: object) -> InputError:
+    return InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def depth(value: object) -> int:
+    """How many mappings and lists lie inside one another."""
+    levels, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        levels += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]  # type: ignore[attr-defined]
+    return levels

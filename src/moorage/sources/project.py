@@ -1,0 +1,135 @@
+"""`moorage.yaml`: what a repository says about its release, so that `moorage apply` needs no arguments."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+from msgspec import Meta
+
+from moorage.errors import InputError, did_you_mean
+from moorage.health.rules import HealthRule, check_expression
+from moorage.manifest.definition import Origin
+from moorage.sources.locate import PROJECT_FILE, is_remote, is_repository_chart
+from moorage.sources.reading import Reading
+from moorage.sources.spec import Sources, Target
+from moorage.sources.yaml_reader import read_documents
+
+
+class Project(msgspec.Struct, frozen=True, kw_only=True):
+    """A release as a `moorage.yaml` describes it. What the file leaves out is None or empty."""
+
+    name: str | None
+    sources: Sources
+    namespace: str | None
+    platform: str | None
+    config: dict[str, dict[str, str]]
+    ignore_paths: tuple[str, ...]
+    health_rules: tuple[HealthRule, ...]
+
+
+class _File(msgspec.Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    """A release for moorage. Paths are relative to this file."""
+
+    name: Annotated[str, Meta(description="The release's name.")] | None = None
+    namespace: Annotated[str, Meta(description="Holds the release, and fills in missing namespaces.")] | None = None
+    sources: Annotated[list[str], Meta(min_length=1, description="Files, folders, URLs and chart references.")]
+    values: Annotated[list[str], Meta(description="Helm values files; later ones win.")] = []
+    set: Annotated[list[str], Meta(description="Helm --set expressions, such as image.tag=1.4.")] = []
+    chart_version: Annotated[str, Meta(description="The version of charts given by reference.")] | None = None
+    environment: Annotated[str, Meta(description="Which inline Tanka environment to take.")] | None = None
+    ext_str: Annotated[dict[str, str], Meta(description="Jsonnet external variables, as text.")] = {}
+    ext_code: Annotated[dict[str, str], Meta(description="Jsonnet external variables, as code.")] = {}
+    tla_str: Annotated[dict[str, str], Meta(description="Jsonnet top-level arguments, as text.")] = {}
+    tla_code: Annotated[dict[str, str], Meta(description="Jsonnet top-level arguments, as code.")] = {}
+    platform: Annotated[str, Meta(description="auto, none, or a platform's name.")] | None = None
+    config: Annotated[dict[str, dict[str, str]], Meta(description="ConfigMap name to key to value.")] = {}
+    ignore_paths: Annotated[list[str], Meta(description="Fields left to others, as KIND/NAME:PATH.")] = []
+    health_rules: Annotated[list[HealthRule], Meta(description="When objects of a kind are ready, in CEL.")] = []
+
+
+def json_schema() -> dict[str, Any]:
+    schema = msgspec.json.schema(_File)
+    top = schema["$defs"].pop(_File.__name__) | {"title": PROJECT_FILE}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": schema["$defs"]}
+
+
+def read_project(path: str | Path = PROJECT_FILE) -> Project:
+    """The project in this file, or in this folder's `moorage.yaml`. An unknown key is an InputError."""
+    path = Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
+    file = _parse(Reading(Sources([path]), lambda: Target("", "")).text(path), str(path))
+    base = path.parent
+    sources = Sources(
+        [each if _is_reference(each, base) else base / each for each in file.sources],
+        values=[each if is_remote(each) else base / each for each in file.values],
+        set=file.set,
+        chart_version=file.chart_version,
+        environment=file.environment,
+        ext_str=file.ext_str,
+        ext_code=file.ext_code,
+        tla_str=file.tla_str,
+        tla_code=file.tla_code,
+    )
+    return Project(
+        name=file.name,
+        sources=sources,
+        namespace=file.namespace,
+        platform=file.platform,
+        config=file.config,
+        ignore_paths=tuple(file.ignore_paths),
+        health_rules=tuple(file.health_rules),
+    )
+
+
+def _is_reference(source: str, base: Path) -> bool:
+    return source == "-" or is_remote(source) or is_repository_chart(source, base)
+
+
+def _parse(text: str, name: str) -> _File:
+    documents = read_documents(text, name)
+    if len(documents) != 1 or not isinstance(documents[0].value, dict):
+        raise InputError(f"{name}: expected one mapping, with at least the key sources")
+    given = {key: value for key, value in documents[0].value.items() if value is not None}
+    try:
+        file = msgspec.convert(given, _File)
+    except msgspec.ValidationError as error:
+        raise _explained(str(error), text, name) from None
+    for index, rule in enumerate(file.health_rules):
+        try:
+            for expression in filter(None, (rule.in_progress, rule.failed, rule.current)):
+                check_expression(expression)
+        except InputError as error:
+            raise InputError(f"{Origin(name, _line(text, ['healthRules', str(index)]))}: {error}") from None
+    return file
+
+
+def _explained(error: str, text: str, name: str) -> InputError:
+    """msgspec's message, such as "Expected `str`, got `int` - at `$.set[0]`", in the file's terms."""
+    problem, _, at = error.partition(" - at `$.")
+    steps = re.findall(r"\w+", at)
+    if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
+        known = (HealthRule if steps else _File).__struct_encode_fields__
+        problem = f"unknown key {unknown[1]!r}{did_you_mean(unknown[1], known)}"
+        steps.append(unknown[1])
+    elif missing := re.fullmatch("Object missing required field `(.*)`", problem):
+        problem = f"the key {missing[1]} is missing"
+    else:
+        advice = "; put the value in quotes" if re.match("Expected `str.*got `(int|float|bool)", problem) else ""
+        problem = f"{at.rstrip('`')}: {problem[0].lower()}{problem[1:].replace('`', '')}{advice}"
+    return InputError(f"{Origin(name, _line(text, steps))}: {problem}")
+
+
+def _line(text: str, steps: list[str]) -> int:
+    """The line of the deepest of these keys and indexes that is written out."""
+    line = 0
+    with suppress(yaml.YAMLError, LookupError):
+        node = next(yaml.compose_all(text, yaml.CBaseLoader))
+        for step in steps:
+            if isinstance(node, yaml.MappingNode):
+                start, node = {key.value: (key, value) for key, value in node.value}[step]
+            else:
+                start = node = node.value[int(step)]
+            line = start.start_mark.line + 1
+    return line

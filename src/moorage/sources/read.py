@@ -1,0 +1,109 @@
+"""Sources to objects. Renderers are imported only when a source needs them."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from moorage.kube.cluster import Cluster
+from moorage.manifest.definition import Definition
+from moorage.manifest.manifest import Manifest
+from moorage.sources.locate import Form, Source, locate
+from moorage.sources.reading import Reading
+from moorage.sources.spec import Sources, Target
+from moorage.sources.yaml_reader import decode
+
+__all__ = ["Target", "aim", "documents", "read"]
+
+# A values file that no chart reads is a mistake worth a word.
+_OPTIONS = {
+    "Helm chart": ({Form.CHART, Form.REMOTE_CHART}, ("values", "set", "chart_version")),
+    "Tanka environment": ({Form.TANKA}, ("ext_str", "ext_code", "tla_str", "tla_code", "environment")),
+}
+
+
+def read(sources: Sources, target: Callable[[], Target]) -> Manifest:
+    """The objects of all sources. Blocks; calls `target` only if a chart needs it, and at most once."""
+    reading = Reading(sources, cache(target))
+    with _collector_paused():
+        return Manifest(_read_all(reading), warnings=reading.warnings)
+
+
+def documents(sources: Sources, target: Callable[[], Target]) -> list[Definition]:
+    """The same objects as they were written: in input order, not normalised, duplicates kept."""
+    with _collector_paused():
+        return _read_all(Reading(sources, cache(target)))
+
+
+def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str | None]:
+    """The cluster to use and the default namespace, where a Tanka environment names them.
+
+    A confined source has no say in the choice of cluster.
+    """
+    if sources.root is not None:
+        return cluster, None
+    reading = Reading(sources, lambda: Target("", ""))
+    environments = [Path(source.where) for source in locate(reading) if source.form is Form.TANKA]
+    if not environments:
+        return cluster, None
+    from moorage.sources.tanka.guard import guard
+
+    return guard(environments, reading, cluster)
+
+
+def _read_all(reading: Reading) -> list[Definition]:
+    located = list(locate(reading))
+    for what, (forms, options) in _OPTIONS.items():
+        if not any(source.form in forms for source in located):
+            unused = (option.replace("_", "-") for option in options if getattr(reading.sources, option))
+            reading.warnings += [f"--{option} has no effect: no source is a {what}" for option in unused]
+    definitions = []
+    for source in located:
+        for definition in _read_one(source, reading):
+            reading.budget.count_object(definition.origin)
+            definitions.append(definition)
+    return definitions
+
+
+def _read_one(source: Source, reading: Reading) -> Iterable[Definition]:
+    path = Path(source.where)
+    match source.form:
+        case Form.FILE:
+            return reading.objects(reading.text(path), reading.name(path))
+        case Form.STDIN:
+            return reading.objects(reading.stream_text(sys.stdin.buffer, source.where), source.where)
+        case Form.URL:
+            from moorage.sources.download import download, public_name
+
+            name = public_name(source.where)
+            return reading.objects(decode(download(source.where, reading.budget), name), name)
+        case Form.KUSTOMIZE:
+            from moorage.sources.kustomize import build
+
+            return build(path, reading)
+        case Form.CHART:
+            from moorage.sources.helm import render_chart
+
+            return render_chart(path, reading)
+        case Form.REMOTE_CHART:
+            from moorage.sources.helm import render_remote_chart
+
+            return render_remote_chart(source.where, reading)
+        case Form.TANKA:
+            from moorage.sources.tanka.environment import render_environment
+
+            return render_environment(path, reading)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes no cycles, and searching its growing result for them again and again is a large part of its cost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,74 @@
+"""One reading of a release's sources: what it may touch, and what it has used and noticed."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from moorage.errors import InputError
+from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.shape import checked, is_list, objects_in
+from moorage.sources.limits import MAX_BYTES, Budget
+from moorage.sources.spec import Sources, Target
+from moorage.sources.yaml_reader import decode, stream_documents
+
+
+@dataclass
+class Reading:
+    sources: Sources
+    target: Callable[[], Target]
+    budget: Budget = field(default_factory=Budget)
+    warnings: list[str] = field(default_factory=list)
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def root(self) -> Path | None:
+        return None if self.sources.root is None else Path(self.sources.root).resolve()
+
+    def seconds_left(self) -> float:
+        limit = self.sources.time_limit
+        return math.inf if limit is None else self.started + limit - time.monotonic()
+
+    def allows(self, path: Path) -> bool:
+        root = self.root
+        return root is None or Path(os.path.realpath(path)).is_relative_to(root)
+
+    def allowed(self, path: Path) -> Path:
+        """The path, unless it leads out of the root."""
+        if not self.allows(path):
+            raise InputError(f"{self.name(path)} leads outside the source")
+        return path
+
+    def name(self, path: Path) -> str:
+        """A confined source lies in some scratch folder, whose name would tell its author nothing."""
+        root = self.root
+        return str(path.relative_to(root) if root and path.is_relative_to(root) else path)
+
+    def text(self, path: Path) -> str:
+        try:
+            with self.allowed(path).open("rb") as file:
+                return self.stream_text(file, self.name(path))
+        except OSError as error:
+            raise InputError(f"cannot read {self.name(path)}: {error.strerror}") from None
+
+    def stream_text(self, stream: BinaryIO, name: str) -> str:
+        data = stream.read(MAX_BYTES + 1)
+        self.budget.count_bytes(len(data), name)
+        return decode(data, name)
+
+    def objects(self, text: str, name: str) -> Iterator[Definition]:
+        """The documents of the text, with each List's items in its place."""
+        for document in stream_documents(text, name, self.budget):
+            yield from _flatten(document.value, Origin(name, document.line), document.item_lines)
+
+
+def _flatten(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Definition]:
+    if not is_list(value):
+        yield checked(value, origin)
+        return
+    for item in value["items"] or ():
+        place = origin._replace(line=lines.get(id(item), origin.line))
+        yield from _flatten(item, place, lines) if is_list(item) else objects_in(value | {"items": [item]}, place)

@@ -1,0 +1,67 @@
+"""Objects to YAML that moorage, kubectl and other YAML readers all read back as the same values."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from moorage.manifest.definition import Json
+from moorage.sources.scalars import resolve
+
+_NO_FOLDING = 2**31 - 1
+_OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")  # line breaks to YAML 1.1 alone
+_PYYAML = yaml.resolver.Resolver()
+
+
+def to_yaml(objects: Iterable[Json]) -> str:
+    """The objects as YAML documents, in the order given. Keys are sorted, so equal objects give equal text."""
+    return "---\n".join(map(_document, objects))
+
+
+def _document(body: Json) -> str:
+    text = io.StringIO()
+    start = yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)
+    end = yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
+    yaml.emit((*start, *_events(body), *end), text, yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING)
+    return text.getvalue()
+
+
+def _events(value: Any) -> Iterator[yaml.Event]:
+    match value:
+        case str():
+            yield yaml.ScalarEvent(None, None, (True, True), value, style=_style(value))
+        case dict():
+            yield yaml.MappingStartEvent(None, None, True)
+            for key in sorted(value):
+                yield from _events(key)
+                yield from _events(value[key])
+            yield yaml.MappingEndEvent()
+        case list() | tuple():
+            yield yaml.SequenceStartEvent(None, None, True)
+            for item in value:
+                yield from _events(item)
+            yield yaml.SequenceEndEvent()
+        case None | bool() | int() | float():
+            yield yaml.ScalarEvent(None, None, (True, False), _spelling(value))
+        case _:
+            raise TypeError(f"a {type(value).__name__} has no place in a Kubernetes object")
+
+
+def _spelling(value: float | None) -> str:
+    text = json.dumps(value)
+    return text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text  # YAML 1.1 wants a dot
+
+
+def _style(text: str) -> str | None:
+    """The style to ask for. The emitter falls back on quotes where that one cannot hold the text."""
+    if _OTHER_BREAKS.search(text):
+        return '"'
+    if "\n" in text:
+        return "|"
+    is_text = (
+        resolve(text) == text and _PYYAML.resolve(yaml.ScalarNode, text, (True, False)) == _PYYAML.DEFAULT_SCALAR_TAG
+    )  # type: ignore[no-untyped-call]
+    return None if is_text else '"'
