@@ -1,0 +1,70 @@
+"""The table of commands, and the one place where an error becomes a message."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import moorage
+from moorage.cli import changing, offline, reading
+from moorage.cli.groups import GroupedHelp, flattened
+from moorage.cli.session import REFUSED
+from moorage.report import lines
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+COMMANDS = {
+    "apply": changing.apply,
+    "plan": reading.plan,
+    "status": reading.status,
+    "delete": changing.delete,
+    "list": reading.releases,
+    "history": reading.history,
+    "rollback": changing.rollback,
+    "show": reading.show,
+    "run": changing.run,
+    "render": offline.render,
+    "health": offline.health,
+    "graph": offline.graph,
+}
+for name, command in COMMANDS.items():
+    app.command(name, cls=GroupedHelp)(flattened(command))
+app.command("diff", cls=GroupedHelp, hidden=True)(flattened(reading.plan))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        lines.stdout().write(f"moorage {moorage.__version__}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Deploy Kubernetes manifests in one pass, in the order they imply.
+
+    \b
+    Examples:
+      moorage demo                    try it, without a cluster
+      moorage plan shop -f deploy/    see what would change
+      moorage apply shop -f deploy/   deploy, and wait until it is ready
+    """
+
+
+def run() -> None:
+    try:
+        app()
+    except (moorage.MoorageError, OSError) as error:
+        from moorage.report import words
+
+        about_file = isinstance(error, OSError) and error.filename
+        lines.stderr().print(words.error(f"{error.filename}: {error.strerror}" if about_file else str(error)))  # type: ignore[union-attr]
+        sys.exit(REFUSED)

@@ -1,0 +1,52 @@
+"""Results as JSON. Fields that don't apply are left out."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.engine.results import Change, Outcome, Result
+from moorage.manifest.definition import Json
+
+
+def to_json(value: Any, *, indent: int = 2) -> str:
+    """One document, ending in a newline. With no indent it is one line."""
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode() + "\n"
+
+
+def result_document(result: Result) -> Json:
+    with_changes = result.command in ("plan", "status")
+    document = present(
+        release=result.release,
+        namespace=result.namespace,
+        revision=result.revision,
+        rolledBackTo=result.rolled_back_to,
+        interrupted=result.interrupted,
+        error=result.error,
+        notes=result.notes,
+        warnings=result.warnings,
+    )
+    return document | {"objects": [_object(outcome, with_changes) for outcome in result.objects]}
+
+
+def present(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _object(outcome: Outcome, with_changes: bool) -> Json:
+    return present(
+        apiVersion=outcome.api_version,
+        kind=outcome.ref.kind,
+        namespace=outcome.ref.namespace,
+        name=outcome.ref.name,
+        action=outcome.action,
+        state=outcome.state,
+        reason=outcome.reason,
+        details=outcome.details,
+        notes=outcome.notes,
+        changes=with_changes and [_change(change) for change in outcome.changes],
+    )
+
+
+def _change(change: Change) -> Json:
+    values = {"path": change.path, "before": change.before, "after": change.after, "manager": change.manager or None}
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,83 @@
+"""Objects' states, releases and revisions, as tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from moorage.engine.results import Outcome, Result
+from moorage.release.revision import Revision
+from moorage.report.diff import diff_lines
+from moorage.report.lines import BLANK, Line, paragraph
+from moorage.report.words import ACTIONS, STATES, count_states, tally
+
+RESULTS = {"deployed": "green", "failed": "red", "pending": "yellow", "interrupted": "yellow"}
+WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole column
+
+
+def status_lines(result: Result) -> Iterator[Line]:
+    """What needs attention comes last, where a terminal leaves it in view. Objects given to `health` keep their order."""
+    objects = result.objects if result.command == "health" else sorted(result.objects, key=lambda o: not o.settled)
+    yield from state_rows(objects)
+    if objects:
+        yield BLANK
+    yield status_line(result)
+
+
+def change_lines(before: Result, after: Result, when: str) -> Iterator[Line]:
+    """What is new in a status."""
+    known = {o.ref: (o.state, o.reason, o.details, o.changes) for o in before.objects}
+    changed = [o for o in after.objects if known.get(o.ref) != (o.state, o.reason, o.details, o.changes)]
+    if changed or status_line(before) != status_line(after):
+        yield from (BLANK, ((when, "dim"),), *state_rows(changed), status_line(after))
+
+
+def state_rows(objects: Sequence[Outcome]) -> Iterator[Line]:
+    state_width = max((len(outcome.state) for outcome in objects), default=0)
+    name_width = min(max((len(str(outcome.ref)) for outcome in objects), default=0), WIDEST_NAME)
+    for outcome in objects:
+        look = STATES[outcome.state]
+        start = (f"{look.mark} {outcome.state:<{state_width}}  ", look.colour)
+        if outcome.settled and outcome.reason:
+            yield start, f"{outcome.ref!s:<{name_width}}  ", (outcome.reason, "dim")
+            continue
+        yield start, str(outcome.ref)
+        for text in dict.fromkeys((outcome.reason, *outcome.details, *outcome.notes)):
+            yield from paragraph(text, indent=4)
+        yield from diff_lines(tuple(change for change in outcome.changes if change.path))
+
+
+def status_line(result: Result) -> Line:
+    revision = f" (revision {result.revision})" if result.revision else ""
+    release = ((result.release, "bold"), f" in {result.namespace}{revision}: ") if result.release else ()
+    return ("✓ ", "green") if result.ok else ("✗ ", "red"), *release, *tally(count_states(result.objects))
+
+
+def release_lines(releases: Iterable[Revision]) -> Iterator[Line]:
+    yield from _table(
+        ("NAMESPACE", "NAME", "REVISION", "RESULT", "OBJECTS", "UPDATED"),
+        [(each.namespace, each.release, each.number, each.result, each.objects, each.at) for each in releases],
+    )
+
+
+def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
+    header, *rows = _table(
+        ("REVISION", "WHEN", "RESULT", "OPERATION", "BY"),
+        [(each.number, each.at, each.result, each.operation, each.by) for each in revisions],
+    )
+    yield header
+    for revision, row in zip(revisions, rows, strict=True):
+        yield row
+        counts = {look: revision.changes[action] for action, look in ACTIONS.items() if revision.changes.get(action)}
+        if counts:
+            yield "    ", *tally(counts)
+        for text in revision.changed:
+            yield "      ", (text, "dim")
+
+
+def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> Iterator[Line]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows, strict=True)]
+    widths[-1] = 0
+    yield (("  ".join(map(str.ljust, header, widths)), "bold"),)
+    for row in rows:
+        yield tuple(
+            (f"{'  ' if index else ''}{cell!s:<{width}}", RESULTS[str(cell)] if title == "RESULT" else "")
+            for index, (title, cell, width) in enumerate(zip(header, row, widths, strict=True))
+        )

@@ -1,0 +1,116 @@
+"""The dependency graph as trees of text, and the part of it around one object."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from moorage.errors import InputError, did_you_mean
+from moorage.graph.model import Edge, Graph, Node
+from moorage.manifest.definition import Ref
+from moorage.report.lines import BLANK, Line
+from moorage.report.words import counted
+
+Neighbours = dict[Ref, list[tuple[Ref, Edge]]]
+
+
+def label(node: Node) -> str:
+    if node.is_barrier:
+        return f"[{node.id.name}]"
+    return f"{node.id} (outside the release)" if node.external else str(node.id)
+
+
+def explain(edge: Edge) -> str:
+    """What the edge asks of its parent, and why."""
+    share = f"{edge.percent}% " if edge.percent < 100 else ""
+    return f"{share}{edge.wait}: {edge.reason}"
+
+
+def find(graph: Graph, text: str) -> list[Ref]:
+    """The objects that KIND/NAME or KIND/NAMESPACE/NAME means, in any case."""
+    spellings: dict[str, list[Ref]] = defaultdict(list)
+    for ref in graph.nodes:
+        spellings[f"{ref.kind}/{ref.name}".lower()].append(ref)
+        if ref.namespace:
+            spellings[f"{ref.kind}/{ref.namespace}/{ref.name}".lower()].append(ref)
+    if text.lower() not in spellings:
+        named = [each for each in spellings if each.partition("/")[2] == text.lower().rpartition("/")[2]]
+        hint = f"; did you mean {' or '.join(named)}?" if named else did_you_mean(text.lower(), spellings)
+        raise InputError(f"--why: the sources hold no KIND/NAME like {text}{hint}")
+    return spellings[text.lower()]
+
+
+def around(graph: Graph, chosen: Sequence[Ref]) -> Graph:
+    """These objects, all that they wait on, and all that waits on them."""
+    edges: set[Edge] = set()
+    for neighbours in _neighbours(graph):
+        seen, pending = set(chosen), list(chosen)
+        while pending:
+            for other, edge in neighbours[pending.pop()]:
+                edges.add(edge)
+                if other not in seen:
+                    seen.add(other)
+                    pending.append(other)
+    dropped = tuple(edge for edge in graph.dropped if edge.parent in chosen or edge.child in chosen)
+    refs = {*chosen, *(end for edge in (*edges, *dropped) for end in (edge.parent, edge.child))}
+    nodes = {ref: node for ref, node in graph.nodes.items() if ref in refs}
+    return Graph(nodes, tuple(edge for edge in graph.edges if edge in edges), dropped)
+
+
+def tree_lines(graph: Graph) -> Iterator[Line]:
+    """Below each object, those that wait for it."""
+    parents, children = _neighbours(graph)
+    unfolded: set[Ref] = set()
+    for ref, node in graph.nodes.items():
+        if not parents[ref]:
+            yield ((label(node), "bold"),)
+            yield from _branches(graph, ref, children, unfolded)
+    yield from _dropped_lines(graph)
+    objects = sum(not node.is_barrier for node in graph.nodes.values())
+    totals = f"{counted(objects, 'object')}, {counted(len(graph.edges), 'edge')}."
+    yield from (BLANK, (totals, (" Each object waits for the one it hangs from." * bool(graph.edges), "dim")))
+
+
+def why_lines(graph: Graph, chosen: Sequence[Ref]) -> Iterator[Line]:
+    parents, children = _neighbours(graph)
+    for index, ref in enumerate(chosen):
+        name = (label(graph.nodes[ref]), "bold")
+        if index:
+            yield BLANK
+        yield name, " waits for:" if parents[ref] else " waits for nothing."
+        yield from _branches(graph, ref, parents, set())
+        yield BLANK
+        yield ("These wait for ", name, ":") if children[ref] else ("Nothing waits for ", name, ".")
+        yield from _branches(graph, ref, children, set())
+    yield from _dropped_lines(graph)
+
+
+def _neighbours(graph: Graph) -> tuple[Neighbours, Neighbours]:
+    parents: Neighbours = defaultdict(list)
+    children: Neighbours = defaultdict(list)
+    for edge in graph.edges:
+        parents[edge.child].append((edge.parent, edge))
+        children[edge.parent].append((edge.child, edge))
+    return parents, children
+
+
+def _branches(graph: Graph, root: Ref, neighbours: Neighbours, unfolded: set[Ref]) -> Iterator[Line]:
+    """Depth first, without recursion: a chain can be thousands long. An object is unfolded only once."""
+
+    def twigs(ref: Ref, stem: str) -> list[tuple[str, bool, Ref, Edge]]:
+        return [(stem, not index, *each) for index, each in enumerate(reversed(neighbours[ref]))]
+
+    pending = twigs(root, "")
+    while pending:
+        stem, is_last, ref, edge = pending.pop()
+        again = " (see above)" if ref in unfolded and neighbours[ref] else ""
+        fork = stem + ("└─ " if is_last else "├─ ")
+        yield (fork, "dim"), label(graph.nodes[ref]), (f"{again}  {explain(edge)}", "dim")
+        if ref not in unfolded:
+            unfolded.add(ref)
+            pending += twigs(ref, stem + ("   " if is_last else "│  "))
+
+
+def _dropped_lines(graph: Graph) -> Iterator[Line]:
+    if graph.dropped:
+        yield from (BLANK, (("Dropped, because each would close a cycle:", "yellow"),))
+    for edge in graph.dropped:
+        yield f"  {edge.child} after {edge.parent}", (f"  {explain(edge)}", "dim")

@@ -1,0 +1,115 @@
+"""The words, marks and colours that every display shares."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from moorage.engine.results import Action, Outcome, Result
+from moorage.health.state import State
+from moorage.report.lines import Line, Span, labelled
+
+
+class Look(NamedTuple):
+    mark: str
+    colour: str
+    words: str
+
+    @property
+    def span(self) -> Span:
+        return self.mark, self.colour
+
+
+# In the order of the counts in a summary.
+STATES = {
+    State.FAILED: Look("✗", "red", "failed"),
+    State.UNKNOWN: Look("?", "red", "unknown"),
+    State.MISSING: Look("✗", "red", "missing"),
+    State.WAITING_FOR_UPGRADE: Look("~", "yellow", "waiting for upgrade"),
+    State.PROGRESSING: Look("…", "yellow", "progressing"),
+    State.TERMINATING: Look("…", "yellow", "terminating"),
+    State.SKIPPED: Look("-", "dim", "skipped"),
+    State.UNREPORTED: Look("!", "yellow", "unreported"),
+    State.SUSPENDED: Look("=", "cyan", "suspended"),
+    State.READY: Look("✓", "green", "ready"),
+}
+ACTIONS = {
+    Action.CREATE: Look("+", "green", "created"),
+    Action.UPDATE: Look("~", "yellow", "updated"),
+    Action.REPLACE: Look("!", "magenta", "replaced"),
+    Action.DELETE: Look("-", "red", "deleted"),
+    Action.KEEP: Look("=", "cyan", "kept"),
+    Action.UNCHANGED: Look(" ", "dim", "unchanged"),
+}
+DELETED = Look("✓", "green", "deleted")
+KEPT = ACTIONS[Action.KEEP]
+
+
+def look(outcome: Outcome) -> Look:
+    """How an object's state is shown. One that is missing because it was deleted is good news."""
+    if outcome.action is Action.DELETE and outcome.state is State.MISSING and outcome.settled:
+        return DELETED
+    return KEPT if outcome.action is Action.KEEP else STATES[outcome.state]
+
+
+def count_states(objects: Iterable[Outcome]) -> dict[Look, int]:
+    counts = Counter(map(look, objects))
+    return {each: counts[each] for each in (*STATES.values(), DELETED, KEPT) if counts[each]}
+
+
+def count_actions(objects: Iterable[Outcome], *, planned: bool) -> dict[Look, int]:
+    """Worded as "to create" for a plan, and as "created" for a run."""
+    counts = Counter(outcome.action for outcome in objects)
+    return {
+        each._replace(words=f"to {action}") if planned and action is not Action.UNCHANGED else each: counts[action]
+        for action, each in ACTIONS.items()
+        if counts[action]
+    }
+
+
+def tally(counts: dict[Look, int]) -> Line:
+    spans: list[Span] = []
+    for each, count in counts.items():
+        spans += ", ", (f"{count:,} {each.words}", each.colour)
+    return tuple(spans[1:]) or ("no objects",)
+
+
+def named(outcome: Outcome) -> Line:
+    """An object, with the place where it is defined."""
+    return (str(outcome.ref), "bold"), (f" ({outcome.origin})" if outcome.origin else "", "dim")
+
+
+def some(things: Sequence[object], limit: int = 5) -> str:
+    rest = f" and {len(things) - limit:,} more" if len(things) > limit else ""
+    return ", ".join(map(str, things[:limit])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def note(text: str) -> Iterator[Line]:
+    return labelled(("note:", "cyan"), text)
+
+
+def warning(text: str) -> Iterator[Line]:
+    return labelled(("warning:", "bold yellow"), text)
+
+
+def error(text: str) -> Iterator[Line]:
+    return labelled(("error:", "bold red"), text)
+
+
+def plan_line(plan: Result) -> Line:
+    return (
+        "Plan for ",
+        (plan.release, "bold"),
+        f" in {plan.namespace}: ",
+        *tally(count_actions(plan.objects, planned=True)),
+    )
