@@ -1,0 +1,91 @@
+"""The user's one long-lived sandbox, behind `moorage sandbox`.
+
+Its supervisor takes orders from a named pipe, and is the pipe's only reader. So the pipe tells whether it is alive,
+whatever a crash or a reboot left behind, and no process id is ever stored or signalled.
+"""
+
+import errno
+import os
+import shutil
+import time
+from pathlib import Path
+
+from moorage.errors import ClusterError, InputError
+from moorage.sandbox import extra
+from moorage.sandbox.supervisor import STOP
+
+extra.require()
+
+from filelock import FileLock  # noqa: E402
+from platformdirs import user_state_path  # noqa: E402
+
+from moorage.sandbox import components, launch, programs  # noqa: E402
+
+STOP_LIMIT = 30  # seconds
+
+
+def up(version: str | None) -> bool:
+    """Starts the sandbox unless it is running, and says whether it did."""
+    with _lock():
+        if _tell(""):
+            return False
+        found = programs.find(version, controllers=True)
+        _clear()
+        _folder().mkdir(mode=0o700)
+        os.mkfifo(_pipe(), 0o600)
+        orders = os.open(_pipe(), os.O_RDWR)  # as a writer too, the supervisor never sees the input end
+        try:
+            launch.launch(_folder(), found, orders=orders)
+        finally:
+            os.close(orders)
+        return True
+
+
+def kubeconfig() -> Path:
+    with _lock():
+        if not _tell(""):
+            raise InputError("no sandbox is running; start one with `moorage sandbox up`")
+        return _folder() / components.KUBECONFIG
+
+
+def down() -> bool:
+    """Ends the sandbox and removes its data, and says whether it was running."""
+    with _lock():
+        was_running = _tell(STOP)
+        deadline = time.monotonic() + STOP_LIMIT
+        while _tell(""):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"the sandbox has not stopped after {STOP_LIMIT} s; its logs are in {_folder()}")
+            time.sleep(0.02)
+        _clear()
+        return was_running
+
+
+def _tell(order: str) -> bool:
+    """Whether a supervisor was there to be told."""
+    try:
+        pipe = os.open(_pipe(), os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENXIO):
+            return False
+        raise
+    with os.fdopen(pipe, "w") as orders:
+        orders.write(order)
+    return True
+
+
+def _clear() -> None:
+    shutil.rmtree(_folder(), ignore_errors=True)
+    _pipe().unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    return user_state_path("moorage", ensure_exists=True) / "sandbox"
+
+
+def _pipe() -> Path:
+    return _folder().with_suffix(".orders")
+
+
+def _lock() -> FileLock:
+    return FileLock(_folder().with_suffix(".lock"))

@@ -1,0 +1,120 @@
+"""A stand-in for the kubelet. It runs nothing: it reports what a pod would do."""
+
+from uuid import UUID, uuid5
+
+from moorage.kube.resources import EVENTS, PODS
+from moorage.manifest.definition import Json, dig
+from moorage.sandbox.node import stages
+from moorage.sandbox.node.mirror import View, place
+from moorage.sandbox.node.needs import first_lack
+from moorage.sandbox.node.orders import USUAL_START, Orders, orders_of
+from moorage.sandbox.node.stages import COMPLETED, CRASHING, CREATING, FAILED, RUNNING, Stage
+
+NAME = "simulated-node"  # of the Node, and of the manager of every field that a stand-in writes
+PORT = 10250  # only a name for the kubelet's end of the tunnel: nothing listens there
+READY_CLOCK = "ready"
+
+_ROOM = {"cpu": "100000", "memory": "1Pi", "ephemeral-storage": "1Pi", "pods": "100000"}
+NODE = {
+    "apiVersion": "v1",
+    "kind": "Node",
+    "metadata": {
+        "name": NAME,
+        "labels": {
+            "sandbox.moorage.dev/simulated": "true",
+            "kubernetes.io/hostname": NAME,
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+        },
+    },
+    "status": {
+        "capacity": _ROOM,
+        "allocatable": _ROOM,
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": PORT}},
+        "nodeInfo": {"kubeletVersion": "simulated"},
+        "conditions": [{"type": "Ready", "status": "True", "message": "This node is simulated and runs nothing."}],
+    },
+}
+
+
+async def tend_pod(view: View, pod: Json) -> None:
+    if pod["spec"].get("nodeName") != NAME:
+        return
+    if "deletionTimestamp" in pod["metadata"]:
+        await _remove(view, pod)
+    elif not stages.has_ended(pod) and (stage := await _next_stage(view, pod)) and stage != stages.stage_of(pod):
+        if stage == RUNNING:
+            view.mirror.age(pod, READY_CLOCK)
+        await _report(view, pod, stage)
+
+
+def log_of(pod: Json, container: str) -> list[str]:
+    """What a container that never ran has to say."""
+    orders = orders_of(pod)
+    lines = [f"simulated container {container} started", *orders.log.splitlines()]
+    return [*lines, "simulated failure: exit code 1"] if orders.fail else lines
+
+
+async def _next_stage(view: View, pod: Json) -> Stage | None:
+    orders = orders_of(pod)
+    if orders.mistake:
+        return Stage("Pending", "CreateContainerConfigError", orders.mistake)
+    if pod["status"]["phase"] == "Pending":
+        if lack := await first_lack(view, pod):
+            if not lack.volume:
+                return Stage("Pending", "CreateContainerConfigError", lack.message)
+            await _warn(
+                view, pod, "FailedMount", f'MountVolume.SetUp failed for volume "{lack.volume}" : {lack.message}'
+            )
+            return CREATING
+        if (left := orders.start_after - view.mirror.age(pod, "startable")) > 0:
+            view.again_in(left)
+            return CREATING if orders.start_after > USUAL_START else None  # too brief to be worth a write
+    return _outcome(pod, orders)
+
+
+def _outcome(pod: Json, orders: Orders) -> Stage:
+    policy = pod["spec"]["restartPolicy"]
+    match orders.fail:
+        case "":
+            return RUNNING if policy == "Always" else COMPLETED
+        case "ImagePullBackOff":
+            return Stage("Pending", orders.fail, f'Back-off pulling image "{pod["spec"]["containers"][0]["image"]}"')
+        case "Error" if policy == "Never":
+            return FAILED
+        case _:
+            return CRASHING
+
+
+async def _report(view: View, pod: Json, stage: Stage) -> None:
+    # The version makes this a no-op when the mirror is behind; catching up brings another turn.
+    patch = {
+        "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+        "status": stages.status_at(stage, pod),
+    }
+    await view.client.patch(PODS, *place(pod), patch, manager=NAME, subresource="status")
+
+
+async def _warn(view: View, pod: Json, reason: str, message: str) -> None:
+    namespace, name = place(pod)
+    uid, time = pod["metadata"]["uid"], stages.now()
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": namespace, "name": str(uuid5(UUID(uid), message))},  # one event for each cause
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "kubelet", "host": NAME},
+        "lastTimestamp": time,
+    }
+    await view.client.apply(EVENTS, event, manager=NAME)
+
+
+async def _remove(view: View, pod: Json) -> None:
+    if dig(pod, "metadata", "finalizers") and not stages.has_ended(pod):
+        await _report(view, pod, FAILED)  # a Job waits for this before it lets go of the pod
+    elif pod["metadata"].get("deletionGracePeriodSeconds"):
+        await view.client.delete(PODS, *place(pod), uid=pod["metadata"]["uid"], grace_seconds=0)

@@ -1,0 +1,139 @@
+"""A live copy of the objects that the stand-ins need, which runs a stand-in again when something it read changes."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+
+from moorage.errors import ClusterError
+from moorage.kube.client import Client
+from moorage.kube.discovery import Resource
+from moorage.kube.resources import CRDS
+from moorage.kube.watch import Listed
+from moorage.manifest.definition import Json
+
+RETRY_SECONDS = 0.25
+ANY_NAME = ""
+
+StandIn = Callable[["View", Json], Awaitable[None]]
+Topic = tuple[Resource, str, str]  # with namespace and name
+
+log = logging.getLogger(__name__)
+
+
+def place(obj: Json) -> tuple[str, str]:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+class Mirror:
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self.client = client
+        self._tasks = tasks
+        self._objects: dict[Resource, dict[str, dict[str, Json]]] = defaultdict(lambda: defaultdict(dict))
+        self._readers: dict[Topic, set[asyncio.Event]] = defaultdict(set)
+        self._clocks: dict[str, dict[str, float]] = {}
+
+    def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        return self._objects[resource][namespace].get(name)
+
+    def all(self, resource: Resource, namespace: str) -> Collection[Json]:
+        return self._objects[resource][namespace].values()
+
+    def everywhere(self, resource: Resource) -> list[Json]:
+        return [obj for named in self._objects[resource].values() for obj in named.values()]
+
+    def age(self, obj: Json, clock: str) -> float:
+        """Seconds on one of this object's clocks. Each starts when it is first read."""
+        now = time.monotonic()
+        return now - self._clocks.get(obj["metadata"]["uid"], {}).setdefault(clock, now)
+
+    def subscribe(self, topic: Topic, changed: asyncio.Event) -> None:
+        self._readers[topic].add(changed)
+
+    def follow(
+        self, resource: Resource, stand_in: StandIn | None = None, *, metadata_only: bool = False, custom: bool = False
+    ) -> None:
+        """Keeps this kind's objects current, and has `stand_in` tend each. A custom kind waits for its CRD."""
+        self._tasks.create_task(self._follow(resource, stand_in, metadata_only, custom))
+
+    async def _follow(self, resource: Resource, stand_in: StandIn | None, metadata_only: bool, custom: bool) -> None:
+        while True:
+            if custom:
+                await View(self).appearance(CRDS, "", f"{resource.plural}.{resource.group}")
+            try:
+                async for event in self.client.watch(resource, metadata_only=metadata_only):
+                    if isinstance(event, Listed):
+                        self._replace(resource, event.items, stand_in)
+                    else:
+                        self._store(resource, *place(event.object), None if event.deleted else event.object, stand_in)
+            except ClusterError as error:
+                log.warning("watching %s: %s", resource.plural, error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def _replace(self, resource: Resource, items: Collection[Json], stand_in: StandIn | None) -> None:
+        listed = {place(item): item for item in items}
+        for key in {*map(place, self.everywhere(resource)), *listed}:
+            self._store(resource, *key, listed.get(key), stand_in)
+
+    def _store(self, resource: Resource, namespace: str, name: str, new: Json | None, stand_in: StandIn | None) -> None:
+        named = self._objects[resource][namespace]
+        old = named.pop(name, None)
+        if new:
+            named[name] = new
+        if _uid(old) != _uid(new):
+            self._clocks.pop(_uid(old), None)
+            if new and stand_in:
+                self._clocks[_uid(new)] = {}
+                self._tasks.create_task(self._tend((resource, namespace, name), _uid(new), stand_in))
+        for topic in ((resource, namespace, name), (resource, namespace, ANY_NAME)):
+            for changed in self._readers.pop(topic, ()):
+                changed.set()
+
+    async def _tend(self, topic: Topic, uid: str, stand_in: StandIn) -> None:
+        view = View(self)
+        while (obj := view.get(*topic)) and _uid(obj) == uid:
+            try:
+                await stand_in(view, obj)
+            except ClusterError as error:
+                log.warning("%s %s: %s", obj["kind"], "/".join(place(obj)), error)
+                view.again_in(RETRY_SECONDS)
+            except Exception:  # one odd object must not stop the node
+                log.exception("%s %s", obj["kind"], "/".join(place(obj)))
+            await view.change()
+
+
+@dataclass(frozen=True)
+class View:
+    """One reader's access to the mirror. Whatever it reads, it is woken for."""
+
+    mirror: Mirror
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def client(self) -> Client:
+        return self.mirror.client
+
+    def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        self.mirror.subscribe((resource, namespace, name), self._changed)
+        return self.mirror.get(resource, namespace, name)
+
+    def all(self, resource: Resource, namespace: str) -> Collection[Json]:
+        self.mirror.subscribe((resource, namespace, ANY_NAME), self._changed)
+        return self.mirror.all(resource, namespace)
+
+    def again_in(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._changed.set)
+
+    async def change(self) -> None:
+        await self._changed.wait()
+        self._changed.clear()
+
+    async def appearance(self, resource: Resource, namespace: str, name: str) -> None:
+        while not self.get(resource, namespace, name):
+            await self.change()
+
+
+def _uid(obj: Json | None) -> str:
+    return obj["metadata"]["uid"] if obj else ""

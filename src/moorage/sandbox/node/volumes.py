@@ -1,0 +1,52 @@
+"""A stand-in for every volume provisioner. The real controller manager does the binding."""
+
+from moorage.kube.resources import STORAGE_CLASSES, VOLUMES
+from moorage.manifest.definition import Json, annotations_of, dig
+from moorage.sandbox.node.kubelet import NAME
+from moorage.sandbox.node.mirror import View, place
+
+PROVISIONER = "sandbox.moorage.dev/simulated"
+_MADE_BY = "pv.kubernetes.io/provisioned-by"
+
+DEFAULT_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+    "provisioner": PROVISIONER,
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+
+
+async def provision(view: View, claim: Json) -> None:
+    spec, uid = claim["spec"], claim["metadata"]["uid"]
+    is_due = "volume.kubernetes.io/storage-provisioner" in annotations_of(claim)  # the controller manager's request
+    if not is_due or spec.get("volumeName") or "deletionTimestamp" in claim["metadata"]:
+        return
+    namespace, name = place(claim)
+    volume = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": f"pvc-{uid}", "annotations": {_MADE_BY: PROVISIONER}},
+        "spec": {
+            "claimRef": {"namespace": namespace, "name": name, "uid": uid},
+            "capacity": {"storage": spec["resources"]["requests"]["storage"]},
+            "accessModes": spec["accessModes"],
+            "volumeMode": spec["volumeMode"],
+            "storageClassName": spec["storageClassName"],
+            "persistentVolumeReclaimPolicy": dig(
+                view.get(STORAGE_CLASSES, "", spec["storageClassName"]), "reclaimPolicy"
+            ),
+            "hostPath": {"path": "/simulated"},
+        },
+    }
+    await view.client.apply(VOLUMES, volume, manager=NAME)
+
+
+async def reclaim(view: View, volume: Json) -> None:
+    is_ours = annotations_of(volume).get(_MADE_BY) == PROVISIONER and "deletionTimestamp" not in volume["metadata"]
+    is_spent = (dig(volume, "status", "phase"), volume["spec"]["persistentVolumeReclaimPolicy"]) == (
+        "Released",
+        "Delete",
+    )
+    if is_ours and is_spent:
+        await view.client.delete(VOLUMES, *place(volume), uid=volume["metadata"]["uid"])

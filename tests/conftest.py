@@ -1,0 +1,55 @@
+"""Fixtures for every test, and the guard that keeps tests away from any cluster but a sandbox."""
+
+import asyncio
+import os
+from uuid import uuid4
+
+import pytest
+
+from moorage.kube.client import connect
+from moorage.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
+from moorage.sandbox import programs
+from tests.builders import thing
+
+pytest_plugins = ["moorage.sandbox.fixture"]
+
+
+@pytest.hookimpl(tryfirst=True)  # ahead of -m
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "sandbox" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_other_cluster(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("guard") / "absent"))
+        for name in [name for name in os.environ if name.startswith("KUBERNETES_SERVICE_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+async def client(sandbox):
+    """The administrator's connection."""
+    async with connect(sandbox.cluster) as connected:
+        yield connected
+
+
+@pytest.fixture
+async def namespace(client):
+    """The name of a new namespace that is ready for pods."""
+    name = f"test-{uuid4().hex[:8]}"
+    await client.create(NAMESPACES, thing("v1", "Namespace", name))
+    while not await client.get(SERVICE_ACCOUNTS, name, "default"):
+        await asyncio.sleep(0.01)
+    return name
+
+
+@pytest.fixture
+def tools(monkeypatch):
+    """Puts kubectl, helm and kustomize first on PATH, and gives their folder."""
+    folder = programs.fetch("tools", f"kubernetes-client={programs.DEFAULT_VERSION}", "kubernetes-helm", "kustomize")
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    return folder
