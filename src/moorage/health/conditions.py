@@ -11,6 +11,11 @@ from moorage.manifest.definition import Json
 _SUMMARIES = ("Ready", "ready", "Available", "Succeeded", "Programmed", "Healthy")
 # These must hold even beside a true summary. Others may be False for good reasons, such as a feature left off.
 _VITAL = frozenset({"Ready", "Available", "Healthy", "Synced", "Reconciled", "Installed", "Accepted", "ResolvedRefs"})
+# These tell of the present however long ago they became true.
+_LASTING = frozenset({"Progressing", "Degraded"})
+# The reasons of a Progressing condition that is stuck, or done.
+_STUCK = FAILURES | {"exceeded"}
+_AT_REST = FINISHES | {"running", "deployed", "reconciled"}
 # kstatus's word, and that of AWS's controllers, for a controller that has given up.
 _GIVEN_UP = frozenset({"Stalled", "ACK.Terminal"})
 
@@ -44,7 +49,9 @@ def _in_force(conditions: dict[str, Condition], summary: Condition | None) -> li
     """All but the summary. A list of only true conditions may be a log, where the summary ends what came before."""
     others = [condition for condition in conditions.values() if condition is not summary]
     if summary and all(condition.true for condition in conditions.values()):
-        return [condition for condition in others if not "" < condition.since < summary.since]
+        return [
+            condition for condition in others if condition.type in _LASTING or not "" < condition.since < summary.since
+        ]
     return others
 
 
@@ -89,10 +96,6 @@ def _is_at_work(condition: Condition) -> bool:
     if not condition.true:
         return condition.type == "Progressing" and reason is Sense.BAD and says(condition.reason, _STUCK)
     return not (reason is Sense.GOOD and says(condition.reason, _AT_REST))
-
-
-_STUCK = FAILURES | {"exceeded"}
-_AT_REST = FINISHES | {"running", "deployed", "reconciled"}
 
 
 def _is_wanted(condition: Condition, summary: Condition | None, once: bool) -> bool:

@@ -21,10 +21,13 @@ _PHASES = word_set("compliant health phase stage state status")  # the last word
 _OVERALL = word_set("current last operation overall printable reconcile reconciliation")
 _NOT_NOW = word_set("desired expected history last next prev previous recent spec target")
 _THIS_ROUND = word_set("operation reconcile reconciliation")  # the last of these is the present one
+_STILL_TRYING = word_set("retry retrying waiting")
+_NEGATIVE_BY_CHOICE = word_set("configured enabled started")  # as in NotConfigured
 _FLAGS = word_set("available healthy pass passed ready succeeded success synced valid")
 _ERRORS = word_set("err error errors failure")
 _ERROR_DETAILS = _ERRORS | word_set("message msg reason")
 
+_COUNTED = word_set("available pods ready replicas")
 _WANTED = (
     *("desiredReplicas", "desiredNumberScheduled", "expectedReplicas", "replicas"),
     *("size", "members", "instances", "expectedNodes", "desired", "total"),
@@ -35,6 +38,8 @@ _HAVE = (
 )
 _UPDATED = ("updatedReplicas", "updatedNumberScheduled")
 
+_NOT_PARTS = word_set("backups conditions events histories jobs provider revisions runs transition transitions")
+_BOOKKEEPING = word_set("at generation hash kind observed selector time timestamp type")
 # Lists whose entries are each some controller's report on this very object, with its generation.
 _PER_PARENT = frozenset({"parents", "ancestors", "listeners"})
 
@@ -71,9 +76,6 @@ def phase_health(phase: str, message: str = "", *, once: bool = False) -> Health
     return progressing(reason)
 
 
-_STILL_TRYING = word_set("retry retrying waiting")
-
-
 def _is_present(name: str) -> bool:
     """Whether a field tells of the present, rather than of the past or of a wish."""
     return not says(name, _NOT_NOW) or (words(name)[0] == "last" and says(name, _THIS_ROUND))
@@ -89,16 +91,13 @@ def _phases(status: Json, *, once: bool, summarised: bool) -> Iterator[Health]:
     overall = {name for name in fields if _OVERALL.issuperset(words(name)[:-1])}
     message = text_at(status, "message") or text_at(status, "reason")
     found = {name: phase_health(phase, message, once=once) for name, phase in fields.items()}
-    understood = summarised or any(found[name] == READY and name != "stageStatus" for name in overall)
+    understood = summarised or any(found[name] == READY for name in overall)
     for name, finding in found.items():
         if name in overall or not (overall or summarised):
             if not (understood and finding.state is State.UNREPORTED):
                 yield finding
         elif sense_of(fields[name]) is Sense.BAD and not says(fields[name], _NEGATIVE_BY_CHOICE):
             yield progressing(f"{name} is {fields[name]}")
-
-
-_NEGATIVE_BY_CHOICE = word_set("configured enabled started")  # as in NotConfigured
 
 
 def _flags(status: Json, *, summarised: bool) -> Iterator[Health]:
@@ -147,9 +146,6 @@ def _counts(status: Json, spec: Json, percent: int) -> Iterator[Health]:
         yield READY
 
 
-_COUNTED = word_set("available pods ready replicas")
-
-
 def _first_number(fields: Json, names: tuple[str, ...]) -> int | None:
     return next((number for name in names if (number := number_at(fields, name)) is not None), None)
 
@@ -188,14 +184,11 @@ def _nested(status: Json) -> Iterator[tuple[str, Json]]:
             yield from ((f"{name}.{key}", part) for key, part in value.items() if isinstance(part, dict))
 
 
-_NOT_PARTS = word_set("backups conditions events histories jobs provider revisions runs transition transitions")
-
-
 def _last_resort(status: Json, once: bool) -> Health | None:
-    """With no verdict in it, a status may still hold a telling message, or results such as an address or an ID."""
+    """With no verdict in it, a status may still hold a complaint, or results such as an address or an ID."""
     message = text_at(status, "message") or text_at(status, "reason")
-    if message:
-        return phase_health(message) if sense_of(message) is not Sense.UNCLEAR else None
+    if message:  # prose may object, but is too loose to vouch
+        return progressing(message) if sense_of(message) in (Sense.BAD, Sense.BUSY) else None
     conditions = conditions_of(status).values()
     if conditions and all(c.false and sense_of(c.type) is Sense.BAD for c in conditions) and not once:
         return READY
@@ -203,6 +196,3 @@ def _last_resort(status: Json, once: bool) -> Health | None:
         return None  # it has a place for a verdict, and none yet
     results = [value for name, value in status.items() if isinstance(value, str) and not says(name, _BOOKKEEPING)]
     return READY if any(results) else None
-
-
-_BOOKKEEPING = word_set("at generation hash kind observed selector time timestamp type")

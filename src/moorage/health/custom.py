@@ -11,6 +11,8 @@ from moorage.health.state import Health, State
 from moorage.health.vocabulary import Sense, runs_once, sense_of
 from moorage.manifest.definition import GroupKind, Json, annotations_of, dig, mapping_at
 
+_PAUSABLE = ("Synced", "Progressing")  # not true, with a reason such as ReconcilePaused
+_NO_STATUS = progressing("no status yet")
 _PAUSE_SWITCHES = (
     *(("spec", name) for name in ("suspend", "suspended", "pause", "paused")),
     ("spec", "runPolicy", "suspend"),
@@ -61,9 +63,6 @@ def _paused(obj: Json, conditions: dict[str, Condition]) -> Health | None:
     return None
 
 
-_PAUSABLE = ("Synced", "Progressing")  # not true, with a reason such as ReconcilePaused
-
-
 def _by_rule(known: Known, obj: Json, conditions: dict[str, Condition]) -> Health | None:
     """What the rule says, or None where it leaves the rest to the conventions."""
     phase, message = text_at(obj, "status", *known.phase or ("phase",)), text_at(obj, "status", "message")
@@ -79,9 +78,6 @@ def _by_rule(known: Known, obj: Json, conditions: dict[str, Condition]) -> Healt
         return None
     objections = (progressing(str(c)) for c in current if c.true and c.type in known.unless)
     return next(_unmet(known.needs, obj, conditions), None) or next(objections, None) or _lacks(known, conditions)
-
-
-_NO_STATUS = progressing("no status yet")
 
 
 def _unmet(needs: tuple[str, ...], obj: Json, conditions: dict[str, Condition]) -> Iterator[Health]:

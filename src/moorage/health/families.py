@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage.manifest.definition import GroupKind
+from moorage.manifest.definition import GroupKind, Json
 
 
 class Known(NamedTuple):
@@ -18,8 +18,11 @@ class Known(NamedTuple):
 _USUAL = Known()
 _READY = Known(needs=("Ready",))
 _FLUX = Known(needs=("Ready",), unless=("Reconciling",))
-_MANAGED = Known(needs=("Synced", "Ready"))
 _CONFIGURATION = Known(reports=False)  # ready once it exists, unless it gets a status that objects
+_PROVIDER = {  # of Crossplane
+    "ProviderConfig ClusterProviderConfig ProviderConfigUsage StoreConfig": _CONFIGURATION,
+    "*": Known(needs=("Synced", "Ready")),
+}
 
 # By group, then by kinds. A group that starts with a dot stands for all below it, and "*" for any other kind.
 _FAMILIES: dict[str, dict[str, Known]] = {
@@ -82,13 +85,8 @@ _FAMILIES: dict[str, dict[str, Known]] = {
     },
     "ops.crossplane.io": {"Operation": _USUAL, "*": _CONFIGURATION},
     "protection.crossplane.io": {"*": _READY},
-    **{
-        providers: {
-            "ProviderConfig ClusterProviderConfig ProviderConfigUsage StoreConfig": _CONFIGURATION,
-            "*": _MANAGED,
-        }
-        for providers in (".crossplane.io", ".upbound.io")
-    },
+    ".crossplane.io": _PROVIDER,
+    ".upbound.io": _PROVIDER,
     # Cluster API. Its summary is Ready in v1beta1 and Available in v1beta2: the conventions cover both.
     "cluster.x-k8s.io": {
         "Cluster Machine MachineSet MachineDeployment MachinePool": Known(final=("Failed",)),
@@ -121,7 +119,7 @@ _KNOWN = {
 }
 
 
-def known_kind(group_kind: GroupKind, spec: dict[str, object]) -> Known | None:
+def known_kind(group_kind: GroupKind, spec: Json) -> Known | None:
     """The built-in rule for an object of this kind and spec, if there is one."""
     group, kind = group_kind
     if group_kind == ("source.toolkit.fluxcd.io", "HelmRepository") and spec.get("type") == "oci":

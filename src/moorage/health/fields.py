@@ -6,6 +6,7 @@ from moorage.health.state import Health, State
 from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
 
 READY = Health(State.READY)
+MAX_REASON = 400  # characters: a controller's message may be a whole stack trace
 
 
 def progressing(reason: str) -> Health:
@@ -27,7 +28,7 @@ def number_at(value: Any, *path: str) -> int | None:
     found = dig(value, *path)
     if isinstance(found, str) and found.isdecimal() and len(found) < 20:
         return int(found)
-    return found if type(found) is int else None
+    return found if type(found) is int and abs(found) < 2**63 else None
 
 
 def count_at(value: Any, *path: str, default: int = 0) -> int:
@@ -38,6 +39,12 @@ def count_at(value: Any, *path: str, default: int = 0) -> int:
 def joined(*parts: str) -> str:
     """The parts that say something, as "cause: detail"."""
     return ": ".join(dict.fromkeys(part for part in parts if part))
+
+
+def one_line(reason: str) -> str:
+    """A bounded line with no control characters."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in reason[: 2 * MAX_REASON]).split())
+    return line if len(line) <= MAX_REASON else f"{line[: MAX_REASON - 1]}…"
 
 
 class Condition(NamedTuple):

@@ -4,15 +4,13 @@ from collections.abc import Container, Sequence
 
 from moorage.health.builtin import CHECKS, claim_health, is_load_balancer, is_token
 from moorage.health.custom import custom_health
-from moorage.health.fields import READY, text_at
+from moorage.health.fields import READY, one_line, text_at
 from moorage.health.pods import pod_health
 from moorage.health.rules import HealthRule, rule_health
 from moorage.health.state import Health, State
 from moorage.health.workloads import WORKLOADS, workload_health
 from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, dig, mapping_at, mappings_at
-
-MAX_REASON = 400  # characters: a controller's message may be a whole stack trace
 
 
 def judge(
@@ -48,7 +46,7 @@ def judge(
         health = CHECKS[group_kind](obj) if group_kind in CHECKS else READY
     else:
         health = custom_health(group_kind, obj, declares_status=declares_status, percent=percent)
-    return Health(health.state, _one_line(health.reason)) if health.reason else health
+    return Health(health.state, one_line(health.reason)) if health.reason else health
 
 
 def needs_status(body: Json) -> bool:
@@ -81,8 +79,3 @@ def _terminating(obj: Json) -> Health:
 
 def _group_kind(obj: Json) -> GroupKind:
     return text_at(obj, "apiVersion").rpartition("/")[0], text_at(obj, "kind")
-
-
-def _one_line(reason: str) -> str:
-    line = " ".join("".join(c if c.isprintable() else " " for c in reason[: 2 * MAX_REASON]).split())
-    return line if len(line) <= MAX_REASON else f"{line[: MAX_REASON - 1]}…"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage.health.fields import READY, conditions_of, count_at, joined, outdated, progressing, text_at
+from moorage.health.fields import READY, conditions_of, count_at, joined, one_line, outdated, progressing, text_at
 from moorage.health.state import Health, State
 from moorage.manifest.definition import Json, mapping_at, mappings_at
 
@@ -14,7 +14,6 @@ _STUCK = frozenset(
         *("PostStartHookError", "CrashLoopBackOff"),
     }
 )
-_STARTING = frozenset({"", "ContainerCreating", "PodInitializing"})
 
 
 class Trouble(NamedTuple):
@@ -26,13 +25,14 @@ class Trouble(NamedTuple):
 
 
 def trouble(pod: Json) -> Trouble | None:
-    """Why the pod is not running, the gravest cause first. None if it is well, or merely starting."""
+    """The gravest reason why the pod is not running and ready. None if it is, or if its status names none."""
     status = mapping_at(pod, "status")
     if status.get("phase") == "Succeeded":
         return None
     containers = mappings_at(status, "initContainerStatuses") + mappings_at(status, "containerStatuses")
     troubles = [found for found in (_of_pod(status), *map(_of_container, containers)) if found]
-    return max(troubles, key=lambda found: (found.fatal, found.has_logs), default=None)
+    gravest = max(troubles, key=lambda found: (found.fatal, found.has_logs), default=None)
+    return gravest._replace(message=one_line(gravest.message)) if gravest else None
 
 
 def pod_health(pod: Json, *, until_exit: bool = False) -> Health:
@@ -66,7 +66,7 @@ def _of_container(status: Json) -> Trouble | None:
     if reason == "CrashLoopBackOff":
         detail = _exit(name, last) if last else text_at(waiting, "message")
         return Trouble(joined(reason, detail), fatal=True, container=name, has_logs=True, previous=True)
-    if reason not in _STARTING:
+    if reason:
         return Trouble(joined(reason, text_at(waiting, "message")), fatal=reason in _STUCK, container=name)
     # A crash loop passes through "terminated" and "running" between its back-offs, and is no better then.
     looping = count_at(status, "restartCount") > 1
@@ -74,6 +74,8 @@ def _of_container(status: Json) -> Trouble | None:
         return Trouble(_exit(name, ended), fatal=looping, container=name, has_logs=True)
     if looping and count_at(last, "exitCode") and not ended and status.get("ready") is not True:
         return Trouble(joined("Restarting", _exit(name, last)), True, name, has_logs=True, previous=True)
+    if status.get("ready") is False and not ended:
+        return Trouble(f"container {name} is not ready", fatal=False, container=name)
     return None
 
 

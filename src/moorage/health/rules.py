@@ -48,15 +48,23 @@ def rule_health(rule: HealthRule, obj: Json) -> Health:
             continue
         try:
             answer = _program(expression).execute(obj)
-        except KeyError as error:
-            return progressing(f"no field {error} yet, for {expression}")
         except Exception as error:  # the library raises a different built-in type for each kind of fault
-            return progressing(f"cannot evaluate {expression}: {error}")
+            return progressing(_fault(expression, obj, error))
         if not isinstance(answer, bool):
             return progressing(f"{expression} gives neither true nor false")
         if answer:
             return health
     return progressing(f"waiting until {rule.current}")
+
+
+def _fault(expression: str, obj: Json, error: Exception) -> str:
+    if "status" in expression and "status" not in obj:
+        return f"no status yet, for {expression}"
+    if obj.get("kind") == "Secret":  # the error may quote a value
+        return f"cannot evaluate {expression} yet"
+    if isinstance(error, KeyError):
+        return f"no field {error} yet, for {expression}"
+    return f"cannot evaluate {expression}: {error}"
 
 
 @lru_cache(maxsize=1024)
@@ -72,4 +80,4 @@ def _program(expression: str) -> Any:
         raise InputError(f"{expression!r} is not valid CEL: {detail or error}") from None
 
 
-Rule = HealthRule
+Rule = HealthRule  # the short name, inside the package

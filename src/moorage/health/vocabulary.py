@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 
 
 class Sense(Enum):
@@ -25,9 +26,9 @@ FINISHES = word_set("""
 """)
 UNDER_WAY = word_set("""
     applying bootstrapping building configuring creating deleting deploying disrupting draining initialising
-    initializing inprogress installing issuing migrating pending processing progress progressing provisioning
-    queued reconciling recovering remediating resizing restarting restoring resuming retrying rolling scaling
-    starting stopping syncing terminating updating upgrading waiting
+    initializing inprogress installing issuing migrating pending processing progress progressing provisioning queued
+    reconciling recovering remediating resizing restarting restoring resuming retrying rolling scaling starting
+    stopping syncing terminating updating upgrading waiting
 """)
 # Why a condition may be False for ever on a healthy object.
 EXCUSES = word_set("applicable disabled enabled needed optional requested required skipped unused")
@@ -36,12 +37,11 @@ _BAD = FAILURES | word_set("""
     abort backoff bad blocked broken cannot conflict conflicted conflicting conflicts corrupt corrupted couldnt
     crash crashed crashloopbackoff critical damaged dead declined degraded deleted denied destroyed disconnected
     down err errors evicted exceeded exception exhausted expired fail failing fails failures fatal fault faulted
-    faulty forbidden impaired inaccessible inactive inadmissible
-    incompatible incomplete inconsistent insufficient invalid
-    killed lost misconfiguration misconfigured mismatch missing noncompliant notfound notready offline orphaned
-    outofsync problem recoverable red refused rejected revoked stale stalled stuck terminal terminated unable unauthorized
-    unavailable unbound unhealthy uninstalled unreachable unready unrecoverable unresolvable unresolved
-    unschedulable unstable unsuccessful unsupported unsynced violated violation
+    faulty forbidden impaired inaccessible inactive inadmissible incompatible incomplete inconsistent insufficient
+    invalid killed lost misconfiguration misconfigured mismatch missing noncompliant notfound notready offline
+    orphaned outofsync problem recoverable red refused rejected revoked stale stalled stuck terminal terminated
+    unable unauthorized unavailable unbound unhealthy uninstalled unreachable unready unrecoverable unresolvable
+    unresolved unschedulable unstable unsuccessful unsupported unsynced violated violation
 """)
 _PAUSED = word_set("halted hibernated hibernation pause paused stopped suspend suspended")
 _BUSY = UNDER_WAY | word_set("""
@@ -49,8 +49,8 @@ _BUSY = UNDER_WAY | word_set("""
     yellow
 """)
 _GOOD = FINISHES | word_set("""
-    accepted active admitted applied approved attached bound compliant configured connected current deployed
-    enabled enforced established green happy healthy idle installed issued latest live normal ok online operational
+    accepted active admitted applied approved attached bound compliant configured connected current deployed enabled
+    enforced established green happy healthy idle installed issued latest live normal ok online operational
     processed programmed promoted provisioned published reachable realized reconciled resolved running serving
     stable steady synced synchronised synchronized up updated upgraded uptodate valid validated verified
 """)
@@ -77,17 +77,18 @@ def says(phrase: str, any_of: frozenset[str]) -> bool:
 def sense_of(phrase: str) -> Sense:
     """The worst that a phrase says: "UpgradeFailed" and "NotReady" are bad, "NoErrors" is good."""
     said = set(words(phrase))
-    if said & _NEGATIONS:
-        if said & (_GOOD | _STEP) or "matching" in said:
-            return Sense.BAD
-        return Sense.GOOD if said & _BAD else Sense.UNCLEAR
-    if said & _BAD:
+    denied = {word for before, word in pairwise(words(phrase)) if before in _NEGATIONS}
+    if (said - denied) & _BAD:
         return Sense.BAD
+    if denied & _BAD:  # "Running without errors"
+        said = (said - denied - _NEGATIONS) or {"ok"}
+    if said & _NEGATIONS:
+        return Sense.BAD if said & (_GOOD | _STEP | {"matching", "sync"}) else Sense.UNCLEAR
     if said & _BUSY or any(word.endswith("ing") for word in said - _GOOD - _NOUNS_IN_ING):
         return Sense.BUSY
     if said & _PAUSED:
         return Sense.PAUSED
-    if said & _GOOD or said == {"in", "sync"}:
+    if said & _GOOD or said in ({"in", "sync"}, {"exists"}, {"present"}):
         return Sense.GOOD
     return Sense.STEP if said & _STEP else Sense.UNCLEAR
 

@@ -1,0 +1,50 @@
+import pytest
+
+from moorage.health.pods import Trouble, trouble
+
+CRASH = {"terminated": {"exitCode": 3, "reason": "Error"}}
+EXIT = "Error: container main exited with code 3"
+
+
+def waiting(reason, message=""):
+    return {"waiting": {"reason": reason, "message": message}}
+
+
+def pod_with(state, **container):
+    return {"status": {"containerStatuses": [{"name": "main", "state": state, **container}]}}
+
+
+@pytest.mark.parametrize(
+    ("pod", "expected"),
+    [
+        ({}, None),
+        (pod_with(waiting("ContainerCreating")), Trouble("ContainerCreating", False, "main")),
+        (pod_with({"running": {}}, ready=False), Trouble("container main is not ready", False, "main")),
+        (pod_with({"terminated": {"exitCode": 0}}), None),
+        (pod_with({"running": {}}, ready=True, restartCount=5, lastState=CRASH), None),
+        (pod_with(waiting("ImagePullBackOff", "not found")), Trouble("ImagePullBackOff: not found", True, "main")),
+        (pod_with(waiting("RegistryUnavailable")), Trouble("RegistryUnavailable", False, "main")),
+        (pod_with(CRASH), Trouble(EXIT, False, "main", has_logs=True)),
+        (
+            {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}},
+            Trouble("Unschedulable", fatal=False),
+        ),
+    ],
+)
+def test_trouble(pod, expected):
+    assert trouble(pod) == expected
+
+
+@pytest.mark.parametrize(
+    ("state", "previous"), [(waiting("CrashLoopBackOff"), True), ({"running": {}}, True), (CRASH, False)]
+)
+def test_a_crash_loop_is_fatal_at_every_point_of_its_cycle(state, previous):
+    found = trouble(pod_with(state, restartCount=4, lastState=CRASH))
+    assert found.message.endswith(EXIT)
+    assert (found.fatal, found.has_logs, found.previous) == (True, True, previous)
+
+
+def test_an_init_container_is_blamed_rather_than_those_that_wait_for_it():
+    pod = pod_with(waiting("PodInitializing"))
+    pod["status"]["initContainerStatuses"] = [{"name": "setup", "state": waiting("CreateContainerConfigError")}]
+    assert trouble(pod) == Trouble("CreateContainerConfigError", True, "setup")
