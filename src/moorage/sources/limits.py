@@ -10,6 +10,7 @@ MAX_ALIAS_BYTES = 16 * MIB  # as JSON
 MAX_OBJECTS = 200_000
 MAX_DEPTH = 150  # the deepest CRD schemas have about 40 levels
 DOWNLOAD_SECONDS = 120.0
+MAX_RENDERER_MEMORY = 1024 * MIB  # when confined
 
 
 @dataclass(slots=True)

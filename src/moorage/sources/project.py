@@ -14,7 +14,7 @@ from moorage.health.rules import HealthRule, check_expression
 from moorage.manifest.definition import Origin
 from moorage.sources.locate import PROJECT_FILE, is_remote, is_repository_chart
 from moorage.sources.reading import Reading
-from moorage.sources.spec import Sources, Target
+from moorage.sources.spec import Sources
 from moorage.sources.yaml_reader import read_documents
 
 
@@ -59,7 +59,7 @@ def json_schema() -> dict[str, Any]:
 def read_project(path: str | Path = PROJECT_FILE) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`. An unknown key is an InputError."""
     path = Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
-    file = _parse(Reading(Sources([path]), lambda: Target("", "")).text(path), str(path))
+    file = _parse(Reading(Sources([path])).text(path), str(path))
     base = path.parent
     sources = Sources(
         [each if _is_reference(each, base) else base / each for each in file.sources],

@@ -44,7 +44,7 @@ def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str 
     """
     if sources.root is not None:
         return cluster, None
-    reading = Reading(sources, lambda: Target("", ""))
+    reading = Reading(sources)
     environments = [Path(source.where) for source in locate(reading) if source.form is Form.TANKA]
     if not environments:
         return cluster, None
@@ -99,7 +99,7 @@ def _read_one(source: Source, reading: Reading) -> Iterable[Definition]:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Parsing makes no cycles, and searching its growing result for them again and again is a large part of its cost."""
+    """Parsing makes no cycles, and searching its growing result for them again and again is costly."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

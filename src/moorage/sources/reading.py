@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +19,7 @@ from moorage.sources.yaml_reader import decode, stream_documents
 @dataclass
 class Reading:
     sources: Sources
-    target: Callable[[], Target]
+    target: Callable[[], Target] = lambda: Target("release", "default")
     budget: Budget = field(default_factory=Budget)
     warnings: list[str] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)
@@ -63,6 +63,11 @@ class Reading:
         """The documents of the text, with each List's items in its place."""
         for document in stream_documents(text, name, self.budget):
             yield from _flatten(document.value, Origin(name, document.line), document.item_lines)
+
+    def rendered(self, text: str, name: str) -> list[Definition]:
+        """The objects in what a renderer made of this file. Lines of its output would mislead, so they have none."""
+        origin = Origin(name)
+        return [replace(each, origin=origin) for each in self.objects(text, f"{name}, as rendered")]
 
 
 def _flatten(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Definition]:

@@ -6,7 +6,7 @@ No error quotes the input, which may be a Secret.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -53,8 +53,9 @@ def read_documents(text: str, name: str, budget: Budget | None = None) -> list[D
     return list(stream_documents(text, name, budget or Budget()))
 
 
-def stream_documents(text: str, name: str, budget: Budget) -> Iterator[Document]:
-    builder = _Builder(name, budget)
+def stream_documents(text: str, name: str, budget: Budget, *, words: Iterable[str] = ()) -> Iterator[Document]:
+    """`words` stay text even when unquoted, for the sake of tools that read YAML 1.2."""
+    builder = _Builder(name, budget, words)
     for part, line in split(text):
         part = part.removeprefix("\ufeff")  # left by `cat` of files that each had one
         if _JSON_START.match(part):
@@ -109,12 +110,12 @@ class _SyntaxError(InputError):
 class _Builder:
     """Builds the values of one file."""
 
-    def __init__(self, name: str, budget: Budget) -> None:
+    def __init__(self, name: str, budget: Budget, words: Iterable[str]) -> None:
         self.name = name
         self.budget = budget
         # Unquoted scalars repeat endlessly: resolve each once, and share the result.
-        self.keys: dict[str, str] = {}
-        self.values: dict[str, scalars.Scalar] = {}
+        self.keys = {word: word for word in words}
+        self.values: dict[str, scalars.Scalar] = dict(self.keys)
 
     def documents(self, text: str, line: int) -> Iterator[Document]:
         self.first_line = line

@@ -1,0 +1,1 @@
+"""Tanka environments, without Tanka."""
