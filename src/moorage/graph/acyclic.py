@@ -1,0 +1,122 @@
+"""Makes a graph acyclic and puts its nodes in order."""
+
+from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
+
+from moorage.errors import InputError
+from moorage.graph.model import Edge, Graph, Node
+from moorage.manifest.definition import Ref
+
+_Pair = tuple[int, int]  # parent and child, by their positions among the nodes
+_CYCLE_LINES = 20
+
+
+def arrange(nodes: Sequence[Node], required: Sequence[Edge], optional: Sequence[Edge]) -> Graph:
+    """The graph with every required edge, and each optional one that closes no cycle with those before it.
+
+    The order of `nodes` breaks ties. A cycle among the required edges is an InputError.
+    """
+    position = {node.id: index for index, node in enumerate(nodes)}
+    pairs = [(position[edge.parent], position[edge.child]) for edge in required]
+    wanted = [(position[edge.parent], position[edge.child]) for edge in optional]
+    kept, dropped = [*required, *optional], []
+    order = follow_edges(len(nodes), pairs + wanted)
+    if len(order) < len(nodes):
+        order = follow_edges(len(nodes), pairs)
+        if len(order) < len(nodes):
+            raise InputError(_describe([required[index] for index in find_cycle(pairs, order)], nodes, position))
+        growing, kept = _GrowingGraph(order, pairs), list(required)
+        for edge, pair in zip(optional, wanted, strict=True):
+            if growing.add(*pair):
+                kept.append(edge)
+                pairs.append(pair)
+            else:
+                dropped.append(edge)
+        order = follow_edges(len(nodes), pairs)
+    return Graph({nodes[index].id: nodes[index] for index in order}, tuple(kept), tuple(dropped))
+
+
+def follow_edges(count: int, pairs: Iterable[_Pair]) -> list[int]:
+    """The numbers below `count`, parents first and otherwise lowest first, less those in or below a cycle."""
+    children: list[list[int]] = [[] for _ in range(count)]
+    held = [0] * count
+    for parent, child in pairs:
+        children[parent].append(child)
+        held[child] += 1
+    free = [node for node in range(count) if not held[node]]
+    order = []
+    while free:
+        order.append(node := heappop(free))
+        for child in children[node]:
+            held[child] -= 1
+            if not held[child]:
+                heappush(free, child)
+    return order
+
+
+def find_cycle(pairs: Sequence[_Pair], ordered: Iterable[int]) -> list[int]:
+    """The indexes of pairs that form a cycle, from child to parent, given what `follow_edges` could order."""
+    free = set(ordered)
+    held_by: dict[int, int] = {}
+    for index, (parent, child) in enumerate(pairs):
+        if parent not in free:
+            held_by.setdefault(child, index)
+    node, trail = min(held_by), dict[int, int]()
+    while node not in trail:
+        trail[node] = held_by[node]
+        node = pairs[held_by[node]][0]
+    return list(trail.values())[list(trail).index(node) :]
+
+
+def _describe(cycle: Sequence[Edge], nodes: Sequence[Node], position: dict[Ref, int]) -> str:
+    lines = []
+    for edge in cycle[:_CYCLE_LINES]:
+        child = nodes[position[edge.child]]
+        lines.append(f"  {child.definition or child.id} waits for {edge.parent}: {edge.reason}")
+    if len(cycle) > _CYCLE_LINES:
+        lines.append(f"  and {len(cycle) - _CYCLE_LINES} more")
+    return "\n".join(["the order forms a cycle, so none of these could start; remove one of its steps:", *lines])
+
+
+class _GrowingGraph:
+    """Keeps a topological order while edges are added (Pearce and Kelly, 2006).
+
+    An edge that agrees with the order costs nothing, and any other is searched for only between its two ends.
+    """
+
+    def __init__(self, order: Sequence[int], pairs: Iterable[_Pair]) -> None:
+        self._rank = {node: rank for rank, node in enumerate(order)}
+        self._children: list[set[int]] = [set() for _ in order]
+        self._parents: list[set[int]] = [set() for _ in order]
+        for parent, child in pairs:
+            self.add(parent, child)
+
+    def add(self, parent: int, child: int) -> bool:
+        """Add the edge, unless it would close a cycle."""
+        rank = self._rank
+        low, high = rank[child], rank[parent]
+        if low <= high:
+            below = _reach(self._children, child, parent, lambda node: rank[node] < high)
+            above = below and _reach(self._parents, parent, child, lambda node: rank[node] > low)
+            if not (above and below):
+                return False
+            moved = sorted(above, key=rank.__getitem__) + sorted(below, key=rank.__getitem__)
+            rank.update(zip(moved, sorted(map(rank.__getitem__, moved)), strict=True))
+        self._children[parent].add(child)
+        self._parents[child].add(parent)
+        return True
+
+
+def _reach(neighbours: Sequence[set[int]], start: int, goal: int, within: Callable[[int], bool]) -> set[int] | None:
+    """All that `start` leads to, or None as soon as that includes `goal`."""
+    seen, stack = set(), [iter((start,))]
+    while stack:
+        node = next(stack[-1], None)
+        if node is None:
+            stack.pop()
+        elif node == goal or goal in neighbours[node]:
+            return None
+        elif node not in seen and within(node):
+            seen.add(node)
+            stack.append(iter(neighbours[node]))
+    return seen

@@ -1,0 +1,81 @@
+"""The graph of one run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from moorage.graph import inferred
+from moorage.graph.acyclic import arrange
+from moorage.graph.bundle import Bundle
+from moorage.graph.declared import group_rules, prerequisites, served_by
+from moorage.graph.index import Index
+from moorage.graph.links import is_barrier
+from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
+from moorage.manifest.definition import Ref
+from moorage.manifest.order import ref_key
+from moorage.manifest.policy import Operation
+
+
+def build(bundle: Bundle, operation: Operation | None) -> Graph:
+    """Every object, the hooks of this operation, and all edges. A cycle that cannot be broken is an InputError."""
+    appearances = {}
+    for ref, ordering in bundle.orderings.items():
+        if bundle.policies[ref].hook:
+            appearances[ref] = moments_in(ordering.moments or (), operation) if operation else []
+        elif any(moment.startswith("pre-") and moment != "pre-delete" for moment in ordering.moments or ()):
+            appearances[ref] = [BEFORE]  # marked as a hook, but it holds data: it only keeps its place
+    return _graph(bundle, {ref: appearances.get(ref, (DURING,)) for ref in bundle.policies})
+
+
+def hooks(bundle: Bundle, moment: str) -> Graph:
+    """Only the hooks of "pre-delete", "post-delete" or "fail"."""
+    chosen = [ref for ref, policy in bundle.policies.items() if policy.hook and moment in policy.hook.moments]
+    return _graph(bundle, dict.fromkeys(chosen, (DURING,)), partial=True)
+
+
+def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: bool = False) -> Graph:
+    index = Index(definition for definition in bundle.definitions if moments.get(definition.ref))
+    orderings = {ref: bundle.orderings[ref] for ref in index.by_ref if ref in bundle.orderings}
+
+    stages: dict[Ref, Stage] = {}
+    repeats: dict[Ref, Ref] = {}
+    for ref, ordering in orderings.items():
+        for turn, moment in enumerate(moments[ref]):
+            node = ref._replace(name=f"{ref.name} ({'post' if moment == AFTER else 'sync'})") if turn else ref
+            stages[node] = stage_of(ref, ordering, moment)
+            if turn:
+                repeats[node] = ref
+    if any(stage != MAIN for stage in stages.values()):
+        stages = hoisted(dict.fromkeys(index.by_ref, MAIN) | stages, index)
+
+    def takes_part(ref: Ref) -> bool:
+        return ref in index.by_ref or ref not in bundle.policies
+
+    named = [*prerequisites(orderings, index, bundle), *bundle.declared]
+    named = [edge for edge in named if takes_part(edge.parent) and takes_part(edge.child)]
+    if partial:
+        named = [edge for edge in named if edge.child in index.by_ref and not is_barrier(edge.parent)]
+    to_pods, awaited = served_by(named, index)
+    named += [*to_pods, *group_rules(orderings, "upsert")]
+
+    required = _distinct([*(e for rule in inferred.REQUIRED for e in rule(index)), *named, *stage_edges(stages)])
+    spoken_for = {edge[:2] for edge in named}  # the user's word on a pair replaces what is inferred of it
+    optional = _distinct(
+        edge
+        for rule in inferred.OPTIONAL
+        for edge in rule(index)
+        if edge.wait is Wait.ANSWERS or edge[:2] not in spoken_for
+    )
+
+    nodes = {ref: Node(ref, found, bundle.policies[ref], False, ref in awaited) for ref, found in index.by_ref.items()}
+    nodes |= {node: Node(node, index.by_ref[ref], bundle.policies[ref]) for node, ref in repeats.items()}
+    others = {end for edge in (*required, *optional) for end in edge[:2]}.difference(nodes)
+    extra = [Node(ref, external=not is_barrier(ref), awaits_pods=ref in awaited) for ref in sorted(others, key=ref_key)]
+    return arrange([*extra, *nodes.values()], required, optional)
+
+
+def _distinct(edges: Iterable[Edge]) -> list[Edge]:
+    """The first reason for each wait stands."""
+    first: dict[tuple[Ref, Ref, Wait, int], Edge] = {}
+    for edge in edges:
+        first.setdefault((edge.parent, edge.child, edge.wait, edge.percent), edge)
+    return list(first.values())

@@ -1,0 +1,107 @@
+"""The order in which objects are deleted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+
+from moorage.errors import InputError
+from moorage.graph import inferred
+from moorage.graph.acyclic import arrange
+from moorage.graph.bundle import Bundle
+from moorage.graph.declared import group_rules, prerequisites
+from moorage.graph.index import Index
+from moorage.graph.links import Paths, barrier, is_barrier, reverse, through
+from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.markers import read_markers
+from moorage.manifest.order import ref_key
+from moorage.manifest.ordering import UNORDERED, Ordering
+from moorage.manifest.policy import DEFAULT_POLICY
+
+
+class _Tier(Enum):
+    """Kinds alone decide these, since of a pruned object only the metadata may be known."""
+
+    CUSTOM = auto()
+    CALLERS = auto()  # they make the API server call a workload
+    WORKLOADS = auto()
+    SUPPORT = auto()
+    NAMESPACES = auto()
+
+
+_TIERS = {
+    kinds.NAMESPACE: _Tier.NAMESPACES,
+    **dict.fromkeys(kinds.POD_TEMPLATES, _Tier.WORKLOADS),
+    **dict.fromkeys((*kinds.WEBHOOKS, kinds.API_SERVICE), _Tier.CALLERS),
+}
+
+
+def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
+    """Each edge's parent must be gone before its child is deleted. Where rules conflict, the earlier one here wins."""
+    doomed = sorted(doomed, key=lambda definition: ref_key(definition.ref), reverse=True)
+    known = {definition.ref: definition for definition in bundle.definitions}
+    index = Index(known.get(definition.ref, definition) for definition in doomed)
+    orderings = {ref: found for ref, each in index.by_ref.items() if (found := _ordering(each)) is not UNORDERED}
+    tiers: dict[_Tier, list[Ref]] = {tier: [] for tier in _Tier}
+    for ref in index.by_ref:
+        tiers[_TIERS.get(ref.group_kind, _Tier.SUPPORT if ref.group in kinds.BUILT_IN_GROUPS else _Tier.CUSTOM)] += [
+            ref
+        ]
+    custom, callers, workloads, support, namespaces = tiers.values()
+
+    named = [*bundle.declared, *bundle.retired]
+    with suppress(InputError):  # a name that has become ambiguous must not stop a delete
+        named += prerequisites(orderings, index, bundle)
+    declared = [
+        *group_rules(orderings, "delete"),
+        *_undoing([edge for edge in named if all(end in index.by_ref or is_barrier(end) for end in edge[:2])]),
+    ]
+    # A custom resource that was declared to outlive some workload must not hold the others' barrier back.
+    outliving = Paths(declared).onward(workloads)
+    first, last = [ref for ref in custom if ref not in outliving], [ref for ref in custom if ref in outliving]
+    finalizing = "may be needed to finalize custom resources"
+    edges = [
+        *_gone(custom + callers + workloads + support, "contents", namespaces, "is deleted after all else"),
+        *_undoing(list(inferred.custom_kinds(index))),
+        *declared,
+        *_gone(first, "custom resources", callers + workloads + support, finalizing),
+        *_gone(callers, "webhooks and APIs", workloads + support, "must not meet or leave a webhook that fails"),
+        *_gone(last, "last custom resources", workloads + support, finalizing),
+        *_undoing([*group_rules(orderings, "upsert"), *_waves(orderings, index)]),
+        *_undoing(list(inferred.named_objects(index))),
+        *_gone(workloads, "workloads", support, "may be in use until the workloads are gone"),
+    ]
+
+    nodes = {each.ref: Node(each.ref, each, bundle.policies.get(each.ref, DEFAULT_POLICY)) for each in doomed}
+    gates = sorted({end for edge in edges for end in edge[:2]}.difference(nodes))
+    pairs = {edge[:2]: Edge(*edge[:2], Wait.READY, edge.reason, True) for edge in edges}
+    graph = arrange([*map(Node, gates), *nodes.values()], (), list(pairs.values()))
+    return Graph(graph.nodes, graph.edges)
+
+
+def _ordering(definition: Definition) -> Ordering:
+    try:
+        return read_markers(definition.body)[1]
+    except InputError:
+        return UNORDERED
+
+
+def _gone(parents: list[Ref], name: str, children: list[Ref], reason: str) -> Iterator[Edge]:
+    return through(parents, barrier(f"{name} gone"), children, Wait.READY, reason)
+
+
+def _undoing(edges: list[Edge]) -> Iterator[Edge]:
+    """The edges turned round, last first, which again puts those into a barrier before those out of it."""
+
+    def turned(end: Ref) -> Ref:
+        return end._replace(name=f"{end.name} undone") if is_barrier(end) else end
+
+    for edge in reverse(reversed(edges)):
+        yield Edge(turned(edge.parent), turned(edge.child), Wait.READY, "was made before it")
+
+
+def _waves(orderings: Mapping[Ref, Ordering], index: Index) -> Iterator[Edge]:
+    stages = {ref: stage_of(ref, ordering, DURING) for ref, ordering in orderings.items() if not ordering.moments}
+    return stage_edges(dict.fromkeys(index.by_ref, MAIN) | stages)

@@ -1,0 +1,180 @@
+"""The edges that the objects themselves imply. Each rule is a function from the objects to edges."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from moorage.graph import admission
+from moorage.graph.index import Index, strings_at, template_of
+from moorage.graph.links import barrier, join
+from moorage.graph.model import Edge, Wait
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, GroupKind, Ref, dig, labels_of, mappings_at
+from moorage.manifest.references import (
+    BINDINGS,
+    CERTIFICATE,
+    CLUSTER_ISSUER,
+    CLUSTER_ROLE,
+    INGRESS,
+    INGRESS_CLASS,
+    ISSUER,
+    PRIORITY_CLASS,
+    STORAGE_CLASS,
+    account_of,
+    bound_accounts,
+    references,
+)
+from moorage.manifest.selectors import matches
+
+Rule = Callable[[Index], Iterable[Edge]]
+
+_CERT_MANAGER_IMAGE = re.compile(r"cert-?manager-(controller|webhook|cainjector)\b")
+_LIMITS = (("", "LimitRange"), ("", "ResourceQuota"))
+_NETWORK_POLICY = ("networking.k8s.io", "NetworkPolicy")
+
+
+def namespaces(index: Index) -> Iterator[Edge]:
+    present = {namespace.ref.name: namespace.ref for namespace in index.of(kinds.NAMESPACE)}
+    for ref in index.by_ref:
+        if namespace := present.get(ref.namespace):
+            yield Edge(namespace, ref, Wait.EXISTS, "lives in it", True)
+
+
+def custom_kinds(index: Index) -> Iterator[Edge]:
+    for group_kind, crd in index.crds.items():
+        for instance in index.of(group_kind):
+            yield Edge(crd.ref, instance.ref, Wait.READY, "is of the kind that it defines", True)
+
+
+def named_objects(index: Index) -> Iterator[Edge]:
+    """What an object names must exist. An issuer must be ready, and so must a Certificate whose Secret is used."""
+    certificates = {
+        Ref(*kinds.SECRET, made.ref.namespace, str(dig(made.body, "spec", "secretName"))): made.ref
+        for made in index.of(CERTIFICATE)
+    }
+    for ref, definition in index.by_ref.items():
+        for target, why, _ in references(definition):
+            if target in index.by_ref:
+                yield Edge(target, ref, Wait.READY if ref.group_kind == CERTIFICATE else Wait.EXISTS, why)
+            # An Ingress doesn't wait: it may be how the certificate's challenge is answered.
+            if target in certificates and ref.group_kind != INGRESS:
+                yield Edge(certificates[target], ref, Wait.READY, f"needs the Secret {target.name} that it makes")
+
+
+def pod_policies(index: Index) -> Iterator[Edge]:
+    """Nothing names these, and what is made before them escapes them."""
+    pods, claims = _by_namespace(index.workloads), _by_namespace(index.of(kinds.CLAIM))
+    for namespace, policies in _by_namespace(index.of(*_LIMITS)).items():
+        subjects = pods[namespace] + claims[namespace]
+        yield from join(policies, barrier("limits", namespace), subjects, Wait.EXISTS, "is limited by it")
+    for namespace, policies in _by_namespace(index.of(_NETWORK_POLICY)).items():
+        gate = barrier("network policies", namespace)
+        yield from join(policies, gate, pods[namespace], Wait.EXISTS, "has its traffic ruled by it")
+
+
+def default_classes(index: Index) -> Iterator[Edge]:
+    users: dict[GroupKind, Callable[[], Iterable[Definition]]] = {
+        STORAGE_CLASS: lambda: filter(_claims_default_storage, index.of(kinds.CLAIM, *kinds.POD_TEMPLATES)),
+        PRIORITY_CLASS: lambda: (w for w in index.workloads if not dig(template_of(w), "spec", "priorityClassName")),
+        INGRESS_CLASS: lambda: (i for i in index.of(INGRESS) if not dig(i.body, "spec", "ingressClassName")),
+    }
+    for group_kind, find in users.items():
+        if defaults := [found.ref for found in index.of(group_kind) if _is_default(found)]:
+            gate, children = barrier(f"default {group_kind[1]}"), [user.ref for user in find()]
+            yield from join(defaults, gate, children, Wait.EXISTS, "gets it by default")
+
+
+def permissions(index: Index) -> Iterator[Edge]:
+    """A workload starts with its rights in place, and with the kinds that those rights name being served."""
+    running_as = defaultdict[Ref, list[Ref]](list)
+    for workload in index.workloads:
+        running_as[account_of(workload)].append(workload.ref)
+    bindings, holders = defaultdict[Ref, list[Ref]](list), defaultdict[Ref, dict[Ref, None]](dict)
+    for binding in index.of(*BINDINGS):
+        for account in filter(running_as.__contains__, bound_accounts(binding)):
+            bindings[account].append(binding.ref)
+            for role in references(binding):
+                holders[role.target].update(dict.fromkeys(running_as[account]))
+    for account, workloads in running_as.items():
+        gate = barrier(f"rights of {account.name}", account.namespace)
+        yield from join(bindings[account], gate, workloads, Wait.EXISTS, "gets its rights from it")
+        if account.name == "default" and account in index.by_ref:
+            yield from (Edge(account, workload, Wait.EXISTS, "runs as it") for workload in workloads)
+    for ref, holding in holders.items():
+        if found := index.by_ref.get(ref):
+            parts = _aggregated(found, index)
+            yield from (Edge(part.ref, ref, Wait.EXISTS, "aggregates its rules") for part in parts)
+            gate = barrier(f"kinds of {ref.kind} {ref.name}", ref.namespace)
+            crds = _crds_named([found, *parts], index)
+            yield from join(crds, gate, list(holding), Wait.READY, f"may use its kind, says {ref.kind} {ref.name}")
+
+
+def cert_manager(index: Index) -> Iterator[Edge]:
+    if served := [found.ref for found in index.of(ISSUER, CLUSTER_ISSUER, CERTIFICATE)]:
+        controllers = [found.ref for found in index.of(kinds.DEPLOYMENT) if _is_cert_manager(found)]
+        yield from join(controllers, barrier("cert-manager"), served, Wait.READY, "is handled by it")
+
+
+REQUIRED: tuple[Rule, ...] = (namespaces, custom_kinds)
+# Strongest first. Webhooks come last, so that a backend and all that it needs never wait on their own webhook.
+OPTIONAL: tuple[Rule, ...] = (
+    named_objects,
+    pod_policies,
+    default_classes,
+    permissions,
+    cert_manager,
+    admission.backends,
+    admission.injected_authorities,
+    admission.aggregated_apis,
+    admission.guarded_objects,
+)
+
+
+def _by_namespace(definitions: Iterable[Definition]) -> defaultdict[str, list[Ref]]:
+    grouped = defaultdict[str, list[Ref]](list)
+    for definition in definitions:
+        grouped[definition.ref.namespace].append(definition.ref)
+    return grouped
+
+
+def _is_default(found: Definition) -> bool:
+    marker = found.annotations.get(f"{found.ref.kind.lower()}.kubernetes.io/is-default-class")
+    return marker == "true" or found.body.get("globalDefault") is True
+
+
+def _claims_default_storage(user: Definition) -> bool:
+    volumes = mappings_at(template_of(user), "spec", "volumes")
+    claims = [
+        user.body if user.ref.group_kind == kinds.CLAIM else None,
+        *mappings_at(user.body, "spec", "volumeClaimTemplates"),
+        *(dig(volume, "ephemeral", "volumeClaimTemplate") for volume in volumes),
+    ]
+    return any(claim and dig(claim, "spec", "storageClassName") is None for claim in claims)
+
+
+def _is_cert_manager(deployment: Definition) -> bool:
+    template = template_of(deployment)
+    labels = labels_of(template)
+    return "cert-manager" in (labels.get("app"), labels.get("app.kubernetes.io/name")) or any(
+        _CERT_MANAGER_IMAGE.search(str(container.get("image")))
+        for container in mappings_at(template, "spec", "containers")
+    )
+
+
+def _aggregated(role: Definition, index: Index) -> list[Definition]:
+    if not (selectors := mappings_at(role.body, "aggregationRule", "clusterRoleSelectors")):
+        return []
+    others = (other for other in index.of(CLUSTER_ROLE) if other is not role)
+    return [other for other in others if any(matches(selector, other.labels) for selector in selectors)]
+
+
+def _crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
+    """A role over every group names nothing."""
+    named: dict[Ref, None] = {}
+    for rule in (rule for role in roles for rule in mappings_at(role.body, "rules")):
+        plurals = [resource.partition("/")[0] for resource in strings_at(rule, "resources")]
+        for group in strings_at(rule, "apiGroups"):
+            if "*" in plurals:
+                named.update((crd.ref, None) for (defined, _), crd in index.crds.items() if defined == group)
+            named.update((Ref(*kinds.CRD, "", f"{plural}.{group}"), None) for plural in plurals)
+    return [crd for crd in named if crd in index.by_ref]

@@ -1,0 +1,61 @@
+"""Helps rules to make edges, and to walk them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from moorage.graph.model import Edge, Wait
+from moorage.manifest.definition import Ref
+
+BARRIER = ("moorage.dev", "Barrier")
+
+
+def barrier(name: str, namespace: str = "") -> Ref:
+    return Ref(*BARRIER, namespace, name)
+
+
+def is_barrier(ref: Ref) -> bool:
+    return ref.group_kind == BARRIER
+
+
+def through(
+    parents: Sequence[Ref], gate: Ref, children: Sequence[Ref], wait: Wait, reason: str, *, hard: bool = False
+) -> Iterator[Edge]:
+    """Every child waits for every parent, by way of a barrier.
+
+    The edges into it come first, so that a cycle costs one child its wait and not all of them.
+    """
+    if parents and children:
+        yield from (Edge(parent, gate, wait, "stands for it", hard) for parent in parents)
+        yield from (Edge(gate, child, Wait.READY, reason, hard) for child in children)
+
+
+def join(
+    parents: Sequence[Ref], gate: Ref, children: Sequence[Ref], wait: Wait, reason: str, *, hard: bool = False
+) -> Iterator[Edge]:
+    """Like `through`, but directly where a barrier would save few edges."""
+    if len(parents) * len(children) > 2 * (len(parents) + len(children)):
+        return through(parents, gate, children, wait, reason, hard=hard)
+    return (Edge(parent, child, wait, reason, hard) for child in children for parent in parents)
+
+
+def reverse(edges: Iterable[Edge]) -> Iterator[Edge]:
+    return (edge._replace(parent=edge.child, child=edge.parent) for edge in edges)
+
+
+class Paths:
+    """Answers what follows from what."""
+
+    def __init__(self, edges: Iterable[Edge]) -> None:
+        self._children = defaultdict[Ref, list[Ref]](list)
+        for edge in edges:
+            self._children[edge.parent].append(edge.child)
+
+    def onward(self, starts: Iterable[Ref]) -> set[Ref]:
+        """These nodes and all that they lead to."""
+        seen = set(stack := list(starts))
+        while stack:
+            for child in self._children.get(stack.pop(), ()):
+                if child not in seen:
+                    seen.add(child)
+                    stack.append(child)
+        return seen
