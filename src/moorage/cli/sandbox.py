@@ -1,0 +1,110 @@
+"""`moorage sandbox` and `moorage demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import moorage
+from moorage.cli import options as o
+from moorage.cli import session
+from moorage.report import lines
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="""Run a throwaway local control plane, with a simulated node.
+
+    \b
+    Examples:
+      moorage sandbox up
+      eval "$(moorage sandbox env)"
+      moorage sandbox down
+    """,
+)
+
+Version = Annotated[
+    str | None,
+    typer.Option("--kubernetes", metavar="VERSION", help="Such as 1.30. Default: $MOORAGE_SANDBOX_VERSION, else 1.34."),
+]
+Shell = Annotated[Literal["sh", "fish"], typer.Option(metavar="NAME", help="sh, which suits bash and zsh, or fish.")]
+
+
+@app.command()
+def up(version: Version = None) -> None:
+    """Start the sandbox, and leave it running until `down`.
+
+    \b
+    Examples:
+      moorage sandbox up
+      moorage sandbox up --kubernetes 1.30
+    """
+    from moorage.sandbox import detached
+
+    _say(
+        "The sandbox is up. Its control plane is real; its node is simulated and runs no containers."
+        if detached.up(version)
+        else "The sandbox is already up, and was left as it is.",
+        '  Use it:  eval "$(moorage sandbox env)"',
+        "  End it:  moorage sandbox down",
+    )
+
+
+@app.command()
+def env(shell: Shell = "sh") -> None:
+    """Print the line that points this shell at the sandbox.
+
+    \b
+    Examples:
+      eval "$(moorage sandbox env)"
+      moorage sandbox env --shell fish | source
+    """
+    from moorage.sandbox import detached
+
+    path = shlex.quote(str(detached.kubeconfig()))
+    lines.stdout().write(f"set -gx KUBECONFIG {path}\n" if shell == "fish" else f"export KUBECONFIG={path}\n")
+
+
+@app.command()
+def down() -> None:
+    """End the sandbox and remove everything in it.
+
+    \b
+    Example:
+      moorage sandbox down && unset KUBECONFIG
+    """
+    from moorage.sandbox import detached
+
+    _say("The sandbox is gone." if detached.down() else "No sandbox was running.")
+
+
+def demo(output: o.Output = "text", report: o.Report = None) -> None:
+    """Deploy a small example to a temporary sandbox.
+
+    The example is listed in the wrong order on purpose. The sandbox is removed afterwards.
+
+    \b
+    Examples:
+      moorage demo
+      moorage demo --report demo.html
+    """
+    from moorage.sandbox.sandbox import Sandbox
+
+    if report:
+        session.refuse_unwritable(report)
+    example = Path(moorage.__file__).parent / "sandbox" / "demo"
+    _say("Starting a sandbox: a real control plane, with a simulated node that runs no containers.")
+    with Sandbox() as sandbox:
+        _say(f"Applying {example}")
+        session.show(
+            lambda listener: moorage.apply(
+                "harbour", moorage.Sources([example]), cluster=sandbox.cluster, on_event=listener
+            ),
+            output=output,
+            report=report,
+        )
+
+
+def _say(*texts: str) -> None:
+    lines.stderr().print((text,) for text in texts)
