@@ -1,0 +1,40 @@
+# Every target does its own set-up. It needs only Python 3.11 or later, and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: help demo test lint bench soak
+
+help:
+	@echo "make demo    deploy the packaged example to a temporary sandbox"
+	@echo "make test    run the tests; ARGS='-m \"not cluster\"' for the pure part"
+	@echo "make lint    check style, types and imports"
+	@echo "make bench   time moorage beside kubectl and kapp; ARGS=--help for the choices"
+	@echo "make soak    run 200 rounds of random operations under faults"
+
+demo: $(INSTALLED)
+	$(BIN)/moorage demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(INSTALLED)
+	MOORAGE_SOAK_ROUNDS=200 $(BIN)/pytest tests/soak --timeout 0 $(ARGS)
+
+$(INSTALLED): pyproject.toml requirements-dev.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable ".[all]"
+	touch $@
