@@ -36,10 +36,12 @@ from .health.rules import HealthRule as HealthRule
 from .health.state import State as State
 from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref
+from .manifest.durations import parse_duration as parse_duration
 from .manifest.manifest import Manifest as Manifest
 from .release.revision import Revision as Revision
 from .sources.export import export as export
 from .sources.project import Project as Project
+from .sources.project import read_health_rules as read_health_rules
 from .sources.project import read_project as read_project
 from .sources.spec import Sources as Sources
 from .sources.yaml_writer import to_yaml as to_yaml

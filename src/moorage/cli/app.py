@@ -1,12 +1,13 @@
 """The table of commands, and the one place where an error becomes a message."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import moorage
-from moorage.cli import changing, offline, reading
+from moorage.cli import changing, offline, reading, sandbox
 from moorage.cli.groups import GroupedHelp, flattened
 from moorage.cli.session import REFUSED
 from moorage.report import lines
@@ -18,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "apply": changing.apply,
     "plan": reading.plan,
     "status": reading.status,
@@ -31,10 +32,12 @@ COMMANDS = {
     "render": offline.render,
     "health": offline.health,
     "graph": offline.graph,
+    "demo": sandbox.demo,
 }
 for name, command in COMMANDS.items():
     app.command(name, cls=GroupedHelp)(flattened(command))
 app.command("diff", cls=GroupedHelp, hidden=True)(flattened(reading.plan))
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def _print_version(wanted: bool) -> None:
@@ -65,6 +68,6 @@ def run() -> None:
     except (moorage.MoorageError, OSError) as error:
         from moorage.report import words
 
-        about_file = isinstance(error, OSError) and error.filename
-        lines.stderr().print(words.error(f"{error.filename}: {error.strerror}" if about_file else str(error)))  # type: ignore[union-attr]
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        lines.stderr().print(words.error(message))
         sys.exit(REFUSED)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from moorage.cli import options as o
 from moorage.cli.consent import asking
 from moorage.cli.session import show
 from moorage.cli.settings import Settings, pairs
+
+if TYPE_CHECKING:
+    from moorage.report.display import Display
 
 
 def apply(
@@ -73,8 +76,9 @@ def run(
       moorage run etcd member -f graph/ --replicas=-1 --arg zone=b
     """
     settings = Settings(project, shape, access, pace, waiting, judging, ownership, conformance, ending)
-    options = settings.options | {"args": pairs("--arg", args or ()), "replicas": replicas}
-    _change(partial(moorage.run_flow, name, flow, settings.sources(source), **options), yes, output, report, source)
+    settings.options |= {"args": pairs("--arg", args or ()), "replicas": replicas}
+    operation = partial(moorage.run_flow, name, flow, settings.sources(source), **settings.options)
+    _change(operation, yes, output, report, source)
 
 
 def rollback(
@@ -138,7 +142,7 @@ def _change(
     report: Path | None,
     source: o.Source | None = None,
 ) -> None:
-    def perform(display: Any) -> moorage.Result:
+    def perform(display: "Display") -> moorage.Result:
         with asking(display, yes=yes, piped="-" in ((source and source.paths) or ())) as confirm:
             return operation(on_event=display, confirm=confirm)
 

@@ -98,9 +98,11 @@ def releases(
       moorage list -n shop
       moorage list -A -o json
     """
+    from moorage.report.display import Display
     from moorage.report.tables import release_lines
 
-    found = moorage.releases(all_namespaces=all_namespaces, **Settings(project, access).options)
+    options = Settings(project, access).options
+    found = moorage.releases(all_namespaces=all_namespaces, on_event=Display(lines.stderr()), **options)
     if output == "json":
         session.print_json({"releases": found})
     elif found:

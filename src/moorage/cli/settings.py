@@ -37,7 +37,8 @@ class Settings:
             raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
         base = self._project.sources if self._project else moorage.Sources(())
         merged = {key: _merge(getattr(base, key), value) for key, value in _keywords(flags).items()}
-        return replace(base, **merged | {"paths": flags.paths or base.paths})
+        merged["paths"] = flags.paths or base.paths
+        return replace(base, **merged)
 
 
 def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:

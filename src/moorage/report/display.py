@@ -24,7 +24,7 @@ class Display:
         match event:
             case Progressed(outcome) if self._progress:
                 self._progress.update(outcome)
-            case Planned(plan) if plan.command not in ("plan", "status"):
+            case Planned(plan):
                 self._start(plan)
             case Notice(message, warning=True):
                 self.warn(message)

@@ -13,7 +13,7 @@ WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole colu
 
 
 def status_lines(result: Result) -> Iterator[Line]:
-    """What needs attention comes last, where a terminal leaves it in view. Objects given to `health` keep their order."""
+    """What needs attention comes last, where a terminal leaves it in view. `health` keeps the input's order."""
     objects = result.objects if result.command == "health" else sorted(result.objects, key=lambda o: not o.settled)
     yield from state_rows(objects)
     if objects:

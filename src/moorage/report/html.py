@@ -1,0 +1,137 @@
+"""The self-contained HTML report. The page's markup, style and script are in `page/`."""
+
+from base64 import b64encode
+from collections import defaultdict
+from hashlib import sha256
+from importlib.resources import files
+from itertools import islice
+
+import jinja2
+
+from moorage.engine.results import Action, Outcome, Result
+from moorage.graph.model import Edge, Graph
+from moorage.manifest.definition import Json, Ref
+from moorage.report import diff, plan, summary, words
+from moorage.report.document import present
+from moorage.report.lines import printable
+from moorage.report.timeline import timeline
+from moorage.report.tree import explain
+from moorage.version import __version__
+
+MOST_NEW_ROWS = 80  # of a new object; a CRD can have tens of thousands
+FOLD_ABOVE = 60  # objects
+NO_GRAPH = Graph({}, ())
+
+
+def page(subject: Result | Graph) -> str:
+    """Of a graph's definitions only the identity and the origin are shown."""
+    result = subject if isinstance(subject, Result) else None
+    graph = (subject.graph or NO_GRAPH) if isinstance(subject, Result) else subject
+    outcomes = {outcome.ref: outcome for outcome in result.objects} if result else {}
+    index = {ref: number for number, ref in enumerate({**graph.nodes, **outcomes})}
+    depths = _depths(graph)
+    nodes = [_node(ref, graph, outcomes.get(ref), result) | {"depth": depths[ref]} for ref in index]
+
+    def link(edge: Edge, dropped: bool) -> tuple[int, int, str, bool]:
+        return index[edge.parent], index[edge.child], printable(explain(edge)), dropped
+
+    edges = [link(edge, False) for edge in graph.edges]
+    edges += [link(edge, True) for edge in graph.dropped if edge.parent in index and edge.child in index]
+    style, script = _asset("report.css"), _asset("report.js")
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_harmless
+    )
+    environment.filters |= {"duration": words.duration, "counted": words.counted, "explain": explain}
+    return environment.from_string(_asset("report.html")).render(
+        result=result,
+        graph=graph,
+        index=index,
+        data={"nodes": nodes, "edges": edges},
+        groups=_groups(nodes),
+        folded=len(nodes) > FOLD_ABOVE,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+        version=__version__,
+        **_account(result) if result else {},
+    )
+
+
+def _account(result: Result) -> Json:
+    """What a result adds to a graph."""
+    is_plan = result.command == "plan"
+    failures, untried = ([], []) if is_plan else summary.failures(result)
+    changed = [o for o in result.objects if o.changes or o.action in (Action.REPLACE, Action.DELETE, Action.KEEP)]
+    changed.sort(key=lambda outcome: -plan.ORDER.index(outcome.action) if outcome.action in plan.ORDER else 0)
+    shared = plan.shared_notes(result)
+    return {
+        "states": {} if is_plan else words.count_states(result.objects),
+        "actions": words.count_actions(result.objects, planned=is_plan) if result.command != "status" else {},
+        "failures": failures,
+        "untried": untried,
+        "notes": [*shared.values(), *result.notes],
+        "timeline": timeline(result),
+        "changes": [
+            (o, words.ACTIONS[o.action or Action.UPDATE], plan.remarks(o, but=shared), _diff_rows(o)) for o in changed
+        ],
+    }
+
+
+def _diff_rows(outcome: Outcome) -> list[diff.Row]:
+    rows = (row for change in outcome.changes for row in diff.rows(change))
+    if outcome.action is not Action.CREATE:
+        return list(rows)
+    return [*islice(rows, MOST_NEW_ROWS), *(diff.Row(" ", "⋯") for _ in islice(rows, 1))]
+
+
+def _node(ref: Ref, graph: Graph, outcome: Outcome | None, result: Result | None) -> Json:
+    node = graph.nodes.get(ref)
+    fields = {"kind": printable(ref.kind), "namespace": printable(ref.namespace), "name": printable(ref.name)}
+    if result and outcome:
+        look = words.look(outcome)
+        if result.command == "plan" and outcome.action:
+            look = words.ACTIONS[outcome.action]._replace(words=outcome.action)
+        said = [text for text in dict.fromkeys((outcome.reason, *outcome.details, *outcome.notes)) if text]
+        lines = [printable(line) for text in said for line in text.expandtabs(4).splitlines()]
+        return fields | present(
+            mark=look.mark, colour=look.colour, state=look.words, origin=printable(outcome.origin), lines=lines
+        )
+    return fields | present(
+        barrier=node and node.is_barrier,
+        state=node and node.external and "outside the release",
+        origin=node and node.definition and printable(str(node.definition.origin)),
+    )
+
+
+def _depths(graph: Graph) -> dict[Ref, int]:
+    """How many objects, at most, must come before each one."""
+    parents = defaultdict(list)
+    for edge in graph.edges:
+        parents[edge.child].append(edge.parent)
+    depths: dict[Ref, int] = defaultdict(int)
+    for ref in graph.nodes:
+        depths[ref] = max((depths[each] + (not graph.nodes[each].is_barrier) for each in parents[ref]), default=0)
+    return depths
+
+
+def _groups(nodes: list[Json]) -> list[tuple[str, list[tuple[int, Json]]]]:
+    groups = defaultdict(list)
+    for number, node in sorted(enumerate(nodes), key=lambda each: (each[1]["kind"], each[1]["name"])):
+        if "barrier" not in node:
+            groups[node["namespace"]].append((number, node))
+    return sorted(groups.items())
+
+
+def _harmless(value: object) -> object:
+    """Autoescaping deals with markup. This deals with control characters, which a browser hides or obeys."""
+    if isinstance(value, Ref) or type(value) is str:
+        return "\n".join(map(printable, str(value).expandtabs(4).split("\n")))
+    return value
+
+
+def _asset(name: str) -> str:
+    return files("moorage.report").joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"sha256-{b64encode(sha256(text.encode()).digest()).decode()}"

@@ -1,0 +1,79 @@
+import json
+import random
+import re
+
+import pytest
+
+from moorage import Graph, InputError
+from moorage.graph.model import Node
+from moorage.report.drawings import as_dot, as_json, as_mermaid
+from moorage.report.tree import around, find, tree_lines, why_lines
+from tests.report.results import HOSTILE, edge, graph, ref, text
+
+SHOP = graph(
+    ["db", "other", "job", "web"],
+    edge("db", "job", "it migrates"),
+    edge("db", "other"),
+    edge("job", "web", "declared", percent=50),
+    dropped=[edge("web", "job", "a webhook")],
+)
+
+
+def test_why_shows_both_directions_and_no_sibling():
+    chosen = find(SHOP, "DEPLOYMENT/job")
+    assert text(why_lines(around(SHOP, chosen), chosen)) == (
+        "Deployment shop/job waits for:\n"
+        "└─ Deployment shop/db  ready: it migrates\n\n"
+        "These wait for Deployment shop/job:\n"
+        "└─ Deployment shop/web  50% ready: declared\n\n"
+        "Dropped, because each would close a cycle:\n"
+        "  Deployment shop/job after Deployment shop/web  ready: a webhook\n"
+    )
+    assert ref("other") not in around(SHOP, chosen).nodes
+
+
+def test_a_namespace_tells_two_objects_of_one_name_apart():
+    refs = [ref("web", namespace="a"), ref("web", namespace="b")]
+    twins = Graph({each: Node(each, external=True) for each in refs}, ())
+    assert find(twins, "deployment/web") == refs
+    assert find(twins, "deployment/b/web") == refs[1:]
+
+
+@pytest.mark.parametrize("given", ["deploy/web", "web", "deployment/wep"])
+def test_an_unknown_object_gets_a_suggestion(given):
+    with pytest.raises(InputError, match="did you mean deployment/web"):
+        find(SHOP, given)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_tree_shows_every_edge_exactly_once(seed):
+    dice = random.Random(seed)
+    names = [f"n{n}" for n in range(12)]
+    edges = [edge(a, b, f"<{a} {b}>") for n, a in enumerate(names) for b in names[n + 1 :] if dice.random() < 0.3]
+    shown = text(tree_lines(graph(names, *edges)))
+    assert sorted(re.findall("<.*>", shown)) == sorted(each.reason for each in edges)
+
+
+def test_a_chain_may_be_deeper_than_the_call_stack():
+    names = [f"n{n}" for n in range(1500)]
+    assert "1,499 edges" in text(tree_lines(graph(names, *map(edge, names, names[1:]))))
+
+
+def test_json_edges_name_their_nodes():
+    document = json.loads(as_json(SHOP))
+    ids = {node["name"]: node["id"] for node in document["nodes"]}
+    assert document["dropped"] == [{"parent": ids["web"], "child": ids["job"], "wait": "ready", "reason": "a webhook"}]
+    assert len(document["edges"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("draw", "label", "skeleton"),
+    [
+        (as_dot, r'"(?:[^"\\&]|\\["\\]|&amp;)*"', ["n0 [label=L];", "n1 [label=L];", "n0 -> n1 [label=L];", "}"]),
+        (as_mermaid, r'"(?:[\w ./,-]|#\d+;)*"', ["n0[L]", "n1[L]", "n0 -->|L| n1"]),
+    ],
+)
+def test_labels_stay_inside_their_quotes(draw, label, skeleton):
+    drawn = draw(graph([HOSTILE, "b"], edge(HOSTILE, "b", f"{HOSTILE}\n\\")))
+    rows = [row.strip() for row in re.sub(label, "L", drawn).splitlines()]
+    assert rows[-len(skeleton) :] == skeleton

@@ -1,0 +1,118 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from moorage import Action, Change, State
+from moorage.report.html import page
+from tests.report.results import HOSTILE, edge, graph, outcome, ref, result
+
+GRAPH = graph(
+    ["db", "cache", "gate", "web", "smoke"],
+    edge("db", "gate", "part of the wave"),
+    edge("gate", "web", "an earlier wave"),
+    edge("web", "smoke", "declared"),
+    barriers=["gate"],
+    data={"password": "hunter2"},
+)
+RUN = result(
+    outcome("db", started=0, finished=3),
+    outcome("cache", action=Action.UPDATE, changes=(Change("spec.replicas", 1, 2),), started=0, finished=1),
+    outcome("web", State.FAILED, reason="ImagePullBackOff", started=3, finished=9, released_by=edge("db", "web")),
+    outcome("smoke", State.SKIPPED, blocked_by=ref("web")),
+    graph=GRAPH,
+)
+
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a report. Any script error, refused resource or request fails the test."""
+    file, tab, faults = tmp_path / "report.html", browser.new_page(), []
+    tab.on("pageerror", lambda error: faults.append(error))
+    tab.on("console", lambda message: faults.append(message.text))
+    tab.on("request", lambda request: request.url.startswith(file.as_uri()) or faults.append(request.url))
+
+    def visit(subject):
+        file.write_text(page(subject), encoding="utf-8")
+        tab.goto(file.as_uri())
+        return tab
+
+    yield visit
+    tab.close()
+    assert faults == []
+
+
+@pytest.mark.parametrize("subject", [RUN, GRAPH], ids=["result", "graph"])
+def test_no_definition_is_in_the_page(subject):
+    assert "hunter2" not in page(subject)
+
+
+def test_failures_come_first_and_the_critical_path_is_marked(visit):
+    tab = visit(RUN)
+    assert tab.locator("h2").all_inner_texts() == ["Failures", "Timeline", "Changes", "Graph"]
+    assert "ImagePullBackOff" in tab.inner_text("#failures")
+    assert "Deployment shop/smoke" in tab.inner_text("#failures")
+    marked = tab.locator("#timeline .on-path text:not(.scale)").all_text_contents()
+    assert marked == ["Deployment shop/db", "Deployment shop/web"]
+    assert "spec.replicas: 1 → 2" in tab.inner_text("#changes")
+
+
+def test_a_click_shows_the_neighbours_through_barriers_with_reasons(visit):
+    tab = visit(GRAPH)
+    tab.click("#map a:has-text('web')")
+    tab.wait_for_selector("#neighbours h3")
+    assert tab.locator("#neighbours li").all_inner_texts() == [
+        "Deployment shop/db\nready: an earlier wave",
+        "Deployment shop/smoke\nready: declared",
+    ]
+
+
+def test_the_keyboard_alone_finds_an_object_among_many_and_follows_an_edge(visit):
+    names = [f"app-{n}" for n in range(600)]
+    tab = visit(graph(names, edge("app-7", "app-577")))
+    tab.keyboard.press("/")
+    tab.keyboard.type("app-577")
+    assert tab.inner_text("#found") == "1 of 600 match"
+    for key in "ArrowDown", "ArrowDown", "Enter":
+        tab.keyboard.press(key)
+    tab.wait_for_selector("#neighbours h3:has-text('app-577')")
+    tab.keyboard.press("Tab")
+    tab.keyboard.press("Enter")
+    tab.wait_for_selector("#neighbours h3:has-text('shop/app-7')")
+    assert tab.locator("#neighbours li a").all_inner_texts() == ["Deployment shop/app-577"]
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(visit):
+    tab = visit(result())
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = tab.evaluate(background)
+    tab.emulate_media(color_scheme="dark")
+    assert tab.evaluate(background) != light
+    tab.click("#theme")
+    assert tab.evaluate(background) == light
+
+
+def test_text_from_manifests_stays_text(visit):
+    x = HOSTILE
+    bad = outcome(x, State.FAILED, Action.UPDATE, reason=x, origin=x, changes=(Change(x, x, f"{x}\n", x),))
+    shape = graph([x, "b"], edge(x, "b", x), dropped=[edge("b", x, x)])
+    tab = visit(result(replace(bad, started=0, finished=1), outcome("b"), graph=shape, warnings=(x,), error=x))
+    tab.click("#failures h3 a")
+    tab.wait_for_selector("#neighbours h3")
+    assert tab.locator("img").count() == 0
+    for part in "#failures", "#timeline", "#changes", "#objects", "#neighbours", "#dropped":
+        assert '</script><img src=x onerror="alert(1)">' in tab.text_content(part)
+    assert not set(tab.text_content("main")) & set("\x1b\x07\u202e")

@@ -1,0 +1,69 @@
+from moorage import Action, State
+from moorage.report.summary import summary_lines
+from moorage.report.words import duration
+from tests.report.results import edge, outcome, ref, result, text
+
+
+def test_a_failure_comes_with_its_cause_and_what_was_skipped():
+    web = outcome(
+        "web",
+        State.PROGRESSING,
+        reason="0 of 1 replicas are ready",
+        details=("pod web-6d9f: ImagePullBackOff",),
+        origin="deploy/web.yaml:12",
+        started=1,
+        finished=41,
+    )
+    run = result(outcome("db"), outcome("smoke", State.SKIPPED, blocked_by=ref("web")), web)
+    assert text(summary_lines(run)) == (
+        "✗ Deployment shop/web (deploy/web.yaml:12) is not ready after 40 s\n"
+        "    0 of 1 replicas are ready\n"
+        "    pod web-6d9f: ImagePullBackOff\n"
+        "    skipped because of it: Deployment shop/smoke\n"
+        "\n"
+        "✗ shop failed after 41 s (revision 4): 1 progressing, 1 skipped, 1 ready\n"
+    )
+
+
+def test_the_critical_path_shows_the_time_that_each_step_added():
+    run = result(
+        outcome("db", started=0, finished=3),
+        outcome("cache", started=0, finished=1),
+        outcome("web", action=Action.UPDATE, started=3, finished=3.5, released_by=edge("db", "web", "declared")),
+    )
+    assert text(summary_lines(run)) == (
+        "Critical path\n"
+        "   3.0 s  Deployment shop/db\n"
+        "   0.5 s  Deployment shop/web  declared\n"
+        "\n"
+        "✓ Applied shop in 41 s (revision 4): 2 created, 1 updated\n"
+    )
+
+
+def test_an_unchanged_release_takes_one_line():
+    run = result(*(outcome(f"w{n}", action=Action.UNCHANGED, started=0, finished=0) for n in range(1200)))
+    assert text(summary_lines(run)) == "✓ shop is up to date (revision 4): 1,200 unchanged\n"
+
+
+def test_many_failures_stay_short_and_outright_ones_come_first():
+    slow = [outcome(f"w{n}", State.PROGRESSING) for n in range(500)]
+    lines = text(summary_lines(result(*slow, outcome("bad", State.FAILED)))).splitlines()
+    assert lines[0] == "✗ Deployment shop/bad failed"
+    assert "and 481 more objects" in lines[20]
+    assert len(lines) == 23
+
+
+def test_a_delete_names_what_it_kept_and_why():
+    run = result(
+        outcome("web", State.MISSING, Action.DELETE, settled=True),
+        outcome("db", action=Action.KEEP, reason="it is marked to be kept"),
+        command="delete",
+        revision=None,
+    )
+    assert text(summary_lines(run)) == (
+        "= Kept Deployment shop/db\n    it is marked to be kept\n\n✓ Deleted shop in 41 s: 1 deleted, 1 kept\n"
+    )
+
+
+def test_durations_round_across_their_units():
+    assert [duration(s) for s in (0.04, 9.96, 59.6, 605)] == ["0.0 s", "10 s", "1 min 0 s", "10 min 5 s"]
