@@ -16,7 +16,16 @@ ATTEMPTS = 8  # about 5 s of pauses
 FIRST_CONTACT = 0.7  # seconds for a cluster that has never answered: more likely a wrong address than a hiccup
 OUTAGE = 60.0  # seconds for a cluster that has answered: its API server may be restarting
 WARM_UP = 10.0  # seconds that a server which answers may take to call itself ready
+PROBE_PAUSE = 0.25
 PATIENCE = 120.0  # seconds for one request in all, however politely it is told to wait
+
+# No reply at all, or what a gateway says in place of the server.
+_SIGNS_OF_OUTAGE = (None, 502, 503, 504)
+_SIGNS_OF_WARM_UP = (403, 429, 500)
+
+
+def _status(error: ApiError | Unreachable) -> int | None:
+    return error.status if isinstance(error, ApiError) else None
 
 
 @dataclass(slots=True)
@@ -29,15 +38,14 @@ class Attempts:
 
     def pause_after(self, error: ApiError | Unreachable, *, has_answered: bool = True) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        refused = isinstance(error, ApiError)
         self.failures += 1
-        self.faults += not (isinstance(error, ApiError) and error.status == 429)
+        self.faults += _status(error) != 429
         pause = min(FIRST_PAUSE * 2 ** min(self.failures - 1, 10), LONGEST_PAUSE) * random.uniform(0.5, 1)
         if isinstance(error, ApiError):
             if not error.is_transient:
                 return None
             pause += error.retry_after
-        patience = PATIENCE if has_answered or refused else FIRST_CONTACT
+        patience = PATIENCE if has_answered or _status(error) else FIRST_CONTACT
         return pause if self.faults < ATTEMPTS and time.monotonic() + pause < self.since + patience else None
 
 
@@ -64,7 +72,7 @@ class Transport:
                 try:
                     reply = await self.wire.send(request)
                 except (ApiError, Unreachable) as error:
-                    if isinstance(error, ApiError) and error.status == 429:
+                    if _status(error) == 429:
                         self.limiter.back_off(cuts)
                     await self.pause_or_raise(error, attempts)  # keeping the slot, or the queue would rush in
                 else:
@@ -77,7 +85,7 @@ class Transport:
         pause = attempts.pause_after(error, has_answered=self.wire.has_answered)
         if pause is None:
             raise error
-        if self.wire.has_answered and not (isinstance(error, ApiError) and error.status in (429, 500)):
+        if self.wire.has_answered and _status(error) in _SIGNS_OF_OUTAGE:
             self._down_since = self._down_since or time.monotonic()
         await asyncio.sleep(pause)
 
@@ -100,13 +108,13 @@ class Transport:
                 await self.wire.send(Request("GET", "/readyz"), silence=WARM_UP)
                 break
             except (ApiError, Unreachable) as error:
-                if isinstance(error, Unreachable) or error.status in (502, 503, 504):
+                if _status(error) in _SIGNS_OF_OUTAGE:
                     if time.monotonic() > deadline:
                         return Unreachable(str(error))
                 else:
                     warm_by = warm_by or time.monotonic() + WARM_UP
-                    if error.status not in (403, 429, 500) or time.monotonic() > warm_by:
+                    if _status(error) not in _SIGNS_OF_WARM_UP or time.monotonic() > warm_by:
                         break
-            await asyncio.sleep(FIRST_PAUSE * 3)
+            await asyncio.sleep(PROBE_PAUSE)
         self._down_since = None
         return None

@@ -9,18 +9,18 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from moorage.errors import ClusterError, InputError
+from moorage.errors import InputError
 from moorage.kube.config import Access
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.login import Credential, Login
 from moorage.kube.proxy import proxy_for
+from moorage.kube.redaction import without_secrets
 from moorage.kube.request import Request
 from moorage.version import __version__
 
 CONNECT_LIMIT = 10.0
 REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
 _MOST_WARNINGS = 1000
-_FAULTS = (aiohttp.ClientError, OSError, EOFError)  # OSError includes timeouts and TLS
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 
@@ -33,13 +33,28 @@ class Wire:
         self._base = str(URL(access.server)).rstrip("/")
         self._proxy = proxy_for(access, os.environ)
         self._server_name = access.endpoint.tls_server_name if access.server.startswith("https:") else ""
-        headers = _standing_headers(access)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers=headers,
-            proxy=self._proxy,
-            cookie_jar=aiohttp.DummyCookieJar(),
+        self._headers = _standing_headers(access)  # not the session's, which a proxy would be shown too
+        self._faults: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
+        self._session = self._new_session()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        proxy, no_cookies = self._proxy, aiohttp.DummyCookieJar()
+        if proxy is None or proxy.scheme.startswith("http"):
+            return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), proxy=proxy, cookie_jar=no_cookies)
+        if self._server_name:
+            raise InputError(f"{self.access.place}: tls-server-name is not supported through a SOCKS proxy")
+        import aiohttp_socks as socks
+
+        self._faults += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
+        connector = socks.ProxyConnector(
+            host=proxy.host or "",
+            port=proxy.port or 1080,
+            username=proxy.user,
+            password=proxy.password,
+            rdns=True,
+            limit=0,
         )
+        return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies)
 
     async def close(self) -> None:
         await self._session.close()
@@ -49,7 +64,7 @@ class Wire:
         try:
             async with await self._open(request, silence or REPLY_LIMIT) as response:
                 return await response.read()
-        except _FAULTS as fault:
+        except self._faults as fault:
             raise self._unreachable(fault) from None
 
     async def lines(self, request: Request, *, silence: float) -> AsyncGenerator[bytes]:
@@ -63,7 +78,7 @@ class Wire:
                         yield b"".join([*begun, end])
                         begun = []
                     begun.append(rest)
-        except _FAULTS as fault:
+        except self._faults as fault:
             raise self._unreachable(fault) from None
 
     async def _open(self, request: Request, silence: float) -> aiohttp.ClientResponse:
@@ -80,11 +95,11 @@ class Wire:
             raise await self._refusal(request, response)
 
     async def _ask(self, request: Request, credential: Credential, silence: float) -> aiohttp.ClientResponse:
-        headers = {"Accept": request.accept}
+        headers = [*self._headers, ("Accept", request.accept)]
         if request.body is not None:
-            headers["Content-Type"] = request.content_type
+            headers.append(("Content-Type", request.content_type))
         if credential.authorization:
-            headers["Authorization"] = credential.authorization
+            headers.append(("Authorization", credential.authorization))
         response = await self._session.request(
             request.method,
             URL(self._base + request.target(), encoded=True),
@@ -117,12 +132,12 @@ class Wire:
             return ApiError(response.status, "Redirect", message)
         return ApiError.of_reply(
             response.status,
-            await response.read(),
+            without_secrets(await response.read(), request.body),
             request=f"{request.method} {server}{request.path}",
             retry_after=response.headers.get("Retry-After", ""),
         )
 
-    def _unreachable(self, fault: Exception) -> ClusterError:
+    def _unreachable(self, fault: Exception) -> Unreachable:
         route = f" through the proxy {self._proxy.origin()}" if self._proxy else ""
         return Unreachable(f"cannot reach {self.access.server}{route} ({self.access.place}): {_cause(fault)}")
 
@@ -164,4 +179,6 @@ def _cause(fault: Exception) -> str:
         return f"TLS failed: {str(inner.reason).lower().replace('_', ' ')}"
     if isinstance(fault, OSError) and fault.errno:
         return os.strerror(fault.errno).lower()
+    if type(fault).__module__.startswith("aiohttp_socks"):
+        return str(fault)
     return "the connection was closed before the reply was complete"
