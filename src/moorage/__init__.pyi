@@ -3,13 +3,9 @@ from . import predicates as predicates
 from . import transforms as transforms
 from .api import apply as apply
 from .api import delete as delete
-from .api import dependencies as dependencies
 from .api import history as history
-from .api import judge as judge
-from .api import load as load
 from .api import plan as plan
 from .api import releases as releases
-from .api import render as render
 from .api import rollback as rollback
 from .api import run_flow as run_flow
 from .api import show as show
@@ -38,6 +34,10 @@ from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref
 from .manifest.durations import parse_duration as parse_duration
 from .manifest.manifest import Manifest as Manifest
+from .offline import dependencies as dependencies
+from .offline import judge as judge
+from .offline import load as load
+from .offline import render as render
 from .release.revision import Revision as Revision
 from .sources.export import export as export
 from .sources.project import Project as Project

@@ -12,6 +12,10 @@ class InputError(MoorageError):
     """Bad usage or input, refused before any write."""
 
 
+class NoSuchReleaseError(InputError):
+    """The namespace holds no release of that name."""
+
+
 class ClusterError(MoorageError):
     """The cluster could not be reached, or refused a request."""
 

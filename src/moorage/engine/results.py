@@ -8,6 +8,8 @@ from moorage.graph.model import Edge, Graph
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
 
+Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "health"]
+
 
 class Action(StrEnum):
     CREATE = "create"
@@ -55,7 +57,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Result:
-    command: Literal["apply", "plan", "status", "delete", "rollback", "run", "health"]
+    command: Command
     objects: tuple[Outcome, ...]
     release: str = ""
     namespace: str = ""

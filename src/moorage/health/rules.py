@@ -1,5 +1,6 @@
 """Users' own readiness rules, in CEL."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -33,6 +34,12 @@ class HealthRule(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fie
 def check_expression(cel: str) -> None:
     """Raise InputError if the expression has bad syntax, or CEL is not installed."""
     _program(cel)
+
+
+def check_rules(rules: Iterable[HealthRule]) -> None:
+    for rule in rules:
+        for expression in filter(None, (rule.current, rule.in_progress, rule.failed)):
+            check_expression(expression)
 
 
 def rule_health(rule: HealthRule, obj: Json) -> Health:

@@ -1,0 +1,30 @@
+"""The blocking form of each command in `moorage.aio`."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from moorage import aio
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(command: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return asyncio.run(command(*args, **kwargs))
+
+    return run
+
+
+apply = _blocking(aio.apply)
+plan = _blocking(aio.plan)
+status = _blocking(aio.status)
+delete = _blocking(aio.delete)
+rollback = _blocking(aio.rollback)
+run_flow = _blocking(aio.run_flow)
+history = _blocking(aio.history)
+show = _blocking(aio.show)
+releases = _blocking(aio.releases)

@@ -1,0 +1,82 @@
+"""The keyword arguments of the public commands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+from moorage.engine.events import Listener
+from moorage.engine.results import Result
+from moorage.errors import InputError
+from moorage.health.rules import HealthRule, check_rules
+from moorage.kube.cluster import Cluster
+from moorage.manifest.definition import Json
+
+OnFailure = Literal["continue", "abort", "rollback"]
+MAX_REVISIONS = 100  # their entries share the parent Secret
+
+
+class Keywords(TypedDict, total=False):
+    """The options as a caller's type checker sees them. docs/library.md says what each does."""
+
+    cluster: Cluster | None
+    namespace: str | None
+    timeout: float
+    wait: bool
+    concurrency: int
+    prune: bool
+    allow_empty: bool
+    adopt: bool
+    create_namespace: bool
+    prune_volumes: bool
+    allow_replace: bool
+    ignore_paths: Sequence[str]
+    roll_on_config: bool
+    on_failure: OnFailure
+    only: Callable[[Json], bool] | None
+    platform: str
+    grant_privilege: bool
+    config: Mapping[str, Mapping[str, str]]
+    health_rules: Sequence[HealthRule]
+    fail_after: float | None
+    keep_revisions: int
+    confirm: Callable[[Result], bool] | None
+    on_event: Listener | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    cluster: Cluster | None = None
+    namespace: str | None = None
+    timeout: float = 600
+    wait: bool = True
+    concurrency: int = 64
+    prune: bool = True
+    allow_empty: bool = False
+    adopt: bool = False
+    create_namespace: bool = False
+    prune_volumes: bool = False
+    allow_replace: bool = False
+    ignore_paths: Sequence[str] = ()
+    roll_on_config: bool = False
+    on_failure: OnFailure = "continue"
+    only: Callable[[Json], bool] | None = None
+    platform: str = "auto"
+    grant_privilege: bool = False
+    config: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    health_rules: Sequence[HealthRule] = ()
+    fail_after: float | None = 120
+    keep_revisions: int = 10
+    confirm: Callable[[Result], bool] | None = None
+    on_event: Listener | None = None
+
+    def __post_init__(self) -> None:
+        for holds, rule in (
+            (self.timeout > 0, "the timeout must be above zero"),
+            (self.concurrency > 0, "the concurrency must be at least 1"),
+            (1 <= self.keep_revisions <= MAX_REVISIONS, f"between 1 and {MAX_REVISIONS} revisions can be kept"),
+            (self.on_failure in ("continue", "abort", "rollback"), "on_failure must be continue, abort or rollback"),
+            (not isinstance(self.ignore_paths, str), "ignore_paths must be a list of strings"),
+        ):
+            if not holds:
+                raise InputError(rule)
+        check_rules(self.health_rules)

@@ -1,0 +1,54 @@
+"""Whose a live object is."""
+
+from enum import Enum, auto
+
+from moorage.engine.managers import applied_by, predecessors
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref, dig, labels_of
+from moorage.release.applyset import PART_OF
+from moorage.release.record import Member
+
+# Kubernetes puts these in every namespace, so nobody else has a claim to them.
+BUILT_INTO_NAMESPACES = {(kinds.SERVICE_ACCOUNT, "default"), (kinds.CONFIG_MAP, "kube-root-ca.crt")}
+
+
+class Tenure(Enum):
+    OURS = auto()
+    BORROWED = auto()  # configured as the release says, and never deleted
+    FOREIGN = auto()
+
+
+def uid_of(live: Json) -> str:
+    return str(live["metadata"]["uid"])
+
+
+def is_terminating(live: Json | None) -> bool:
+    return bool(dig(live, "metadata", "deletionTimestamp"))
+
+
+def tenure_of(live: Json, member: Member | None, release_id: str) -> Tenure:
+    label = labels_of(live).get(PART_OF)
+    recorded = member is not None and not member.borrowed
+    if label == release_id and (recorded or applied_by(live)):
+        return Tenure.OURS
+    if not label and member and recorded and member.uid == uid_of(live):  # someone removed the label: that is drift
+        return Tenure.OURS
+    ref = Ref.of(live)
+    shared = ref.group_kind == kinds.NAMESPACE or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES
+    return Tenure.BORROWED if shared else Tenure.FOREIGN
+
+
+def may_delete(live: Json, member: Member, release_id: str) -> bool:
+    """Whether this is the object that the inventory line stands for, and no other release has adopted it.
+
+    A run that was killed may have made it without recording its UID. A copy of our label alone proves nothing.
+    """
+    ours = tenure_of(live, member, release_id) is Tenure.OURS
+    return ours and not member.borrowed and (member.uid == uid_of(live) or bool(applied_by(live)))
+
+
+def not_ours(live: Json) -> str:
+    """Why an object cannot be written, and the way forward."""
+    owner = "another release" if PART_OF in labels_of(live) else " and ".join(predecessors(live))
+    whose = f"belongs to {owner}" if owner else "is not part of this release"
+    return f"exists already and {whose}; use --adopt to take it over"

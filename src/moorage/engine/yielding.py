@@ -1,0 +1,81 @@
+"""Fields that a definition leaves to someone else."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from moorage.engine.diff import differences
+from moorage.engine.managers import is_controller, is_ours, rivals
+from moorage.engine.paths import Named, Path, expand, parse_path, value_at, with_value
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, mapping_at, mappings_at
+
+REPLICAS: Path = ("spec", "replicas")
+
+_CA_BUNDLES: dict[GroupKind, Path] = {
+    **dict.fromkeys(kinds.WEBHOOKS, parse_path("webhooks[*].clientConfig.caBundle")),
+    kinds.CRD: parse_path("spec.conversion.webhook.clientConfig.caBundle"),
+    kinds.API_SERVICE: parse_path("spec.caBundle"),
+}
+
+# By the end of a webhook's name: the fields that its own server rewrites.
+_REWRITTEN = {
+    "istio.io": ("failurePolicy", "clientConfig.caBundle"),
+    "knative.dev": ("rules", "namespaceSelector", "objectSelector", "reinvocationPolicy", "clientConfig.service.path"),
+}
+
+
+def without_placeholders(definition: Definition) -> Json:
+    """The body without the fields that only hold a place for a controller's value."""
+    body = definition.body
+    if definition.ref.group_kind == (kinds.RBAC, "ClusterRole") and body.get("aggregationRule"):
+        body = with_value(body, ("rules",), None)
+    for path in _ca_bundles(definition):
+        if not _is_certificate(value_at(body, path)):
+            body = with_value(body, path, None)
+    return body
+
+
+def scale_target(body: Json) -> Ref | None:
+    """What an autoscaler of any kind scales. The defaults are KEDA's."""
+    target = mapping_at(body, "spec", "scaleTargetRef")
+    if not target:
+        return None
+    group = str(target.get("apiVersion", "apps/v1")).rpartition("/")[0]
+    return Ref(group, str(target.get("kind", "Deployment")), Ref.of(body).namespace, str(target.get("name")))
+
+
+def yielded(definition: Definition, live: Json, ignored: tuple[Path, ...]) -> tuple[Json, bool]:
+    """The body to send so that yielded fields stay as they are, and whether it holds values copied from `live`."""
+    body, copied = definition.body, False
+    paths = [path for pattern in ignored for source in (live, body) for path in expand(pattern, source)]
+    paths += [path for path in _offered(definition, live) if any(map(is_controller, rivals(live, path)))]
+    for path in paths:
+        if rivals(live, path, exactly=True):
+            body = with_value(body, path, None)
+        elif value_at(body, path) is not None or is_ours(live, path):  # leaving it out would remove it
+            body, copied = with_value(body, path, value_at(live, path)), True
+    return body, copied
+
+
+def _offered(definition: Definition, live: Json) -> Iterator[Path]:
+    """The fields that are a controller's once it has written them."""
+    yield from (d.path for d in differences(live, definition.body, subset=True) if d.after in ("", []))
+    if any("inject-ca" in key for key in definition.annotations):
+        yield from _ca_bundles(definition)
+    if definition.ref.group_kind in kinds.WEBHOOKS:
+        for name in (str(dig(hook, "name")) for hook in mappings_at(definition.body, "webhooks")):
+            fields = (field for owner, fields in _REWRITTEN.items() if name.endswith(f".{owner}") for field in fields)
+            yield from (("webhooks", Named("name", name), *parse_path(field)) for field in fields)
+
+
+def _ca_bundles(definition: Definition) -> list[Path]:
+    pattern = _CA_BUNDLES.get(definition.ref.group_kind)
+    return list(expand(pattern, definition.body)) if pattern else []
+
+
+def _is_certificate(value: Any) -> bool:
+    with suppress(ValueError):
+        return b"BEGIN CERTIFICATE" in base64.b64decode(str(value))
+    return False

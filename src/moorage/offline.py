@@ -1,0 +1,113 @@
+"""The commands that need no cluster."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from moorage.engine.results import Outcome, Result
+from moorage.errors import InputError
+from moorage.graph.build import build
+from moorage.graph.bundle import Bundle, expand
+from moorage.graph.model import Graph
+from moorage.health import judge as health
+from moorage.health.rules import HealthRule, check_rules
+from moorage.manifest import kinds
+from moorage.manifest.crds import defined_kind, schema_of
+from moorage.manifest.definition import Definition, Json
+from moorage.manifest.lint import refuse_errors
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.nulls import drop_nulls, has_nulls
+from moorage.manifest.scope import is_namespaced_offline
+from moorage.manifest.shape import as_json, objects_in
+from moorage.sources.read import aim, documents, read
+from moorage.sources.spec import Sources, Target
+
+Config = Mapping[str, Mapping[str, str]]
+
+
+def load(*sources: str | Path | Sources, name: str = "release", namespace: str = "default") -> Manifest:
+    """Read files, folders, URLs and `-`, rendering what needs it. Charts are told `name` and `namespace`.
+
+    Their `lookup` finds nothing here: give `apply` the Sources instead, and it does.
+    """
+    paths = [each for each in sources if not isinstance(each, Sources)]
+    groups = [each for each in sources if isinstance(each, Sources)] + ([Sources(paths)] if paths else [])
+    return Manifest().append(*(read(group, lambda: Target(name, namespace)) for group in groups))
+
+
+def render(
+    source: Manifest | Sources,
+    *,
+    name: str = "release",
+    namespace: str | None = None,
+    platform: str = "none",
+    config: Config | None = None,
+) -> Manifest:
+    """The final objects: configured, checked, and with flows expanded. Namespaces are filled in if one is given."""
+    bundle, warnings = _bundle(source, name, namespace, "", platform, config)
+    crds = {defined_kind(d.body): d.body for d in bundle.definitions if d.ref.group_kind == kinds.CRD}
+
+    def final(definition: Definition) -> Definition:
+        if not has_nulls(definition.body):
+            return definition
+        is_custom = definition.ref.group not in kinds.BUILT_IN_GROUPS
+        schema = schema_of(crds.get(definition.ref.group_kind), definition.version) if is_custom else None
+        return definition.with_body(drop_nulls(definition.body, schema))
+
+    return Manifest(map(final, bundle.definitions), warnings=warnings)
+
+
+def dependencies(
+    source: Manifest | Sources,
+    *,
+    name: str = "release",
+    namespace: str | None = None,
+    platform: str = "none",
+    config: Config | None = None,
+) -> Graph:
+    """The graph that a first install follows."""
+    return build(_bundle(source, name, namespace, "default", platform, config)[0], "install")
+
+
+def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRule] = ()) -> Result:
+    """The state of live objects as given, in their order."""
+    check_rules(health_rules)
+    if isinstance(objects, Sources):
+        given = documents(objects, lambda: Target("release", "default"))
+    else:
+        given = [definition for each in objects for definition in objects_in(as_json(each))]
+
+    def outcome(live: Definition) -> Outcome:
+        state, reason = health.judge(live.body, rules=health_rules)
+        return Outcome(live.ref, live.body["apiVersion"], state, reason, settled=state.settled, origin=str(live.origin))
+
+    return Result("health", tuple(map(outcome, given)))
+
+
+def _bundle(
+    source: Manifest | Sources, name: str, namespace: str | None, fallback: str, platform: str, config: Config | None
+) -> tuple[Bundle, tuple[str, ...]]:
+    if isinstance(source, Sources):
+        namespace = namespace or aim(source, None)[1]
+        source = load(source, name=name, namespace=namespace or "default")
+    if not isinstance(source, Manifest):
+        raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
+    manifest, notes = _configured(source, platform, config or {}, namespace or "default")
+    is_namespaced = is_namespaced_offline(manifest.definitions)
+    bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
+    refuse_errors(bundle.definitions)
+    return bundle, (*manifest.warnings, *notes)
+
+
+def _configured(manifest: Manifest, platform: str, config: Config, namespace: str) -> tuple[Manifest, tuple[str, ...]]:
+    if platform in ("none", "auto") and not config:
+        return manifest, ()
+    import asyncio  # these take a quarter of a second, which most renders need not spend
+
+    from moorage.platforms.choose import choose
+    from moorage.platforms.configure import configure
+
+    async def run() -> tuple[Manifest, tuple[str, ...]]:
+        chosen = await choose(platform, None, None)
+        return await configure(manifest, platform=chosen, config=config, client=None, namespace=namespace)
+
+    return asyncio.run(run())

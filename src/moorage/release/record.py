@@ -1,0 +1,150 @@
+"""The stored form of a release, format 1. docs/stored-formats.md describes it."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from moorage.errors import ClusterError
+from moorage.graph.bundle import Replica
+from moorage.health.rules import HealthRule
+from moorage.manifest.definition import Json, Ref
+from moorage.release.revision import Revision
+
+FORMAT = 1
+CHUNK_BYTES = 900_000  # a Secret holds 1 MiB
+INLINE_BYTES = 500_000  # leaves room in the parent for a hundred revisions' entries
+MAX_UNPACKED_BYTES = 1 << 29
+
+T = TypeVar("T")
+
+
+class DamagedRecordError(ClusterError):
+    """What is stored is not what moorage wrote."""
+
+
+class Member(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
+    """One line of the inventory. Without a UID, its creation was intended and may or may not have happened."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+    version: str
+    uid: str = ""
+    digest: str = ""  # of the definition that it last conformed to
+    stamp: str = ""  # of the fields that moorage managed at that moment
+    has_status: bool = False  # its health needs more than its metadata
+    borrowed: bool = False  # used, but never ours to delete
+    finished: bool = False  # a Job that completed, and that its TTL may remove
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.group, self.kind, self.namespace, self.name)
+
+
+class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """The options that change what conforming and ready mean, so that `status` and `rollback` need no flags."""
+
+    ignore_paths: tuple[str, ...] = ()
+    roll_on_config: bool = False
+    health_rules: tuple[HealthRule, ...] = ()
+
+
+class Content(msgspec.Struct, frozen=True):
+    """What a revision deploys."""
+
+    objects: list[Json]
+    settings: Settings
+
+
+class Blob(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Compressed JSON, held inline or in `chunks` Secrets that are named after its checksum."""
+
+    sha256: str
+    chunks: int = 0
+    inline: bytes = b""
+
+
+class Index(msgspec.Struct, frozen=True):
+    """What the parent Secret holds."""
+
+    format: int
+    revisions: tuple[Revision, ...]
+    contents: dict[str, Blob]  # by the revisions' digests
+    inventory: Blob
+    replicas: tuple[Replica, ...]
+    leaving: tuple[Replica, ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A release as the cluster remembers it. The empty record is a release that does not exist."""
+
+    revisions: tuple[Revision, ...] = ()
+    contents: Mapping[str, Blob] = field(default_factory=dict)
+    inventory: Mapping[Ref, Member] = field(default_factory=dict)
+    replicas: tuple[Replica, ...] = ()
+    leaving: tuple[Replica, ...] = ()  # scaled away, and not yet gone
+
+    @property
+    def latest(self) -> Revision | None:
+        return self.revisions[-1] if self.revisions else None
+
+    def last_good(self, before: int | None = None) -> Revision | None:
+        good = (r for r in reversed(self.revisions) if r.result == "deployed" and (before is None or r.number < before))
+        return next(good, None)
+
+    def trimmed(self, keep: int) -> Self:
+        """With only the newest revisions, and the last good one, which a run of failures must not push out."""
+        kept = tuple(r for r in self.revisions if r in self.revisions[-keep:] or r is self.last_good())
+        return replace(self, revisions=kept, contents={r.digest: self.contents[r.digest] for r in kept})
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]
+
+
+def pack(value: Any, *, inline: bool = False) -> tuple[Blob, list[bytes]]:
+    """A blob, and the chunks to store for it."""
+    data = zlib.compress(msgspec.json.encode(value), level=3)
+    checksum = hashlib.sha256(data).hexdigest()
+    if inline and len(data) <= INLINE_BYTES:
+        return Blob(checksum, inline=data), []
+    chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+    return Blob(checksum, len(chunks)), chunks
+
+
+def unpack(blob: Blob, chunks: list[bytes], shape: type[T]) -> T:
+    data = blob.inline + b"".join(chunks)
+    if hashlib.sha256(data).hexdigest() != blob.sha256:
+        raise DamagedRecordError("its checksum does not match")
+    try:
+        return _decode(zlib.decompressobj().decompress(data, MAX_UNPACKED_BYTES), shape)
+    except zlib.error as error:
+        raise DamagedRecordError(str(error)) from None
+
+
+def decode_index(data: bytes) -> Index:
+    if (found := _decode(data, _AnyFormat).format) != FORMAT:
+        raise ClusterError(f"it is stored in format {found}, and this moorage reads format {FORMAT}: upgrade moorage")
+    index = _decode(data, Index)
+    if any(revision.digest not in index.contents for revision in index.revisions):
+        raise DamagedRecordError("a revision has no content")
+    if any(blob.chunks * CHUNK_BYTES > MAX_UNPACKED_BYTES for blob in (index.inventory, *index.contents.values())):
+        raise DamagedRecordError("it names too many chunks")
+    return index
+
+
+class _AnyFormat(msgspec.Struct):
+    format: int
+
+
+def _decode(data: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedRecordError(str(error)) from None

@@ -1,0 +1,176 @@
+"""Keeping a record in Secrets: chunks first and the index last, so that a kill never leaves half of one."""
+
+import asyncio
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+
+from moorage.errors import ClusterError
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError
+from moorage.kube.resources import SECRETS
+from moorage.manifest.definition import Json, dig, labels_of, mapping_at
+from moorage.release import applyset
+from moorage.release.record import (
+    FORMAT,
+    Blob,
+    Content,
+    DamagedRecordError,
+    Index,
+    Member,
+    Record,
+    decode_index,
+    pack,
+    unpack,
+)
+from moorage.release.revision import Revision
+
+PARENT_TYPE = "moorage.dev/release"
+CHUNK_TYPE = "moorage.dev/chunk"
+
+T = TypeVar("T")
+
+
+class Store:
+    """One release's record. Every write is conditional on the parent being as it was last read."""
+
+    def __init__(self, client: Client, release: str, namespace: str) -> None:
+        applyset.check_names(release, namespace)
+        self.id = applyset.applyset_id(release, namespace)
+        self._client, self._release, self._namespace = client, release, namespace
+        self._name = applyset.parent_name(release)
+        self._version = ""
+        self._live_blobs: tuple[Blob, ...] = ()
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._version)
+
+    async def read(self) -> Record:
+        parent = await self._client.get(SECRETS, self._namespace, self._name)
+        self._version = _version_of(parent)
+        if parent is None:
+            self._live_blobs = ()
+            return Record()
+        with _naming(self._release, self._namespace):
+            index = _index_of(parent)
+            self._live_blobs = (index.inventory, *index.contents.values())
+            try:
+                inventory = {member.ref: member for member in await self._load(index.inventory, list[Member])}
+                return Record(index.revisions, index.contents, inventory, index.replicas, index.leaving)
+            except DamagedRecordError:
+                if not await self.is_stale():
+                    raise
+        return await self.read()  # another run replaced the chunks meanwhile
+
+    async def is_stale(self) -> bool:
+        """Whether another run has written since this one last read or wrote."""
+        parent = await self._client.get(SECRETS, self._namespace, self._name, metadata_only=True)
+        return _version_of(parent) != self._version
+
+    async def content(self, record: Record, revision: Revision) -> Content:
+        with _naming(self._release, self._namespace, revision.number):
+            return await self._load(record.contents[revision.digest], Content)
+
+    async def put(self, value: Any, *, inline: bool = False) -> Blob:
+        """Store a value for a record to point at."""
+        blob, chunks = await asyncio.to_thread(pack, value, inline=inline)
+        named = zip(self._chunk_names(blob), chunks, strict=True)
+        secrets = (self._secret(name, CHUNK_TYPE, "chunk", chunk) for name, chunk in named)
+        await asyncio.gather(*(self._client.apply(SECRETS, s, manager="moorage", metadata_only=True) for s in secrets))
+        return blob
+
+    async def save(self, record: Record) -> None:
+        inventory = await self.put([member for _, member in sorted(record.inventory.items())], inline=True)
+        index = Index(FORMAT, record.revisions, dict(record.contents), inventory, record.replicas, record.leaving)
+        parent = self._secret(self._name, PARENT_TYPE, "index", msgspec.json.encode(index))
+        parent["metadata"]["labels"][applyset.ID] = self.id
+        parent["metadata"]["annotations"] = applyset.parent_annotations(self._namespace, record.inventory)
+        self._version = _version_of(await self._replace(parent))
+        self._live_blobs = (inventory, *record.contents.values())
+
+    async def sweep(self) -> None:
+        """Delete the chunks that the record does not point at. Only the lock's holder may."""
+        needed = {name for blob in self._live_blobs for name in self._chunk_names(blob)}
+        found = await self._client.list(
+            SECRETS,
+            self._namespace,
+            labels=f"{applyset.RELEASE}={self._release}",
+            fields=f"type={CHUNK_TYPE}",
+            metadata_only=True,
+        )
+        spare = {chunk["metadata"]["name"] for chunk in found} - needed
+        await asyncio.gather(*(self._client.delete(SECRETS, self._namespace, name) for name in spare))
+
+    async def erase(self) -> None:
+        """Remove the record. The index is emptied first, so that it never points at a chunk that is gone."""
+        await self.save(Record())
+        await self.sweep()
+        await self._client.delete(SECRETS, self._namespace, self._name, resource_version=self._version)
+        self._version = ""
+
+    async def _replace(self, parent: Json) -> Json:
+        try:
+            if not self._version:
+                return await self._client.create(SECRETS, parent)
+            parent["metadata"]["resourceVersion"] = self._version
+            return await self._client.update(SECRETS, parent)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        stored = await self._client.get(SECRETS, self._namespace, self._name)
+        if stored and stored.get("data") == parent["data"]:  # our own write, whose reply was lost
+            return stored
+        raise ClusterError(f"another run changed the record of release {self._release}; run the command again")
+
+    async def _load(self, blob: Blob, shape: type[T]) -> T:
+        names = self._chunk_names(blob)
+        secrets = await asyncio.gather(*(self._client.get(SECRETS, self._namespace, name) for name in names))
+        if None in secrets:
+            raise DamagedRecordError(f"Secret {names[secrets.index(None)]} is missing")
+        return unpack(blob, [base64.b64decode(dig(secret, "data", "chunk") or "") for secret in secrets], shape)
+
+    def _chunk_names(self, blob: Blob) -> list[str]:
+        return [f"{self._name}.{blob.sha256[:16]}.{number}" for number in range(blob.chunks)]
+
+    def _secret(self, name: str, secret_type: str, key: str, data: bytes) -> Json:
+        metadata = {"name": name, "namespace": self._namespace, "labels": {applyset.RELEASE: self._release}}
+        encoded = {key: base64.b64encode(data).decode()}
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": secret_type, "data": encoded}
+
+
+async def latest_revisions(client: Client, namespace: str) -> tuple[list[Revision], list[str]]:
+    """Each release's latest revision, in one namespace or in all, and why any could not be read."""
+    revisions: list[Revision] = []
+    unreadable = []
+    for parent in await client.list(SECRETS, namespace, fields=f"type={PARENT_TYPE}"):
+        try:
+            with _naming(labels_of(parent).get(applyset.RELEASE, "?"), parent["metadata"]["namespace"]):
+                revisions += _index_of(parent).revisions[-1:]
+        except ClusterError as error:
+            unreadable.append(str(error))
+    return revisions, unreadable
+
+
+def _version_of(parent: Json | None) -> str:
+    return dig(parent, "metadata", "resourceVersion") or ""
+
+
+def _index_of(parent: Json) -> Index:
+    if parent.get("type") != PARENT_TYPE:
+        raise DamagedRecordError(f"Secret {parent['metadata']['name']} was not made by moorage")
+    return decode_index(base64.b64decode(mapping_at(parent, "data").get("index", "")))
+
+
+@contextmanager
+def _naming(release: str, namespace: str, revision: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except ApiError:
+        raise
+    except ClusterError as error:
+        what = f"revision {revision}" if revision else "the record"
+        raise type(error)(f"cannot read {what} of release {namespace}/{release}: {error}") from None
