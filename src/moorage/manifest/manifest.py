@@ -1,0 +1,121 @@
+"""The immutable set of objects that everything else works on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from moorage.errors import InputError
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Json
+from moorage.manifest.normalise import normalised
+from moorage.manifest.order import distinct
+from moorage.manifest.shape import as_json, checked, copied, objects_in
+from moorage.manifest.wrappers import unwrapped, wrapped_in
+
+Transform = Callable[[Json], Json | None]
+
+
+class SetTransform(ABC):
+    """A transform whose effect on one object depends on what else the manifest holds."""
+
+    @abstractmethod
+    def over(self, definitions: Sequence[Definition]) -> Transform: ...
+
+    def __call__(self, body: Json) -> Json | None:
+        return self.over([checked(body)])(body)
+
+
+class Manifest:
+    """An immutable set of Kubernetes objects, normalised and in canonical order.
+
+    Lists are flattened, `status` and server-set metadata dropped, and equal copies collapsed. An object without
+    an API version, kind or name, or defined twice differently, is an InputError. Iterating yields copies, as dicts.
+    """
+
+    __slots__ = ("_definitions", "_warnings")
+
+    def __init__(self, objects: Iterable[Json | Definition] = (), *, warnings: Iterable[str] = ()) -> None:
+        noted = list(warnings)
+        if isinstance(objects, Manifest):
+            noted += objects.warnings
+        self._definitions = tuple(distinct(normalised(each, noted.append) for each in _definitions_of(objects)))
+        self._warnings = tuple(dict.fromkeys(noted))
+
+    @property
+    def definitions(self) -> tuple[Definition, ...]:
+        """Internal: the objects with their origins. Their bodies are shared and must not be changed."""
+        return self._definitions
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was doubtful in the input."""
+        return self._warnings
+
+    def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
+        """A manifest that also holds these manifests' objects, or these objects."""
+        added = [other if isinstance(other, Manifest) else Manifest(_several(other)) for other in others]
+        definitions = [definition for part in (self, *added) for definition in part.definitions]
+        return Manifest(definitions, warnings=[warning for part in (self, *added) for warning in part.warnings])
+
+    def filter(self, *predicates: Callable[[Json], object]) -> "Manifest":
+        """A manifest of the objects that pass every predicate. A predicate must not change its argument."""
+        kept = (each for each in self._definitions if all(passes(unwrapped(each).body) for passes in predicates))
+        return Manifest(kept, warnings=self._warnings)
+
+    def transform(self, *transforms: Transform) -> "Manifest":
+        """A manifest with each transform applied to every object, one transform after another.
+
+        A transform gets a private copy of the object, and either changes it or returns a new one.
+        """
+        manifest = self
+        for transform in transforms:
+            if isinstance(transform, SetTransform):
+                transform = transform.over([unwrapped(each) for each in manifest.definitions])
+            changed = (_transformed(each, transform) for each in manifest.definitions)
+            manifest = Manifest(changed, warnings=manifest.warnings)
+        return manifest
+
+    def __add__(self, other: "Manifest") -> "Manifest":
+        return self.append(other) if isinstance(other, Manifest) else NotImplemented
+
+    def __iter__(self) -> Iterator[Json]:
+        return (copied(definition.body) for definition in self._definitions)
+
+    def __len__(self) -> int:
+        return len(self._definitions)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Manifest):
+            return NotImplemented
+        return [each.body for each in self._definitions] == [each.body for each in other._definitions]
+
+    def __hash__(self) -> int:
+        return hash(tuple(each.ref for each in self._definitions))
+
+    def __repr__(self) -> str:
+        return f"<Manifest of {len(self)} object{'' if len(self) == 1 else 's'}>"
+
+
+def _several(objects: Iterable[Json] | Json) -> Iterable[Json]:
+    return [objects] if isinstance(objects, dict) else objects
+
+
+def _definitions_of(objects: Iterable[Json | Definition]) -> Iterator[Definition]:
+    if isinstance(objects, str | bytes | Mapping) or not isinstance(objects, Iterable):
+        raise InputError("a Manifest is made from a list of objects; to read files, use moorage.load")
+    for each in objects.definitions if isinstance(objects, Manifest) else objects:
+        if isinstance(each, Definition):
+            yield each
+        else:
+            yield from objects_in(as_json(each))
+
+
+def _transformed(definition: Definition, transform: Transform) -> Definition:
+    if inner := wrapped_in(definition):
+        return definition.with_body(definition.body | {inner.key: _transformed(inner.definition, transform).body})
+    if definition.ref.group == kinds.INSTRUCTIONS:  # a label added to a Dependency could move it into a flow
+        return definition
+    body = copied(definition.body)
+    returned = transform(body)
+    if not isinstance(returned, Mapping | None):
+        raise InputError(f"a transform returned {type(returned).__name__} for {definition!r}; expected a dict or None")
+    return checked(as_json(body if returned is None else returned, definition.origin), definition.origin)

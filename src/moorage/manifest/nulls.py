@@ -1,0 +1,79 @@
+"""Templates leave nulls behind. Server-side apply refuses some of them, and reads others as a claim on the field."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.manifest.definition import Json, mapping_at
+
+_FREE_FORM: Json = {"x-kubernetes-preserve-unknown-fields": True}
+
+
+def _crd_schema() -> Json:
+    """As much of a CRD's own schema as leads to its free-form values. It is recursive, as schemas are."""
+    node: Json = {}
+    node["properties"] = (
+        dict.fromkeys(("default", "enum", "example"), _FREE_FORM)
+        | dict.fromkeys(("additionalProperties", "items", "not"), node)
+        | {key: {"items": node} for key in ("allOf", "anyOf", "oneOf")}
+        | {"properties": {"additionalProperties": node}}
+    )
+    version = {"properties": {"schema": {"properties": {"openAPIV3Schema": node}}}}
+    return {"properties": {"spec": {"properties": {"versions": {"items": version}}}}}
+
+
+_BUILT_IN_SCHEMAS = {
+    "CustomResourceDefinition": _crd_schema(),
+    "ControllerRevision": {"properties": {"data": _FREE_FORM}},
+}
+
+
+def has_nulls(body: Json) -> bool:
+    encoded = msgspec.json.encode(body)  # far quicker to search than the body is to walk
+    return (b":null" in encoded or b",null" in encoded or b"[null" in encoded) and _holds_null(body)
+
+
+def _holds_null(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_null, value.values()))
+    return any(map(_holds_null, value)) if isinstance(value, list) else value is None
+
+
+def drop_nulls(body: Json, schema: Json | None) -> Json:
+    """A copy with nulls only where the schema is nullable or free-form. A built-in kind needs no schema."""
+    if schema is None:
+        schema = _BUILT_IN_SCHEMAS.get(body["kind"], {})
+    cleaned: Json = _cleaned(body, schema | {"x-kubernetes-embedded-resource": True})
+    return cleaned
+
+
+def _cleaned(value: Any, schema: Json | None) -> Any:
+    if schema is None:
+        return value
+    if isinstance(value, dict):
+        fields = ((key, item, _schema_of(key, schema)) for key, item in value.items())
+        return {key: _cleaned(item, inner) for key, item, inner in fields if _is_allowed(item, inner)}
+    if isinstance(value, list):
+        inner = mapping_at(schema, "items") or _schema_of_unknown(schema)
+        return [_cleaned(item, inner) for item in value if _is_allowed(item, inner)]
+    return value
+
+
+def _is_allowed(value: Any, schema: Json | None) -> bool:
+    return value is not None or schema is None or bool(schema.get("nullable"))
+
+
+def _schema_of(key: str, parent: Json) -> Json | None:
+    """None means that anything goes."""
+    if key == "metadata" and parent.get("x-kubernetes-embedded-resource"):
+        return {}
+    return (
+        mapping_at(parent, "properties", key)
+        or mapping_at(parent, "additionalProperties")
+        or _schema_of_unknown(parent)
+    )
+
+
+def _schema_of_unknown(parent: Json) -> Json | None:
+    free = parent.get("x-kubernetes-preserve-unknown-fields") or parent.get("additionalProperties") is True
+    return None if free else {}

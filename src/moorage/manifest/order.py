@@ -1,0 +1,43 @@
+"""The canonical order of objects, for output and for breaking ties. It is Tanka's."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.manifest.definition import Definition, Ref
+
+_KINDS = (
+    *("Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodSecurityPolicy", "PodDisruptionBudget"),
+    *("ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume", "PersistentVolumeClaim"),
+    *("CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service", "DaemonSet"),
+    *("Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler", "StatefulSet", "Job"),
+    *("CronJob", "Ingress", "APIService"),
+)
+_RANKS = {kind: rank for rank, kind in enumerate(_KINDS)}
+
+Key = tuple[int, str, str, str, str, str, bytes]
+
+
+def ref_key(ref: Ref) -> Key:
+    return _RANKS.get(ref.kind, len(_RANKS)), ref.kind, ref.namespace, ref.name, "", ref.group, b""
+
+
+def canonical_key(definition: Definition) -> Key:
+    ref = definition.ref
+    # Only their content tells nameless objects apart.
+    content = b"" if ref.name else msgspec.json.encode(definition.body, order="sorted")
+    prefix = definition.body["metadata"].get("generateName") or ""
+    return _RANKS.get(ref.kind, len(_RANKS)), ref.kind, ref.namespace, ref.name, prefix, ref.group, content
+
+
+def distinct(definitions: Iterable[Definition]) -> list[Definition]:
+    """These in canonical order, with equal copies collapsed. Copies that differ are an InputError."""
+    seen: dict[Ref | Key, Definition] = {}
+    for definition in definitions:
+        first = seen.setdefault(definition.ref if definition.ref.name else canonical_key(definition), definition)
+        if first is not definition and first.body != definition.body:
+            places = [str(copy.origin) or "code" for copy in (first, definition)]
+            where = f": in {places[0]} and in {places[1]}" if places != ["code", "code"] else ""
+            raise InputError(f"{definition.ref} is defined twice, differently{where}; keep one of them")
+    return sorted(seen.values(), key=canonical_key)
