@@ -46,5 +46,5 @@ def depth(value: object) -> int:
     levels, level = 0, [value]
     while level := [item for item in level if isinstance(item, dict | list)]:
         levels += 1
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]  # type: ignore[attr-defined]
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return levels

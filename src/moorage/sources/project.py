@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 import yaml
@@ -16,6 +17,8 @@ from moorage.sources.locate import PROJECT_FILE, is_remote, is_repository_chart
 from moorage.sources.reading import Reading
 from moorage.sources.spec import Sources
 from moorage.sources.yaml_reader import read_documents
+
+T = TypeVar("T")
 
 
 class Project(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,7 +62,8 @@ def json_schema() -> dict[str, Any]:
 def read_project(path: str | Path = PROJECT_FILE) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`. An unknown key is an InputError."""
     path = Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
-    file = _parse(Reading(Sources([path])).text(path), str(path))
+    text = _Text.of(path)
+    file = text.convert(_File, dict, "one mapping, with at least the key sources")
     base = path.parent
     sources = Sources(
         [each if _is_reference(each, base) else base / each for each in file.sources],
@@ -79,7 +83,7 @@ def read_project(path: str | Path = PROJECT_FILE) -> Project:
         platform=file.platform,
         config=file.config,
         ignore_paths=tuple(file.ignore_paths),
-        health_rules=tuple(file.health_rules),
+        health_rules=text.checked_rules(file.health_rules, ["healthRules"]),
     )
 
 
@@ -87,38 +91,58 @@ def _is_reference(source: str, base: Path) -> bool:
     return source == "-" or is_remote(source) or is_repository_chart(source, base)
 
 
-def _parse(text: str, name: str) -> _File:
-    documents = read_documents(text, name)
-    if len(documents) != 1 or not isinstance(documents[0].value, dict):
-        raise InputError(f"{name}: expected one mapping, with at least the key sources")
-    given = {key: value for key, value in documents[0].value.items() if value is not None}
-    try:
-        file = msgspec.convert(given, _File)
-    except msgspec.ValidationError as error:
-        raise _explained(str(error), text, name) from None
-    for index, rule in enumerate(file.health_rules):
+def read_health_rules(path: str | Path) -> tuple[HealthRule, ...]:
+    """The rules in a file that holds a list of them, as under `healthRules` in `moorage.yaml`."""
+    file = _Text.of(Path(path))
+    return file.checked_rules(file.convert(list[HealthRule], list, "a list of health rules"), [])
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A settings file, for errors that name the line."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(str(path), Reading(Sources([path])).text(path))
+
+    def convert(self, form: type[T], outermost: type, expected: str) -> T:
+        values = [document.value for document in read_documents(self.text, self.name)]
+        if len(values) != 1 or not isinstance(given := values[0], outermost):
+            raise InputError(f"{self.name}: expected {expected}")
+        if isinstance(given, dict):
+            given = {key: value for key, value in given.items() if value is not None}
         try:
-            for expression in filter(None, (rule.in_progress, rule.failed, rule.current)):
-                check_expression(expression)
-        except InputError as error:
-            raise InputError(f"{Origin(name, _line(text, ['healthRules', str(index)]))}: {error}") from None
-    return file
+            return msgspec.convert(given, form)
+        except msgspec.ValidationError as error:
+            raise self.error(*_explained(str(error))) from None
+
+    def checked_rules(self, rules: list[HealthRule], steps: list[str]) -> tuple[HealthRule, ...]:
+        for index, rule in enumerate(rules):
+            try:
+                for expression in filter(None, (rule.in_progress, rule.failed, rule.current)):
+                    check_expression(expression)
+            except InputError as error:
+                raise self.error(str(error), [*steps, str(index)]) from None
+        return tuple(rules)
+
+    def error(self, problem: str, steps: list[str]) -> InputError:
+        return InputError(f"{Origin(self.name, _line(self.text, steps))}: {problem}")
 
 
-def _explained(error: str, text: str, name: str) -> InputError:
-    """msgspec's message, such as "Expected `str`, got `int` - at `$.set[0]`", in the file's terms."""
-    problem, _, at = error.partition(" - at `$.")
+def _explained(error: str) -> tuple[str, list[str]]:
+    """msgspec's message, such as "Expected `str`, got `int` - at `$.set[0]`", as a problem and the steps to it."""
+    problem, _, at = error.partition(" - at `$")
     steps = re.findall(r"\w+", at)
     if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
         known = (HealthRule if steps else _File).__struct_encode_fields__
-        problem = f"unknown key {unknown[1]!r}{did_you_mean(unknown[1], known)}"
-        steps.append(unknown[1])
-    elif missing := re.fullmatch("Object missing required field `(.*)`", problem):
-        problem = f"the key {missing[1]} is missing"
-    else:
-        advice = "; put the value in quotes" if re.match("Expected `str.*got `(int|float|bool)", problem) else ""
-        problem = f"{at.rstrip('`')}: {problem[0].lower()}{problem[1:].replace('`', '')}{advice}"
-    return InputError(f"{Origin(name, _line(text, steps))}: {problem}")
+        return f"unknown key {unknown[1]!r}{did_you_mean(unknown[1], known)}", [*steps, unknown[1]]
+    if missing := re.fullmatch("Object missing required field `(.*)`", problem):
+        return f"the key {missing[1]} is missing", steps
+    advice = "; put the value in quotes" if re.match("Expected `str.*got `(int|float|bool)", problem) else ""
+    return f"{at.strip('.`')}: {problem[0].lower()}{problem[1:].replace('`', '')}{advice}", steps
 
 
 def _line(text: str, steps: list[str]) -> int:

@@ -61,7 +61,5 @@ def _style(text: str) -> str | None:
         return '"'
     if "\n" in text:
         return "|"
-    is_text = (
-        resolve(text) == text and _PYYAML.resolve(yaml.ScalarNode, text, (True, False)) == _PYYAML.DEFAULT_SCALAR_TAG
-    )  # type: ignore[no-untyped-call]
-    return None if is_text else '"'
+    tag = _PYYAML.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    return None if resolve(text) == text and tag == _PYYAML.DEFAULT_SCALAR_TAG else '"'

@@ -85,7 +85,7 @@ def open_environment(entry: Path, reading: Reading) -> Environment:
     if len(documents) != 1 or not isinstance(written := documents[0].value, dict):
         raise InputError(f"{reading.name(spec_file)}: expected one Environment object")
     place = {"name": base.relative_to(root).as_posix(), "namespace": entry.relative_to(root).as_posix()}
-    shown = written | {
+    shown: Json = written | {
         "metadata": {"labels": {}} | mapping_at(written, "metadata") | place,
         "spec": {"namespace": "default"} | mapping_at(written, "spec"),
     }

@@ -26,9 +26,11 @@ _MAX_TRACE = 12
 # What Tanka's standard library has and rjsonnet's lacks. It goes on a file's first line, to keep line numbers true.
 _PRELUDE = (
     "local __std = std; local std = __std + { thisFile:: %s, "
-    r"trim(str):: __std.stripChars(str, ' \t\n\f\r\u0085\u00a0') }; "
+    r"trim(str):: __std.stripChars(str, ' \t\n\f\r\u0085\u00a0'), isNull(v):: v == null, "
+    "flattenDeepArray(value):: "
+    "if __std.isArray(value) then __std.flatMap(self.flattenDeepArray, value) else [value] }; "
 )
-_NEEDS_PRELUDE = re.compile(r"\bstd\.(thisFile|trim)\b")
+_NEEDS_PRELUDE = re.compile(r"\bstd\.(thisFile|trim|isNull|flattenDeepArray)\b")
 
 
 class Program(msgspec.Struct, frozen=True):

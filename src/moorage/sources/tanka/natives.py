@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import re2
+import re2  # type: ignore[import-untyped]
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Json, dig

@@ -1,0 +1,4 @@
+# In this folder, `moorage apply` needs no arguments.
+name: web
+sources:
+  - overlays/production

@@ -1,0 +1,58 @@
+"""Small sources for tests, and ways to read them."""
+
+import json
+import subprocess
+
+import pytest
+
+from moorage import InputError, Sources
+from moorage.sources.read import Target, documents, read
+
+OFFLINE = Target("shop", "store")
+
+
+def manifest(*paths, target=OFFLINE, **options):
+    return read(Sources(paths, **options), lambda: target)
+
+
+def places(*paths, **options):
+    """Each object's name and origin, in input order."""
+    return [(each.ref.name, str(each.origin)) for each in documents(Sources(paths, **options), lambda: OFFLINE)]
+
+
+def data(*paths, **options):
+    """The data of the only object."""
+    [only] = manifest(*paths, **options)
+    return only["data"]
+
+
+def refusal(*paths, **options):
+    with pytest.raises(InputError) as raised:
+        manifest(*paths, **options)
+    return str(raised.value)
+
+
+def config(name, *lines):
+    """A ConfigMap's text; `lines` go under its data."""
+    text = f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n"
+    return text + "".join(["data:\n", *(f"  {line}\n" for line in lines)]) if lines else text
+
+
+def chart(folder, *lines):
+    """The files of a chart with one ConfigMap."""
+    return {
+        f"{folder}/Chart.yaml": "apiVersion: v2\nname: sample\nversion: 1.0.0\n",
+        f"{folder}/templates/map.yaml": config("settings", *lines),
+    }
+
+
+def jsonnet_config(data="{}", name="'settings'"):
+    return f"{{ apiVersion: 'v1', kind: 'ConfigMap', metadata: {{ name: {name} }}, data: {data} }}"
+
+
+def kubectl_reads(text):
+    """The objects as the real kubectl sees them."""
+    command = ["kubectl", "annotate", "--local", "--filename=-", "--output=json", "unused-"]
+    done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return json.loads("[" + done.stdout.decode().replace("\n}\n{", "\n},{") + "]")

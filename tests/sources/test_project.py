@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from moorage import InputError, Sources, read_health_rules, read_project
+from moorage.sources.project import json_schema
+
+SCHEMA = Path(__file__).parents[2] / "docs" / "moorage.schema.json"
+RULE = "- apiVersion: example.com/v1\n  kind: Widget\n  current: status.done\n"
+FULL = f"""
+name: shop
+namespace: store
+sources: [chart, deploy/web, "https://example.com/a.yaml", bitnami/redis]
+values: [prod.yaml]
+set: [a=1]
+chartVersion: "1.2"
+extStr: {{a: b}}
+platform: none
+config:
+  settings: {{level: debug}}
+ignorePaths: ["Deployment/web:spec.replicas"]
+healthRules:
+{RULE}"""
+
+
+def test_paths_start_at_the_file(tree):
+    tree({"repo/moorage.yaml": FULL, "repo/deploy/web/a.yaml": ""})
+    project = read_project("repo")
+    assert project.sources == Sources(
+        [Path("repo/chart"), Path("repo/deploy/web"), "https://example.com/a.yaml", "bitnami/redis"],
+        values=[Path("repo/prod.yaml")],
+        set=["a=1"],
+        chart_version="1.2",
+        ext_str={"a": "b"},
+    )
+    assert (project.name, project.namespace, project.platform) == ("shop", "store", "none")
+    assert project.config == {"settings": {"level": "debug"}}
+    assert project.ignore_paths == ("Deployment/web:spec.replicas",)
+    assert [rule.current for rule in project.health_rules] == ["status.done"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sources: [a]\nnamespce: b", "moorage.yaml:2: unknown key 'namespce'; did you mean namespace"),
+        (f"sources: [a]\nhealthRules:\n{RULE}  faild: x", "moorage.yaml:6: unknown key 'faild'; did you mean failed?"),
+        (f"sources: [a]\nhealthRules:\n{RULE}  failed: (", "moorage.yaml:3: '(' is not valid CEL"),
+        ("name: a", "moorage.yaml: the key sources is missing"),
+        ("name: a\nsources: deploy", "moorage.yaml:2: sources: expected array, got str"),
+        ("sources: [a]\nconfig:\n  a: {b: 1}", "moorage.yaml:2: config[...][...]: expected str, got int; put the"),
+        ("", "moorage.yaml: expected one mapping"),
+    ],
+)
+def test_mistakes_are_named_with_their_line(tree, text, message):
+    tree({"moorage.yaml": text})
+    with pytest.raises(InputError) as raised:
+        read_project()
+    assert str(raised.value).startswith(message)
+
+
+def test_a_file_of_health_rules(tree):
+    tree({"good.yaml": RULE, "bad.yaml": RULE + RULE + "  inProgres: x"})
+    assert [rule.kind for rule in read_health_rules("good.yaml")] == ["Widget"]
+    with pytest.raises(InputError, match=r"bad\.yaml:7: unknown key 'inProgres'; did you mean inProgress"):
+        read_health_rules("bad.yaml")
+
+
+def test_the_published_schema_is_current_and_works():
+    schema = json.loads(SCHEMA.read_text())
+    assert schema == json.loads(json.dumps(json_schema())), f"write json_schema() to {SCHEMA}"
+    validator = jsonschema.Draft202012Validator(schema)
+    assert validator.is_valid(yaml.safe_load(FULL))
+    assert not validator.is_valid({"sources": ["a"], "namespce": "b"})
