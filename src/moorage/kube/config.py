@@ -2,6 +2,7 @@
 
 import binascii
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import Endpoint, Kubeconfig, User, load_kubeconfig
 
 POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]*:[0-9a-f:.]*(%\w+)?", re.ASCII)  # a name, IPv4 or IPv6
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +111,7 @@ def _server_url(endpoint: Endpoint, user: User, place: str) -> str:
         server = f"{'https' if authority or certificate or endpoint.insecure_skip_tls_verify else 'http'}://{server}"
     try:
         url = urlsplit(server)
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        valid = url.scheme in ("http", "https") and _HOST.fullmatch(url.hostname or "") and url.port != 0
     except ValueError:
         valid = False
     if not valid:

@@ -19,6 +19,7 @@ from moorage.kube.request import Request
 from moorage.version import __version__
 
 CONNECT_LIMIT = 10.0
+FIRST_REPLY_LIMIT = 20.0  # from a server that has never answered
 REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
 _MOST_WARNINGS = 1000
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
@@ -61,8 +62,9 @@ class Wire:
 
     async def send(self, request: Request, *, silence: float | None = None) -> bytes:
         """The body of a successful reply. `silence` is how long the server may say nothing."""
+        silence = silence or (REPLY_LIMIT if self.has_answered else FIRST_REPLY_LIMIT)
         try:
-            async with await self._open(request, silence or REPLY_LIMIT) as response:
+            async with await self._open(request, silence) as response:
                 return await response.read()
         except self._faults as fault:
             raise self._unreachable(fault) from None
