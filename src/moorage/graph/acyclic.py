@@ -1,11 +1,11 @@
 """Makes a graph acyclic and puts its nodes in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
 from moorage.errors import InputError
 from moorage.graph.model import Edge, Graph, Node
-from moorage.manifest.definition import Ref
 
 _Pair = tuple[int, int]  # parent and child, by their positions among the nodes
 _CYCLE_LINES = 20
@@ -17,26 +17,27 @@ def arrange(nodes: Sequence[Node], required: Sequence[Edge], optional: Sequence[
     The order of `nodes` breaks ties. A cycle among the required edges is an InputError.
     """
     position = {node.id: index for index, node in enumerate(nodes)}
-    pairs = [(position[edge.parent], position[edge.child]) for edge in required]
-    wanted = [(position[edge.parent], position[edge.child]) for edge in optional]
-    kept, dropped = [*required, *optional], []
-    order = follow_edges(len(nodes), pairs + wanted)
+    edges = [*required, *optional]
+    pairs = [(position[edge.parent], position[edge.child]) for edge in edges]
+    order, dropped = _follow(len(nodes), pairs), set[int]()
     if len(order) < len(nodes):
-        order = follow_edges(len(nodes), pairs)
+        # Only an edge between nodes that are both below and above a cycle can be part of one.
+        clear = {*order, *_follow(len(nodes), ((child, parent) for parent, child in pairs))}
+        tangled = [index for index, (parent, child) in enumerate(pairs) if child not in clear and parent not in clear]
+        fixed = {index: pairs[index] for index in tangled if index < len(required)}
+        order = _follow(len(nodes), fixed.values())
         if len(order) < len(nodes):
-            raise InputError(_describe([required[index] for index in find_cycle(pairs, order)], nodes, position))
-        growing, kept = _GrowingGraph(order, pairs), list(required)
-        for edge, pair in zip(optional, wanted, strict=True):
-            if growing.add(*pair):
-                kept.append(edge)
-                pairs.append(pair)
-            else:
-                dropped.append(edge)
-        order = follow_edges(len(nodes), pairs)
-    return Graph({nodes[index].id: nodes[index] for index in order}, tuple(kept), tuple(dropped))
+            raise InputError(_describe([(nodes[pairs[i][1]], edges[i]) for i in _find_cycle(fixed, set(order))]))
+        growing = _GrowingGraph(order)
+        dropped = {index for index in tangled if not growing.add(*pairs[index])}
+        order = _follow(len(nodes), (pair for index, pair in enumerate(pairs) if index not in dropped))
+    kept = tuple(edge for index, edge in enumerate(edges) if index not in dropped)
+    return Graph(
+        {nodes[index].id: nodes[index] for index in order}, kept, tuple(edges[index] for index in sorted(dropped))
+    )
 
 
-def follow_edges(count: int, pairs: Iterable[_Pair]) -> list[int]:
+def _follow(count: int, pairs: Iterable[_Pair]) -> list[int]:
     """The numbers below `count`, parents first and otherwise lowest first, less those in or below a cycle."""
     children: list[list[int]] = [[] for _ in range(count)]
     held = [0] * count
@@ -54,13 +55,9 @@ def follow_edges(count: int, pairs: Iterable[_Pair]) -> list[int]:
     return order
 
 
-def find_cycle(pairs: Sequence[_Pair], ordered: Iterable[int]) -> list[int]:
-    """The indexes of pairs that form a cycle, from child to parent, given what `follow_edges` could order."""
-    free = set(ordered)
-    held_by: dict[int, int] = {}
-    for index, (parent, child) in enumerate(pairs):
-        if parent not in free:
-            held_by.setdefault(child, index)
+def _find_cycle(pairs: Mapping[int, _Pair], ordered: Container[int]) -> list[int]:
+    """The keys of pairs that form a cycle, from child to parent, given the nodes that could be ordered."""
+    held_by = {child: key for key, (parent, child) in pairs.items() if parent not in ordered}
     node, trail = min(held_by), dict[int, int]()
     while node not in trail:
         trail[node] = held_by[node]
@@ -68,11 +65,11 @@ def find_cycle(pairs: Sequence[_Pair], ordered: Iterable[int]) -> list[int]:
     return list(trail.values())[list(trail).index(node) :]
 
 
-def _describe(cycle: Sequence[Edge], nodes: Sequence[Node], position: dict[Ref, int]) -> str:
-    lines = []
-    for edge in cycle[:_CYCLE_LINES]:
-        child = nodes[position[edge.child]]
-        lines.append(f"  {child.definition or child.id} waits for {edge.parent}: {edge.reason}")
+def _describe(cycle: Sequence[tuple[Node, Edge]]) -> str:
+    lines = [
+        f"  {child.definition or child.id} waits for {edge.parent}: {edge.reason}"
+        for child, edge in cycle[:_CYCLE_LINES]
+    ]
     if len(cycle) > _CYCLE_LINES:
         lines.append(f"  and {len(cycle) - _CYCLE_LINES} more")
     return "\n".join(["the order forms a cycle, so none of these could start; remove one of its steps:", *lines])
@@ -84,12 +81,10 @@ class _GrowingGraph:
     An edge that agrees with the order costs nothing, and any other is searched for only between its two ends.
     """
 
-    def __init__(self, order: Sequence[int], pairs: Iterable[_Pair]) -> None:
+    def __init__(self, order: Sequence[int]) -> None:
         self._rank = {node: rank for rank, node in enumerate(order)}
-        self._children: list[set[int]] = [set() for _ in order]
-        self._parents: list[set[int]] = [set() for _ in order]
-        for parent, child in pairs:
-            self.add(parent, child)
+        self._children = defaultdict[int, set[int]](set)
+        self._parents = defaultdict[int, set[int]](set)
 
     def add(self, parent: int, child: int) -> bool:
         """Add the edge, unless it would close a cycle."""
@@ -107,7 +102,7 @@ class _GrowingGraph:
         return True
 
 
-def _reach(neighbours: Sequence[set[int]], start: int, goal: int, within: Callable[[int], bool]) -> set[int] | None:
+def _reach(neighbours: Mapping[int, set[int]], start: int, goal: int, within: Callable[[int], bool]) -> set[int] | None:
     """All that `start` leads to, or None as soon as that includes `goal`."""
     seen, stack = set(), [iter((start,))]
     while stack:

@@ -1,6 +1,6 @@
 """The graph of one run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from moorage.graph import inferred
 from moorage.graph.acyclic import arrange
@@ -8,7 +8,7 @@ from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites, served_by
 from moorage.graph.index import Index
 from moorage.graph.links import is_barrier
-from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.graph.model import Graph, Node, Wait
 from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
 from moorage.manifest.definition import Ref
 from moorage.manifest.order import ref_key
@@ -57,25 +57,15 @@ def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: boo
     to_pods, awaited = served_by(named, index)
     named += [*to_pods, *group_rules(orderings, "upsert")]
 
-    required = _distinct([*(e for rule in inferred.REQUIRED for e in rule(index)), *named, *stage_edges(stages)])
+    declared = list(dict.fromkeys([*named, *stage_edges(stages)]))
     spoken_for = {edge[:2] for edge in named}  # the user's word on a pair replaces what is inferred of it
-    optional = _distinct(
-        edge
-        for rule in inferred.OPTIONAL
-        for edge in rule(index)
-        if edge.wait is Wait.ANSWERS or edge[:2] not in spoken_for
-    )
+    required = [*(edge for rule in inferred.REQUIRED for edge in rule(index)), *declared]
+    optional = [edge for rule in inferred.OPTIONAL for edge in rule(index)]
+    if spoken_for:
+        optional = [edge for edge in optional if edge.wait is Wait.ANSWERS or edge[:2] not in spoken_for]
 
     nodes = {ref: Node(ref, found, bundle.policies[ref], False, ref in awaited) for ref, found in index.by_ref.items()}
     nodes |= {node: Node(node, index.by_ref[ref], bundle.policies[ref]) for node, ref in repeats.items()}
-    others = {end for edge in (*required, *optional) for end in edge[:2]}.difference(nodes)
+    others = {edge.parent for edge in (*declared, *optional)}.union(edge.child for edge in declared).difference(nodes)
     extra = [Node(ref, external=not is_barrier(ref), awaits_pods=ref in awaited) for ref in sorted(others, key=ref_key)]
     return arrange([*extra, *nodes.values()], required, optional)
-
-
-def _distinct(edges: Iterable[Edge]) -> list[Edge]:
-    """The first reason for each wait stands."""
-    first: dict[tuple[Ref, Ref, Wait, int], Edge] = {}
-    for edge in edges:
-        first.setdefault((edge.parent, edge.child, edge.wait, edge.percent), edge)
-    return list(first.values())

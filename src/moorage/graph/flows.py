@@ -120,7 +120,6 @@ class Unfolding:
             made[vertex] = []
             groups = self._instances(vertex, use, arrivals)
             for given, own in groups:
-                self._count(1 + len(own) * (len(groups) > 1))
                 if vertex.is_flow:
                     node = self._nested(vertex, use, given, own, part, one_of_several=len(groups) > 1)
                 else:
@@ -141,6 +140,7 @@ class Unfolding:
             key = frozenset(given.items()) if vertex.is_flow else self._ref(vertex, {**use.args, **given})
             groups.setdefault(key, (given, []))[1].append(arrival)
         plain = [arrival for arrival in arrivals if not arrival.given]
+        self._count(len(groups) * (1 + len(plain)) or 1)
         return [(given, own + plain) for given, own in groups.values()] or [({}, plain)]
 
     def _object(self, vertex: Vertex, use: _Use, given: Args, subgraph: Subgraph, part: Part) -> Ref:

@@ -19,6 +19,7 @@ from moorage.manifest.references import (
     INGRESS_CLASS,
     ISSUER,
     PRIORITY_CLASS,
+    REFERRING,
     STORAGE_CLASS,
     account_of,
     bound_accounts,
@@ -52,8 +53,12 @@ def named_objects(index: Index) -> Iterator[Edge]:
         Ref(*kinds.SECRET, made.ref.namespace, str(dig(made.body, "spec", "secretName"))): made.ref
         for made in index.of(CERTIFICATE)
     }
-    for ref, definition in index.by_ref.items():
+    for definition in index.of(*REFERRING):
+        ref, met = definition.ref, set()
         for target, why, _ in references(definition):
+            if target in met:
+                continue
+            met.add(target)
             if target in index.by_ref:
                 yield Edge(target, ref, Wait.READY if ref.group_kind == CERTIFICATE else Wait.EXISTS, why)
             # An Ingress doesn't wait: it may be how the certificate's challenge is answered.
@@ -91,7 +96,7 @@ def permissions(index: Index) -> Iterator[Edge]:
         running_as[account_of(workload)].append(workload.ref)
     bindings, holders = defaultdict[Ref, list[Ref]](list), defaultdict[Ref, dict[Ref, None]](dict)
     for binding in index.of(*BINDINGS):
-        for account in filter(running_as.__contains__, bound_accounts(binding)):
+        for account in filter(running_as.__contains__, dict.fromkeys(bound_accounts(binding))):
             bindings[account].append(binding.ref)
             for role in references(binding):
                 holders[role.target].update(dict.fromkeys(running_as[account]))

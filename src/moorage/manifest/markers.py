@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
+from moorage.manifest.definition import Json, Ref, annotations_of
 from moorage.manifest.durations import parse_duration
 from moorage.manifest.ordering import ARGO_HOOK, UNORDERED, Ordering, items, one_of, ordering_of
 from moorage.manifest.policy import DEFAULT_POLICY, Hook, Policy
@@ -118,10 +118,12 @@ def is_local(body: Json) -> bool:
 
 
 def _markers(body: Json) -> Markers:
-    found = {key: str(value) for key, value in labels_of(body).items() if key.startswith(_FLUX)}
-    for key, value in annotations_of(body).items():
-        if key.startswith(_PREFIXES):
-            found[key] = "" if value is None else str(value)
+    found = {}
+    for field, prefixes in (("labels", _FLUX), ("annotations", _PREFIXES)):
+        if isinstance(entries := body["metadata"].get(field), dict):
+            for key, value in entries.items():
+                if key.startswith(prefixes):
+                    found[key] = "" if value is None else str(value)
     return found
 
 

@@ -129,6 +129,7 @@ def _tree(group_kind: GroupKind) -> _Tree:
 
 
 _TREES = {group_kind: _tree(group_kind) for group_kind in (*_FIELDS, *kinds.POD_TEMPLATES)}
+REFERRING = (kinds.SECRET, *_TREES)  # the kinds that can refer to anything
 
 
 def references(definition: Definition) -> Iterator[Reference]:
