@@ -7,11 +7,11 @@ from uuid import uuid4
 import pytest
 
 from moorage.kube.client import connect
-from moorage.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
+from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SERVICE_ACCOUNTS
 from moorage.sandbox import programs
 from tests.builders import thing
 
-pytest_plugins = ["moorage.sandbox.fixture"]
+pytest_plugins = ["moorage.sandbox.fixture", "tests.releases"]
 
 
 @pytest.hookimpl(tryfirst=True)  # ahead of -m
@@ -42,8 +42,9 @@ async def namespace(client):
     """The name of a new namespace that is ready for pods."""
     name = f"test-{uuid4().hex[:8]}"
     await client.create(NAMESPACES, thing("v1", "Namespace", name))
-    while not await client.get(SERVICE_ACCOUNTS, name, "default"):
-        await asyncio.sleep(0.01)
+    for resource, needed in (SERVICE_ACCOUNTS, "default"), (CONFIG_MAPS, "kube-root-ca.crt"):
+        while not await client.get(resource, name, needed):
+            await asyncio.sleep(0.01)
     return name
 
 

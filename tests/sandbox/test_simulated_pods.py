@@ -79,9 +79,8 @@ async def test_a_pod_waits_for_each_key_that_it_needs_and_for_nothing_optional(c
 )
 async def test_a_pod_is_held_as_told_until_the_order_is_lifted(client, namespace, orders, reason, words):
     await client.create(PODS, inside(namespace, pod("p", node=orders)))
-    state = waiting(await observed(client, PODS, namespace, "p", waiting))
-    assert state["reason"] == reason
-    assert words in state.get("message", "")
+    held = await observed(client, PODS, namespace, "p", lambda p: dig(waiting(p), "reason") == reason)
+    assert words in waiting(held).get("message", "")
 
     await client.patch(PODS, namespace, "p", {"metadata": {"annotations": None}})
     await observed(client, PODS, namespace, "p", lambda p: p["status"]["containerStatuses"][0]["ready"])

@@ -6,7 +6,9 @@ import platform
 import re
 import shutil
 import sys
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
@@ -50,10 +52,19 @@ def fetch(name: str, *packages: str) -> Path:
     with FileLock(cache / f"{name}.lock"):
         if not whole.exists():
             shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted download left
-            with ThreadPoolExecutor() as thread:  # the caller may be inside an event loop
-                thread.submit(asyncio.run, _install(packages, prefix, cache / "downloads")).result()
+            _run_aside(_install(packages, prefix, cache / "downloads"))
             whole.touch()
     return prefix / "bin"
+
+
+def _run_aside(work: Coroutine[None, None, None]) -> None:
+    """In a thread, since the caller may be inside an event loop. Ctrl-C cancels it."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor() as thread:
+        task = loop.create_task(work)
+        try:
+            thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:

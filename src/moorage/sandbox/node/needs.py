@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.kube.discovery import Resource
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at, mappings_at
-from moorage.sandbox.node.mirror import View
+from moorage.sandbox.node.mirror import View, place
 
 # Each source's field in a volume, in `envFrom` and in `valueFrom`.
 _SOURCES = {
@@ -32,13 +32,21 @@ async def first_lack(view: View, pod: Json) -> Lack | None:
         if not source or source.get("optional"):
             continue
         name = source.get("name") or source["secretName"]
-        if not view.get(resource, namespace, name):
+        if not (found := view.get(resource, namespace, name)):
             return Lack(f'{resource.kind.lower()} "{name}" not found', volume)
-        if keys := {item["key"] for item in (source, *mappings_at(source, "items")) if "key" in item}:
-            whole = await view.client.get(resource, namespace, name)  # the mirror holds only its metadata
-            for key in sorted(keys - mapping_at(whole, "data").keys() - mapping_at(whole, "binaryData").keys()):
-                return Lack(f"couldn't find key {key} in {resource.kind} {namespace}/{name}", volume)
+        for item in (source, *mappings_at(source, "items")):
+            if "key" in item and item["key"] not in await _keys(view, resource, found):
+                return Lack(f"couldn't find key {item['key']} in {resource.kind} {namespace}/{name}", volume)
     return None
+
+
+async def _keys(view: View, resource: Resource, mirrored: Json) -> set[str]:
+    """The mirror holds only metadata. The keys are noted on its copy, which any change replaces."""
+    if "keys" not in mirrored:
+        whole = await view.client.get(resource, *place(mirrored))
+        mirrored["keys"] = {*mapping_at(whole, "data"), *mapping_at(whole, "binaryData")}
+    keys: set[str] = mirrored["keys"]
+    return keys
 
 
 def _mounts(pod: Json) -> Iterator[Need]:
