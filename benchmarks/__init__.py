@@ -1,0 +1,1 @@
+"""moorage's benchmarks. Run them with `make bench`."""

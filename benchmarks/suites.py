@@ -1,0 +1,127 @@
+"""The benchmarks. Each prints its rows as they are measured."""
+
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.measure import MOORAGE, Command, Cost, fresh_rig, timed
+from benchmarks.tools import Tool, tool
+
+SETTLE_SECONDS = 5  # for controllers to finish with what was installed
+
+
+@dataclass(frozen=True)
+class Setup:
+    tools: Sequence[Tool]
+    round_trip: float
+    bundle: str  # empty for a generated one
+    scale: float
+    folder: Path
+
+    def sized(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def file(self, name: str, text: str) -> Path:
+        path = self.folder / f"{name}.yaml"
+        path.write_text(text, encoding="utf-8")
+        return path
+
+
+def compare(setup: Setup) -> None:
+    """Install until ready, apply again unchanged, and plan after one change"""
+    bundle = setup.bundle or workloads.applications(setup.sized(200), webhooks=3)
+    original, changed = setup.file("original", bundle), setup.file("changed", workloads.with_one_change(bundle))
+    costs: dict[str, dict[str, Cost]] = {"install": {}, "unchanged": {}, "plan": {}}
+    _header()
+    for each in setup.tools:
+        with fresh_rig(setup.round_trip) as rig:
+            costs["install"][each.name] = rig.run(each.apply(original), until_ready=True)
+            time.sleep(SETTLE_SECONDS)
+            costs["unchanged"][each.name] = rig.run(each.apply(original))
+            costs["plan"][each.name] = rig.run(each.plan(changed))
+        for step, by_tool in costs.items():
+            _row(f"{each.name} {step}", by_tool[each.name])
+    for step, by_tool in costs.items():
+        _ratios(step, by_tool)
+
+
+def creates(setup: Setup) -> None:
+    """Create many small objects, with no controllers running; then ten times as many, with moorage alone"""
+    count = max(setup.sized(3000), workloads.NAMESPACES)
+
+    def create(each: Tool, count: int) -> Cost:
+        file = setup.file("creates", workloads.config_maps(count))
+        with fresh_rig(setup.round_trip, controllers=False) as rig:
+            return _row(f"{each.name} {count:,}", rig.run(each.apply(file)))
+
+    _header()
+    costs = {each.name: create(each, count) for each in setup.tools}
+    if "moorage" in costs:
+        _growth(costs["moorage"], create(tool("moorage"), count * 10))
+    _ratios(f"{count:,} objects", costs)
+
+
+def fleet(setup: Setup) -> None:
+    """Bring Deployments to ready; the number of watches should not follow theirs"""
+    _header()
+    for count in setup.sized(100), setup.sized(1000):
+        file = setup.file("fleet", workloads.deployments(count))
+        with fresh_rig(setup.round_trip) as rig:
+            cost = _row(f"moorage {count:,}", rig.run(tool("moorage").apply(file), until_ready=True))
+        watched = {each["requestURI"].partition("?")[0] for each in cost.requests if each["verb"] == "watch"}
+        print(f"  {len(watched)} collections watched; the other watch requests renew those")
+
+
+def graph(setup: Setup) -> None:
+    """`moorage graph` on workloads with their Services, ConfigMaps and 20 webhooks; median of 3"""
+    costs = []
+    for count in setup.sized(1000), setup.sized(10_000):
+        file = setup.file("graph", workloads.applications(count, webhooks=20))
+        [cost] = _medians([[MOORAGE, "graph", "-f", file, "-o", "json"]], runs=3)
+        print(f"{f'{count:,} workloads':<20}{cost.seconds:>9.2f} s{cost.megabytes:>7.0f} MB")
+        costs.append(cost)
+    _growth(*costs)
+
+
+def start_up(setup: Setup) -> None:
+    """`moorage --help` beside an interpreter that only imports typer; median of 21"""
+    ours, bare = _medians([[MOORAGE, "--help"], [sys.executable, "-c", "import typer"]], runs=21)
+    print(f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms: {ours.seconds / bare.seconds:.1f}×")
+
+
+SUITES = {"compare": compare, "creates": creates, "fleet": fleet, "graph": graph, "start-up": start_up}
+
+
+def _medians(commands: Sequence[Command], *, runs: int) -> list[Cost]:
+    """The commands take turns, so that a busy moment slows them alike."""
+    rounds = [[timed(command) for command in commands] for _ in range(runs)]
+    return [
+        Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+        for costs in zip(*rounds, strict=True)
+    ]
+
+
+def _header() -> None:
+    print(
+        f"{'':<20}" + "".join(f"{title:>10}" for title in ("seconds", "requests", "writes", "refused", "watches", "MB"))
+    )
+
+
+def _row(label: str, cost: Cost) -> Cost:
+    counts = len(cost.requests), len(cost.writes), cost.refused, cost.watches, round(cost.megabytes)
+    print(f"{label:<20}{cost.seconds:>10.2f}" + "".join(f"{count:>10,}" for count in counts))
+    return cost
+
+
+def _ratios(step: str, costs: dict[str, Cost]) -> None:
+    for name, cost in costs.items():
+        if name != "moorage" and "moorage" in costs:
+            print(f"{step}: {name} takes {cost.seconds / costs['moorage'].seconds:.1f}× as long as moorage")
+
+
+def _growth(small: Cost, large: Cost) -> None:
+    print(f"ten times as many take {large.seconds / small.seconds:.1f}× as long")
