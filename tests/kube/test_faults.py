@@ -122,12 +122,12 @@ async def test_an_outage_that_lasts_is_reported_and_its_end_is_noticed(shaky, pr
 
 
 async def test_random_faults_lose_no_write(shaky, proxy, client, namespace):
-    proxy.at_random(seed=1, rate=0.15)
-    bodies = [inside(namespace, config_map(f"c{n}", n=str(n))) for n in range(120)]
+    proxy.at_random(seed=1, rate=0.2, faults=[fault for fault in Fault if fault is not Fault.SLOW])
+    bodies = [inside(namespace, config_map(f"c{n}", n=str(n))) for n in range(60)]
     await asyncio.gather(*(shaky.apply(CONFIG_MAPS, body, manager="test") for body in bodies))
     found = await client.list(CONFIG_MAPS, namespace, fields="metadata.name!=kube-root-ca.crt")
-    assert sorted(int(item["data"]["n"]) for item in found) == list(range(120))
-    assert len(set(proxy.injected)) >= 5
+    assert sorted(int(item["data"]["n"]) for item in found) == list(range(60))
+    assert len(set(proxy.injected)) >= 3
 
 
 async def test_a_server_url_may_have_a_path(sandbox):

@@ -9,7 +9,7 @@ import msgspec
 from moorage.errors import ClusterError
 from moorage.manifest.definition import Json, dig, mappings_at
 
-# The API server reports these as 500, but they are its answer about one object: sending it again changes nothing.
+# These come as a 500 or a 429, but they are the answer about one object: sending it again changes nothing.
 _ANSWERS = (
     "failed calling webhook",
     "admission webhook",
@@ -70,6 +70,9 @@ class ApiError(ClusterError):
     @property
     def is_transient(self) -> bool:
         """Whether the server was busy or unwell, rather than judging the request."""
-        if self.status == 429:
-            return True
-        return self.status in (500, 502, 503, 504) and not any(answer in self.message for answer in _ANSWERS)
+        return self.status in (429, 500, 502, 503, 504) and not any(answer in self.message for answer in _ANSWERS)
+
+    @property
+    def is_cold_cache(self) -> bool:
+        """Whether a 429 only means that this kind's cache is filling, which takes a new CRD a few milliseconds."""
+        return "storage is (re)initializing" in self.message

@@ -23,7 +23,7 @@ def without_secrets(refusal: bytes, sent: Any) -> bytes:
         return refusal  # only a Status is ever shown
     spellings = sorted((each for each in _spellings(sent) if len(each) >= _SHORTEST), key=len, reverse=True)
     for part in (mapping_at(status), *mappings_at(status, "details", "causes")):
-        message = re.sub(r"(?<=expected string, got ).*", MASK, str(part.get("message", "")))
+        message = re.sub(r"(?<=expected string, got ).*", MASK, str(part.get("message") or ""))
         for spelling in spellings:
             message = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", MASK, message) if spelling in message else message
         part["message"] = message

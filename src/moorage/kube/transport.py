@@ -44,7 +44,7 @@ class Attempts:
         if isinstance(error, ApiError):
             if not error.is_transient:
                 return None
-            pause += error.retry_after
+            pause += 0 if error.is_cold_cache else error.retry_after
         patience = PATIENCE if has_answered or _status(error) else FIRST_CONTACT
         return pause if self.faults < ATTEMPTS and time.monotonic() + pause < self.since + patience else None
 
@@ -72,7 +72,7 @@ class Transport:
                 try:
                     reply = await self.wire.send(request)
                 except (ApiError, Unreachable) as error:
-                    if _status(error) == 429:
+                    if isinstance(error, ApiError) and error.status == 429 and not error.is_cold_cache:
                         self.limiter.back_off(cuts)
                     await self.pause_or_raise(error, attempts)  # keeping the slot, or the queue would rush in
                 else:
