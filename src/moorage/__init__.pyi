@@ -38,6 +38,8 @@ from .offline import dependencies as dependencies
 from .offline import judge as judge
 from .offline import load as load
 from .offline import render as render
+from .platforms.platform import Platform as Platform
+from .platforms.platform import Site as Site
 from .release.revision import Revision as Revision
 from .sources.export import export as export
 from .sources.project import Project as Project

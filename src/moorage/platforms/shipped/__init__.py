@@ -1,0 +1,1 @@
+"""The platforms that come with moorage. Each module here has a `platform` of the same name."""

@@ -1,0 +1,148 @@
+"""Transforms for `Manifest.transform`.
+
+Any function of an object is one too: it gets a private copy as a dict, and changes it or returns a new one.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moorage.errors import InputError
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Json, Ref, mapping_at, mappings_at
+from moorage.manifest.manifest import SetTransform, Transform
+from moorage.manifest.merging import merged
+from moorage.manifest.moving import MoveTo
+from moorage.manifest.names import DNS_LABEL
+from moorage.manifest.scope import is_namespaced_offline
+from moorage.manifest.shape import as_json, checked
+
+__all__ = ["Transform", "in_namespace", "owned_by", "patch", "with_annotations", "with_images", "with_labels"]
+
+_IMAGE = re.compile(r"(?P<repository>[^@]*?)(?P<version>(:[^:/@]+)?(@.+)?)")
+
+
+def in_namespace(namespace: str) -> Transform:
+    """Moves every namespaced object there, and renames a Namespace.
+
+    References follow, such as a binding's subjects and a webhook's Service, unless they point into a namespace
+    in which the manifest has nothing.
+    """
+    if not DNS_LABEL.allows(namespace):
+        raise InputError(f"{namespace!r} cannot be a namespace: {DNS_LABEL}")
+    return MoveTo(namespace)
+
+
+def owned_by(owner: Json, *, controller: bool = True) -> Transform:
+    """Makes a live object the owner, so that Kubernetes deletes the others with it.
+
+    It passes over what Kubernetes forbids a namespaced owner to own: cluster-scoped objects, and those that name
+    another namespace. It also passes over Namespaces and CRDs, which would take their contents with them.
+    """
+    ref = checked(owner).ref
+    if not (uid := owner["metadata"].get("uid")):
+        raise InputError(f"the owner {ref} has no metadata.uid; pass the object as the cluster returns it")
+    reference = {"apiVersion": owner["apiVersion"], "kind": ref.kind, "name": ref.name, "uid": uid}
+    return _OwnedBy(ref, reference | {"controller": controller, "blockOwnerDeletion": True})
+
+
+@dataclass(frozen=True)
+class _OwnedBy(SetTransform):
+    owner: Ref
+    reference: Json
+
+    def over(self, definitions: Sequence[Definition]) -> Transform:
+        is_namespaced = is_namespaced_offline(definitions)
+
+        def own(body: Json) -> None:
+            ref = Ref.of(body)
+            home = self.owner.namespace
+            if ref == self.owner or ref.group_kind in (kinds.NAMESPACE, kinds.CRD):
+                return
+            if home and not (is_namespaced(ref.group_kind) and ref.namespace in ("", home)):
+                return
+            others = [
+                o for o in mappings_at(body, "metadata", "ownerReferences") if o.get("uid") != self.reference["uid"]
+            ]
+            if self.reference["controller"] and any(other.get("controller") for other in others):
+                raise InputError(f"{ref} already has a controller; use owned_by(..., controller=False)")
+            body["metadata"]["ownerReferences"] = [*others, self.reference]
+            if home:  # anywhere else, the garbage collector would find no owner and delete the object
+                body["metadata"]["namespace"] = home
+
+        return own
+
+
+def with_labels(labels: Mapping[str, str | None], *, pods: bool = False) -> Transform:
+    """Sets labels, or removes those given as None; with `pods`, in pod templates too. Selectors never change."""
+    return _with_metadata({"labels": dict(labels)}, pods)
+
+
+def with_annotations(annotations: Mapping[str, str | None], *, pods: bool = False) -> Transform:
+    """Sets annotations, or removes those given as None; with `pods`, in pod templates too."""
+    return _with_metadata({"annotations": dict(annotations)}, pods)
+
+
+def _with_metadata(change: Json, pods: bool) -> Transform:
+    def transform(body: Json) -> None:
+        template = kinds.pod_template(Ref.of(body).group_kind, body) if pods else {}
+        for owner in filter(None, (body, template)):
+            owner["metadata"] = merged(owner.get("metadata"), change)
+
+    return transform
+
+
+def with_images(images: Mapping[str, str]) -> Transform:
+    """Replaces containers' images, in custom resources too. A key is a whole image, or one without its tag.
+
+    A value is a whole image; or a repository, which keeps the tag; or just ":tag" or "@digest".
+    """
+    replacements = dict(images)
+
+    def transform(body: Json) -> None:
+        if Ref.of(body).group_kind == kinds.CRD:
+            return
+        for container in _containers(body):
+            repository, version = _split(container["image"])
+            if new := replacements.get(container["image"]) or replacements.get(repository):
+                new_repository, new_version = _split(new)
+                container["image"] = (new_repository or repository) + (new_version or version)
+
+    return transform
+
+
+def _split(image: str) -> tuple[str, str]:
+    found = _IMAGE.fullmatch(image)
+    return (found["repository"], found["version"]) if found else (image, "")
+
+
+def _containers(value: Any) -> Iterator[Json]:
+    for key in "containers", "initContainers":
+        yield from (each for each in mappings_at(value, key) if isinstance(each.get("image"), str))
+    for inner in value if isinstance(value, list) else mapping_at(value).values():
+        if isinstance(inner, dict | list):
+            yield from _containers(inner)
+
+
+def patch(change: Json | Transform, *, where: Callable[[Json], object]) -> Transform:
+    """Changes the objects that pass a predicate, by another transform or by merging in a partial object.
+
+    In a partial object, None removes a key. Lists of named items, such as containers and env, merge item by item,
+    and an item with `"$patch": "delete"` is removed. Any other list is replaced.
+    """
+    if callable(change):
+        return _Where(change, where)
+    if not isinstance(partial := as_json(change), dict):
+        raise InputError("a patch is a partial object or a function; for JSON Patch operations, write a function")
+    return _Where(lambda body: merged(body, partial), where)
+
+
+@dataclass(frozen=True)
+class _Where(SetTransform):
+    transform: Transform
+    passes: Callable[[Json], object]
+
+    def over(self, definitions: Sequence[Definition]) -> Transform:
+        change = self.transform.over(definitions) if isinstance(self.transform, SetTransform) else self.transform
+        return lambda body: change(body) if self.passes(body) else None
