@@ -66,7 +66,7 @@ def _namespaces() -> list[Json]:
 
 
 def _config_map(number: int) -> Json:
-    return _part(number, "v1", "ConfigMap", data={"settings": f"{number:0300}"})
+    return _part(number, "v1", "ConfigMap", data={"settings": f"{number:x>300}"})
 
 
 def _deployment(number: int, container: Json) -> Json:
