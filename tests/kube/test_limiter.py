@@ -33,6 +33,14 @@ async def test_one_burst_of_refusals_halves_the_limit_once():
     assert limiter.limit == 1
 
 
+def test_the_limit_starts_low_and_grows_to_the_ceiling():
+    limiter = Limiter(64)
+    assert limiter.limit == 16
+    for _ in range(300):
+        limiter.recover()
+    assert limiter.limit == 64
+
+
 async def test_cancellation_at_any_moment_loses_no_slot():
     dice, limiter, running, most = random.Random(3), Limiter(4), 0, 0
 

@@ -6,16 +6,17 @@ import itertools
 import sys
 
 URGENT = sys.maxsize  # a priority that waits for no slot, for the few requests that must not queue, such as a lock's
+_START = 16  # each slot needs a connection, whose TLS handshake costs ten requests' work: short runs do best with few
 _RECOVERY = 0.2  # slots regained with each answer: from half the limit back to all of it in four round trips
 
 Ticket = tuple[int, int]
 
 
 class Limiter:
-    """A semaphore with priorities, whose size halves when the server pushes back and then grows again."""
+    """A semaphore with priorities, whose size grows with each answer and halves when the server pushes back."""
 
     def __init__(self, ceiling: int) -> None:
-        self.limit = float(ceiling)
+        self.limit = float(min(ceiling, _START))
         self._ceiling = ceiling
         self._busy = 0
         self._cuts = 0
