@@ -39,6 +39,14 @@ def test_references_declared_order_and_waves_are_reversed():
     )
 
 
+def test_load_balancers_go_while_their_controller_runs():
+    graph = order_of(
+        thing("networking.k8s.io/v1", "Ingress", "i"), service("public", type="LoadBalancer"), workload("controller")
+    )
+    assert in_order(graph, "Ingress/i", "Deployment/controller")
+    assert in_order(graph, "Service/public", "Deployment/controller")
+
+
 def test_custom_resources_go_before_a_controller_of_a_later_wave():
     assert in_order(order_of(widget("a.io"), wave(1, workload("operator"))), "Widget/w", "Deployment/operator")
 

@@ -74,6 +74,12 @@ child: pod/ring-$AC_NAME
 ---
 apiVersion: appcontroller.k8s/v1alpha1
 kind: Dependency
+metadata: {name: name-member, labels: {step: join}}
+parent: service/ring
+child: pod/ring-$AC_NAME
+---
+apiVersion: appcontroller.k8s/v1alpha1
+kind: Dependency
 metadata: {name: join-member, labels: {step: join}}
 parent: pod/ring-$AC_NAME
 child: job/join-$AC_NAME

@@ -1,4 +1,4 @@
-# What `moorage apply` makes. The members come and go with the flow in member.yaml.
+# What all members share. They come and go with the flow in member.yaml.
 apiVersion: v1
 kind: Service
 metadata:

@@ -12,6 +12,7 @@ from moorage.graph.model import Graph, Node, Wait
 from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
 from moorage.manifest.definition import Ref
 from moorage.manifest.order import ref_key
+from moorage.manifest.ordering import Ordering
 from moorage.manifest.policy import Operation
 
 
@@ -35,24 +36,14 @@ def hooks(bundle: Bundle, moment: str) -> Graph:
 def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: bool = False) -> Graph:
     index = Index(definition for definition in bundle.definitions if moments.get(definition.ref))
     orderings = {ref: bundle.orderings[ref] for ref in index.by_ref if ref in bundle.orderings}
-
-    stages: dict[Ref, Stage] = {}
-    repeats: dict[Ref, Ref] = {}
-    for ref, ordering in orderings.items():
-        for turn, moment in enumerate(moments[ref]):
-            node = ref._replace(name=f"{ref.name} ({'post' if moment == AFTER else 'sync'})") if turn else ref
-            stages[node] = stage_of(ref, ordering, moment)
-            if turn:
-                repeats[node] = ref
-    if any(stage != MAIN for stage in stages.values()):
-        stages = hoisted(dict.fromkeys(index.by_ref, MAIN) | stages, index)
+    stages, repeats = _staged(orderings, moments, index)
 
     def takes_part(ref: Ref) -> bool:
         return ref in index.by_ref or ref not in bundle.policies
 
     named = [*prerequisites(orderings, index, bundle), *bundle.declared]
     named = [edge for edge in named if takes_part(edge.parent) and takes_part(edge.child)]
-    if partial:
+    if partial:  # the flows that they may be part of are not running
         named = [edge for edge in named if edge.child in index.by_ref and not is_barrier(edge.parent)]
     to_pods, awaited = served_by(named, index)
     named += [*to_pods, *group_rules(orderings, "upsert")]
@@ -69,3 +60,20 @@ def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: boo
     others = {edge.parent for edge in (*declared, *optional)}.union(edge.child for edge in declared).difference(nodes)
     extra = [Node(ref, external=not is_barrier(ref), awaits_pods=ref in awaited) for ref in sorted(others, key=ref_key)]
     return arrange([*extra, *nodes.values()], required, optional)
+
+
+def _staged(
+    orderings: Mapping[Ref, Ordering], moments: Mapping[Ref, Sequence[int]], index: Index
+) -> tuple[dict[Ref, Stage], dict[Ref, Ref]]:
+    """Each node's stage, and for each further appearance of a hook, the object behind it."""
+    stages: dict[Ref, Stage] = {}
+    repeats: dict[Ref, Ref] = {}
+    for ref, ordering in orderings.items():
+        for turn, moment in enumerate(moments[ref]):
+            node = ref._replace(name=f"{ref.name} ({'post' if moment == AFTER else 'sync'})") if turn else ref
+            stages[node] = stage_of(ref, ordering, moment)
+            if turn:
+                repeats[node] = ref
+    if any(stage != MAIN for stage in stages.values()):
+        stages = hoisted(dict.fromkeys(index.by_ref, MAIN) | stages, index)
+    return stages, repeats

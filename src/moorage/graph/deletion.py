@@ -14,18 +14,18 @@ from moorage.graph.links import Paths, barrier, is_barrier, reverse, through
 from moorage.graph.model import Edge, Graph, Node, Wait
 from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.definition import Definition, Ref, dig
 from moorage.manifest.markers import read_markers
 from moorage.manifest.order import ref_key
 from moorage.manifest.ordering import UNORDERED, Ordering
 from moorage.manifest.policy import DEFAULT_POLICY
+from moorage.manifest.references import INGRESS
 
 
 class _Tier(Enum):
-    """Kinds alone decide these, since of a pruned object only the metadata may be known."""
-
     CUSTOM = auto()
     CALLERS = auto()  # they make the API server call a workload
+    BALANCED = auto()  # a controller takes their load balancers down, and holds them until it has
     WORKLOADS = auto()
     SUPPORT = auto()
     NAMESPACES = auto()
@@ -33,6 +33,7 @@ class _Tier(Enum):
 
 _TIERS = {
     kinds.NAMESPACE: _Tier.NAMESPACES,
+    INGRESS: _Tier.BALANCED,
     **dict.fromkeys(kinds.POD_TEMPLATES, _Tier.WORKLOADS),
     **dict.fromkeys((*kinds.WEBHOOKS, kinds.API_SERVICE), _Tier.CALLERS),
 }
@@ -45,11 +46,10 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
     index = Index(known.get(definition.ref, definition) for definition in doomed)
     orderings = {ref: found for ref, each in index.by_ref.items() if (found := _ordering(each)) is not UNORDERED}
     tiers: dict[_Tier, list[Ref]] = {tier: [] for tier in _Tier}
-    for ref in index.by_ref:
-        tiers[_TIERS.get(ref.group_kind, _Tier.SUPPORT if ref.group in kinds.BUILT_IN_GROUPS else _Tier.CUSTOM)] += [
-            ref
-        ]
-    custom, callers, workloads, support, namespaces = tiers.values()
+    for ref, definition in index.by_ref.items():
+        tiers[_tier(definition)].append(ref)
+    custom, callers, balanced, workloads, support, namespaces = tiers.values()
+    rest = balanced + workloads + support
 
     named = [*bundle.declared, *bundle.retired]
     with suppress(InputError):  # a name that has become ambiguous must not stop a delete
@@ -63,12 +63,13 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
     first, last = [ref for ref in custom if ref not in outliving], [ref for ref in custom if ref in outliving]
     finalizing = "may be needed to finalize custom resources"
     edges = [
-        *_gone(custom + callers + workloads + support, "contents", namespaces, "is deleted after all else"),
+        *_gone(custom + callers + rest, "contents", namespaces, "is deleted after all else"),
         *_undoing(list(inferred.custom_kinds(index))),
         *declared,
-        *_gone(first, "custom resources", callers + workloads + support, finalizing),
-        *_gone(callers, "webhooks and APIs", workloads + support, "must not meet or leave a webhook that fails"),
-        *_gone(last, "last custom resources", workloads + support, finalizing),
+        *_gone(first, "custom resources", callers + rest, finalizing),
+        *_gone(callers, "webhooks and APIs", rest, "must not meet or leave a webhook that fails"),
+        *_gone(last, "last custom resources", rest, finalizing),
+        *_gone(balanced, "load balancers", workloads + support, "may be needed to take load balancers down"),
         *_undoing([*group_rules(orderings, "upsert"), *_waves(orderings, index)]),
         *_undoing(list(inferred.named_objects(index))),
         *_gone(workloads, "workloads", support, "may be in use until the workloads are gone"),
@@ -79,6 +80,13 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
     pairs = {edge[:2]: Edge(*edge[:2], Wait.READY, edge.reason, True) for edge in edges}
     graph = arrange([*map(Node, gates), *nodes.values()], (), list(pairs.values()))
     return Graph(graph.nodes, graph.edges)
+
+
+def _tier(definition: Definition) -> _Tier:
+    ref = definition.ref
+    if ref.group_kind == kinds.SERVICE and dig(definition.body, "spec", "type") == "LoadBalancer":
+        return _Tier.BALANCED
+    return _TIERS.get(ref.group_kind, _Tier.SUPPORT if ref.group in kinds.BUILT_IN_GROUPS else _Tier.CUSTOM)
 
 
 def _ordering(definition: Definition) -> Ordering:
