@@ -10,6 +10,9 @@ from .api import rollback as rollback
 from .api import run_flow as run_flow
 from .api import show as show
 from .api import status as status
+from .checks import fix as fix
+from .checks import lint as lint
+from .checks import run_function as run_function
 from .engine.events import Event as Event
 from .engine.events import Finished as Finished
 from .engine.events import Notice as Notice
@@ -33,6 +36,7 @@ from .health.state import State as State
 from .kube.cluster import Cluster as Cluster
 from .manifest.definition import Ref as Ref
 from .manifest.durations import parse_duration as parse_duration
+from .manifest.findings import Finding as Finding
 from .manifest.manifest import Manifest as Manifest
 from .offline import dependencies as dependencies
 from .offline import judge as judge

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from moorage.manifest import kinds
@@ -33,6 +35,10 @@ def show_field(field: Field) -> str:
 def type_name(value: object) -> str:
     """What sort of value this is, for a message that must not show the value."""
     return _TYPE_NAMES.get(type(value)) or f"of type {type(value).__name__}"
+
+
+def value_at(value: Any, field: Field) -> Any:
+    return reduce(getitem, field, value)
 
 
 def replaced(value: Any, field: Field, new: Any) -> Any:

@@ -13,10 +13,12 @@ from moorage.manifest.scope import is_namespaced_offline
 _Moves = Callable[[str, str, str], bool]  # of a reference's kind, namespace and name
 
 _DEPENDENCY = re.compile(r"(?<=/namespaces/)(?P<namespace>[^/,\s]+)(?=/(?P<kind>\w+)/(?P<name>[^/,\s]+))")
+_PREREQUISITE = re.compile(r"(?<![^,\s])(?P<namespace>[^/,\s]+)(?=/(?P<kind>\w+)[\w.-]*/(?P<name>[^/,:\s]+))")
 _QUALIFIED = re.compile(r"^(?P<namespace>[^/]+)(?=/(?P<name>.+))")
 # Annotations that name a namespace, and the kind meant where they don't say.
 _ANNOTATIONS = {
     "config.kubernetes.io/depends-on": (_DEPENDENCY, ""),
+    "moorage.dev/depends-on": (_PREREQUISITE, ""),
     "cert-manager.io/inject-ca-from": (_QUALIFIED, "Certificate"),
     "cert-manager.io/inject-ca-from-secret": (_QUALIFIED, "Secret"),
 }
@@ -32,10 +34,10 @@ class MoveTo(SetTransform):
         is_namespaced = is_namespaced_offline(definitions)
         refs = [definition.ref for definition in definitions]
         left = {ref.name if ref.group_kind == kinds.NAMESPACE else ref.namespace for ref in refs} | {""}
-        unplaced = {(ref.kind, ref.name) for ref in refs if not ref.namespace}
+        unplaced = {(ref.kind.lower(), ref.name) for ref in refs if not ref.namespace}
 
         def moves(kind: str, namespace: str, name: str) -> bool:
-            return namespace in left or (kind, name) in unplaced
+            return namespace in left or (kind.lower(), name) in unplaced
 
         return lambda body: self._move(body, is_namespaced, moves)
 

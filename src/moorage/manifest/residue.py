@@ -1,10 +1,12 @@
 """Fields that the cluster writes, and that are left over in definitions which were exported or generated."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, annotations_of, mapping_at
-from moorage.manifest.fields import Field, items_at, without
+from moorage.manifest.fields import Field, items_at, value_at, without
 from moorage.manifest.secrets import LAST_APPLIED
 from moorage.manifest.wrappers import wrapped_in
 
@@ -39,8 +41,19 @@ def residue(definition: Definition) -> Iterator[Field]:
         yield from ((inner.key, *field) for field in residue(inner.definition))
 
 
+def removals(definition: Definition) -> list[Field]:
+    """The residue; but where it is all that a template's metadata or the annotations hold, that whole mapping."""
+    fields = list(residue(definition))
+    counts = Counter(field[:-1] for field in fields)
+    emptied = [
+        parent
+        for parent, count in counts.items()
+        if parent[1:] and isinstance(parent[-1], str) and len(value_at(definition.body, parent)) == count
+    ]
+    return [*emptied, *(field for field in fields if field[:-1] not in emptied)]
+
+
 def without_residue(definition: Definition) -> Definition:
-    body = definition.body
-    for field in residue(definition):
-        body = without(body, field)
-    return definition if body is definition.body else definition.with_body(body)
+    if not any(residue(definition)):
+        return definition
+    return definition.with_body(reduce(without, removals(definition), definition.body))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from moorage.manifest import kinds
+from moorage.manifest.crds import defined_kind
 from moorage.manifest.definition import Definition, GroupKind, dig
 from moorage.manifest.order import distinct
 
@@ -52,10 +53,8 @@ _WELL_KNOWN_CLUSTER_KINDS = _group_kinds(
 
 def custom_scopes(definitions: Iterable[Definition]) -> dict[GroupKind, bool]:
     """For each kind that a CRD among these defines, whether it is namespaced."""
-    specs = (each.body.get("spec") for each in definitions if each.ref.group_kind == kinds.CRD)
-    return {
-        (str(dig(spec, "group")), str(dig(spec, "names", "kind"))): dig(spec, "scope") != "Cluster" for spec in specs
-    }
+    crds = (each.body for each in definitions if each.ref.group_kind == kinds.CRD)
+    return {defined_kind(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
 
 
 def is_namespaced_offline(definitions: Iterable[Definition]) -> Callable[[GroupKind], bool]:

@@ -24,7 +24,7 @@ def _namespace(site: Site, body: Json) -> str:
 
 
 def _controllers(site: Site) -> Predicate:
-    """Other projects have a Deployment named `controller` too. Knative's has its labels, or its ConfigMaps beside it."""
+    """Others name a Deployment `controller` too. Knative's has its labels, or its ConfigMaps beside it."""
     settings = site.manifest.filter(_config_map("config-network", "config-domain", "config-deployment"))
     homes = {"knative-serving", *(_namespace(site, each) for each in settings)}
 

@@ -1,0 +1,152 @@
+"""Lint, its fixes, and both as a KRM function. None of it needs a cluster."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from moorage.errors import InputError
+from moorage.graph.build import build
+from moorage.graph.bundle import expand
+from moorage.manifest.definition import Definition, dig
+from moorage.manifest.fields import Field
+from moorage.manifest.findings import Finding
+from moorage.manifest.lint import refuse_errors
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.residue import removals
+from moorage.manifest.review import review
+from moorage.manifest.scope import is_namespaced_offline
+from moorage.manifest.shape import checked, is_list
+from moorage.manifest.wrappers import unwrapped
+from moorage.sources import krm
+from moorage.sources.fix import fix_file
+from moorage.sources.locate import Form, Source, locate
+from moorage.sources.read import aim, documents
+from moorage.sources.reading import Reading
+from moorage.sources.spans import parts
+from moorage.sources.spec import Sources, Target
+from moorage.sources.yaml_reader import decode, read_documents
+
+
+def lint(
+    source: Sources | str | Path, *, name: str = "release", namespace: str | None = None, each_file: bool = False
+) -> tuple[Finding, ...]:
+    """What is wrong with the definitions as written, in input order. What cannot be read at all is an InputError.
+
+    With `each_file`, files are checked one by one rather than as a release, and all but plain manifests are skipped.
+    """
+    sources = _as_sources(source)
+    namespace = namespace or (None if each_file else aim(sources, None)[1])
+    reading = Reading(sources, lambda: Target(name, namespace or "default"))
+    located = dict.fromkeys(locate(reading))
+    texts: dict[str, str] = {}
+    if each_file:
+        files = (_read(each, reading, texts) for each in located if _is_plain_manifest(each, reading))
+        findings = [found for file in files for found in review(file, namespace=namespace or "", is_whole=False)]
+    else:
+        written = [definition for each in located for definition in _read(each, reading, texts)]
+        findings = _review_release(written, namespace or "")
+    editable = {reading.name(Path(each.where)) for each in located if each.form is Form.FILE}
+    findings = [replace(each, fixable=each.fixable and each.file in editable) for each in findings]
+    return tuple(_at_their_lines(findings, texts))
+
+
+def fix(
+    source: Sources | str | Path, *, name: str = "release", namespace: str | None = None, each_file: bool = False
+) -> tuple[Finding, ...]:
+    """Strips `status` and server-set metadata from the files in place. Returns what it fixed, then what remains."""
+    sources = _as_sources(source)
+    if "-" in sources.paths:
+        raise InputError("standard input cannot be fixed in place; name a file, or use render")
+    before = lint(sources, name=name, namespace=namespace, each_file=each_file)
+    if not (fixable := [finding for finding in before if finding.fixable]):
+        return before
+    for file in dict.fromkeys(finding.file for finding in fixable):
+        fix_file(Path(sources.root or "", file))
+    after = lint(sources, name=name, namespace=namespace, each_file=each_file)
+    left = {(each.file, each.ref, each.field) for each in after}
+    fixed = (replace(each, fixed=True) for each in fixable if (each.file, each.ref, each.field) not in left)
+    return (*fixed, *map(_for_the_hand, after))
+
+
+def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
+    """Runs as a KRM function: the cleaned ResourceList with its `results`, and the same results as findings."""
+    text = resource_list if isinstance(resource_list, str) else decode(resource_list, "<stdin>")
+    given = krm.read_resource_list(text)
+    written, findings = [], []
+    removed: list[Field] = []
+    for index, item in enumerate(given.get("items") or ()):
+        try:
+            definition = checked(item, krm.origin_of(item))
+            removed += [("items", index, *field) for field in removals(definition)]
+            written.append(definition)
+        except InputError as error:
+            findings.append(Finding(rule="invalid-object", severity="error", message=f"item {index}: {error}"))
+    findings += (replace(each, fixed=each.fixable) for each in _review_release(written, ""))
+    items = {(each.ref, each.origin.file): each.body for each in written}
+    results = (krm.result_of(each, items.get((each.ref, each.file)) if each.ref else None) for each in findings)
+    return krm.reply(text, given, removed, results), tuple(findings)
+
+
+def _read(source: Source, reading: Reading, texts: dict[str, str]) -> list[Definition]:
+    """The objects of one source. Its text, if it is the user's own, is added to `texts`."""
+    path = Path(source.where)
+    if source.form is Form.FILE:
+        name, text = reading.name(path), reading.text(path)
+    elif source.form is Form.STDIN:
+        name, text = source.where, reading.stream_text(sys.stdin.buffer, source.where)
+    else:
+        return documents(replace(reading.sources, paths=[source.where]), reading.target)
+    texts[name] = text
+    return list(reading.objects(text, name))
+
+
+def _as_sources(source: Sources | str | Path) -> Sources:
+    return source if isinstance(source, Sources) else Sources([source])
+
+
+def _is_plain_manifest(source: Source, reading: Reading) -> bool:
+    path = Path(source.where)
+    if source.form is not Form.FILE:
+        return source.form in (Form.STDIN, Form.URL)
+    if any(up.name == "templates" and up.with_name("Chart.yaml").exists() for up in path.absolute().parents):
+        return False
+    if "apiVersion" not in (text := reading.text(path)):
+        return False
+    values = (document.value for document in read_documents(text, reading.name(path)))
+    return any(is_list(value) or (dig(value, "kind") and dig(value, "metadata")) for value in values)
+
+
+def _review_release(written: Sequence[Definition], namespace: str) -> list[Finding]:
+    """Once each object is valid, whatever else an apply would refuse offline: a cycle, say, or a broken flow."""
+    findings = review(written, namespace=namespace)
+    if all(each.fixable or each.severity == "warning" for each in findings):
+        try:
+            manifest = Manifest(written)
+            is_namespaced = is_namespaced_offline(map(unwrapped, manifest.definitions))
+            bundle = expand(manifest, namespace=namespace or "default", is_namespaced=is_namespaced)
+            refuse_errors(bundle.definitions)
+            build(bundle, "install")
+        except InputError as error:
+            # Such a message names its objects with their places; the first one named locates the finding.
+            named = [each for each in written if each.origin.file and repr(unwrapped(each)) in str(error)]
+            file, line = named[0].origin if named else ("", 0)
+            findings.append(Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line))
+    return findings
+
+
+def _at_their_lines(findings: Sequence[Finding], texts: Mapping[str, str]) -> Iterator[Finding]:
+    files = {file: list(parts(texts[file])) for file in {each.file for each in findings if each.field} & texts.keys()}
+    for finding in findings:
+        if finding.field and finding.line and (split := files.get(finding.file)):
+            part = split[bisect_right(split, finding.line, key=lambda each: each.line) - 1]
+            finding = replace(finding, line=part.line_of(finding.line, finding.field))
+        yield finding
+
+
+def _for_the_hand(finding: Finding) -> Finding:
+    if not finding.fixable:
+        return finding
+    advice = "remove it by hand, since cutting it out would change other values, as through an alias"
+    return replace(finding, fixable=False, message=f"{finding.message}; {advice}")

@@ -1,0 +1,106 @@
+"""Lint's whole list of checks, over definitions as they were written."""
+
+from collections.abc import Iterator, Sequence
+
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Ref, dig
+from moorage.manifest.fields import containers
+from moorage.manifest.findings import Fault, Finding
+from moorage.manifest.lint import faults
+from moorage.manifest.markers import is_local
+from moorage.manifest.normalise import normalised, shadowed_variables
+from moorage.manifest.references import CERTIFICATE, CLUSTER_ROLE, PRIORITY_CLASS, references
+from moorage.manifest.residue import residue
+from moorage.manifest.scope import custom_scopes, is_namespaced_offline, placed
+from moorage.manifest.versions import removal
+from moorage.manifest.wrappers import unwrapped, wrapped_in
+
+# What every cluster or namespace has from the start.
+_BUILT_IN_NAMES = {
+    kinds.SERVICE_ACCOUNT: ("default",),
+    kinds.CONFIG_MAP: ("kube-root-ca.crt",),
+    CLUSTER_ROLE: ("admin", "cluster-admin", "edit", "view"),
+    PRIORITY_CLASS: ("system-cluster-critical", "system-node-critical"),
+    (kinds.RBAC, "Role"): ("extension-apiserver-authentication-reader",),
+}
+# Kinds whose controller makes a Secret, and where they name it if not after themselves.
+_SECRET_MAKERS = {
+    CERTIFICATE: ("spec", "secretName"),
+    ("bitnami.com", "SealedSecret"): ("spec", "template", "metadata", "name"),
+    ("external-secrets.io", "ExternalSecret"): ("spec", "target", "name"),
+}
+
+
+def review(written: Sequence[Definition], *, namespace: str = "", is_whole: bool = True) -> list[Finding]:
+    """Every finding, in input order. If these are not the whole release, nothing counts as missing."""
+    objects = [unwrapped(definition) for definition in written]
+    custom_kinds, is_namespaced = custom_scopes(objects), is_namespaced_offline(objects)
+    homed = [placed(each, namespace, is_namespaced) for each in objects]
+    has_flows = not is_whole or any(each.ref.group_kind == (kinds.INSTRUCTIONS, "Flow") for each in objects)
+    present = _present(homed)
+    firsts: dict[Ref, Definition] = {}
+    findings = []
+    for definition, each, home in zip(written, objects, homed, strict=True):
+        found: list[Fault] = []
+        if home.ref.name and (first := firsts.setdefault(home.ref, home)) is not home:
+            found.append(_duplicate(first, home))
+        if each.ref.group != kinds.INSTRUCTIONS and not is_local(each.body):
+            found += faults(each, custom_kinds=custom_kinds, is_template=has_flows)
+            found += (*_removed_version(each), *_repeated_variables(each))
+            found += _missing_references(home, present) if is_whole else ()
+        if inner := wrapped_in(definition):
+            found = [fault._replace(field=(inner.key, *fault.field)) for fault in found]
+        findings += [fault.found_in(definition) for fault in (*_residue(definition), *found)]
+    return findings
+
+
+def _residue(definition: Definition) -> Iterator[Fault]:
+    for field in residue(definition):
+        if field[-1] != "status":
+            yield Fault("server-metadata", field, "is set by the cluster, not by a definition", fixable=True)
+        else:
+            rule = "claim-template-status" if "volumeClaimTemplates" in field else "status"
+            yield Fault(rule, field, "is written by controllers, not by a definition", fixable=True)
+
+
+def _duplicate(first: Definition, again: Definition) -> Fault:
+    where = f" in {first.origin}" if first.origin.file else ""
+    if normalised(first, warn=str).body == normalised(again, warn=str).body:
+        return Fault("duplicate", (), f"is already defined{where}, identically", "warning")
+    return Fault("duplicate", (), f"is already defined{where}, differently; keep one of them")
+
+
+def _removed_version(definition: Definition) -> Iterator[Fault]:
+    api_version = definition.body["apiVersion"]
+    if removed := removal(api_version, definition.ref.kind):
+        complaint = f"{api_version} was removed in Kubernetes {removed.release}; use {removed.replacement}"
+        yield Fault("removed-api", ("apiVersion",), complaint)
+
+
+def _repeated_variables(definition: Definition) -> Iterator[Fault]:
+    for field, container in containers(definition):
+        for entry, name in shadowed_variables(container):
+            yield Fault("duplicate-env", (*field, *entry), f"sets {name}, which a later entry overrides", "warning")
+
+
+def _present(definitions: Sequence[Definition]) -> dict[Ref, set[str]]:
+    """The namespaces in which each kind and name is defined, or will be made."""
+    namespaces: dict[Ref, set[str]] = {}
+    for definition in definitions:
+        refs = [ref := definition.ref]
+        if path := _SECRET_MAKERS.get(ref.group_kind):
+            refs.append(Ref(*kinds.SECRET, ref.namespace, str(dig(definition.body, *path) or ref.name)))
+        for each in refs:
+            namespaces.setdefault(each._replace(namespace=""), set()).add(each.namespace)
+    return namespaces
+
+
+def _missing_references(definition: Definition, present: dict[Ref, set[str]]) -> Iterator[Fault]:
+    needed = {each.target: None for each in references(definition) if not each.optional}
+    for target in needed:
+        if target.name in _BUILT_IN_NAMES.get(target.group_kind, ()) or target.name.startswith("system:"):
+            continue
+        homes = present.get(target._replace(namespace=""), set())
+        # An object that names no namespace could end up in any.
+        if "$" not in target.name and not (homes & {"", target.namespace} if target.namespace else homes):
+            yield Fault("missing-reference", (), f"needs {target}, which the definitions lack", "warning")
