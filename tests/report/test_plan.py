@@ -50,6 +50,11 @@ def test_a_plan_is_compact_for_new_objects_and_silent_on_unchanged_ones():
     assert "    +   replicas: 1\n" in text(plan_lines(plan, full=True))
 
 
+def test_many_new_objects_are_also_summed_up_by_namespace():
+    plan = result(*(outcome(f"w{n}") for n in range(50)), command="plan")
+    assert text(plan_lines(plan)).splitlines()[-3] == "+ 50 in shop: 50 Deployment"
+
+
 def test_a_note_on_many_new_objects_is_said_once():
     plan = result(*(outcome(f"w{n}", notes=("not checked yet",)) for n in range(9)), command="plan")
     assert text(plan_lines(plan)).count("not checked yet") == 1

@@ -58,7 +58,7 @@ def test_the_live_display_fits_the_window_and_shows_trouble_first(height):
     lines = text(frame(progress, height)).splitlines()
     assert len(lines) <= height
     assert "1 of 50 done" in lines[0]
-    assert ("    ErrImagePull" in lines) == (height >= 5)
+    assert ("ErrImagePull" in map(str.strip, lines)) == (height >= 5)
 
 
 def test_warnings_come_before_the_work_and_only_once():

@@ -1,7 +1,6 @@
 """The commands that change a cluster."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,8 +43,8 @@ def apply(
       moorage apply shop -f deploy/ -t 'deployment/web' --report run.html
     """
     settings = Settings(project, shape, access, part, pace, waiting, judging, ownership, conformance, ending)
-    operation = partial(moorage.apply, settings.name(name), settings.sources(source), **settings.options)
-    _change(operation, yes, output, report, source)
+    release, sources = settings.name(name), settings.sources(source)
+    _change(lambda **options: moorage.apply(release, sources, **options), settings, yes, output, report, source)
 
 
 def run(
@@ -77,8 +76,8 @@ def run(
     """
     settings = Settings(project, shape, access, pace, waiting, judging, ownership, conformance, ending)
     settings.options |= {"args": pairs("--arg", args or ()), "replicas": replicas}
-    operation = partial(moorage.run_flow, name, flow, settings.sources(source), **settings.options)
-    _change(operation, yes, output, report, source)
+    sources = settings.sources(source)
+    _change(lambda **options: moorage.run_flow(name, flow, sources, **options), settings, yes, output, report, source)
 
 
 def rollback(
@@ -106,7 +105,7 @@ def rollback(
       moorage rollback shop 3 --yes
     """
     settings = Settings(project, access, pace, waiting, judging, ownership, ending)
-    _change(partial(moorage.rollback, settings.name(name), revision, **settings.options), yes, output, report)
+    _change(lambda **options: moorage.rollback(settings.name(name), revision, **options), settings, yes, output, report)
 
 
 def delete(
@@ -132,11 +131,14 @@ def delete(
       moorage delete shop --orphan
     """
     settings = Settings(project, access, part, pace, waiting)
-    _change(partial(moorage.delete, settings.name(name), orphan=orphan, **settings.options), yes, output, report)
+    _change(
+        lambda **options: moorage.delete(settings.name(name), orphan=orphan, **options), settings, yes, output, report
+    )
 
 
 def _change(
     operation: "Callable[..., moorage.Result]",
+    settings: Settings,
     yes: bool,
     output: str,
     report: Path | None,
@@ -144,6 +146,6 @@ def _change(
 ) -> None:
     def perform(display: "Display") -> moorage.Result:
         with asking(display, yes=yes, piped="-" in ((source and source.paths) or ())) as confirm:
-            return operation(on_event=display, confirm=confirm)
+            return operation(on_event=display, confirm=confirm, **settings.options)
 
     show(perform, output=output, report=report)

@@ -60,7 +60,7 @@ def frame(progress: Progress, height: int) -> Iterator[Line]:
     )
     room = max(min(height, MOST_ROWS) - 2, 0) // 2
     for each in sorted(awaited, key=lambda each: not each.outcome.details)[:room]:
-        yield f"  {each.outcome.ref}", (f"  {duration(now - each.since)}", "dim")
-        yield "    ", (each.why or "sending", "yellow" if each.outcome.details else "dim")
+        yield (f"{duration(now - each.since):>7}", "dim"), f"  {each.outcome.ref}"
+        yield " " * 11, (each.why or "sending", "yellow" if each.outcome.details else "dim")
     if len(awaited) > room and height > 1:
         yield ((f"  and {len(awaited) - room:,} more under way", "dim"),)

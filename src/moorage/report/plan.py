@@ -1,6 +1,6 @@
 """A plan, field by field."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from moorage.engine.results import Action, Change, Outcome, Result
@@ -10,6 +10,7 @@ from moorage.report.words import ACTIONS, named, note, plan_line
 
 # What needs a decision comes last, where a terminal leaves it in view.
 ORDER = (Action.CREATE, Action.UPDATE, Action.REPLACE, Action.KEEP, Action.DELETE)
+MANY = 40  # new objects: more than a window shows
 VERBS = {Action.REPLACE: " is deleted and created again", Action.KEEP: " is kept"}
 
 
@@ -23,11 +24,23 @@ def plan_lines(plan: Result, *, full: bool = False) -> Iterator[Line]:
             for remark in remarks(outcome, but=shared):
                 yield from paragraph(remark, indent=4, style="dim")
             yield from diff_lines(shown_changes(outcome, full=full))
+        if action is Action.CREATE and len(objects) > MANY:
+            yield from (BLANK, *_overview(objects))
         if objects:
             yield BLANK
     for text in (*shared.values(), *plan.notes):
         yield from note(text)
     yield plan_line(plan)
+
+
+def _overview(objects: list[Outcome]) -> Iterator[Line]:
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    for outcome in objects:
+        kinds[outcome.ref.namespace][outcome.ref.kind] += 1
+    for namespace, counts in sorted(kinds.items()):
+        commonest = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(3))
+        place = f"in {namespace}" if namespace else "cluster-wide"
+        yield (f"+ {counts.total():,} {place}", "green"), (f": {commonest}{', …' * (len(counts) > 3)}", "dim")
 
 
 def shown_changes(outcome: Outcome, *, full: bool) -> tuple[Change, ...]:

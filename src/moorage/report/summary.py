@@ -67,7 +67,8 @@ def last_line(result: Result) -> Line:
     revision = f" (revision {result.revision})" if result.revision else ""
     took = duration(result.seconds)
     if result.ok:
-        counts = tally(count_actions((o for o in result.objects if o.state is not State.SKIPPED), planned=False))
+        acted = (o for o in result.objects if o.state is not State.SKIPPED or o.action is Action.KEEP)
+        counts = tally(count_actions(acted, planned=False))
         if not result.changed and result.command != "delete":
             return ("✓", "green"), " ", release, f" is up to date{revision}: ", *counts
         return ("✓", "green"), f" {DONE[result.command]} ", release, f" in {took}{revision}: ", *counts
@@ -110,7 +111,11 @@ def _path_lines(result: Result) -> Iterator[Line]:
     if shown:
         part = f" (the slowest {len(shown)} of {len(path)} steps)" if len(shown) < len(path) else ""
         yield ("Critical path", "bold"), part
+    width = 3 + max((len(duration(seconds)) for seconds in added), default=0)
     for index in shown:
         step = path[index]
-        why = f"  {step.released_by.reason}" if step.released_by else ""
-        yield (f"{duration(added[index]):>8}", "cyan"), f"  {step.ref}", (why, "dim")
+        name, why = f"  {step.ref}", f"  {step.released_by.reason}" if step.released_by else ""
+        fits = width + len(name + why) <= 80
+        yield (duration(added[index]).rjust(width), "cyan"), name, (why * fits, "dim")
+        if why and not fits:
+            yield " " * (width + 2), (why, "dim")

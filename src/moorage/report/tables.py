@@ -9,6 +9,7 @@ from moorage.report.lines import BLANK, Line, paragraph
 from moorage.report.words import ACTIONS, STATES, count_states, tally
 
 RESULTS = {"deployed": "green", "failed": "red", "pending": "yellow", "interrupted": "yellow"}
+MOST_NAMED = 4  # changed objects of one revision
 WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole column
 
 
@@ -68,7 +69,9 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
         counts = {look: revision.changes[action] for action, look in ACTIONS.items() if revision.changes.get(action)}
         if counts:
             yield "    ", *tally(counts)
-        for text in revision.changed:
+        written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
+        named = revision.changed[:MOST_NAMED]
+        for text in (*named, *[f"and {written - len(named):,} more"] * (written > len(named))):
             yield "      ", (text, "dim")
 
 

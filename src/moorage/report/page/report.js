@@ -49,10 +49,11 @@ function sideOf(heading, found) {
 
 // The map: a row for each namespace, a column for each depth
 
+const GUTTER = 24;
 const roomy = entries.size <= 40;
 const spots = new Map();
 const lit = svg("g", { id: "lit" });
-const cell = roomy ? { width: 132, height: 36, gap: 8 } : { width: 9, height: 9, gap: 2 };
+const cell = roomy ? { width: 132, height: 36, gap: 8 } : { width: 10, height: 10, gap: 2 };
 
 function curve(parent, child) {
   const [from, to] = [spots.get(parent), spots.get(child)];
@@ -71,31 +72,48 @@ function spot(id, x, y) {
   return shape;
 }
 
+/** Where each column starts, and how many cells fit across it. Fuller columns get more of the width. */
+function layOutColumns(rows, left) {
+  const depths = 1 + nodes.reduce((deepest, node) => Math.max(deepest, node.barrier ? 0 : node.depth), 0);
+  const weights = new Array(depths).fill(0);
+  for (const id of rows.flat()) weights[nodes[id].depth]++;
+  const room = map.parentElement.clientWidth - 34 - left - depths * GUTTER;
+  const total = weights.reduce((sum, weight) => sum + Math.sqrt(weight), 0);
+  if (roomy) cell.width = Math.max(100, Math.min(190, room / depths - cell.gap));
+  const pitch = cell.width + cell.gap;
+  let x = left;
+  return weights.map((weight) => {
+    const across = roomy ? 1 : Math.max(1, Math.floor((room * Math.sqrt(weight)) / total / pitch));
+    const start = x;
+    x += across * pitch + GUTTER;
+    return { start, across, end: x - GUTTER };
+  });
+}
+
 function drawMap() {
-  const [margin, gutter] = [roomy ? 90 : 150, roomy ? 28 : 14];
-  const columns = 1 + nodes.reduce((deepest, node) => Math.max(deepest, node.barrier ? 0 : node.depth), 0);
-  const room = (map.parentElement.clientWidth - 34 - margin) / columns;
-  if (roomy) cell.width = Math.max(100, Math.min(190, room - gutter));
-  const pitch = Math.max(room, cell.width + cell.gap + gutter * !roomy, roomy * (cell.width + gutter));
-  const across = roomy ? 1 : Math.floor((pitch - gutter) / (cell.width + cell.gap));
+  const rows = [...list.children].map((group) => [...group.querySelectorAll("a")].map((entry) => Number(entry.dataset.node)));
+  const left = roomy ? 100 : 130;
+  const columns = layOutColumns(rows, left);
   const shapes = [];
   let top = 0;
-  for (const group of list.children) {
-    const filled = new Array(columns).fill(0);
-    const ids = [...group.querySelectorAll("a")].map((entry) => Number(entry.dataset.node));
+  for (const ids of rows) {
+    const filled = columns.map(() => 0);
+    let bottom = top + 22;
     for (const id of ids) {
+      const { start, across } = columns[nodes[id].depth];
       const place = filled[nodes[id].depth]++;
-      const x = margin + nodes[id].depth * pitch + (place % across) * (cell.width + cell.gap);
-      shapes.push(spot(id, x, top + 6 + Math.floor(place / across) * (cell.height + cell.gap)));
+      const y = top + 6 + Math.floor(place / across) * (cell.height + cell.gap);
+      shapes.push(spot(id, start + (place % across) * (cell.width + cell.gap), y));
+      bottom = Math.max(bottom, y + cell.height + 6);
     }
     const name = nodes[ids[0]].namespace || "cluster-wide";
-    map.append(svg("svg", { y: top, width: margin - 8, height: 24 }, svg("text", { y: 15, class: "scale" }, name)));
+    map.append(svg("svg", { y: top, width: left - 8, height: 22 }, svg("text", { y: 15, class: "scale" }, name)));
     if (top) map.append(svg("line", { class: "tick", x2: "100%", y1: top, y2: top }));
-    top += 10 + Math.ceil(Math.max(...filled) / across) * (cell.height + cell.gap);
+    top = bottom;
   }
   const all = roomy ? [...spots.keys()] : [];
   const lines = all.flatMap((id) => neighbours(id, "parents").filter((link) => !link.dropped).map((link) => curve(link.id, id)));
-  fill(map, { width: margin + columns * pitch, height: top, class: roomy ? "roomy" : "" }, [lines, lit, shapes]);
+  fill(map, { width: columns.at(-1).end, height: top, class: roomy ? "roomy" : "" }, [lines, lit, shapes]);
 }
 
 function highlight(isRelevant) {

@@ -1,0 +1,135 @@
+"""What only a real process shows: terminals, signals and pipes."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import termios
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.builders import config_map, workload
+
+pytestmark = pytest.mark.usefixtures("project")
+
+MOORAGE = str(Path(sys.executable).with_name("moorage"))
+SETTINGS = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}"
+NEVER_READY = json.dumps(workload("web", pods={"node": {"fail": "ImagePullBackOff"}}))
+
+
+@contextmanager
+def started(words, **options):
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    with subprocess.Popen([MOORAGE, *words.split()], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+class Terminal:
+    """A shell command in a terminal of its own, 80 columns wide."""
+
+    def __init__(self, command):
+        self.keys, side = pty.openpty()
+        termios.tcsetwinsize(side, (24, 80))
+        env = {"TERM": "xterm", "PATH": str(Path(MOORAGE).parent), "KUBECONFIG": os.environ["KUBECONFIG"]}
+        login = "import os, sys; os.login_tty(0); os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])"
+        self.process = subprocess.Popen([sys.executable, "-c", login, command], stdin=side, env=env)
+        os.close(side)
+        self.raw = b""
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[?\d;]*\w", "", self.raw.decode(errors="replace"))
+
+    def type(self, keys, *, after):
+        while after not in self.text:
+            self.raw += os.read(self.keys, 4096)
+        os.write(self.keys, keys.encode())
+
+    def wait(self):
+        with suppress(OSError):  # how Linux says that the other side is closed
+            while more := os.read(self.keys, 4096):
+                self.raw += more
+        os.close(self.keys)
+        return self.process.wait()
+
+
+@pytest.mark.parametrize(
+    ("command", "keys", "code"),
+    [
+        ("exec moorage apply", "y\n", 0),
+        ("exec moorage apply", "\n", 2),
+        ("exec moorage apply", "\x03", 130),
+        ("exec <app.yaml moorage apply -f -", "yes\n", 0),
+    ],
+    ids=["yes", "the default is no", "ctrl-c", "sources on stdin"],
+)
+def test_a_terminal_shows_the_plan_and_asks(cli, project, command, keys, code):
+    Path("app.yaml").write_text(SETTINGS)
+    terminal = Terminal(f"{command} --create-namespace")
+    terminal.type(keys, after="[y/N]")
+    assert terminal.wait() == code
+    assert f"+ ConfigMap {project}/settings" in terminal.text
+    assert len(cli("list -o json").json["releases"]) == (code == 0)
+
+
+def test_the_live_display_shows_the_cause_and_ctrl_c_says_where_things_stand():
+    Path("app.yaml").write_text(NEVER_READY)
+    terminal = Terminal("exec moorage apply --yes --create-namespace")
+    terminal.type("\x03", after="ImagePullBackOff")
+    assert terminal.wait() == 130
+    assert "0 of 1 done" in terminal.text
+    assert "shop was interrupted" in terminal.text
+    assert max(len(line.replace("^C", "")) for line in terminal.text.splitlines()) <= 80
+    assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l"), "the cursor is back"
+
+
+def test_sigterm_leaves_one_json_document_and_a_record(cli):
+    Path("app.yaml").write_text(NEVER_READY)
+    with started("apply --create-namespace -o json") as process:
+        assert any("…" in line for line in process.stderr)
+        process.send_signal(signal.SIGTERM)
+        document = json.load(process.stdout)
+        assert process.wait() == 130
+    assert (document["interrupted"], document["objects"][0]["state"]) == (True, "Progressing")
+    assert cli("history -o json").json["revisions"][0]["result"] == "interrupted"
+
+
+def test_a_closed_pipe_does_not_stop_a_deploy(cli):
+    Path("app.yaml").write_text(SETTINGS)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with started("apply --create-namespace", stdout=writer, stderr=writer) as process:
+        assert process.wait() == 0
+    with started("show", stdout=writer) as process:
+        assert (process.stderr.read(), process.wait()) == ("", 0)
+    os.close(writer)
+    assert cli("status").code == 0
+
+
+def test_a_plain_run_imports_neither_rich_nor_jinja():
+    Path("app.yaml").write_text(SETTINGS)
+    with started("apply --create-namespace", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as process:
+        imported = {line.split()[-1] for line in process.stderr}
+    assert "aiohttp" in imported
+    assert not imported & {"rich", "jinja2"}
+
+
+def test_watch_prints_the_table_and_then_only_changes(cli, project):
+    cli("apply --create-namespace", config_map("a"), config_map("b"))
+    with started("status --watch") as process:
+        assert any("(revision 1): 2 ready" in line for line in process.stdout)
+        cli("apply", config_map("a"), config_map("b"), config_map("c"))
+        later = []
+        while "3 ready" not in (line := next(process.stdout)):
+            later.append(line)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert set(re.findall(rf"ConfigMap {project}/(\w)", "".join(later))) == {"c"}
