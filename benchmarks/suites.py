@@ -73,7 +73,7 @@ def fleet(setup: Setup) -> None:
         with fresh_rig(setup.round_trip) as rig:
             cost = _row(f"moorage {count:,}", rig.run(tool("moorage").apply(file), until_ready=True))
         watched = {each["requestURI"].partition("?")[0] for each in cost.requests if each["verb"] == "watch"}
-        print(f"  {len(watched)} collections watched; the other watch requests renew those")
+        print(f"  collections watched: {len(watched)}; any further watch request renews one")
 
 
 def graph(setup: Setup) -> None:
