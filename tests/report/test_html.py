@@ -95,6 +95,14 @@ def test_the_keyboard_alone_finds_an_object_among_many_and_follows_an_edge(visit
     assert tab.locator("#neighbours li a").all_inner_texts() == ["Deployment shop/app-577"]
 
 
+def test_changes_that_were_never_made_say_so_and_no_graph_claims_no_neighbours(visit):
+    tab = visit(result(outcome("old", State.SKIPPED, Action.DELETE)))
+    assert "not attempted" in tab.inner_text("#changes")
+    tab.click("#objects a")
+    tab.wait_for_selector("#neighbours h3")
+    assert "Waits for" not in tab.inner_text("#neighbours")
+
+
 def test_the_theme_follows_the_system_until_it_is_switched(visit):
     tab = visit(result())
     background = "getComputedStyle(document.body).backgroundColor"

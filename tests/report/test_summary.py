@@ -53,6 +53,15 @@ def test_many_failures_stay_short_and_outright_ones_come_first():
     assert len(lines) == 23
 
 
+def test_an_interrupted_run_tells_what_it_waited_for_from_what_it_never_began():
+    old = outcome("old", State.WAITING_FOR_UPGRADE, Action.DELETE)
+    run = result(outcome("web", State.PROGRESSING, started=1), old, interrupted=True)
+    assert text(summary_lines(run)).splitlines()[:2] == [
+        "✗ Deployment shop/web is not ready after 40 s",
+        "- not attempted: Deployment shop/old",
+    ]
+
+
 def test_a_delete_names_what_it_kept_and_why():
     run = result(
         outcome("web", State.MISSING, Action.DELETE, settled=True),

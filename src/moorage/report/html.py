@@ -69,6 +69,7 @@ def _account(result: Result) -> Json:
         "actions": words.count_actions(result.objects, planned=is_plan) if result.command != "status" else {},
         "failures": failures,
         "untried": untried,
+        "not_made": {*untried, *(ref for failure in failures for ref in failure.skipped)},
         "notes": [*shared.values(), *result.notes],
         "timeline": timeline(result),
         "changes": [

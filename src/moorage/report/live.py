@@ -7,7 +7,7 @@ from rich.live import Live
 from rich.text import Text
 
 from moorage.engine.results import Outcome, Result
-from moorage.report.lines import Line, Screen, styled
+from moorage.report.lines import BLANK, Line, Screen, styled
 from moorage.report.progress import Progress, ending_line
 from moorage.report.words import duration
 
@@ -37,11 +37,13 @@ class Board:
 
     def stop(self) -> None:
         self._live.stop()
+        if self.progress.total:
+            self.screen.print([BLANK])
 
     def _draw(self) -> Group:
         rows: list[Text] = [styled(line) for line in frame(self.progress, self.screen.console.height - 2)]
         for row in rows:
-            row.truncate(self.screen.console.width, overflow="ellipsis")
+            row.truncate(self.screen.console.width - 2, overflow="ellipsis")  # the terminal's echo of ^C must fit
         return Group(*rows)
 
 

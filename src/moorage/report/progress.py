@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from moorage.engine.results import Action, Outcome, Result
 from moorage.health.state import State
-from moorage.manifest.definition import Ref
 from moorage.report.lines import Line
-from moorage.report.words import ACTIONS, duration, look
+from moorage.report.words import ACTIONS, duration, look, took
 
 
 class Awaited(NamedTuple):
@@ -16,9 +15,7 @@ class Awaited(NamedTuple):
 
     @property
     def why(self) -> str:
-        """The first line of the most telling thing that is known."""
-        outcome = self.outcome
-        return (outcome.details[0] if outcome.details else outcome.reason).partition("\n")[0]
+        return cause(self.outcome)
 
 
 class Progress:
@@ -29,7 +26,8 @@ class Progress:
         self.total = len(self.open)
         self.failed = 0
         self.skipped = 0
-        self._awaited: dict[Ref, Awaited] = {}
+        # An object that conforms and isn't ready yet brings no event until something changes.
+        self._awaited = {o.ref: Awaited(o, 0) for o in plan.objects if o.action is Action.UNCHANGED and not o.settled}
 
     @property
     def seconds(self) -> float:
@@ -57,15 +55,19 @@ class Progress:
         return outcome.action is not Action.KEEP and (expected or not outcome.settled)
 
 
+def cause(outcome: Outcome) -> str:
+    """The first line of the most telling thing that is known."""
+    return (outcome.details[0] if outcome.details else outcome.reason).partition("\n")[0]
+
+
 def ending_line(outcome: Outcome) -> Line:
     """What became of one object."""
     state = look(outcome)
     if not outcome.settled:
-        return ("✗", "red"), f" {outcome.ref}: ", outcome.reason.partition("\n")[0] or state.words
+        return ("✗", "red"), f" {outcome.ref}: ", cause(outcome) or state.words
     words = [ACTIONS[outcome.action].words] if outcome.action and outcome.action.writes else []
     if not words or (outcome.state is not State.READY and state.words not in words):
         words.append(state.words)
-    took = (outcome.finished or 0) - outcome.started if outcome.started is not None else 0
-    if took >= 0.5:
-        words.append(duration(took))
+    if took(outcome) >= 0.5:
+        words.append(duration(took(outcome)))
     return state.span, f" {outcome.ref}", (f"  {', '.join(words)}", "dim")

@@ -8,7 +8,7 @@ from moorage.engine.results import Action, Outcome, Result
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.report.lines import BLANK, Line, paragraph
-from moorage.report.words import KEPT, count_actions, count_states, counted, duration, named, some, tally
+from moorage.report.words import KEPT, count_actions, count_states, counted, duration, named, some, tally, took
 
 MOST_FAILURES = 20
 MOST_STEPS = 12
@@ -26,13 +26,12 @@ VERDICTS = {
 class Failure(NamedTuple):
     outcome: Outcome
     skipped: list[Ref]  # because of it
+    waited: float
 
     @property
     def verdict(self) -> str:
-        outcome = self.outcome
-        verdict = VERDICTS.get(outcome.state, "is not ready")
-        waited = (outcome.finished or 0) - outcome.started if outcome.started is not None else 0
-        return f"{verdict} after {duration(waited)}" if waited >= 1 else verdict
+        verdict = VERDICTS.get(self.outcome.state, "is not ready")
+        return f"{verdict} after {duration(self.waited)}" if self.waited >= 1 else verdict
 
     @property
     def causes(self) -> list[str]:
@@ -47,12 +46,17 @@ def failures(result: Result) -> tuple[list[Failure], list[Ref]]:
     for outcome in unsettled.values():
         if outcome.blocked_by and outcome.blocked_by in unsettled:
             skipped[outcome.blocked_by].append(outcome.ref)
-        elif outcome.state is State.SKIPPED:
+        elif outcome.state is State.SKIPPED or _was_never_started(outcome):
             untried.append(outcome.ref)
         else:
             own.append(outcome)
     own.sort(key=lambda outcome: outcome.state is not State.FAILED)
-    return [Failure(outcome, skipped[outcome.ref]) for outcome in own], untried
+    return [Failure(o, skipped[o.ref], took(o, result.seconds)) for o in own], untried
+
+
+def _was_never_started(outcome: Outcome) -> bool:
+    unwritten = outcome.state in (State.MISSING, State.WAITING_FOR_UPGRADE)
+    return unwritten and outcome.action is not None and outcome.started is None
 
 
 def summary_lines(result: Result) -> Iterator[Line]:
@@ -65,17 +69,17 @@ def summary_lines(result: Result) -> Iterator[Line]:
 def last_line(result: Result) -> Line:
     release = (result.release, "bold")
     revision = f" (revision {result.revision})" if result.revision else ""
-    took = duration(result.seconds)
+    length = duration(result.seconds)
     if result.ok:
         acted = (o for o in result.objects if o.state is not State.SKIPPED or o.action is Action.KEEP)
         counts = tally(count_actions(acted, planned=False))
         if not result.changed and result.command != "delete":
             return ("✓", "green"), " ", release, f" is up to date{revision}: ", *counts
-        return ("✓", "green"), f" {DONE[result.command]} ", release, f" in {took}{revision}: ", *counts
+        return ("✓", "green"), f" {DONE[result.command]} ", release, f" in {length}{revision}: ", *counts
     ending = "was interrupted" if result.interrupted else "failed"
     if result.rolled_back_to:
         revision += f", and is back at revision {result.rolled_back_to}"
-    return ("✗", "red"), " ", release, f" {ending} after {took}{revision}: ", *tally(count_states(result.objects))
+    return ("✗", "red"), " ", release, f" {ending} after {length}{revision}: ", *tally(count_states(result.objects))
 
 
 def _failure_lines(result: Result) -> Iterator[Line]:

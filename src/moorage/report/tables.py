@@ -6,7 +6,7 @@ from moorage.engine.results import Outcome, Result
 from moorage.release.revision import Revision
 from moorage.report.diff import diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
-from moorage.report.words import ACTIONS, STATES, count_states, tally
+from moorage.report.words import ACTIONS, STATES, count_states, tally, word_actions
 
 RESULTS = {"deployed": "green", "failed": "red", "pending": "yellow", "interrupted": "yellow"}
 MOST_NAMED = 4  # changed objects of one revision
@@ -66,8 +66,7 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
     yield header
     for revision, row in zip(revisions, rows, strict=True):
         yield row
-        counts = {look: revision.changes[action] for action, look in ACTIONS.items() if revision.changes.get(action)}
-        if counts:
+        if counts := word_actions(revision.changes, planned=revision.result != "deployed"):
             yield "    ", *tally(counts)
         written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
         named = revision.changed[:MOST_NAMED]

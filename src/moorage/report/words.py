@@ -1,7 +1,7 @@
 """The words, marks and colours that every display shares."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.engine.results import Action, Outcome, Result
@@ -57,12 +57,15 @@ def count_states(objects: Iterable[Outcome]) -> dict[Look, int]:
 
 
 def count_actions(objects: Iterable[Outcome], *, planned: bool) -> dict[Look, int]:
-    """Worded as "to create" for a plan, and as "created" for a run."""
-    counts = Counter(outcome.action for outcome in objects)
+    return word_actions(Counter(outcome.action or "" for outcome in objects), planned=planned)
+
+
+def word_actions(counts: Mapping[str, int], *, planned: bool) -> dict[Look, int]:
+    """Worded as "to create" for what was planned, and as "created" for what was done."""
     return {
         each._replace(words=f"to {action}") if planned and action is not Action.UNCHANGED else each: counts[action]
         for action, each in ACTIONS.items()
-        if counts[action]
+        if counts.get(action)
     }
 
 
@@ -85,6 +88,11 @@ def some(things: Sequence[object], limit: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def took(outcome: Outcome, now: float = 0) -> float:
+    """Seconds from an object's start to its end, or to `now` if it has none."""
+    return 0 if outcome.started is None else (now if outcome.finished is None else outcome.finished) - outcome.started
 
 
 def duration(seconds: float) -> str:

@@ -130,7 +130,7 @@ function choose(id) {
     html("h3", {}, `${title(node)} `, node.state && html("span", { class: `badge ${node.colour ?? "dim"}` }, node.state)),
     node.origin && html("small", {}, node.origin),
     node.lines && html("pre", {}, node.lines.join("\n")),
-    html("div", { class: "sides" }, sideOf("Waits for", parents), sideOf("Waited for by", children)),
+    !map.parentElement.hidden && html("div", { class: "sides" }, sideOf("Waits for", parents), sideOf("Waited for by", children)),
   ]);
   lit.replaceChildren();
   fill(lit, {}, [parents.map((link) => curve(link.id, id)), children.map((link) => curve(id, link.id))]);
