@@ -54,7 +54,7 @@ def test_an_ordinary_kustomization_works(source):
     configMapGenerator: [{name: b, literals: ["url=https://example.com"], options: {disableNameSuffixHash: true}}]
     transformers: [prefix.yaml]
     """
-    prefix = "{apiVersion: builtin, kind: PrefixTransformer, metadata: {name: a}, prefix: p-, fieldSpecs: [{path: metadata/name}]}"
+    prefix = PLUGIN.replace("Patch", "Prefix") + "prefix: p-\nfieldSpecs: [{path: metadata/name}]"
     root = source({"base/kustomization.yaml": "resources: [a.yaml]", "base/a.yaml": config("a")})
     source({"prod/kustomization.yaml": overlay, "prod/prefix.yaml": prefix})
     assert [name for name, _ in places("prod", root=root)] == ["p-a", "p-b"]

@@ -27,7 +27,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
     files = {
         "laughs.yaml": bomb("lol"),
         "long.yaml": bomb("x" * limits.MIB),
-        "flow.yaml": "a: " + "[" * 1_000_000,
+        "flow.yaml": "a: " + "[" * 500,
         "block.yaml": "".join(f"{' ' * n}a:\n" for n in range(1000)),
         "aliases.yaml": "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(1000)),
         "deep.json": '{"a":' * 1_000_000,

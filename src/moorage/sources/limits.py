@@ -43,8 +43,8 @@ def too_deep(place: object) -> InputError:
 
 def depth(value: object) -> int:
     """How many mappings and lists lie inside one another."""
-    levels, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
+    levels, level, containers = 0, [value], (dict, list)
+    while level := [item for item in level if isinstance(item, containers)]:
         levels += 1
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return levels

@@ -1,6 +1,9 @@
 """Values built straight from libyaml's events. No error quotes the input, which may be a Secret."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +16,10 @@ from moorage.sources import scalars
 from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep
 
 _MERGE = "tag:yaml.org,2002:merge"
+_INVISIBLE = {  # causes that an editor does not show
+    re.compile(" *\t"): "indent with spaces, not tabs",
+    re.compile(".*\xa0"): "this line or the one above has a no-break space",
+}
 
 
 class Document(NamedTuple):
@@ -24,6 +31,19 @@ class Document(NamedTuple):
 
 class BrokenYamlError(InputError):
     """The text is not YAML."""
+
+
+@dataclass(repr=False)
+class _Anchor:
+    value: Any
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self.value)
+
+    @cached_property
+    def depth(self) -> int:
+        return depth(self.value)
 
 
 class Builder:
@@ -43,7 +63,7 @@ class Builder:
         try:
             self.next_event()  # the stream's start
             while isinstance(self.next_event(), yaml.DocumentStartEvent):
-                self.anchors: dict[str, Any] = {}
+                self.anchors: dict[str, _Anchor] = {}
                 self.item_lines: dict[int, int] = {}
                 event: Any = self.next_event()
                 value = self.node(event, 0)
@@ -51,12 +71,17 @@ class Builder:
                 if value is not None:
                     yield Document(value, self.place(event.start_mark).line, self.item_lines)
         except yaml.MarkedYAMLError as error:
-            start = self.place(error.context_mark or error.problem_mark)
-            context = f" ({error.context} that starts on line {start.line})" if error.context else ""
-            raise BrokenYamlError(f"{self.place(error.problem_mark)}: broken YAML: {error.problem}{context}") from None
+            raise self.broken(error, text) from None
         except yaml.reader.ReaderError as error:
             line += text.encode().count(b"\n", 0, error.position)
             raise BrokenYamlError(f"{self.name}:{line}: broken YAML: {error.reason}") from None
+
+    def broken(self, error: Any, text: str) -> BrokenYamlError:
+        start, index = self.place(error.context_mark or error.problem_mark), error.problem_mark.line
+        context = f" ({error.context} that starts on line {start.line})" if error.context else ""
+        near = text.split("\n", index + 1)[max(index - 1, 0) : index + 1]
+        hint = next((f"; {hint}" for pattern, hint in _INVISIBLE.items() if any(map(pattern.match, near))), "")
+        return BrokenYamlError(f"{self.place(error.problem_mark)}: broken YAML: {error.problem}{context}{hint}")
 
     def place(self, mark: Any) -> Origin:
         return Origin(self.name, self.first_line + mark.line)
@@ -75,7 +100,7 @@ class Builder:
         else:
             value = self.mapping(level + 1)
         if event.anchor:
-            self.anchors[event.anchor] = value
+            self.anchors[event.anchor] = _Anchor(value)
         return value
 
     def mapping(self, level: int) -> Json:
@@ -126,12 +151,11 @@ class Builder:
         place = self.place(event.start_mark)
         if event.anchor not in self.anchors:
             raise InputError(f"{place}: an alias names no anchor above it; quote a value that starts with *")
-        value = self.anchors[event.anchor]
-        encoded = msgspec.json.encode(value)
-        self.budget.count_alias(len(encoded), place)
-        if level + depth(value) > MAX_DEPTH:
+        anchor = self.anchors[event.anchor]
+        self.budget.count_alias(len(anchor.encoded), place)
+        if level + anchor.depth > MAX_DEPTH:
             raise too_deep(place)
-        return msgspec.json.decode(encoded)
+        return msgspec.json.decode(anchor.encoded)
 
     def merge(self, mapping: Json, event: Any, level: int) -> None:
         """As in go-yaml, and unlike the YAML spec, merged keys overwrite those written above the `<<`."""
