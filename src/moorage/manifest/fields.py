@@ -63,8 +63,9 @@ def without(value: Any, field: Field) -> Any:
 def items_at(value: Any, *path: str) -> Iterator[tuple[Field, Json]]:
     """Each mapping in the list under these keys, with its field."""
     items = dig(value, *path)
-    if isinstance(items, list):
-        yield from (((*path, index), item) for index, item in enumerate(items) if isinstance(item, dict))
+    for index, item in enumerate(items) if isinstance(items, list) else ():
+        if isinstance(item, dict):
+            yield (*path, index), item
 
 
 def containers(definition: Definition) -> Iterator[tuple[Field, Json]]:

@@ -30,7 +30,7 @@ class Site:
         namespace: str = "",
         grant_privilege: bool = False,
     ) -> None:
-        self.manifest = manifest or Manifest()
+        self.manifest = Manifest() if manifest is None else manifest
         self.namespace = namespace  # for objects that name none
         self.grant_privilege = grant_privilege
         self.notes: list[str] = []  # shown to the user

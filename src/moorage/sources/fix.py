@@ -99,7 +99,8 @@ def _values(text: str) -> list[Any]:
 
 
 def _edited(text: str, edits: Sequence[_Edit]) -> str:
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for edit in sorted(edits):
         pieces += text[position : edit.start], edit.text
         position = edit.end
