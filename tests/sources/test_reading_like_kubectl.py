@@ -129,6 +129,7 @@ def test_errors_name_the_line_and_never_quote_it(text, message):
 ODD_VALUES = [
     *["", "", "a", "a b", "1", "no", "~", "-x", "a:b", "a#b", "é", "a ", "# c", "a # c", "'q'", '"q"', "{}", "[a, b]"],
     *["|", "|+", ">-", "|2", "'open", "shut'", "[a,", "b]", "&x a", "&x", "*x", "!!str", "a: b", "a:", "- a", "-"],
+    *["'a''b'", '"a\\tb"', '"a" b', "' a: #'"],
     *[".inf", "\ta", "a\t", "? a", "...", "a\x85b: c", "\x07", "#\x07", "\ufeffa", "%a", "a\rb: c"],
 ]
 

@@ -2,7 +2,7 @@
 
 libyaml hands Python an object for every key, value and bracket, which costs far more than the parsing. But manifests
 repeat their lines endlessly, so here each distinct line is read once, and indentation nests them. Every value that is
-more than plain words on one line still goes to libyaml. At anything else, errors included, the short cut gives up,
+more than simple text on one line still goes to libyaml. At anything else, errors included, the short cut gives up,
 and libyaml reads the whole document. A property test holds the two equal.
 """
 
@@ -24,6 +24,7 @@ _LINE = re.compile(
 )
 _COMMENT = re.compile(r"#[\t -~\xa0-\ud7ff]*")
 _WORDS = re.compile(r"(?:[\w$/.]|-[!-~])[ -~]*", re.ASCII)
+_QUOTED = re.compile(r""""[ !#-\[\]-~]*"|'[ -&(-~]*'""")  # without escapes
 _FAR = 1 << 29  # beyond any column
 _MAX_REMEMBERED = 50_000
 _FOR_LIBYAML = object()
@@ -129,7 +130,12 @@ def _read_line(line: str) -> _Line:
         key = key and sys.intern(scalars.as_key(scalars.resolve(key)))
         if key and is_empty:
             return indent, rank, key, None, _FAR
-        is_words = _WORDS.fullmatch(rest := rest.rstrip(" ")) and ": " not in f"{rest} " and " #" not in rest
-        return indent, rank, key, scalars.as_value(scalars.resolve(rest)) if is_words else _FOR_LIBYAML, reach
+        return indent, rank, key, _simple_value(rest.rstrip(" ")), reach
     except ValueError:  # no error yet: the line may be part of a block of text
         return indent, -1, None, None, _FAR
+
+
+def _simple_value(text: str) -> Any:
+    if _WORDS.fullmatch(text) and ": " not in f"{text} " and " #" not in text:
+        return scalars.as_value(scalars.resolve(text))
+    return text[1:-1] if _QUOTED.fullmatch(text) else _FOR_LIBYAML
