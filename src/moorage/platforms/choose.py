@@ -2,7 +2,9 @@
 
 import asyncio
 import pkgutil
+import sys
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from moorage.errors import InputError, did_you_mean
@@ -30,12 +32,20 @@ async def choose(choice: str, client: "Client | None", discovery: "Discovery | N
 @cache
 def installed() -> dict[str, str]:
     """Each platform's name and `module:attribute`. Other packages' come first, and replace ours of the same name."""
-    from importlib.metadata import entry_points
-
-    found = dict(sorted((entry.name.lower(), entry.value) for entry in entry_points(group=ENTRY_POINTS)))
+    found = dict(sorted(_entry_points()))
     for module in pkgutil.iter_modules(shipped.__path__):
         found.setdefault(module.name, f"{shipped.__name__}.{module.name}:platform")
     return found
+
+
+def _entry_points() -> list[tuple[str, str]]:
+    # importlib.metadata costs 25 ms to import and ask, which every apply would pay for nothing.
+    declarations = (file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt"))
+    if not any(ENTRY_POINTS.encode() in file.read_bytes() for file in declarations):
+        return []
+    from importlib.metadata import entry_points
+
+    return [(entry.name.lower(), entry.value) for entry in entry_points(group=ENTRY_POINTS)]
 
 
 def _load(name: str) -> Platform:
