@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import moorage
-from moorage.cli import changing, offline, reading, sandbox
+from moorage.cli import changing, lint, offline, operator, reading, sandbox
 from moorage.cli.groups import GroupedHelp, flattened
 from moorage.cli.session import REFUSED
 from moorage.report import lines
@@ -30,6 +30,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "show": reading.show,
     "run": changing.run,
     "render": offline.render,
+    "lint": lint.lint,
+    "fn": lint.fn,
     "health": offline.health,
     "graph": offline.graph,
     "demo": sandbox.demo,
@@ -37,6 +39,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 for name, command in COMMANDS.items():
     app.command(name, cls=GroupedHelp)(flattened(command))
 app.command("diff", cls=GroupedHelp, hidden=True)(flattened(reading.plan))
+app.add_typer(operator.app, name="operator")
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -1,0 +1,56 @@
+"""Which URLs the operator may fetch for a tenant."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from yarl import URL
+
+from moorage.errors import InputError
+
+
+def parse_prefix(text: str) -> URL:
+    """An entry of an allow-list: a host, which stands for https://HOST/, or a URL."""
+    url = _parse(text if "://" in text else f"https://{text}")
+    if url.query_string or "*" in text:
+        raise InputError(f"{shown(url)} cannot be allowed: give a host or a URL's start, with no wildcard or query")
+    return url
+
+
+def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
+    """The URL in the form that was checked, which is the one to fetch. Paths match by whole segments."""
+    url = _parse(text)
+    for prefix in map(parse_prefix, prefixes):
+        start = _segments(prefix)
+        if _origin(prefix) == _origin(url) and _segments(url)[: len(start)] == start:
+            return url
+    raise InputError(f"{shown(url)} is not allowed; whoever runs the operator can allow it with {flag}")
+
+
+def shown(url: URL) -> str:
+    """Without the query, which may hold a token."""
+    return str(url.with_query(None))
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = URL(text).with_fragment(None)
+        is_valid = url.scheme in ("http", "https") and url.host and url.port and not re.search(r"[\s\\]", text)
+    except (ValueError, IndexError):
+        is_valid = False
+    if not is_valid or not text.isprintable():  # no part of it is known to be safe to print
+        raise InputError("the URL is not a valid http or https one")
+    if "@" in url.raw_authority:
+        raise InputError("a URL may not hold a user or a password")
+    # Plain dot segments are resolved by now. A server might still find one behind an escape or before a semicolon.
+    if re.search(r"(^|[/\\])\.\.($|[/\\;])", unquote(unquote(url.raw_path))):
+        raise InputError(f"{shown(url)} hides a '..' in its path")
+    return url
+
+
+def _origin(url: URL) -> tuple[object, ...]:
+    return url.scheme, url.raw_host, url.port
+
+
+def _segments(url: URL) -> list[str]:
+    return url.raw_path.rstrip("/").split("/")

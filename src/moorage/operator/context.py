@@ -1,0 +1,40 @@
+"""What all of an operator's Installs share."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+
+from moorage.engine.options import Keywords
+from moorage.kube.client import Client, connect
+from moorage.kube.cluster import Cluster
+from moorage.operator.install import Install
+from moorage.operator.publisher import Publisher
+from moorage.operator.settings import Settings
+from moorage.operator.watches import Watches
+from moorage.operator.workers import Workers
+
+REQUESTS_AT_ONCE = 8  # of one run; each takes a connection
+
+
+class Context:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.client = client  # has the operator's own rights, so it is for Installs and never for their contents
+        self.settings = settings
+        self.publisher = Publisher(client, settings)
+        self.watches = Watches(settings.cluster)
+        self.workers = Workers(settings.workers)
+        self.repairers = Workers(settings.workers)  # apart, so that drift never queues behind a flood of Installs
+
+    def as_tenant(self, install: Install) -> AbstractAsyncContextManager[Client]:
+        return connect(self._cluster(install))
+
+    def options(self, install: Install) -> Keywords:
+        """What every call of the engine for this Install is given."""
+        return {
+            "cluster": self._cluster(install),
+            "namespace": install.target,
+            "timeout": self.settings.timeout,
+            "concurrency": REQUESTS_AT_ONCE,
+        }
+
+    def _cluster(self, install: Install) -> Cluster:
+        return replace(self.settings.cluster, impersonate=install.account)

@@ -1,0 +1,94 @@
+"""The watch on the shard's Installs, and a keeper for each while this process leads."""
+
+import asyncio
+from contextlib import aclosing
+from functools import partial
+
+from moorage.errors import MoorageError
+from moorage.health.codec import STATES
+from moorage.kube.watch import Changed, Listed
+from moorage.operator import metrics
+from moorage.operator.context import Context
+from moorage.operator.install import INSTALLS, Install, Key
+from moorage.operator.keeper import Keeper
+from moorage.operator.logs import log
+
+RETRY_AFTER = 2.0
+
+
+class Controller:
+    def __init__(self, context: Context) -> None:
+        self.has_listed = False
+        self.trouble = ""  # why the watch is dead
+        self._context = context
+        self._known: dict[Key, Install] = {}  # while standing by
+        self._keepers: dict[Key, Keeper] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_leading = False
+        for state in STATES:
+            metrics.INSTALLS.labels(state).set_function(partial(self._count, state))
+
+    async def watch(self) -> None:
+        """Runs on a standby too, so that its probes say whether it could take over."""
+        while True:
+            try:
+                changes = self._context.client.watch(INSTALLS, labels=self._context.settings.selector)
+                async with aclosing(changes):
+                    async for change in changes:
+                        self._take(change)
+            except MoorageError as error:
+                if self.trouble != (trouble := f"cannot watch Installs: {error}"):
+                    self.trouble = trouble
+                    log(trouble, level="error")
+            await asyncio.sleep(RETRY_AFTER)
+
+    async def lead(self) -> None:
+        """Reconcile until cancelled. By the return, no run is left."""
+        self._is_leading = True
+        try:
+            with metrics.LEADER.track_inprogress():
+                while self._known:
+                    self._on_change(self._known.popitem()[1])
+                await asyncio.Future()
+        finally:
+            self._is_leading = False
+            for key in list(self._keepers):
+                self._on_gone(key)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _take(self, change: Listed | Changed) -> None:
+        if isinstance(change, Listed):
+            self.has_listed, self.trouble = True, ""
+            listed = {install.key: install for install in map(Install, change.items)}
+            for key in (self._known.keys() | self._keepers.keys()) - listed.keys():
+                self._on_gone(key)
+            for install in listed.values():
+                self._on_change(install)
+        elif change.deleted:
+            self._on_gone(Install(change.object).key)
+        else:
+            self._on_change(Install(change.object))
+
+    def _on_change(self, install: Install) -> None:
+        key = install.key
+        if not self._is_leading:
+            self._known[key] = install
+            return
+        if key in self._keepers:
+            self._keepers[key].notice(install)
+        else:
+            self._keepers[key] = keeper = Keeper(self._context, install)
+            self._tasks.add(keeper.task)
+            keeper.task.add_done_callback(self._tasks.discard)
+        if install.is_ready:
+            for keeper in self._keepers.values():
+                keeper.notice_dependency(key)
+
+    def _on_gone(self, key: Key) -> None:
+        """It was deleted, or has moved to another shard."""
+        self._known.pop(key, None)
+        if keeper := self._keepers.pop(key, None):
+            keeper.task.cancel()
+
+    def _count(self, state: str) -> int:
+        return sum((k.report.overall.state if k.report else "Pending") == state for k in self._keepers.values())

@@ -1,0 +1,122 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: installs.moorage.dev
+spec:
+  group: moorage.dev
+  scope: Namespaced
+  names: {kind: Install, listKind: InstallList, plural: installs, singular: install}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Version, type: string, jsonPath: .status.version}
+        - {name: Suspended, type: boolean, jsonPath: .spec.suspend}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+      schema:
+        openAPIV3Schema:
+          description: A release that the moorage operator keeps conforming to its source.
+          type: object
+          required: [spec]
+          properties:
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63}
+            status:
+              # No types, so that whatever an older or a newer controller wrote can be stored.
+              description: Conditions, the deployed revision, and under `statuses` an entry for each controller.
+              x-kubernetes-preserve-unknown-fields: true
+            spec:
+              type: object
+              required: [source]
+              x-kubernetes-validations:
+                - rule: >-
+                    has(self.targetNamespace)
+                    ? has(oldSelf.targetNamespace) && self.targetNamespace == oldSelf.targetNamespace
+                    : !has(oldSelf.targetNamespace)
+                  message: targetNamespace cannot change, as the release is recorded there; make a new Install
+              properties:
+                source:
+                  description: Where the definitions come from.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: "[has(self.configMapRef), has(self.url), has(self.git)].exists_one(given, given)"
+                      message: give exactly one of configMapRef, url and git
+                    - rule: "!has(self.sha256) || has(self.url)"
+                      message: sha256 goes with url
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap beside the Install. Each key is a file.
+                      type: object
+                      required: [name]
+                      properties:
+                        name: &name {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'}
+                    url:
+                      description: A YAML or JSON file, or a chart's archive. The operator must allow it.
+                      type: string
+                      maxLength: 4096
+                      pattern: '^https?://'
+                    sha256:
+                      description: The checksum that the file at url must have.
+                      type: string
+                      pattern: '^[0-9a-fA-F]{64}$'
+                    git:
+                      description: A repository. The operator must allow it.
+                      type: object
+                      required: [url]
+                      properties:
+                        url: {type: string, maxLength: 4096, pattern: '^https?://'}
+                        ref: {type: string, maxLength: 255, description: "A branch, a tag or a full commit id. Default: HEAD."}
+                        path: {type: string, maxLength: 1024, description: "A file or folder. Default: the root."}
+                        secretRef:
+                          description: A Secret beside the Install, with the keys username and password.
+                          type: object
+                          required: [name]
+                          properties:
+                            name: *name
+                targetNamespace:
+                  description: "Holds the release, and objects that name none. Default: the Install's own."
+                  type: string
+                  maxLength: 63
+                  pattern: &label '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+                serviceAccountName:
+                  <<: *name
+                  description: "The account, in the Install's namespace, whose rights are used. Default: default."
+                config:
+                  description: ConfigMap name to key to value, set before the first write.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    additionalProperties: {type: string}
+                values:
+                  description: Values for a Helm chart.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                platform: {type: string, maxLength: 63, description: "auto, none or a platform's name. Default: auto."}
+                flow: {type: string, maxLength: 253, description: An exported flow to run in place of the whole graph.}
+                interval:
+                  description: "How often the source is read again, such as 30s. Default: 5m."
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$'
+                  x-kubernetes-validations:
+                    - {rule: "duration(self) >= duration('1s')", message: the interval must be at least 1s}
+                prune: {type: boolean, description: "Delete what the source has dropped. Default: true."}
+                onFailure: {type: string, enum: [continue, abort, rollback], description: "Default: continue."}
+                dependsOn:
+                  description: Installs that must be Ready before this one's source is applied.
+                  type: array
+                  maxItems: 32
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: *name
+                      namespace: {type: string, maxLength: 63, pattern: *label}
+                suspend: {type: boolean, description: Leave the release as it is until this is unset.}

@@ -1,0 +1,150 @@
+"""Bringing an Install's source into a scratch folder, where the engine reads it confined."""
+
+import asyncio
+import base64
+import hashlib
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from moorage.errors import InputError
+from moorage.kube.client import Client
+from moorage.kube.resources import CONFIG_MAPS, SECRETS
+from moorage.manifest.definition import Json, mapping_at
+from moorage.operator import git, limits
+from moorage.operator.allowlist import allowed, shown
+from moorage.operator.install import Git, Install, Source
+from moorage.operator.settings import Settings
+from moorage.release.record import digest_of
+from moorage.sources.spec import Sources
+
+_ARCHIVES = (".tgz", ".tar.gz")
+_GZIP = b"\x1f\x8b"
+
+
+class Fetched(NamedTuple):
+    sources: Sources
+    digest: str  # of the files, and of all in the spec that bears on how they deploy
+    version: int  # the resourceVersion of a source ConfigMap
+
+
+class _Files(NamedTuple):
+    paths: list[Path]
+    digest: str
+    version: int = 0
+
+
+@asynccontextmanager
+async def fetched(install: Install, tenant: Client, settings: Settings) -> AsyncIterator[Fetched]:
+    """The source, for as long as the block lasts. Whatever is read from the cluster is read by `tenant`."""
+    spec, scratch = install.spec, Path(tempfile.mkdtemp(prefix="moorage-source-"))
+    try:
+        (root := scratch / "files").mkdir()
+        try:
+            async with asyncio.timeout(limits.FETCH_SECONDS):
+                files = await _fetch(install, tenant, settings, root)
+        except TimeoutError:
+            raise InputError(f"the source did not arrive within the limit of {limits.FETCH_SECONDS:g} s") from None
+        values = [_values_file(spec.values, root)] if spec.values else []
+        how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
+        sources = Sources(files.paths, values=values, root=root, time_limit=limits.RENDER_SECONDS)
+        yield Fetched(sources, digest_of([files.digest, how]), files.version)
+    finally:
+        asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
+
+
+async def _fetch(install: Install, tenant: Client, settings: Settings, root: Path) -> _Files:
+    source, namespace = install.spec.source, install.key.namespace
+    if source.config_map_ref:
+        return await _config_map(tenant, namespace, source.config_map_ref.name, root)
+    if source.git:
+        url = allowed(source.git.url, settings.allow_git, flag="--allow-git")
+        login = await _login(tenant, namespace, source.git)
+        tree = await git.check_out(url, source.git.ref or "HEAD", root, login=login)
+        return _Files([Path(source.git.path)], f"{tree}:{source.git.path}")
+    if source.url:
+        return await _url(source, settings, root)
+    raise InputError("this version of the operator knows no such kind of source")
+
+
+async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> _Files:
+    if not (found := await tenant.get(CONFIG_MAPS, namespace, name)):
+        raise InputError(f"the source, ConfigMap {namespace}/{name}, does not exist")
+    files = {key: text.encode() for key, text in mapping_at(found, "data").items()} | _decoded(found, "binaryData")
+
+    def write() -> None:
+        for key, data in files.items():
+            (root / key).write_bytes(data)  # the server allows no slash in a key, and neither . nor ..
+
+    await asyncio.to_thread(write)
+    archives = [Path(key) for key in files if key.endswith(_ARCHIVES)]  # a search of the folder passes these over
+    return _Files([Path(), *archives], digest_of(files), int(found["metadata"]["resourceVersion"]))
+
+
+async def _login(tenant: Client, namespace: str, source: Git) -> git.Login | None:
+    if not source.secret_ref:
+        return None
+    name = source.secret_ref.name
+    if not (secret := await tenant.get(SECRETS, namespace, name)):
+        raise InputError(f"the credentials, Secret {namespace}/{name}, do not exist")
+    data = _decoded(secret, "data")
+    if not (password := data.get("password", b"").strip()):
+        raise InputError(f"Secret {namespace}/{name} needs the key password, and may have username")
+    return git.Login(data.get("username", b"git").strip(), password)
+
+
+def _decoded(body: Json, field: str) -> dict[str, bytes]:
+    return {key: base64.b64decode(text) for key, text in mapping_at(body, field).items()}
+
+
+async def _url(source: Source, settings: Settings, root: Path) -> _Files:
+    data = await _download(source.url, settings.allow_urls)
+    checksum = hashlib.sha256(data).hexdigest()
+    if source.sha256 and checksum != source.sha256.lower():
+        raise InputError(f"{shown(URL(source.url))} has the sha256 {checksum}, not {source.sha256}")
+    path = Path("source.tgz" if data.startswith(_GZIP) else "source.yaml")
+    await asyncio.to_thread((root / path).write_bytes, data)
+    return _Files([path], checksum)
+
+
+async def _download(address: str, prefixes: tuple[str, ...]) -> bytes:
+    # Not trust_env, which would also lend the tenant this process's .netrc.
+    async with aiohttp.ClientSession() as session:
+        for _ in range(limits.REDIRECTS + 1):
+            url = allowed(address, prefixes, flag="--allow-url")
+            proxy = None if proxy_bypass(url.raw_host or "") else getproxies().get(url.scheme)
+            try:
+                async with session.get(url, allow_redirects=False, proxy=proxy) as response:
+                    if response.status not in (301, 302, 303, 307, 308):
+                        return await _body(response, shown(url))
+                    address = str(url.join(URL(response.headers.get("Location", ""))))
+            except (aiohttp.ClientError, ValueError) as error:  # most of their messages repeat the whole URL
+                cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+                raise InputError(f"cannot download {shown(url)}: {cause}") from None
+    raise InputError(f"cannot download {shown(url)}: more than {limits.REDIRECTS} redirects")
+
+
+async def _body(response: aiohttp.ClientResponse, name: str) -> bytes:
+    if response.status != 200:
+        raise InputError(f"cannot download {name}: the server answered {response.status}")
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > limits.FILE_BYTES:
+            raise limits.too_large(name, limits.FILE_BYTES)
+    return bytes(data)
+
+
+def _values_file(values: Json, root: Path) -> Path:
+    """Under a new name, since any fixed one could be a link in the source."""
+    with tempfile.NamedTemporaryFile(dir=root, prefix=".values-", suffix=".json", delete=False) as file:
+        file.write(msgspec.json.encode(values))
+    return Path(Path(file.name).name)

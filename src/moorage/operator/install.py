@@ -1,0 +1,127 @@
+"""The Install resource, as the operator reads it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from moorage.engine.options import OnFailure
+from moorage.errors import InputError
+from moorage.kube.client import Client
+from moorage.kube.discovery import Resource
+from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
+
+INSTALLS = Resource("moorage.dev", "v1alpha1", "Install", "installs", namespaced=True, has_status=True)
+FINALIZER = "moorage.dev/uninstall"
+MANAGER = "moorage-operator"
+ACCOUNTS = "system:serviceaccount:"
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Named(msgspec.Struct, frozen=True):
+    name: str
+    namespace: str = ""
+
+
+class Git(msgspec.Struct, frozen=True, rename="camel"):
+    url: str
+    ref: str = ""
+    path: str = ""
+    secret_ref: Named | None = None
+
+
+class Source(msgspec.Struct, frozen=True, rename="camel"):
+    config_map_ref: Named | None = None
+    url: str = ""
+    sha256: str = ""
+    git: Git | None = None
+
+
+class Spec(msgspec.Struct, frozen=True, rename="camel"):
+    source: Source
+    config: dict[str, dict[str, str]] = {}
+    values: dict[str, Any] = {}
+    platform: str = "auto"
+    flow: str = ""
+    interval: str = "5m"
+    prune: bool = True
+    on_failure: OnFailure = "continue"
+    depends_on: tuple[Named, ...] = ()
+    suspend: bool = False
+
+
+@dataclass(frozen=True)
+class Install:
+    """Only `spec` can raise, so an Install that a newer version wrote can still be reported on and deleted."""
+
+    body: Json = field(repr=False)
+
+    @classmethod
+    async def read(cls, client: Client, key: Key) -> Self | None:
+        body = await client.get(INSTALLS, *key)
+        return cls(body) if body else None
+
+    @cached_property
+    def spec(self) -> Spec:
+        try:
+            return msgspec.convert(self.body.get("spec"), Spec)
+        except msgspec.ValidationError as error:
+            raise InputError(f"this version of the operator cannot read the spec: {error}") from None
+
+    @property
+    def metadata(self) -> Json:
+        return mapping_at(self.body, "metadata")
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata["namespace"], self.metadata["name"])
+
+    @property
+    def edition(self) -> tuple[str, int]:
+        """Moves with the spec, and when a deletion begins."""
+        return self.metadata["uid"], self.generation
+
+    @property
+    def generation(self) -> int:
+        return int(self.metadata["generation"])
+
+    @property
+    def target(self) -> str:
+        return str(dig(self.body, "spec", "targetNamespace") or self.key.namespace)
+
+    @property
+    def account(self) -> str:
+        return f"{ACCOUNTS}{self.key.namespace}:{dig(self.body, 'spec', 'serviceAccountName') or 'default'}"
+
+    @property
+    def dependencies(self) -> list[Key]:
+        named = mappings_at(self.body, "spec", "dependsOn")
+        return [Key(each.get("namespace") or self.key.namespace, each["name"]) for each in named]
+
+    @property
+    def finalizers(self) -> list[str]:
+        return list(self.metadata.get("finalizers", ()))
+
+    @property
+    def is_deleted(self) -> bool:
+        return "deletionTimestamp" in self.metadata
+
+    @property
+    def status(self) -> Json:
+        return mapping_at(self.body, "status")
+
+    def condition(self, name: str) -> Json:
+        return next((each for each in mappings_at(self.status, "conditions") if each.get("type") == name), {})
+
+    @property
+    def is_ready(self) -> bool:
+        is_current = self.status.get("observedGeneration") == self.generation
+        return is_current and self.condition("Ready").get("status") == "True"

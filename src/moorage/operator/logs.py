@@ -1,0 +1,42 @@
+"""The log: one JSON object a line, on standard error."""
+
+import json
+import logging
+import traceback
+from datetime import UTC, datetime
+from typing import Literal
+
+_logger = logging.getLogger("moorage.operator")
+
+
+def log(
+    message: str,
+    *,
+    level: Literal["info", "warning", "error"] = "info",
+    fault: BaseException | None = None,
+    **fields: object,
+) -> None:
+    extra = {"fields": {name: str(value) for name, value in fields.items()}}
+    _logger.log(logging.getLevelNamesMapping()[level.upper()], message, exc_info=fault, extra=extra)
+
+
+def log_as_json() -> None:
+    """For libraries' records too."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (fault := record.exc_info[1]):  # not its text, which could quote a Secret
+            frames = traceback.extract_tb(fault.__traceback__)
+            line |= {"fault": type(fault).__name__, "stack": [f"{f.filename}:{f.lineno} {f.name}" for f in frames]}
+        return json.dumps(line)

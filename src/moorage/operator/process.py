@@ -1,0 +1,64 @@
+"""The operator as a process: signals, the election, and an orderly end."""
+
+import asyncio
+import gc
+import signal
+from asyncio.sslproto import SSLProtocol
+from concurrent.futures import ThreadPoolExecutor
+
+from moorage.errors import ClusterError
+from moorage.kube.client import Client, connect
+from moorage.operator.context import Context
+from moorage.operator.controller import Controller
+from moorage.operator.logs import log, log_as_json
+from moorage.operator.probes import serving
+from moorage.operator.settings import Settings
+from moorage.release.lock import hold
+from moorage.version import __version__
+
+THREADS = 512  # made on demand. Slow renderers would fill the default pool of six, and stall every other Install
+TLS_BUFFER = 32 * 1024  # each watch is a connection, for which asyncio would set aside 256 KiB
+
+
+def run(settings: Settings, *, listen: str) -> bool:
+    """Whether it ended on a signal, rather than for want of its Lease."""
+    log_as_json()
+    SSLProtocol.max_size = TLS_BUFFER
+    gc.freeze()
+    gc.set_threshold(10_000, 10, 10)  # the command line's pace suits a short life, and would hoard closed sessions
+    return asyncio.run(_serve(settings, listen))
+
+
+async def _serve(settings: Settings, listen: str) -> bool:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
+    stop = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        loop.add_signal_handler(number, stop.set)
+    async with connect(settings.cluster, concurrency=16) as client:
+        controller = Controller(Context(client, settings))
+        log("starting", version=__version__, server=client.server, lease=f"{settings.namespace}/{settings.name}")
+        async with serving(controller, listen):
+            works = stop.wait(), controller.watch(), _lead(client, settings, controller)
+            tasks = [asyncio.create_task(work) for work in works]
+            done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in rest:
+                task.cancel()
+            await asyncio.wait(tasks)
+    for task in done:
+        if fault := task.exception():
+            log("stopped by a fault in moorage", level="error", fault=fault)
+    log("stopped")
+    return stop.is_set()
+
+
+async def _lead(client: Client, settings: Settings, controller: Controller) -> None:
+    def on_wait(holder: str) -> None:
+        log("standing by", leader=holder)
+
+    try:
+        async with hold(client, settings.namespace, settings.name, deadline=None, on_wait=on_wait):
+            log("leading")
+            await controller.lead()
+    except ClusterError as error:
+        log(str(error), level="error")

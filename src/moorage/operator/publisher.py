@@ -1,0 +1,91 @@
+"""The operator's own writes: an Install's status, its Events and its finalizer."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+from moorage.errors import ClusterError
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError
+from moorage.kube.resources import EVENTS
+from moorage.manifest.definition import dig
+from moorage.operator.install import FINALIZER, INSTALLS, MANAGER, Install
+from moorage.operator.logs import log
+from moorage.operator.report import Report, Verdict, cut, with_conditions, with_entry
+from moorage.operator.settings import Settings
+from moorage.version import __version__
+
+
+class Publisher:
+    """Each write is conditional on the Install as it was just read, so none undoes another controller's."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._reporter = f"{settings.name}/{__version__}"
+
+    async def publish(self, install: Install, report: Report) -> None:
+        """Write the report on this generation, unless the status says so already."""
+        key, generation = self._settings.namespace, install.generation
+
+        async def write(current: Install) -> None:
+            status = with_entry(current.status, report, key=key, reporter=self._reporter, generation=generation)
+            if not self._settings.observe:
+                status = with_conditions(status, report, generation=generation, now=_now())
+            if status == current.status:
+                return
+            await self._client.update(
+                INSTALLS, current.body | {"status": status}, manager=MANAGER, subresource="status"
+            )
+            before, after = (dig(each, "statuses", key) for each in (current.status, status))
+            is_progress = dig(before, "state") == after["state"] == "Pending" and report.objects.unready
+            if any(dig(before, field) != after.get(field) for field in ("state", "reason")) and not is_progress:
+                await self.announce(install, report.overall)
+
+        await self._on_current(install, write)
+
+    async def announce(self, install: Install, verdict: Verdict) -> None:
+        """Log it and, unless observing, make it an Event."""
+        is_bad = verdict.state in ("Rejected", "Warning")
+        log(verdict.message, level="warning" if is_bad else "info", install=install.key, reason=verdict.reason)
+        if self._settings.observe:
+            return
+        subject = {field: install.metadata[field] for field in ("namespace", "name", "uid")}
+        event = {
+            "metadata": {"namespace": install.key.namespace, "generateName": f"{install.key.name}-"},
+            "involvedObject": {"apiVersion": INSTALLS.api_version, "kind": INSTALLS.kind, **subject},
+            "type": "Warning" if is_bad else "Normal",
+            "reason": verdict.reason,
+            "message": cut(verdict.message),
+            "source": {"component": self._settings.name},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _now()),
+        }
+        try:
+            await self._client.create(EVENTS, {"apiVersion": "v1", "kind": "Event", **event}, manager=MANAGER)
+        except ClusterError as error:  # a namespace that is being deleted takes none
+            log(f"cannot record an Event: {error}", level="warning", install=install.key)
+
+    async def set_finalizer(self, install: Install, *, present: bool) -> bool:
+        """Whether the Install is still there to have it."""
+
+        async def write(current: Install) -> None:
+            if (FINALIZER in current.finalizers) != present:
+                finalizers = [name for name in current.finalizers if name != FINALIZER] + [FINALIZER] * present
+                metadata = {"resourceVersion": current.metadata["resourceVersion"], "finalizers": finalizers}
+                await self._client.patch(INSTALLS, *install.key, {"metadata": metadata}, manager=MANAGER)
+
+        return await self._on_current(install, write)
+
+    async def _on_current(self, install: Install, write: Callable[[Install], Awaitable[None]]) -> bool:
+        while (current := await Install.read(self._client, install.key)) and current.edition[0] == install.edition[0]:
+            try:
+                await write(current)
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+            else:
+                return True
+        return False
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,171 @@
+"""Bringing one Install's release to its source, and keeping it there."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from moorage import aio
+from moorage.engine.options import Keywords
+from moorage.engine.results import Result
+from moorage.errors import MoorageError
+from moorage.kube.client import Client
+from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.manifest import Manifest
+from moorage.operator import metrics, standing
+from moorage.operator.context import Context
+from moorage.operator.fetch import Fetched, fetched
+from moorage.operator.install import FINALIZER, Install
+from moorage.operator.lookout import Lookout
+from moorage.operator.progress import Progress
+from moorage.operator.report import Objects, Report, Verdict, failure_of, objects_of, preview_of
+from moorage.release.record import Record
+from moorage.release.store import Store
+from moorage.sources.spec import Sources
+
+SUSPENDED = Verdict("Pending", "Suspended", "suspended: the release is left as it is")
+INSTALLING = Verdict("Pending", "Installing", "applying the source")
+
+
+class Reconcile:
+    """One look at an Install that was just read. `last` is the report before it, if this process made one."""
+
+    def __init__(
+        self,
+        context: Context,
+        install: Install,
+        tenant: Client,
+        lookout: Lookout,
+        last: Report | None,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._context, self._install, self._tenant, self._lookout = context, install, tenant, lookout
+        self._last, self._on_progress = last or Report(INSTALLING), on_progress
+        self._store = Store(tenant, install.key.name, install.target)
+
+    async def sync(self) -> Report:
+        """Apply the source as it is now."""
+        install, context = self._install, self._context
+        if install.spec.suspend:
+            self._lookout.close()
+            return Report(SUSPENDED, fields=self._last.fields)
+        await self._lookout.follow_source(install)
+        record = await self._store.read()
+        if other := await standing.rival(context.client, install, record):
+            self._lookout.close()
+            message = f"release {install.target}/{install.key.name} belongs to Install {other}; use another name"
+            return Report(Verdict("Rejected", "ReleaseTaken", message))
+        is_unseen = await self._lookout.follow_members(install, record.inventory, self._tenant)
+        if unmet := await standing.unmet_dependency(context.client, install):
+            return self._held_up(unmet, look=is_unseen)
+        stage = "SourceFailed"
+        try:
+            async with fetched(install, self._tenant, context.settings) as source:
+                stage = "InstallFailed"
+                self._lookout.has_read_source(source.version)
+                return await self._act_on(source, record)
+        except MoorageError as error:
+            return self._held_up(Verdict("Rejected", stage, str(error)), look=is_unseen)
+
+    async def mend(self) -> Report | None:
+        """Restore the recorded revision and see how it fares, with no need of the source. None calls for a sync."""
+        record = await self._store.read()
+        is_ours = str(record.latest and record.latest.number) == self._last.fields.get("version")
+        if self._last.verdict.state == "Accepted" and not is_ours:
+            return None
+        return await self._restore(self._last, record)
+
+    def _held_up(self, verdict: Verdict, *, look: bool) -> Report:
+        self._lookout.is_restless |= look  # what was deployed before is still kept, and reported on
+        return replace(self._last, verdict=verdict)
+
+    async def _act_on(self, source: Fetched, record: Record) -> Report:
+        install, spec = self._install, self._install.spec
+        options = self._context.options(install)
+        options |= {"config": spec.config, "platform": spec.platform, "prune": spec.prune, "create_namespace": True}
+        memory = install.status | dict(self._last.fields)  # ours stands in for a status that was wiped
+        is_known = memory.get("sourceDigest") == source.digest
+        if is_known and (why := memory.get("rolledBack")):
+            held = Report(_rolled_back(str(why)), fields={"sourceDigest": source.digest, "rolledBack": why})
+            return held if self._context.settings.observe else await self._restore(held, record)
+        if self._context.settings.observe:
+            report = preview_of(await aio.plan(install.key.name, source.sources, **options))
+            unseen = [f"the flow {spec.flow} is not previewed"] if spec.flow else []
+            return replace(report, warnings=(*unseen, *report.warnings))
+        options["on_failure"] = spec.on_failure
+        return await self._apply(source, record, options, is_new=not is_known)
+
+    async def _apply(self, source: Fetched, record: Record, options: Keywords, *, is_new: bool) -> Report:
+        install, publisher = self._install, self._context.publisher
+        fields: dict[str, object] = {"sourceDigest": source.digest, "rolledBack": None}
+        if FINALIZER not in install.finalizers and not await publisher.set_finalizer(install, present=True):
+            return self._last
+        if is_new:
+            await publisher.publish(install, Report(INSTALLING, fields=fields))
+        self._last = replace(self._last, fields={**self._last.fields, **fields})
+        is_retry = not is_new and install.condition("InstallSucceeded").get("status") == "False"
+
+        async def show(objects: Objects) -> None:
+            if objects.unready and not is_retry:  # the last failure says more than the next attempt's wait
+                waiting = INSTALLING._replace(message=f"waiting for {objects.unready}")
+                await publisher.publish(install, Report(waiting, objects, fields=fields))
+
+        progress = Progress(install, self._on_progress, latest=record.latest.number if record.latest else 0)
+        result = await progress.follow(self._deploy(source.sources, options | {"on_event": progress}), show)
+        if record.latest and result.revision == record.latest.number:
+            await self._announce_repairs(result)
+        fields["version"] = await self._after_run()
+        if result.rolled_back_to:
+            fields["rolledBack"] = why = failure_of(result)[:512]
+            self._lookout.is_restless = True  # the result is about the revision that failed
+            return Report(_rolled_back(why), fields=fields)
+        verdict = (
+            Verdict("Accepted", "Installed", f"revision {result.revision} is deployed")
+            if result.ok
+            else Verdict("Rejected", "InstallFailed", failure_of(result))
+        )
+        return Report(verdict, objects_of(result.objects), result.warnings, fields)
+
+    async def _restore(self, report: Report, record: Record) -> Report:
+        install, latest = self._install, record.latest
+        is_kept = latest and latest.result == "deployed" and FINALIZER in install.finalizers
+        if not latest or not is_kept or await standing.rival(self._context.client, install, record):
+            return report
+        content = await self._store.content(record, latest)
+        manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
+        options = self._context.options(install)
+        options |= {
+            "platform": "none",  # what it changed is in the record, and so is the config
+            "prune": False,
+            "wait": False,
+            "ignore_paths": content.settings.ignore_paths,
+            "roll_on_config": content.settings.roll_on_config,
+            "health_rules": content.settings.health_rules,
+            "on_event": Progress(install, self._on_progress, latest=latest.number - 1),
+        }
+        result = await self._deploy(manifest, options)
+        if result.changed:
+            await self._announce_repairs(result)
+            await self._after_run()
+        objects = objects_of(result.objects)
+        return replace(report, objects=replace(objects, unready=failure_of(result)))
+
+    def _deploy(self, source: Manifest | Sources, options: Keywords) -> Coroutine[Any, Any, Result]:
+        name, flow = self._install.key.name, self._install.spec.flow
+        return aio.run_flow(name, flow, source, **options) if flow else aio.apply(name, source, **options)
+
+    async def _after_run(self) -> str | None:
+        """Follow what the release holds now, and give its last good revision."""
+        record = await self._store.read()
+        if await self._lookout.follow_members(self._install, record.inventory, self._tenant):
+            self._lookout.is_restless = True  # for what happened before the watch began
+        return str(good.number) if (good := record.last_good()) else None
+
+    async def _announce_repairs(self, result: Result) -> None:
+        if repaired := [str(outcome.ref) for outcome in result.objects if outcome.written is not None]:
+            metrics.REPAIRS.inc(len(repaired))
+            verdict = Verdict("Accepted", "DriftRepaired", f"restored {', '.join(repaired)}")
+            await self._context.publisher.announce(self._install, verdict)
+
+
+def _rolled_back(why: str) -> Verdict:
+    return Verdict("Rejected", "RolledBack", f"rolled back, and not tried again until the source changes: {why}")

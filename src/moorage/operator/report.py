@@ -1,0 +1,143 @@
+"""What a controller has to say about an Install, and how that goes into a status which others write too."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from moorage.engine.results import Action, Outcome, Result
+from moorage.health.codec import MAX_REASON_BYTES, ControllerState, ControllerStatus, encode_status
+from moorage.health.state import State
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, mapping_at, mappings_at
+
+NAMED = 3  # objects or warnings in a message
+_TRUTH = {"Accepted": "True", "Warning": "True", "Pending": "Unknown", "Rejected": "False"}
+
+
+class Verdict(NamedTuple):
+    state: ControllerState
+    reason: str  # one CamelCase word
+    message: str
+
+
+@dataclass(frozen=True)
+class Objects:
+    """How a release's objects stand, in bounded space."""
+
+    entries: Mapping[str, ControllerStatus] = field(default_factory=dict)
+    unready: str = ""
+    has_failed: bool = False
+    deployments: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict  # on the latest attempt at the source
+    objects: Objects = field(default_factory=Objects)
+    warnings: tuple[str, ...] = ()
+    fields: Mapping[str, object] = field(default_factory=dict)  # for the status's top level; None removes one
+
+    @property
+    def overall(self) -> Verdict:
+        if self.verdict.state != "Accepted":
+            return self.verdict
+        if self.objects.unready:
+            return Verdict("Rejected" if self.objects.has_failed else "Pending", "NotReady", self.objects.unready)
+        if self.warnings:
+            return Verdict("Warning", self.verdict.reason, f"{self.verdict.message}, but {_few(self.warnings)}")
+        return self.verdict
+
+
+def objects_of(outcomes: Iterable[Outcome]) -> Objects:
+    outcomes = [o for o in outcomes if not (o.action is Action.DELETE and o.settled)]
+    unready = sorted((o for o in outcomes if not _is_ready(o)), key=lambda o: o.state is not State.FAILED)
+    entries = {
+        _key(o): ControllerStatus("Rejected" if o.state is State.FAILED else "Pending", _why(o)) for o in unready
+    }
+    accepted = ControllerStatus("Accepted")
+    lagging = [f"{o.ref}: {_why(o)}" for o in unready if o.ref.group_kind == kinds.DEPLOYMENT]
+    return Objects(
+        {_key(o): accepted for o in outcomes} | entries,
+        _few([f"{o.ref}: {_why(o)}" for o in unready if not o.blocked_by]),
+        any(o.state is State.FAILED for o in unready),
+        Verdict("Rejected", "NotAvailable", _few(lagging)) if lagging else Verdict("Accepted", "Available", ""),
+    )
+
+
+def failure_of(result: Result) -> str:
+    return "; ".join(filter(None, [result.error, objects_of(result.objects).unready]))
+
+
+def preview_of(plan: Result) -> Report:
+    """An observer's report: what it would do."""
+    writes = {o.ref: o for o in plan.objects if o.action and o.action.writes}
+    entries = dict(objects_of(plan.objects).entries)
+    for outcome in writes.values():
+        paths = _few([change.path for change in outcome.changes if change.path])
+        if outcome.state is not State.FAILED:
+            entries[_key(outcome)] = ControllerStatus("Pending", f"would {outcome.action} {paths}".strip())
+    if not plan.ok:
+        verdict = Verdict("Rejected", "WouldFail", plan.error)
+    elif writes:
+        verdict = Verdict("Pending", "WouldChange", "would " + _few([f"{o.action} {o.ref}" for o in writes.values()]))
+    else:
+        verdict = Verdict("Accepted", "Unchanged", "would change nothing")
+    return Report(verdict, Objects(entries), plan.warnings)
+
+
+def with_entry(status: Json, report: Report, *, key: str, reporter: str, generation: int) -> Json:
+    """The status with this controller's entry replaced, and all else as it was."""
+    state, _, message = report.overall
+    entry = ControllerStatus(state, message, reporter, report.objects.entries, {"observedGeneration": generation})
+    return status | {"statuses": mapping_at(status, "statuses") | {key: encode_status(entry)}}
+
+
+def with_conditions(status: Json, report: Report, *, generation: int, now: str) -> Json:
+    """The status with the acting controller's top-level fields. Others' conditions stay."""
+    verdicts = {
+        "Ready": report.overall,
+        "InstallSucceeded": report.verdict,
+        "DeploymentsAvailable": report.objects.deployments or Verdict("Pending", "NotChecked", ""),
+    }
+    old = mappings_at(status, "conditions")
+    ours = {name: _condition(name, verdict, old, generation, now) for name, verdict in verdicts.items()}
+    if report.verdict.reason == "Suspended":  # nothing was looked at, so what was last seen stands
+        ours |= {name: each for each in old if (name := str(each.get("type"))) in ours}
+    conditions = [*ours.values(), *(each for each in old if str(each.get("type")) not in ours)]
+    merged = status | {"observedGeneration": generation, "conditions": conditions, **report.fields}
+    return {name: value for name, value in merged.items() if value is not None or name not in report.fields}
+
+
+def cut(message: str) -> str:
+    return message.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
+
+
+def _condition(name: str, verdict: Verdict, old: list[Json], generation: int, now: str) -> Json:
+    truth = _TRUTH[verdict.state]
+    same = (each.get("lastTransitionTime") for each in old if (each.get("type"), each.get("status")) == (name, truth))
+    return {
+        "type": name,
+        "status": truth,
+        "reason": verdict.reason,
+        "message": cut(verdict.message),
+        "observedGeneration": generation,
+        "lastTransitionTime": next((time for time in same if isinstance(time, str)), now),
+    }
+
+
+def _is_ready(outcome: Outcome) -> bool:
+    """A run that doesn't wait calls an object settled as soon as it is written."""
+    return outcome.settled and outcome.state not in (State.PROGRESSING, State.TERMINATING)
+
+
+def _key(outcome: Outcome) -> str:
+    return ".".join(outcome.ref[1:])
+
+
+def _why(outcome: Outcome) -> str:
+    """Of the details only the first: the rest are a container's log, which an Install's reader may not see."""
+    return "; ".join([outcome.reason or outcome.state, *outcome.details[:1]])
+
+
+def _few(items: list[str] | tuple[str, ...]) -> str:
+    return "; ".join([*items[:NAMED], *([f"and {len(items) - NAMED} more"] if items[NAMED:] else [])])

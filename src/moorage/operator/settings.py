@@ -1,0 +1,38 @@
+"""How one operator is set up."""
+
+from dataclasses import dataclass, field
+
+from moorage.kube.cluster import Cluster
+from moorage.manifest.definition import Json
+from moorage.manifest.selectors import parse_selector
+from moorage.operator.allowlist import parse_prefix
+from moorage.release.applyset import check_names
+from moorage.release.record import digest_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    namespace: str  # its own: it holds the Lease, and is the key of its entry in every status
+    cluster: Cluster = field(default_factory=Cluster)
+    selector: str = ""
+    observe: bool = False
+    allow_urls: tuple[str, ...] = ()
+    allow_git: tuple[str, ...] = ()
+    workers: int = 4
+    timeout: float = 600
+
+    def __post_init__(self) -> None:
+        check_names(self.name, self.namespace)
+        for prefix in (*self.allow_urls, *self.allow_git):
+            parse_prefix(prefix)
+
+    @property
+    def shard(self) -> Json:
+        return parse_selector(self.selector)
+
+    @property
+    def name(self) -> str:
+        """Of its Lease, account and Deployment. Operators that share it stand by for one another."""
+        requirements = sorted(map(digest_of, self.shard.get("matchExpressions", ())))
+        suffix = f"-{digest_of(requirements)[:8]}" if requirements else ""
+        return f"moorage-{'observer' if self.observe else 'operator'}{suffix}"

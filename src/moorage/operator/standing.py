@@ -1,0 +1,56 @@
+"""Whether an Install may go ahead: what it depends on, and who else has a claim to its release."""
+
+from collections import deque
+
+from moorage.kube.client import Client
+from moorage.operator.install import ACCOUNTS, Install, Key
+from moorage.operator.report import Verdict
+from moorage.release.record import Record
+
+MOST_VISITED = 200  # Installs, in the search for a cycle
+
+
+async def unmet_dependency(client: Client, install: Install) -> Verdict | None:
+    """Dependencies are read from the server, since they may belong to another shard."""
+    found = {key: await Install.read(client, key) for key in install.dependencies}
+    unready = [key for key, each in found.items() if not (each and each.is_ready)]
+    if not unready:
+        return None
+    if cycle := await _cycle(client, install):
+        return Verdict("Rejected", "DependencyCycle", f"dependsOn forms a cycle: {' → '.join(map(str, cycle))}")
+    how = "is not ready" if found[unready[0]] else "does not exist"
+    return Verdict("Pending", "DependencyNotReady", f"waiting for Install {unready[0]}, which {how}")
+
+
+async def _cycle(client: Client, install: Install) -> list[Key]:
+    paths = deque([install.key, key] for key in install.dependencies)
+    seen: set[Key] = set()
+    while paths and len(seen) < MOST_VISITED:
+        path = paths.popleft()
+        if path[-1] == install.key:
+            return path
+        if path[-1] not in seen:
+            seen.add(path[-1])
+            if found := await Install.read(client, path[-1]):
+                paths += ([*path, key] for key in found.dependencies)
+    return []
+
+
+def authors(record: Record) -> list[str]:
+    """The namespaces of the service accounts that made the release's revisions, newest first."""
+    return [r.by.removeprefix(ACCOUNTS).split(":")[0] for r in reversed(record.revisions) if r.by.startswith(ACCOUNTS)]
+
+
+async def rival(client: Client, install: Install, record: Record) -> Key | None:
+    """The namesake in another namespace that the release belongs to.
+
+    The record decides, as only an account with rights in the target namespace can write it. A claim kept on an
+    Install could be forged by any tenant, or lost with its status.
+    """
+    for namespace in dict.fromkeys(authors(record)):
+        if namespace == install.key.namespace:
+            break
+        other = await Install.read(client, Key(namespace, install.key.name))
+        if other and other.target == install.target:
+            return other.key
+    return None

@@ -1,0 +1,65 @@
+"""What the deletion of an Install does. It needs the release's record, and not the source."""
+
+from collections.abc import Callable
+
+from moorage import aio
+from moorage.engine.ownership import is_terminating
+from moorage.errors import ClusterError, MoorageError, NoSuchReleaseError
+from moorage.kube.resources import NAMESPACES
+from moorage.operator import standing
+from moorage.operator.context import Context
+from moorage.operator.install import FINALIZER, Install
+from moorage.operator.progress import Progress
+from moorage.operator.report import Objects, Report, Verdict, failure_of
+from moorage.release.store import Store
+
+
+async def uninstall(context: Context, install: Install, on_progress: Callable[[], None]) -> Report | None:
+    """Remove the release and then the finalizer, or else report why the Install has to stay."""
+    if context.settings.observe:
+        return Report(Verdict("Pending", "WouldUninstall", f"would uninstall {_release(install)}"))
+    if FINALIZER not in install.finalizers:
+        return None
+    try:
+        verdict = await _remove(context, install, on_progress)
+    except MoorageError as error:
+        home = await context.client.get(NAMESPACES, "", install.target, metadata_only=True)
+        if home and not is_terminating(home):
+            way_out = f"to leave its objects behind, remove the finalizer {FINALIZER}"
+            message = f"cannot uninstall {_release(install)} yet ({way_out}): {error}"
+            return Report(Verdict("Rejected", "UninstallFailed", message))
+        # The record and the account's rights go with the namespace, so waiting would only keep it from going.
+        message = f"namespace {install.target} is being deleted or gone; objects outside it may be left: {error}"
+        verdict = Verdict("Warning", "Abandoned", message)
+    await context.publisher.announce(install, verdict)
+    await context.publisher.set_finalizer(install, present=False)
+    return None
+
+
+async def _remove(context: Context, install: Install, on_progress: Callable[[], None]) -> Verdict:
+    async with context.as_tenant(install) as tenant:
+        record = await Store(tenant, install.key.name, install.target).read()
+    is_ours = install.key.namespace in standing.authors(record)
+    if record.latest and (not is_ours or await standing.rival(context.client, install, record)):
+        return Verdict("Warning", "Abandoned", f"{_release(install)} stays, as it was deployed by {record.latest.by}")
+
+    async def show(objects: Objects) -> None:
+        if install.condition("Ready").get("reason") != "UninstallFailed":
+            waiting = f"; waiting for {objects.unready}" if objects.unready else ""
+            verdict = Verdict("Pending", "Uninstalling", f"uninstalling {_release(install)}{waiting}")
+            await context.publisher.publish(install, Report(verdict, objects))
+
+    await show(Objects())
+    progress, options = Progress(install, on_progress), context.options(install)
+    options["on_event"] = progress
+    try:
+        result = await progress.follow(aio.delete(install.key.name, **options), show)
+    except NoSuchReleaseError:
+        return Verdict("Accepted", "Uninstalled", f"there is no {_release(install)} to remove")
+    if not result.ok:
+        raise ClusterError(failure_of(result))
+    return Verdict("Accepted", "Uninstalled", f"removed {_release(install)}")
+
+
+def _release(install: Install) -> str:
+    return f"release {install.target}/{install.key.name}"

@@ -1,0 +1,147 @@
+"""Watches on tenants' objects: metadata only, made as the tenant's account, and shared among its Installs."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import NamedTuple
+
+from moorage.errors import MoorageError
+from moorage.kube.client import Client, connect
+from moorage.kube.cluster import Cluster
+from moorage.kube.discovery import Resource
+from moorage.kube.watch import Changed, Listed
+from moorage.manifest.definition import Json, labels_of
+from moorage.operator import metrics
+from moorage.release.applyset import PART_OF
+from moorage.release.record import Member
+
+RETRY_AFTER = 30.0
+START_WITHIN = 5.0
+
+Listener = Callable[[Changed | None], None]  # None: changes may have been missed
+
+
+class Topic(NamedTuple):
+    """Members of any release, heard by their release's id; or else all objects of the kind, heard by name."""
+
+    account: str
+    resource: Resource
+    namespace: str
+    members: bool
+
+
+class Watch:
+    def __init__(self, cluster: Cluster, topic: Topic) -> None:
+        self.listeners: dict[str, set[Listener]] = {}
+        self.error = ""
+        self.started = asyncio.Event()
+        self._topic = topic
+        self.task = asyncio.create_task(self._keep(replace(cluster, impersonate=topic.account)))
+
+    async def _keep(self, cluster: Cluster) -> None:
+        _, resource, namespace, members = self._topic
+        while True:
+            try:
+                async with (
+                    connect(cluster) as client,
+                    aclosing(client.watch(resource, namespace, labels=PART_OF * members, metadata_only=True)) as events,
+                ):
+                    async for event in events:
+                        self._tell(event)
+                        del event  # a list would otherwise be held until the next change
+            except MoorageError as error:
+                if not self.error:
+                    self.error = str(error)
+                    self._tell_all()
+            await asyncio.sleep(RETRY_AFTER)
+
+    def _tell(self, event: Listed | Changed) -> None:
+        if isinstance(event, Listed):
+            self.error = ""
+            self._tell_all()
+        else:
+            for listener in self.listeners.get(self._address(event.object), ()):
+                listener(event)
+
+    def _tell_all(self) -> None:
+        if self.started.is_set():  # whoever joined before that waits for it, and looks for itself
+            for listener in set().union(*self.listeners.values()):
+                listener(None)
+        self.started.set()
+
+    def _address(self, body: Json) -> str:
+        return labels_of(body).get(PART_OF, "") if self._topic.members else str(body["metadata"]["name"])
+
+
+class Watches:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._open: dict[Topic, Watch] = {}
+        self._resources: dict[tuple[str, str, str], Resource | None] = {}
+
+    def join(self, topic: Topic, address: str, listener: Listener) -> Watch:
+        if topic not in self._open:
+            self._open[topic] = Watch(self._cluster, topic)
+            metrics.WATCHES.inc()
+        self._open[topic].listeners.setdefault(address, set()).add(listener)
+        return self._open[topic]
+
+    def leave(self, topic: Topic, address: str, listener: Listener) -> None:
+        listeners = self._open[topic].listeners
+        listeners[address].remove(listener)
+        if not listeners[address]:
+            del listeners[address]
+        if not listeners:
+            self._open.pop(topic).task.cancel()
+            metrics.WATCHES.dec()
+
+    async def topics_of(self, members: Iterable[Member], tenant: Client) -> set[Topic]:
+        places = {((m.group, m.kind, m.version), m.namespace) for m in members}
+        if unknown := {kind for kind, _ in places if not self._resources.get(kind)}:
+            discovery = await tenant.discover()
+            self._resources |= {kind: discovery.find(*kind) for kind in unknown}
+        return {
+            Topic(tenant.cluster.impersonate or "", resource, namespace, members=True)
+            for kind, namespace in places
+            if (resource := self._resources[kind])
+        }
+
+
+class Subscription:
+    """One listener's share of the watches."""
+
+    def __init__(self, watches: Watches, listener: Listener) -> None:
+        self._watches, self._listener = watches, listener
+        self._joined: dict[tuple[Topic, str], Watch] = {}
+
+    async def follow(self, topics: Iterable[Topic], address: str) -> bool:
+        """Listen to just these, from the return on. Say whether any is new."""
+        wanted = {(topic, address) for topic in topics}
+        new = wanted - self._joined.keys()
+        self._joined |= {each: self._watches.join(*each, self._listener) for each in new}
+        self._leave(self._joined.keys() - wanted)
+        try:
+            async with asyncio.timeout(START_WITHIN):
+                for watch in self._joined.values():
+                    await watch.started.wait()
+        except TimeoutError:
+            for watch in self._joined.values():
+                watch.started.set()  # so that it tells its listeners when it does start
+        return bool(new)
+
+    def close(self) -> None:
+        self._leave(set(self._joined))
+
+    @property
+    def warnings(self) -> list[str]:
+        return sorted(
+            f"changes to a {topic.resource.kind} are noticed only at the interval: {watch.error}"
+            for (topic, _), watch in self._joined.items()
+            if watch.error
+        )
+
+    def _leave(self, places: set[tuple[Topic, str]]) -> None:
+        for place in places:
+            del self._joined[place]
+            self._watches.leave(*place, self._listener)
