@@ -123,8 +123,9 @@ async def releases(*, all_namespaces: bool = False, **options: Unpack[Keywords])
         found, unreadable = await latest_revisions(
             client, "" if all_namespaces else chosen.namespace or client.namespace
         )
-    for problem in unreadable if chosen.on_event else ():
-        chosen.on_event(Notice(problem, warning=True))
+    if chosen.on_event:
+        for problem in unreadable:
+            chosen.on_event(Notice(problem, warning=True))
     return sorted(found, key=lambda revision: (revision.namespace, revision.release))
 
 

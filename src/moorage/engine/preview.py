@@ -38,8 +38,8 @@ async def preview(session: Session, intent: Intent) -> Result:
             *(checks.delete(removal) for removal in plan.removals if removal.live and not removal.keep),
         ]
     )
-    error = f"the server would refuse {', '.join(map(str, sorted(checks.refused)))}" if checks.refused else ""
-    return replace(plan.result(session), objects=tuple(checks.board.outcomes.values()), error=error)
+    refusal = f"the server would refuse {', '.join(map(str, sorted(checks.refused)))}" if checks.refused else ""
+    return replace(plan.result(session), objects=tuple(checks.board.outcomes.values()), error=refusal)
 
 
 class _Checks:

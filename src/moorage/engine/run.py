@@ -21,7 +21,6 @@ from moorage.engine.refusals import persist
 from moorage.engine.removal import Remover
 from moorage.engine.results import Command, Result
 from moorage.engine.session import Session
-from moorage.engine.steps import is_remade
 from moorage.engine.tracker import Tracker
 from moorage.errors import ClusterError, InputError, MoorageError
 from moorage.health.state import State
@@ -110,7 +109,7 @@ class Run:
         return await self.converge(agenda)
 
     async def _clear_hooks(self, agenda: Agenda) -> None:
-        for goal in {step.goal.ref: step.goal for step in agenda.steps.values() if is_remade(step.goal)}.values():
+        for goal in {step.goal.ref: step.goal for step in agenda.steps.values() if step.goal.policy.hook}.values():
             hook, state = goal.policy.hook, self.board.outcomes[goal.ref].state
             member = self.ledger.members.get(goal.ref)
             due = hook and {State.READY: hook.delete_on_success, State.FAILED: hook.delete_on_failure}.get(state)

@@ -42,7 +42,7 @@ class Scheduler:
         self._held = Counter(edge.child for edge in graph.edges)
         self._skipped: set[Ref] = set()
         self._tasks = asyncio.TaskGroup()
-        self._abort = False
+        self._abort = self._aborting = False
 
     async def run(self, *, abort: bool = False, rank: Callable[[Ref], int] = lambda _: 0) -> None:
         """Return when every node has ended or been skipped or, with `abort`, at the first failure."""
@@ -102,11 +102,12 @@ class Scheduler:
         verdict = Verdict.DONE if node.is_barrier else await self._work(node)
         self.moves += 1
         self.running.remove(node.id)
-        aborting = verdict is Verdict.FAILED and self._abort
-        if not aborting:
+        self._aborting |= verdict is Verdict.FAILED and self._abort
+        if not self._aborting:
             self.release(node.id, lambda edge: _holds(edge, verdict))
-        self._skip(self._open.pop(node.id, ()), Skip(node.id, verdict))
-        if aborting:
+        if not self._aborting or verdict is Verdict.FAILED:
+            self._skip(self._open.pop(node.id, ()), Skip(node.id, verdict))
+        if self._aborting:
             raise _AbortError
 
     def _skip(self, edges: Iterable[Edge], why: Skip) -> None:
@@ -122,6 +123,8 @@ class Scheduler:
             self._skipped.add(child.id)
             if not child.is_barrier:
                 self._on_skip(child, why)
+            elif why.verdict is not Verdict.DONE and not self._aborting:  # a barrier fails with what it stands for
+                self.release(child.id, lambda edge: edge.wait is Wait.FAILED)
             broken += self._open.pop(child.id, ())
 
     def _goes_on_without(self, edge: Edge, child: Node) -> bool:

@@ -50,8 +50,9 @@ class Session:
 
     def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
         warnings = tuple(map(self.scrub, (*self.warnings, *self.client.warnings)))
-        named = {"release": self.name, "namespace": self.namespace}
-        return Result(command, tuple(objects), **named, warnings=warnings, seconds=self.now(), **fields)
+        return Result(
+            command, tuple(objects), self.name, self.namespace, warnings=warnings, seconds=self.now(), **fields
+        )
 
     def now(self) -> float:
         return time.monotonic() - self._began

@@ -14,7 +14,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Json
 from moorage.release.record import Member
 
-# Deleting one of these takes data or other objects with it, so no hook or retry ever does.
+# Deleting one of these takes data or other objects with it, so a retry never does.
 IRREPLACEABLE = {kinds.NAMESPACE, kinds.CRD, kinds.CLAIM, kinds.VOLUME}
 
 
@@ -29,11 +29,6 @@ class Step:
     notes: tuple[str, ...] = ()
     error: ClusterError | None = None  # why it could not be read, or why the server refused its dry-run
     put_off: bool = False  # to be checked again once its prerequisites hold
-
-
-def is_remade(goal: Goal) -> bool:
-    """Whether it is a hook that runs by being deleted and created."""
-    return goal.policy.hook is not None and goal.ref.group_kind not in IRREPLACEABLE
 
 
 def conforming(goal: Goal, live: Json, tenure: Tenure, release_id: str) -> Member:
@@ -53,7 +48,7 @@ def at_a_glance(goal: Goal, live: Json | None, member: Member | None, release_id
             return Step(goal, Action.UNCHANGED, member=member)
         return Step(goal, Action.CREATE, live)
     tenure = tenure_of(live, member, release_id)
-    if is_remade(goal):
+    if goal.policy.hook:
         return Step(goal, Action.REPLACE, live, tenure)
     if goal.policy.write == "if-absent":
         tenure = Tenure.BORROWED if tenure is Tenure.FOREIGN else tenure

@@ -17,7 +17,7 @@ from moorage.engine.refusals import is_forbidden, persist
 from moorage.engine.removal import erase
 from moorage.engine.results import Action
 from moorage.engine.session import Session
-from moorage.engine.steps import IRREPLACEABLE, Step, conforming, is_remade
+from moorage.engine.steps import IRREPLACEABLE, Step, conforming
 from moorage.engine.tracker import Tracker
 from moorage.engine.trial import Trials
 from moorage.errors import ClusterError
@@ -62,7 +62,7 @@ class Writer:
         if goal.ref.group_kind in (kinds.JOB, kinds.POD):  # it may come and go before a later watch would start
             with suppress(ClusterError):
                 await self._tracker.feed(self._tracker.members(goal.resource), goal.ref.namespace)
-        remake = is_remade(goal) or (afresh and goal.ref.group_kind not in IRREPLACEABLE)
+        remake = bool(goal.policy.hook) or (afresh and goal.ref.group_kind not in IRREPLACEABLE)
         if remake or step.action is Action.REPLACE or is_terminating(live):
             await self._make_room(goal, delete=remake or step.action is Action.REPLACE)
             live = None
