@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import workloads
+from benchmarks import operator_load, workloads
 from benchmarks.measure import MOORAGE, Command, Cost, fresh_rig, timed
 from benchmarks.tools import Tool, tool
 
@@ -93,7 +93,19 @@ def start_up(setup: Setup) -> None:
     print(f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms: {ours.seconds / bare.seconds:.1f}×")
 
 
-SUITES = {"compare": compare, "creates": creates, "fleet": fleet, "graph": graph, "start-up": start_up}
+def operator(setup: Setup) -> None:
+    """The operator with Installs of 10 objects, ten to a namespace; it runs beside the server, with no delay"""
+    operator_load.measure(setup.sized(200), per_namespace=10)
+
+
+SUITES = {
+    "compare": compare,
+    "creates": creates,
+    "fleet": fleet,
+    "graph": graph,
+    "operator": operator,
+    "start-up": start_up,
+}
 
 
 def _medians(commands: Sequence[Command], *, runs: int) -> list[Cost]:

@@ -19,6 +19,7 @@ class Context:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client = client  # has the operator's own rights, so it is for Installs and never for their contents
         self.settings = settings
+        self.predecessor = ""  # who last held the Lease while this process stood by
         self.publisher = Publisher(client, settings)
         self.watches = Watches(settings.cluster)
         self.workers = Workers(settings.workers)

@@ -7,7 +7,7 @@ from asyncio.sslproto import SSLProtocol
 from concurrent.futures import ThreadPoolExecutor
 
 from moorage.errors import ClusterError
-from moorage.kube.client import Client, connect
+from moorage.kube.client import connect
 from moorage.operator.context import Context
 from moorage.operator.controller import Controller
 from moorage.operator.logs import log, log_as_json
@@ -36,10 +36,11 @@ async def _serve(settings: Settings, listen: str) -> bool:
     for number in signal.SIGTERM, signal.SIGINT:
         loop.add_signal_handler(number, stop.set)
     async with connect(settings.cluster, concurrency=16) as client:
-        controller = Controller(Context(client, settings))
+        context = Context(client, settings)
+        controller = Controller(context)
         log("starting", version=__version__, server=client.server, lease=f"{settings.namespace}/{settings.name}")
         async with serving(controller, listen):
-            works = stop.wait(), controller.watch(), _lead(client, settings, controller)
+            works = stop.wait(), controller.watch(), _lead(context, controller)
             tasks = [asyncio.create_task(work) for work in works]
             done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in rest:
@@ -52,8 +53,11 @@ async def _serve(settings: Settings, listen: str) -> bool:
     return stop.is_set()
 
 
-async def _lead(client: Client, settings: Settings, controller: Controller) -> None:
+async def _lead(context: Context, controller: Controller) -> None:
+    client, settings = context.client, context.settings
+
     def on_wait(holder: str) -> None:
+        context.predecessor = holder
         log("standing by", leader=holder)
 
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
-from moorage.errors import ClusterError
+from moorage.errors import ClusterError, InputError
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import EVENTS
@@ -27,6 +27,8 @@ class Publisher:
         key, generation = self._settings.namespace, install.generation
 
         async def write(current: Install) -> None:
+            if self._settings.observe and str(dig(current.status, "statuses", key, "reportedBy")).startswith(MANAGER):
+                raise InputError(f"the entry {key} is an acting operator's; give the observer another namespace")
             status = with_entry(current.status, report, key=key, reporter=self._reporter, generation=generation)
             if not self._settings.observe:
                 status = with_conditions(status, report, generation=generation, now=_now())

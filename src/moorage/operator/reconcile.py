@@ -9,7 +9,8 @@ from moorage.engine.options import Keywords
 from moorage.engine.results import Result
 from moorage.errors import MoorageError
 from moorage.kube.client import Client
-from moorage.manifest.definition import Definition, Origin
+from moorage.kube.resources import LEASES
+from moorage.manifest.definition import Definition, Origin, dig
 from moorage.manifest.manifest import Manifest
 from moorage.operator import metrics, standing
 from moorage.operator.context import Context
@@ -18,6 +19,7 @@ from moorage.operator.install import FINALIZER, Install
 from moorage.operator.lookout import Lookout
 from moorage.operator.progress import Progress
 from moorage.operator.report import Objects, Report, Verdict, failure_of, objects_of, preview_of
+from moorage.release.applyset import parent_name
 from moorage.release.record import Record
 from moorage.release.store import Store
 from moorage.sources.spec import Sources
@@ -84,7 +86,7 @@ class Reconcile:
         options |= {"config": spec.config, "platform": spec.platform, "prune": spec.prune, "create_namespace": True}
         memory = install.status | dict(self._last.fields)  # ours stands in for a status that was wiped
         is_known = memory.get("sourceDigest") == source.digest
-        if is_known and (why := memory.get("rolledBack")):
+        if is_known and record.latest and record.latest.result == "deployed" and (why := memory.get("rolledBack")):
             held = Report(_rolled_back(str(why)), fields={"sourceDigest": source.digest, "rolledBack": why})
             return held if self._context.settings.observe else await self._restore(held, record)
         if self._context.settings.observe:
@@ -109,6 +111,8 @@ class Reconcile:
                 waiting = INSTALLING._replace(message=f"waiting for {objects.unready}")
                 await publisher.publish(install, Report(waiting, objects, fields=fields))
 
+        if record.latest and record.latest.result == "pending":
+            await self._break_stale_lock()
         progress = Progress(install, self._on_progress, latest=record.latest.number if record.latest else 0)
         result = await progress.follow(self._deploy(source.sources, options | {"on_event": progress}), show)
         if record.latest and result.revision == record.latest.number:
@@ -148,6 +152,17 @@ class Reconcile:
             await self._after_run()
         objects = objects_of(result.objects)
         return replace(report, objects=replace(objects, unready=failure_of(result)))
+
+    async def _break_stale_lock(self) -> None:
+        """The last leader has stopped, or this one would not lead, so its lock on the release need not run out too."""
+        place = self._install.target, parent_name(self._install.key.name)
+        lease = await self._tenant.get(LEASES, *place)
+        holder, stopped = (
+            name.rpartition("-")[0]  # a holder is its process and a random suffix
+            for name in (dig(lease, "spec", "holderIdentity") or "", self._context.predecessor)
+        )
+        if lease and stopped and holder == stopped:
+            await self._tenant.delete(LEASES, *place, resource_version=lease["metadata"]["resourceVersion"])
 
     def _deploy(self, source: Manifest | Sources, options: Keywords) -> Coroutine[Any, Any, Result]:
         name, flow = self._install.key.name, self._install.spec.flow

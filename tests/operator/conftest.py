@@ -1,0 +1,60 @@
+import asyncio
+import os
+from contextlib import ExitStack
+from uuid import uuid4
+
+import pytest
+
+from moorage.operator.install import INSTALLS
+from tests.operator.running import Operator, Tenant, tools
+from tests.operator.server import Server
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("served")) as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def operator(sandbox, server, tmp_path_factory):
+    """The operator that most tests share. It has two workers, and may fetch what the server has under /open."""
+    name, allowed = f"operator-{uuid4().hex[:8]}", (f"{server.url}/open",)
+    folder = tmp_path_factory.mktemp("operator")
+    with Operator(sandbox, folder, name, name, allow_urls=allowed, allow_git=allowed, workers=2) as shared:
+        asyncio.run(shared.prepare())
+        shared.start(PATH=f"{tools()}{os.pathsep}{os.environ['PATH']}")
+        yield shared
+
+
+@pytest.fixture
+def new_operator(sandbox, tmp_path):
+    """Makes an operator in a namespace of its own, yet to be started."""
+    with ExitStack() as stack:
+
+        async def make(*, shard=None, without=(), **settings):
+            name = f"operator-{uuid4().hex[:8]}"
+            made = stack.enter_context(Operator(sandbox, tmp_path, name, shard or name, **settings))
+            return await made.prepare(without=without)
+
+        yield make
+
+
+@pytest.fixture
+async def new_tenant(client, operator):
+    """Makes a namespace whose default account may edit it."""
+    made = []
+
+    async def make():
+        made.append(await Tenant.create(client, f"tenant-{uuid4().hex[:8]}", operator.shard))
+        return made[-1]
+
+    yield make
+    for each in made:  # out of every shard, so that their retries don't go on during other tests
+        for install in await client.list(INSTALLS, each.namespace):
+            await client.patch(INSTALLS, each.namespace, install["metadata"]["name"], {"metadata": {"labels": None}})
+
+
+@pytest.fixture
+async def tenant(new_tenant):
+    return await new_tenant()

@@ -1,0 +1,133 @@
+"""The parts that need no cluster."""
+
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import moorage
+from moorage.manifest.definition import mapping_at
+from moorage.operator.allowlist import allowed
+from moorage.operator.keeper import backoff
+from moorage.operator.report import Report, Verdict, objects_of, with_conditions, with_entry
+from moorage.operator.settings import Settings
+
+PREFIXES = ["example.com/acme", "http://files.example.com:8080/"]
+NAMES = st.sampled_from(["statuses", "conditions", "type", "status", "Ready", "us", "them", "lastTransitionTime"])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | NAMES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=4),
+)
+INSTALLED = Verdict("Accepted", "Installed", "deployed")
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://example.com/acme", "https://EXAMPLE.com:443/acme/a.yaml?b=c", "http://files.example.com:8080/any"],
+)
+def test_urls_below_a_prefix_are_allowed(url):
+    assert allowed(url, PREFIXES, flag="").host.endswith("example.com")
+    with pytest.raises(moorage.InputError, match="is not allowed"):
+        allowed(url, [], flag="")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://example.com/acme/a",
+        "https://example.com:8443/acme/a",
+        "https://example.com/acme-rival/a",
+        "https://example.com.example.org/acme/a",
+        "https://example.com@example.org/acme/a",
+        "https://user:hunter2@example.com/acme/a",
+        "https://example.org\\@example.com/acme/a",
+        "https://example.com/acme/../rival",
+        "https://example.com/acme/%2e%2e/rival",
+        "https://example.com/acme/..%2frival",
+        "https://example.com/acme/..;/rival",
+        "https://example.com/acme/a\nb",
+        "https://example.com/other?token=hunter2",
+        "file:///acme",
+        "",
+    ],
+)
+def test_other_urls_are_refused_without_their_secrets(url):
+    with pytest.raises(moorage.InputError) as refusal:
+        allowed(url, PREFIXES, flag="")
+    assert "hunter2" not in str(refusal.value)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.sampled_from(["", "https://", "https://example.com", "https://example.com/acme/"]),
+    st.lists(st.sampled_from([*"/\\.@:?#[]%;é ", "..", "%2e", "%2f", "acme", "example.com", "99999"]), max_size=8),
+)
+def test_any_text_is_refused_or_stays_below_the_prefix(start, parts):
+    with suppress(moorage.InputError):
+        url = allowed(start + "".join(parts), PREFIXES, flag="")
+        assert (url.host, url.port, url.parts[1]) == ("example.com", 443, "acme")
+        assert ".." not in url.path.split("/")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.dictionaries(NAMES, JSON))
+def test_a_report_goes_into_any_status_once_and_spares_the_rest(status):
+    def reported(status, now):
+        entered = with_entry(status, Report(INSTALLED), key="us", reporter="test", generation=2)
+        return with_conditions(entered, Report(INSTALLED), generation=2, now=now)
+
+    new = reported(status, "noon")
+    assert moorage.decode_statuses(new)["us"].state == "Accepted"
+    assert (new["conditions"][0]["type"], new["conditions"][0]["status"]) == ("Ready", "True")
+    assert all(new[name] == value for name, value in status.items() if name not in ("statuses", "conditions"))
+    assert all(new["statuses"][key] == entry for key, entry in mapping_at(status, "statuses").items() if key != "us")
+    assert reported(new, "later") == new
+
+
+def test_a_large_release_has_a_bounded_entry_that_keeps_the_failure():
+    def outcome(name, state, **more):
+        return moorage.Outcome(moorage.Ref("", "Pod", "shop", name), "v1", state, **more)
+
+    ready = [outcome(f"a{number}", moorage.State.READY, settled=True) for number in range(500)]
+    failed = outcome("z", moorage.State.FAILED, reason="é" * 2000)
+    report = Report(INSTALLED, objects_of([*ready, failed]))
+    entry = moorage.decode_statuses(with_entry({}, report, key="us", reporter="test", generation=1))["us"]
+    assert entry.state == entry.subresource_statuses["Pod.shop.z"].state == "Rejected"
+    assert len(entry.subresource_statuses) == 100
+    assert len(entry.reason.encode()) <= 1024
+
+
+def test_each_shard_has_its_own_lease_however_it_is_spelt():
+    def name(**given):
+        return Settings(namespace="moorage-system", **given).name
+
+    assert name(selector="a=1,b") == name(selector="b, a==1")
+    assert len({name(), name(selector="a=1"), name(selector="a=2"), name(observe=True)}) == 4
+
+
+def test_backoff_doubles_up_to_its_limit():
+    for failures, longest in (0, 2), (3, 16), (10_000, 300):
+        assert 0.8 * longest <= backoff(failures, 2, 300) <= longest
+
+
+def command(*arguments, before=""):
+    program = f"import sys; {before}from moorage.cli import main; main()"
+    return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+
+
+def test_the_printed_manifests_pass_lint(tmp_path):
+    printed = command("operator", "manifests", "-n", "harbour", "--allow-git", "example.com/acme").stdout
+    assert "--allow-git=example.com/acme" in printed
+    (path := tmp_path / "operator.yaml").write_text(printed)
+    assert not moorage.lint(moorage.Sources([path]))
+    rules = [rule for body in moorage.load(path) for rule in body.get("rules", ())]
+    assert not {"*", "secrets", "configmaps"} & {name for rule in rules for name in rule["resources"]}
+
+
+def test_a_missing_extra_is_named():
+    done = command("operator", "run", before="sys.modules['prometheus_client'] = None; ")
+    assert done.returncode == 2
+    assert 'pip install ".[operator]"' in done.stderr

@@ -1,0 +1,140 @@
+import base64
+import hashlib
+import io
+import tarfile
+
+import pytest
+
+import moorage
+from moorage.kube.resources import CONFIG_MAPS, SECRETS
+from moorage.operator import git, limits
+from moorage.operator.allowlist import allowed
+from tests.builders import config_map, secret, thing
+
+TEMPLATE = """
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Name }}-chart}
+data:
+  colour: {{ .Values.colour }}
+  {{- if .Values.peek }}
+  seen: {{ (lookup "v1" "ConfigMap" .Values.peek "kube-root-ca.crt").metadata.name }}
+  {{- end }}
+"""
+
+
+def text(*objects):
+    return moorage.to_yaml(objects)
+
+
+def chart():
+    files = {"Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}", "templates/a.yaml": TEMPLATE}
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(f"c/{name}")
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content.encode()))
+    return data.getvalue()
+
+
+async def test_a_url_is_checked_at_every_redirect_and_by_its_checksum(tenant, server, operator):
+    page = text(config_map("settings")).encode()
+    server.pages |= {"/open/a.yaml": page, "/open/in": "a.yaml", "/open/out": "/shut/a.yaml", "/shut/a.yaml": page}
+    server.pages |= {"/open/loop": "loop", "/open/large": b" " * (limits.FILE_BYTES + 1)}
+    for path, checksum, message in [
+        ("/shut/a.yaml?token=hunter2", None, "--allow-url"),
+        ("/open/out", None, "/shut/a.yaml is not allowed"),
+        ("/open/loop", None, "more than 5 redirects"),
+        ("/open/absent?token=hunter2", None, "answered 404"),
+        ("/open/large", None, "limit of 16 MiB"),
+        ("/open/in", "0" * 64, "has the sha256"),
+    ]:
+        await tenant.install(source={"url": server.url + path} | ({"sha256": checksum} if checksum else {}))
+        await tenant.reports("SourceFailed", saying=message)
+    assert "/shut/a.yaml" not in server.asked
+    assert "hunter2" not in operator.processes[0].log.read_text()
+    await tenant.change(source={"sha256": hashlib.sha256(page).hexdigest().upper()})
+    await tenant.ready()
+
+
+async def test_a_chart_by_url_looks_up_as_the_tenant(tenant, server):
+    server.pages["/open/chart"] = chart()
+    await tenant.install(source={"url": f"{server.url}/open/chart"}, values={"colour": "red", "peek": "default"})
+    await tenant.reports("InstallFailed", saying=f"{tenant.namespace}:default")
+    await tenant.change(values={"peek": tenant.namespace})
+    await tenant.ready()
+    await tenant.has("shop-chart", colour="red", seen="kube-root-ca.crt")
+
+
+async def test_a_config_maps_keys_are_files(tenant):
+    files = {"kustomization.yaml": "{resources: [a.yaml], namePrefix: my-}", "a.yaml": text(config_map("settings"))}
+    await tenant.put(CONFIG_MAPS, thing("v1", "ConfigMap", "shop-source", data=files))
+    packed = {"chart.tgz": base64.b64encode(chart()).decode()}
+    await tenant.put(CONFIG_MAPS, thing("v1", "ConfigMap", "packed-source", binaryData=packed))
+    await tenant.install()
+    await tenant.install(name="packed", values={"colour": "blue"})
+    await tenant.has("my-settings")
+    await tenant.has("packed-chart", colour="blue")
+
+
+async def test_a_private_repository_is_followed(tenant, server, operator):
+    server.commit("open/shop", {"deploy/a.yaml": text(config_map("settings", n="1")), "other.yaml": "not: one"})
+    basic = base64.b64encode(b"reader:hunter2").decode()
+    server.logins["open/shop"] = f"Basic {basic}"
+    await tenant.install(source={"git": {"url": f"{server.url}/open/shop", "path": "deploy"}}, interval="1s")
+    await tenant.reports("SourceFailed", saying="wants other credentials")
+    await tenant.put(SECRETS, secret("login", username="reader", password="hunter2\n"))
+    await tenant.change(source={"git": {"ref": "main", "secretRef": {"name": "login"}}})
+    await tenant.has("settings", n="1")
+    server.commit("open/shop", {"deploy/a.yaml": text(config_map("settings", n="2"))})
+    await tenant.has("settings", n="2")
+    log = operator.processes[0].log.read_text()
+    assert "hunter2" not in log
+    assert basic not in log
+
+
+async def test_a_repository_cannot_reach_further(tenant, server, tmp_path):
+    (outside := tmp_path / "outside.yaml").write_text(text(config_map("outside")))
+    remote = f"resources: [{server.url}/open/remote.yaml]"
+    server.commit("open/far", {"remote/kustomization.yaml": remote})
+    server.commit("open/linked", {"README": ""}, links={"link.yaml": outside})
+    server.pages["/open/moved/info/refs"] = "/shut/moved/info/refs?service=git-upload-pack"
+    for fields, reason, message in [
+        ({"url": f"{server.url}/shut/far"}, "SourceFailed", "--allow-git"),
+        ({"url": f"{server.url}/open/moved"}, "SourceFailed", "302"),
+        ({"ref": "--dry-run"}, "SourceFailed", "is not a branch"),
+        ({"ref": "absent"}, "SourceFailed", "couldn't find remote ref"),
+        ({"url": f"{server.url}/open/linked"}, "InstallFailed", "outside the source"),
+        ({"path": str(outside)}, "InstallFailed", "outside the source"),
+        ({"path": "../repository"}, "InstallFailed", "outside the source"),
+        ({"path": "remote"}, "InstallFailed", "may fetch nothing"),
+    ]:
+        await tenant.install(source={"git": {"url": f"{server.url}/open/far"} | fields})
+        await tenant.reports(reason, saying=message)
+    assert not [path for path in server.asked if path.startswith("/shut") or "remote" in path]
+
+
+@pytest.fixture
+def check_out(server, tmp_path):
+    async def run(repository, ref="HEAD"):
+        (folder := tmp_path / "files").mkdir()
+        await git.check_out(allowed(f"{server.url}/{repository}", [server.url], flag=""), ref, folder, login=None)
+        return {path.name: path.is_file() and path.read_text() for path in folder.rglob("*")}
+
+    return run
+
+
+async def test_a_commit_is_checked_out_without_its_submodules(server, check_out):
+    server.commit("outer/inner", {"inner.yaml": ""})
+    modules = f'[submodule "inner"]\npath = inner\nurl = {server.url}/outer/inner\n'
+    commit = server.commit("outer", {".gitmodules": modules, "a": "first"})
+    server.commit("outer", {"a": "second"})
+    assert await check_out("outer", commit) == {".gitmodules": modules, "a": "first", "inner": False}
+
+
+@pytest.mark.parametrize(("limit", "value"), [("REPOSITORY_BYTES", 50_000), ("REPOSITORY_FILES", 1)])
+async def test_a_repository_past_a_limit_is_refused(server, check_out, monkeypatch, limit, value):
+    server.commit(limit, {"a": "a" * 30_000, "b": "a" * 30_000})
+    monkeypatch.setattr(limits, limit, value)
+    with pytest.raises(moorage.InputError, match="than the limit"):
+        await check_out(limit)
