@@ -159,3 +159,18 @@ def test_a_crd_declares_status_by_version():
     assert declares_status(crd("example.com", reports=True), "v1")
     assert not declares_status(crd("example.com", reports=True), "v2")
     assert not declares_status(crd("example.com"), "v1")
+
+
+@pytest.mark.parametrize(
+    ("status", "declared"),
+    [
+        ({"type": "object"}, False),
+        ({"type": "object", "properties": {"phase": {"type": "string"}}}, True),
+        ({"type": "object", "x-kubernetes-preserve-unknown-fields": True}, True),
+        ({"type": "string"}, True),
+    ],
+)
+def test_a_status_that_can_hold_nothing_is_no_status(status, declared):
+    definition = crd("example.com")
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = status
+    assert declares_status(definition, "v1") is declared

@@ -10,6 +10,7 @@ from moorage.engine import routes
 from moorage.engine.agenda import Agenda
 from moorage.engine.board import Board
 from moorage.engine.goals import Goal
+from moorage.engine.grace import Grace
 from moorage.engine.ledger import Ledger
 from moorage.engine.outcomes import standing
 from moorage.engine.readiness import TICK, Ending, Readiness
@@ -37,7 +38,9 @@ class Convergence:
         self._session, self._agenda, self._ledger, self._board, self._tracker = session, agenda, ledger, board, tracker
         self._scheduler = Scheduler(agenda.graph, self._work, self._skip)
         self._writer = Writer(session, ledger, board, tracker)
-        self._readiness = Readiness(session, agenda, board, tracker)
+        unsettled = {ref for ref, outcome in board.outcomes.items() if not outcome.settled}
+        grace = Grace(session, agenda.graph, unsettled=unsettled, running=self._scheduler.running)
+        self._readiness = Readiness(session, agenda, board, tracker, grace)
         self._ranks = routes.ranks(agenda.graph)
         self._last_seen: dict[Ref, Json] = {}
         self._webhooks: defaultdict[Ref, set[Ref]] = defaultdict(set)
@@ -63,13 +66,10 @@ class Convergence:
         if ref is None:
             return Verdict.DONE
         self._board.note(ref, started=self._session.now(), released_by=self._scheduler.released_by.get(node.id))
-        if self._ranks[node.id] >= routes.WORKLOAD_RANK:
-            self._readiness.starting.add(node.id)
         for attempt in range(node.policy.attempts):
             ending = await self._attempt(node, ref, step, afresh=attempt > 0)
             if ending.state is not State.FAILED:
                 break
-        self._readiness.starting.discard(node.id)
         self._last_seen.pop(ref, None)
         verdict = _ON_ERROR[node.policy.on_error] if ending.state is State.FAILED else Verdict.DONE
         self._board.finish(ref, *ending, settled=verdict is not Verdict.FAILED)

@@ -70,6 +70,7 @@ class SourceIntents:
             platform=await looking,
             config=options.config,
             client=session.client,
+            discovery=session.discovery,
             namespace=session.namespace,
             grant_privilege=options.grant_privilege,
         )

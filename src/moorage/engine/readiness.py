@@ -8,6 +8,7 @@ from moorage.engine.agenda import Agenda
 from moorage.engine.board import Board
 from moorage.engine.diagnosis import ALL_PODS, Cause, Diagnosis
 from moorage.engine.goals import Goal
+from moorage.engine.grace import Grace
 from moorage.engine.ownership import is_terminating
 from moorage.engine.paths import with_value
 from moorage.engine.refusals import persist
@@ -18,7 +19,6 @@ from moorage.health.state import Health, State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, labels_of, mapping_at
 
-GRACE = 3.0  # for a running controller to write a first status
 EXPLAIN_AFTER = 3.0  # most waits are over by then, and need no watch on pods and events
 TICK = 1.0
 SHORT_TICK = 0.1
@@ -31,12 +31,11 @@ class Ending(NamedTuple):
 
 
 class Readiness:
-    def __init__(self, session: Session, agenda: Agenda, board: Board, tracker: Tracker) -> None:
-        self.starting: set[Ref] = set()  # nodes at work on the way to a workload, which may be someone's controller
+    def __init__(self, session: Session, agenda: Agenda, board: Board, tracker: Tracker, grace: Grace) -> None:
         self.on_their_own: set[Ref] = set()  # waiting for something that no other object could give them
         self._session, self._agenda, self._board, self._tracker = session, agenda, board, tracker
         self._diagnosis = Diagnosis(session, tracker)
-        self._last_start = -GRACE
+        self._grace = grace
 
     async def wait(
         self,
@@ -49,10 +48,10 @@ class Readiness:
         on_news: Callable[[Json], object],
     ) -> Ending:
         ref, began = Ref.of(live), self._session.now()
-        seen, fatal_since = Seen(live), None
+        seen, fatal_since, written_at = Seen(live), None, began if written else None
         while True:
             health = await self._health(node, goal, seen)
-            in_grace = health.state is State.UNREPORTED and self._in_grace(node, began if written else -GRACE)
+            in_grace = health.state is State.UNREPORTED and self._grace.lasts(node, topic.resource, written_at)
             if health.state.settled and not in_grace:
                 return Ending(*health)
             if health.state is State.FAILED:
@@ -67,8 +66,6 @@ class Readiness:
             self._board.report(ref, *waiting, cause.details)
             short = in_grace or self._agenda.graph.nodes[node].awaits_pods
             seen = await self._next(topic, seen.object, SHORT_TICK if short else TICK)
-            if ref.group_kind in kinds.POD_TEMPLATES:
-                self._last_start = self._session.now()
 
     async def explain_now(self, live: Json) -> tuple[str, ...]:
         """The cause, for a wait that a timeout ended before it was looked for."""
@@ -82,10 +79,6 @@ class Readiness:
         return await persist(
             lambda: self._tracker.after(topic, live, patience), lambda e: self._board.retrying(Ref.of(live), e)
         )
-
-    def _in_grace(self, node: Ref, written_at: float) -> bool:
-        self.starting.discard(node)
-        return bool(self.starting) or self._session.now() < max(written_at, self._last_start) + GRACE
 
     async def _explain(self, node: Ref, live: Json) -> Cause:
         cause = await self._diagnosis.explain(live)

@@ -1,6 +1,6 @@
 """What a run reports. Nothing here ever holds a Secret's value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -58,7 +58,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Result:
     command: Command
-    objects: tuple[Outcome, ...]
+    objects: tuple[Outcome, ...] = field(repr=False)  # asyncio.run takes the repr of what it returns
     release: str = ""
     namespace: str = ""
     revision: int | None = None
@@ -69,7 +69,7 @@ class Result:
     rolled_back_to: int | None = None
     digest: str = ""  # of the definitions and settings
     seconds: float = 0.0
-    graph: Graph | None = None
+    graph: Graph | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -85,9 +85,9 @@ class Result:
     @property
     def critical_path(self) -> tuple[Outcome, ...]:
         """The chain of waits that ended last, from its start."""
-        timed = {o.ref: o for o in self.objects if o.finished is not None}
+        timed = {o.ref: o for o in self.objects if o.started is not None}
         path: list[Outcome] = []
-        step = max(timed.values(), key=lambda o: o.finished or 0, default=None)
+        step = max(timed.values(), key=lambda o: self.seconds if o.finished is None else o.finished, default=None)
         while step:
             path.append(timed.pop(step.ref))
             step = timed.get(step.released_by.parent) if step.released_by else None

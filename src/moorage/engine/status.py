@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from moorage.engine.diagnosis import Diagnosis
+from moorage.engine.grace import GRACE
 from moorage.engine.intents import Intent
 from moorage.engine.managers import applied_by
 from moorage.engine.planner import Plan, make_plan
-from moorage.engine.readiness import GRACE
 from moorage.engine.results import Outcome, Result
 from moorage.engine.session import Session
 from moorage.engine.steps import Step

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from moorage.graph import admission
-from moorage.graph.index import Index, strings_at, template_of
+from moorage.graph.index import Index, template_of
 from moorage.graph.links import barrier, join
 from moorage.graph.model import Edge, Wait
+from moorage.graph.rights import aggregated, crds_named
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig, labels_of, mappings_at
 from moorage.manifest.references import (
     BINDINGS,
     CERTIFICATE,
     CLUSTER_ISSUER,
-    CLUSTER_ROLE,
     INGRESS,
     INGRESS_CLASS,
     ISSUER,
@@ -25,7 +25,6 @@ from moorage.manifest.references import (
     bound_accounts,
     references,
 )
-from moorage.manifest.selectors import matches
 
 Rule = Callable[[Index], Iterable[Edge]]
 
@@ -107,10 +106,10 @@ def permissions(index: Index) -> Iterator[Edge]:
             yield from (Edge(account, workload, Wait.EXISTS, "runs as it") for workload in workloads)
     for ref, holding in holders.items():
         if found := index.by_ref.get(ref):
-            parts = _aggregated(found, index)
+            parts = aggregated(found, index)
             yield from (Edge(part.ref, ref, Wait.EXISTS, "aggregates its rules") for part in parts)
             gate = barrier(f"kinds of {ref.kind} {ref.name}", ref.namespace)
-            crds = _crds_named([found, *parts], index)
+            crds = crds_named([found, *parts], index)
             yield from join(crds, gate, list(holding), Wait.READY, f"may use its kind, says {ref.kind} {ref.name}")
 
 
@@ -164,22 +163,3 @@ def _is_cert_manager(deployment: Definition) -> bool:
         _CERT_MANAGER_IMAGE.search(str(container.get("image")))
         for container in mappings_at(template, "spec", "containers")
     )
-
-
-def _aggregated(role: Definition, index: Index) -> list[Definition]:
-    if not (selectors := mappings_at(role.body, "aggregationRule", "clusterRoleSelectors")):
-        return []
-    others = (other for other in index.of(CLUSTER_ROLE) if other is not role)
-    return [other for other in others if any(matches(selector, other.labels) for selector in selectors)]
-
-
-def _crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
-    """A role over every group names nothing."""
-    named: dict[Ref, None] = {}
-    for rule in (rule for role in roles for rule in mappings_at(role.body, "rules")):
-        plurals = [resource.partition("/")[0] for resource in strings_at(rule, "resources")]
-        for group in strings_at(rule, "apiGroups"):
-            if "*" in plurals:
-                named.update((crd.ref, None) for (defined, _), crd in index.crds.items() if defined == group)
-            named.update((Ref(*kinds.CRD, "", f"{plural}.{group}"), None) for plural in plurals)
-    return [crd for crd in named if crd in index.by_ref]

@@ -65,10 +65,16 @@ def declares_status(crd: Json, version: str) -> bool:
     """Whether the CRD gives this version a status, as a subresource or in its schema."""
     return any(
         "status" in mapping_at(served, "subresources")
-        or "status" in mapping_at(served, "schema", "openAPIV3Schema", "properties")
+        or _has_room(mapping_at(served, "schema", "openAPIV3Schema", "properties", "status"))
         for served in mappings_at(crd, "spec", "versions")
         if served.get("name") == version
     )
+
+
+def _has_room(schema: Json) -> bool:
+    """Generators give an empty struct an object without fields, of which the server would store nothing."""
+    fields = ("properties", "additionalProperties", "x-kubernetes-preserve-unknown-fields")
+    return schema.get("type", "object") != "object" or any(map(schema.get, fields))
 
 
 def _terminating(obj: Json) -> Health:
