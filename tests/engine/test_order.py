@@ -106,7 +106,7 @@ async def test_the_release_may_live_in_a_namespace_that_it_defines(release):
 
 async def test_a_stalled_run_gives_up_its_inferred_waits(release):
     """The backend needs a ConfigMap that its own webhook matches, and no manifest says so."""
-    backend, needed = workload("hook", pods={"node": {"start-after": 600}}), config_map("needed")
+    backend, needed = workload("hook", pods={"node": {"fail": "CrashLoopBackOff"}}), config_map("needed")
     objects = backend, service("hook"), webhook(release.namespace, "", "configmaps"), needed
     run = asyncio.create_task(release.attempt(*objects, timeout=20))
     await start_once_there(release, needed, "app=hook")
@@ -118,7 +118,7 @@ async def test_a_stalled_run_gives_up_its_inferred_waits(release):
 async def start_once_there(release, needed, pods):
     await eventually(lambda: release.live(needed))
     (waiting,) = await release.client.list(PODS, release.namespace, labels=pods)
-    await release.outsider_patches(waiting, {"metadata": {"annotations": {"sandbox.moorage.dev/start-after": "0"}}})
+    await release.outsider_patches(waiting, {"metadata": {"annotations": {"sandbox.moorage.dev/fail": None}}})
 
 
 async def test_a_backend_with_a_bad_image_never_gets_its_webhook(release):

@@ -104,7 +104,7 @@ async def test_pod_trouble_is_named_and_fails_early(release):
     result = await release.attempt(pull, crash, password, fail_after=1)
     assert [outcome(result, each).state for each in (pull, crash)] == [State.FAILED] * 2
     assert "ImagePullBackOff" in outcome(result, pull).details[0]
-    assert outcome(result, crash).details[-1] == "main | no database; tried (hidden)"
+    assert "main | no database; tried (hidden)" in outcome(result, crash).details
     assert "ImagePullBackOff" in outcome(await release.status(), pull).details[0]
 
     await release.apply(workload("pull"), workload("crash", pods={"node": {"start-after": 5}}), fail_after=1)

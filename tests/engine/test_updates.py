@@ -164,7 +164,7 @@ async def test_a_secret_s_values_stay_out_of_plans_and_errors(release):
     wrong_type["stringData"][".dockerconfigjson"] = "new-marker"
     failed = await release.attempt(wrong_type)
     assert not failed.ok
-    shown = repr([plan, failed, release.events])
+    shown = repr([plan, plan.objects, failed, failed.objects, release.events])
     assert not any(marker in shown for marker in ("old-marker", "new-marker", "b2xkLW1hcmtlcg", "bmV3LW1hcmtlcg"))
 
 

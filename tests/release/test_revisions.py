@@ -12,8 +12,10 @@ import moorage
 from moorage import ClusterError, InputError, Notice
 from moorage.kube.resources import LEASES, SECRETS
 from moorage.release import lock
-from tests.builders import config_map, crd, inside, job, secret, thing, widget, workload
-from tests.releases import succeeded
+from moorage.release.record import Settings
+from moorage.release.store import Store
+from tests.builders import config_map, crd, job, secret, thing, widget, workload
+from tests.releases import Release, succeeded
 from tests.sandbox.waiting import eventually
 
 PARENT = thing("v1", "Secret", "moorage.shop")
@@ -113,9 +115,17 @@ async def test_a_damaged_revision_is_named_and_does_not_block_the_next_apply(rel
     assert not await release.live(config_map("a"))
 
 
-async def test_a_format_1_record_opens_whole(release):
+async def test_a_format_1_record_opens_whole(sandbox, client):
+    release = Release(sandbox, client, "format-1")
+    await release.outsider_applies(thing("v1", "Namespace", release.namespace))
     for stored in json.loads((Path(__file__).parent / "format-1.json").read_text()):
-        await release.outsider_applies(inside(release.namespace, stored))
+        await release.outsider_applies(stored)
+    store = Store(client, release.name, release.namespace)
+    record = await store.read()
+    assert [(m.kind, m.name, bool(m.uid and m.digest and m.stamp)) for m in record.inventory.values()] == [
+        *(("ConfigMap", "a", True), ("Secret", "s", True))
+    ]
+    assert (await store.content(record, record.latest)).settings == Settings(("ConfigMap/a:data.tuned",), True)
     assert [(r.number, r.operation, r.result) for r in await release.history()] == [
         *((1, "install", "deployed"), (2, "upgrade", "deployed"))
     ]

@@ -1,7 +1,7 @@
 import shutil
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from moorage import Action, Change, State
 from moorage.report.html import page

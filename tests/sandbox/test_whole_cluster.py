@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from moorage.kube.resources import CONFIG_MAPS, CRDS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
@@ -58,3 +60,10 @@ async def test_the_node_and_the_data_outlast_a_restart_of_the_api_server(sandbox
     assert await client.get(NAMESPACES, "", namespace)
     await client.create(PODS, inside(namespace, pod("late", nodeName="simulated-node")))
     await observed(client, PODS, namespace, "late", in_phase("Running"))
+
+
+async def test_a_watch_with_no_version_starts_on_a_quiet_kind(sandbox, client, namespace, tools):
+    await client.create(CONFIG_MAPS, thing("v1", "ConfigMap", "moves-the-revision", namespace=namespace))
+    path = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas?watch=1&timeoutSeconds=3"
+    kubectl = ["kubectl", "--kubeconfig", sandbox.kubeconfig, "--cache-dir", "", "get", "--raw", path]
+    assert '"type":"ADDED"' in subprocess.run(kubectl, capture_output=True, text=True, check=True).stdout

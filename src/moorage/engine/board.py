@@ -1,8 +1,9 @@
 """Where every object of a run stands, told to the listener as it changes."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from moorage.engine.events import Progressed
 from moorage.engine.results import Outcome

@@ -89,12 +89,15 @@ async def _execute(run: Run, plan: Plan, lock: Lock) -> None:
     async with run.recording(lock) as fields:
         converged = False
         async with run.attempting(session.deadline()):
-            if converged := await run.converge(plan.agenda):
+            try:
+                converged = await run.converge(plan.agenda)
+            finally:
+                if not converged:
+                    _spare_the_rest(run)
+            if converged:
                 await _prune(run, plan, old_bundle)
         if run.result.ok and not intent.only:
             fields["leaving"] = ()
-        if not converged:
-            _spare_the_rest(run)
         if not run.result.ok and plan.operation:
             async with run.attempting(session.deadline()):
                 await run.run_hooks(plan.desire, "fail")
@@ -127,7 +130,7 @@ async def _prune(run: Run, plan: Plan, bundle: Bundle) -> None:
 
 def _spare_the_rest(run: Run) -> None:
     for ref in [outcome.ref for outcome in run.board.outcomes.values() if outcome.action is Action.DELETE]:
-        run.board.finish(ref, State.SKIPPED, "not pruned, because the run failed", finished=None)
+        run.board.finish(ref, State.SKIPPED, "not pruned, because the run did not succeed", finished=None)
 
 
 async def _roll_back(failed: Run, lock: Lock) -> None:

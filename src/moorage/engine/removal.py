@@ -96,7 +96,7 @@ class Remover:
 
     async def remove(self, graph: Graph, removals: Mapping[Ref, Removal], *, deleting: bool) -> None:
         """Each object is read again just before it goes, and the guards have the last word then."""
-        self._session.discovery = await self._session.client.discover()
+        self._session.discovery = await self._session.client.discover(complete=True)  # an absent kind counts as gone
         going = {ref: removal.live for ref, removal in removals.items()}
         guards = Guards(self._session, self._ledger.members, going, deleting=deleting)
 

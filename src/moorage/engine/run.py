@@ -138,8 +138,9 @@ class Stage:
         confirm = self._session.options.confirm
         writes = {(o.ref, o.action, repr(o.changes)) for o in plan.objects if confirm and o.action and o.action.writes}
         if confirm and not writes <= self._confirmed:
-            if not await asyncio.to_thread(confirm, plan):
-                raise InputError("cancelled; nothing was changed")
+            with self._session.clock_stopped():
+                if not await asyncio.to_thread(confirm, plan):
+                    raise InputError("cancelled; nothing was changed")
             self._confirmed = set(writes)
         self.run = Run(self._session, self._command, plan)
         return self.run

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 from moorage.engine.events import Event, Notice
@@ -56,6 +56,15 @@ class Session:
 
     def now(self) -> float:
         return time.monotonic() - self._began
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """For time that is the user's, not the run's."""
+        stopped = time.monotonic()
+        try:
+            yield
+        finally:
+            self._began += time.monotonic() - stopped
 
     def deadline(self) -> float:
         """When the timeout would end if it began now, on the loop's clock."""

@@ -51,7 +51,10 @@ class Client:
         self.warnings = transport.wire.warnings  # the server's, each once, in order of arrival
         self._transport = transport
 
-    async def discover(self) -> Discovery:
+    async def discover(self, *, complete: bool = False) -> Discovery:
+        """With `complete`, first wait until the server is ready: one that is still starting omits custom kinds."""
+        if complete:
+            self._transport.doubt_server()
         requests = [Request("GET", path, accept=f"{discovery.ACCEPT},application/json") for path in ("/api", "/apis")]
         sending = [asyncio.create_task(self._transport.send(each, priority=URGENT)) for each in requests]
         try:

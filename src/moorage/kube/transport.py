@@ -86,8 +86,12 @@ class Transport:
         if pause is None:
             raise error
         if self.wire.has_answered and _status(error) in _SIGNS_OF_OUTAGE:
-            self._down_since = self._down_since or time.monotonic()
+            self.doubt_server()
         await asyncio.sleep(pause)
+
+    def doubt_server(self) -> None:
+        """Send nothing more until the server says that it is ready."""
+        self._down_since = self._down_since or time.monotonic()
 
     async def server_is_back(self) -> None:
         """After a sign of an outage, hold everything until the server is ready again, with one probe for all.

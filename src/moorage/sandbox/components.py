@@ -58,6 +58,8 @@ def configure(folder: Path, port: int) -> dict[str, tuple[str, ...]]:
             "--data-dir=etcd.data",
             "--unsafe-no-fsync",
             "--election-timeout=500",
+            # This etcd is too old to be asked for progress, and a watch with no version waits for it on a quiet kind.
+            "--experimental-watch-progress-notify-interval=1s",
             f"--listen-client-urls={_ETCD_CLIENTS}",
             f"--advertise-client-urls={_ETCD_CLIENTS}",
             f"--listen-peer-urls={_ETCD_PEERS}",
