@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+from moorage.kube.discovery import Resource
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments", namespaced=True, has_status=True)
+JOBS = Resource("batch", "v1", "Job", "jobs", namespaced=True, has_status=True)
 
 
 def thing(api_version, kind, name, /, *, namespace=None, labels=None, annotations=None, **body):

@@ -12,9 +12,9 @@ from moorage.kube.client import connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
-from moorage.kube.resources import CONFIG_MAPS, DEPLOYMENTS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
+from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from moorage.manifest.definition import Ref
-from tests.builders import config_map, inside, template, thing
+from tests.builders import DEPLOYMENTS, config_map, inside, template, thing
 
 RBAC = "rbac.authorization.k8s.io/v1"
 
@@ -131,6 +131,7 @@ async def test_each_warning_is_collected_once(client, namespace):
             DEPLOYMENTS, thing("apps/v1", "Deployment", "a", namespace=namespace, spec=spec), dry_run=True
         )
     (warning,) = client.warnings
+    assert warning.startswith(f"the server says of Deployment {namespace}/a: ")
     assert warning.endswith('use "kubernetes.io/os" instead')
 
 

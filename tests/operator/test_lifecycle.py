@@ -5,8 +5,8 @@ import pytest
 
 import moorage
 from moorage.kube.errors import ApiError
-from moorage.kube.resources import CONFIG_MAPS, DEPLOYMENTS, PODS, SECRETS
-from tests.builders import config_map, job, secret, thing, workload
+from moorage.kube.resources import CONFIG_MAPS, PODS, SECRETS
+from tests.builders import DEPLOYMENTS, config_map, job, secret, thing, workload
 from tests.sandbox.waiting import eventually, observed
 
 STUCK = {"node": {"start-after": 3600}}

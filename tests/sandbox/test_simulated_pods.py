@@ -1,9 +1,9 @@
 import pytest
 
 from moorage.kube.errors import ApiError
-from moorage.kube.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, SECRETS, VOLUMES
+from moorage.kube.resources import CLAIMS, CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, VOLUMES
 from moorage.manifest.definition import dig
-from tests.builders import annotated, claim, config_map, inside, job, pod, secret, workload
+from tests.builders import DEPLOYMENTS, JOBS, annotated, claim, config_map, inside, job, pod, secret, workload
 from tests.sandbox.waiting import eventually, gone, in_phase, observed, waiting
 
 

@@ -48,8 +48,12 @@ class Client:
         self.cluster = cluster
         self.server = transport.wire.access.server
         self.namespace = transport.wire.access.namespace
-        self.warnings = transport.wire.warnings  # the server's, each once, in order of arrival
         self._transport = transport
+
+    @property
+    def warnings(self) -> builtins.list[str]:
+        """The server's, each once, in order of arrival."""
+        return [f"the server says of {subject}: {text}" for text, subject in self._transport.wire.warnings.items()]
 
     async def discover(self, *, complete: bool = False) -> Discovery:
         """With `complete`, first wait until the server is ready: one that is still starting omits custom kinds."""

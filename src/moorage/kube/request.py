@@ -10,6 +10,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.kube.discovery import Resource
+from moorage.manifest.definition import Ref, dig
 
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
@@ -37,6 +38,10 @@ class Request(NamedTuple):
         if data.isascii() and b"\x7f" not in data:
             return data
         return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+
+    def subject(self) -> str:
+        """What it is about, for a message."""
+        return str(Ref.of(self.body)) if dig(self.body, "kind") and dig(self.body, "metadata") else self.path
 
     def __repr__(self) -> str:
         return f"{self.method} {self.path}"  # the body may be a Secret

@@ -24,8 +24,6 @@ CRDS = Resource(
     namespaced=False,
     has_status=True,
 )
-DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments", namespaced=True, has_status=True)
-JOBS = Resource("batch", "v1", "Job", "jobs", namespaced=True, has_status=True)
 LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases", namespaced=True)
 SELF_REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
 STORAGE_CLASSES = Resource("storage.k8s.io", "v1", "StorageClass", "storageclasses", namespaced=False)

@@ -28,7 +28,7 @@ _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 class Wire:
     def __init__(self, access: Access) -> None:
         self.access = access
-        self.warnings: list[str] = []
+        self.warnings: dict[str, str] = {}  # each text, and the object that it was first about
         self.has_answered = False
         self._login = Login(access)
         self._base = str(URL(access.server)).rstrip("/")
@@ -114,14 +114,13 @@ class Wire:
         )
         self.has_answered = self.has_answered or response.status not in (502, 503, 504)  # those may be a gateway's
         for header in response.headers.getall("Warning", ()):
-            self._note_warnings(header)
+            self._note_warnings(header, request)
         return response
 
-    def _note_warnings(self, header: str) -> None:
+    def _note_warnings(self, header: str, request: Request) -> None:
         for quoted in _WARNING.findall(header):
-            text = re.sub(r"\\(.)", r"\1", quoted)
-            if len(self.warnings) < _MOST_WARNINGS and text not in self.warnings:
-                self.warnings.append(text)
+            if len(self.warnings) < _MOST_WARNINGS:
+                self.warnings.setdefault(re.sub(r"\\(.)", r"\1", quoted), request.subject())
 
     async def _refusal(self, request: Request, response: aiohttp.ClientResponse) -> ApiError:
         server, place = self.access.server, self.access.place
