@@ -1,8 +1,9 @@
 """`moorage sandbox` and `moorage demo`."""
 
 import shlex
+from contextlib import chdir
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +11,9 @@ import moorage
 from moorage.cli import options as o
 from moorage.cli import session
 from moorage.report import lines
+
+if TYPE_CHECKING:
+    from moorage.report.display import Display
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -97,13 +101,13 @@ def demo(output: o.Output = "text", report: o.Report = None) -> None:
     _say("Starting a sandbox: a real control plane, with a simulated node that runs no containers.")
     with Sandbox() as sandbox:
         _say(f"Applying {example}")
-        session.show(
-            lambda listener: moorage.apply(
-                "harbour", moorage.Sources([example]), cluster=sandbox.cluster, on_event=listener
-            ),
-            output=output,
-            report=report,
-        )
+
+        def deploy(display: "Display") -> moorage.Result:
+            with chdir(example.parent):  # so that a report to pass on names demo/FILE, not the user's folders
+                sources = moorage.Sources([Path(example.name)])
+                return moorage.apply("harbour", sources, cluster=sandbox.cluster, on_event=display)
+
+        session.show(deploy, output=output, report=report)
 
 
 def _say(*texts: str) -> None:
