@@ -117,7 +117,7 @@ def test_a_closed_pipe_does_not_stop_a_deploy(cli):
 def test_a_plain_run_imports_neither_rich_nor_jinja():
     Path("app.yaml").write_text(SETTINGS)
     with started("apply --create-namespace", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as process:
-        imported = {line.split()[-1] for line in process.stderr}
+        imported = {line.split()[-1] for line in process.stderr if line.strip()}
     assert "aiohttp" in imported
     assert not imported & {"rich", "jinja2"}
 

@@ -1,6 +1,7 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 
 from moorage import Action, Notice, Planned, Progressed, State
 from moorage.report.display import Display
@@ -8,12 +9,13 @@ from moorage.report.lines import Screen
 from moorage.report.live import frame
 from moorage.report.log import Log
 from moorage.report.progress import Progress
-from tests.report.results import outcome, result, text
+from tests.report.results import outcome, ref, result, text
 
 
 @pytest.fixture
 def log():
-    log = Log(result(outcome("web", State.MISSING), outcome("same", action=Action.UNCHANGED)), Screen(io.StringIO()))
+    plan = result(outcome("web", State.MISSING), outcome("same", action=Action.UNCHANGED), seconds=0)
+    log = Log(plan, Screen(io.StringIO()))
     log.stop()  # the tests tell it the time
     return log
 
@@ -55,7 +57,7 @@ def test_the_live_display_fits_the_window_and_shows_trouble_first(height):
         outcome("w49", State.PROGRESSING, details=("ErrImagePull\nlog",)),
     ):
         progress.update(each)
-    lines = text(frame(progress, height)).splitlines()
+    lines = text(frame(progress, 78, height)).splitlines()
     assert len(lines) <= height
     assert "1 of 50 done" in lines[0]
     assert ("ErrImagePull" in map(str.strip, lines)) == (height >= 5)
@@ -71,4 +73,53 @@ def test_warnings_come_before_the_work_and_only_once():
     display.warn(*plan.warnings)
     lines = screen.stream.getvalue().splitlines()
     assert lines[:2] == ["warning: volume data goes", "Plan for shop in shop: 1 to delete"]
-    assert len(lines) == 3
+    assert lines[3:] == [""]
+
+
+def test_progress_keeps_the_clock_of_the_run():
+    progress = Progress(result(outcome("web", State.MISSING), seconds=100))
+    assert 100 <= progress.seconds < 200
+    progress.update(outcome("web", State.PROGRESSING, started=500))  # after a wait for the lock
+    assert 500 <= progress.seconds < 600
+
+
+CRASHING = outcome(
+    "web",
+    State.PROGRESSING,
+    details=("pod web-54cb748849-8wpgt: CrashLoopBackOff: container web exited with code 1", "web | no database"),
+)
+
+
+def test_a_log_shows_a_container_s_last_lines_during_the_wait(log):
+    log.update(CRASHING)
+    log.report_waits(now=10)
+    assert log.screen.stream.getvalue().splitlines()[1].strip() == "web | no database"
+
+
+def test_the_live_display_shows_a_whole_cause_and_the_last_log_lines_where_there_is_room():
+    progress = Progress(result(CRASHING))
+    progress.update(CRASHING)
+    lines = text(frame(progress, 78, 22)).splitlines()
+    assert max(map(len, lines)) <= 78
+    assert " ".join(map(str.strip, lines[2:])) == " ".join(CRASHING.details)
+
+
+def test_one_kind_does_not_crowd_the_others_out_of_the_live_display():
+    waiting = [outcome(f"w{n}", State.PROGRESSING) for n in range(50)]
+    waiting.append(replace(waiting[0], ref=ref("migrate", "Job")))
+    progress = Progress(result(*waiting))
+    for each in waiting:
+        progress.update(each)
+    assert "Job shop/migrate" in text(frame(progress, 78, 22))
+
+
+@pytest.mark.parametrize(("objects", "times"), [(1, 1), (500, 2)])
+def test_a_warning_is_in_view_when_the_question_is_asked(objects, times):
+    screen = Screen(io.StringIO())
+    display = Display(screen)
+    display(Notice("volume data goes", warning=True))
+    doomed = (outcome(f"w{n}", action=Action.DELETE) for n in range(objects))
+    display.preview(result(*doomed, command="delete", warnings=("volume data goes",)))
+    lines = screen.stream.getvalue().splitlines()
+    assert "warning: volume data goes" in lines[-10:]
+    assert lines.count("warning: volume data goes") == times

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from moorage.engine.events import Event, Finished, Notice, Planned, Progressed
 from moorage.engine.results import Result
+from moorage.report.cautions import can_wait, gathered
 from moorage.report.lines import Screen, paragraph
 from moorage.report.log import Log
 from moorage.report.words import note, plan_line, warning
@@ -26,21 +27,27 @@ class Display:
                 self._progress.update(outcome)
             case Planned(plan):
                 self._start(plan)
+            case Notice(message, warning=True) if can_wait(message):
+                pass  # the result has it too
             case Notice(message, warning=True):
                 self.warn(message)
             case Notice(message):
                 self.screen.print(paragraph(message))
             case Finished(result):
                 self.result = result
+                self.warn(*result.warnings)
 
     def warn(self, *messages: str) -> None:
-        self.screen.print(line for message in self._fresh(messages) for line in warning(message))
+        self.screen.print(line for message in gathered(self._fresh(messages)) for line in warning(message))
 
     def preview(self, plan: Result) -> None:
         """Show the whole plan, for the user to agree to."""
         from moorage.report.plan import plan_lines
 
-        self.screen.print(plan_lines(plan))
+        lines = list(plan_lines(plan))
+        self.screen.print(lines)
+        if len(lines) > self.screen.console.height // 2:  # what was said before has left the window, or nearly
+            self._said.clear()
         self.warn(*plan.warnings)
         self._plan_shown = True
 

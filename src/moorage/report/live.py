@@ -1,6 +1,8 @@
 """Progress on a terminal, redrawn in place."""
 
+from collections import Counter
 from collections.abc import Iterator
+from textwrap import TextWrapper
 
 from rich.console import Group
 from rich.live import Live
@@ -8,12 +10,15 @@ from rich.text import Text
 
 from moorage.engine.results import Outcome, Result
 from moorage.report.lines import BLANK, Line, Screen, styled
-from moorage.report.progress import Progress, ending_line
+from moorage.report.progress import Awaited, Progress, ending_line
 from moorage.report.words import duration
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 BAR = 20
 MOST_ROWS = 18
+INDENT = 11
+MOST_OF_A_KIND = 3  # while other kinds are awaited: sixty CRDs would hide every workload
+MOST_CAUSE_ROWS = 3
 SHORT_RUN = 40  # up to this many objects, each leaves a line behind; in a longer run only failures do
 
 
@@ -41,14 +46,15 @@ class Board:
             self.screen.print([BLANK])
 
     def _draw(self) -> Group:
-        rows: list[Text] = [styled(line) for line in frame(self.progress, self.screen.console.height - 2)]
+        width = self.screen.console.width - 2  # the terminal's echo of ^C must fit
+        rows: list[Text] = [styled(line) for line in frame(self.progress, width, self.screen.console.height - 2)]
         for row in rows:
-            row.truncate(self.screen.console.width - 2, overflow="ellipsis")  # the terminal's echo of ^C must fit
+            row.truncate(width, overflow="ellipsis")
         return Group(*rows)
 
 
-def frame(progress: Progress, height: int) -> Iterator[Line]:
-    """The counts, then what is awaited and why, in at most `height` lines. Objects in trouble come first."""
+def frame(progress: Progress, width: int, height: int) -> Iterator[Line]:
+    """The counts, then what is awaited and why, in at most `height` lines."""
     now, awaited = progress.seconds, progress.awaited
     done = progress.total - len(progress.open)
     filled = BAR * done // max(progress.total, 1)
@@ -60,9 +66,30 @@ def frame(progress: Progress, height: int) -> Iterator[Line]:
         f", {progress.skipped:,} skipped" if progress.skipped else "",
         (f"  {duration(now)}", "dim"),
     )
-    room = max(min(height, MOST_ROWS) - 2, 0) // 2
-    for each in sorted(awaited, key=lambda each: not each.outcome.details)[:room]:
+    room = max(min(height, MOST_ROWS) - 2, 0)
+    shown = _most_telling(awaited)[: room // 2]
+    wrapper = TextWrapper(max(width - INDENT, 20), max_lines=MOST_CAUSE_ROWS, placeholder="…", break_on_hyphens=False)
+    spare = room - 2 * len(shown)
+    for each in shown:
+        first, *rest = wrapper.wrap(each.why) or ["sending"]
+        if len(rest) > spare:
+            first, rest = each.why, []
+        spare -= len(rest)
+        evidence = each.evidence[-spare:] if spare else []
+        spare -= len(evidence)
         yield (f"{duration(now - each.since):>7}", "dim"), f"  {each.outcome.ref}"
-        yield " " * 11, (each.why or "sending", "yellow" if each.outcome.details else "dim")
-    if len(awaited) > room and height > 1:
-        yield ((f"  and {len(awaited) - room:,} more under way", "dim"),)
+        yield from ((" " * INDENT, (row, "yellow" if each.outcome.details else "dim")) for row in (first, *rest))
+        yield from ((" " * INDENT, (row, "dim")) for row in evidence)
+    if len(awaited) > len(shown) and height > 1:
+        yield ((f"  and {len(awaited) - len(shown):,} more under way", "dim"),)
+
+
+def _most_telling(awaited: list[Awaited]) -> list[Awaited]:
+    """Objects in trouble first, then the oldest few of each kind, then the rest."""
+    seen: Counter[str] = Counter()
+
+    def rank(each: Awaited) -> tuple[bool, bool]:
+        seen[each.outcome.ref.kind] += 1
+        return not each.outcome.details, seen[each.outcome.ref.kind] > MOST_OF_A_KIND
+
+    return sorted(awaited, key=rank)

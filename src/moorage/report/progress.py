@@ -17,17 +17,23 @@ class Awaited(NamedTuple):
     def why(self) -> str:
         return cause(self.outcome)
 
+    @property
+    def evidence(self) -> list[str]:
+        """The lines that follow `why`, such as a container's last log lines."""
+        return [line for text in self.outcome.details for line in text.expandtabs(4).splitlines()][1:]
+
 
 class Progress:
     def __init__(self, plan: Result) -> None:
         self.plan = plan
-        self.began = monotonic()
+        self.began = monotonic() - plan.seconds  # the run's own clock, which the summary and the report use
         self.open = {o.ref for o in plan.objects if not o.settled or (o.action and o.action.writes)}
         self.total = len(self.open)
         self.failed = 0
         self.skipped = 0
         # An object that conforms and isn't ready yet brings no event until something changes.
-        self._awaited = {o.ref: Awaited(o, 0) for o in plan.objects if o.action is Action.UNCHANGED and not o.settled}
+        unready = (o for o in plan.objects if o.action is Action.UNCHANGED and not o.settled)
+        self._awaited = {o.ref: Awaited(o, plan.seconds) for o in unready}
 
     @property
     def seconds(self) -> float:
@@ -41,6 +47,8 @@ class Progress:
     def update(self, outcome: Outcome) -> bool:
         """Take in an event, and say whether it ends work that is worth a line."""
         ref = outcome.ref
+        # The run's clock also counts a wait for the lock, which comes after the plan.
+        self.began = min(self.began, monotonic() - (outcome.finished or outcome.started or 0))
         if outcome.finished is None:
             known = self._awaited.get(ref)
             self._awaited[ref] = Awaited(outcome, known.since if known else self.seconds)
