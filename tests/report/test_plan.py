@@ -23,7 +23,9 @@ KEPT = outcome("db", action=Action.KEEP, reason="it is marked to be kept")
         pytest.param(["x", "y"], ["x"], ["~ a:", "  - x", "- - y"], id="a list"),
         pytest.param("x\n", "x", ["~ a:", "- x", "- ", '+ "x"'], id="text that lost its last newline"),
         pytest.param("p" * 70, "q", ["~ a:", f'- "{"p" * 70}"', '+ "q"'], id="too long for one row"),
-        pytest.param("-- a\n@@\n", "++ b\n@@\n", ["~ a:", "- -- a", "+ ++ b", "  @@", "  "], id="text like a diff"),
+        pytest.param("-- a\n@@\n", "++ b\n@@\n", ["~ a:", "- -- a", "+ ++ b", "  @@"], id="text like a diff"),
+        pytest.param("x\ny\n", "x\ny", ["~ a:", "  x", "  y", "- "], id="only the last newline differs"),
+        pytest.param(None, "x\n", ["+ a:", "+ x"], id="added text"),
     ],
 )
 def test_a_change_as_rows(before, after, expected):
@@ -42,7 +44,7 @@ def test_a_plan_is_compact_for_new_objects_and_silent_on_unchanged_ones():
     plan = result(KEPT, EDITED, outcome("same", action=Action.UNCHANGED), NEW, command="plan", notes=("minikube",))
     assert text(plan_lines(plan)) == (
         "+ Deployment shop/new\n\n"
-        "~ Deployment shop/web\n    ~ spec.replicas: 5 → 0  (set by kubectl)\n\n"
+        "~ Deployment shop/web\n    ~ spec.replicas: 5 (set by kubectl) → 0\n\n"
         "= Deployment shop/db is kept\n    it is marked to be kept\n\n"
         "note: minikube\n"
         "Plan for shop in shop: 1 to create, 1 to update, 1 to keep, 1 unchanged\n"
@@ -85,6 +87,10 @@ def test_markdown_fits_a_comment_and_drops_new_objects_before_changes():
     plan = result(*(outcome(f"{'w' * 50}{n}") for n in range(3000)), EDITED, command="plan")
     comment = plan_markdown(plan)
     assert len(comment) < 65_536
-    assert "!   spec.replicas: 5 → 0" in comment
+    assert "!   spec.replicas: 5 (set by kubectl) → 0" in comment
     assert "3,000 to create" in comment
     assert "Left out to fit a comment" in comment
+
+
+def test_markdown_says_when_nothing_would_change():
+    assert "No changes: 1 unchanged" in plan_markdown(result(outcome("web", action=Action.UNCHANGED), command="plan"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from moorage.engine.results import Change
+from moorage.engine.results import Change, Outcome
 from moorage.report.lines import Line
 
 COLOURS = {"+": "green", "-": "red", "~": "yellow", " ": "dim"}
@@ -27,13 +27,16 @@ def rows(change: Change) -> Iterator[Row]:
         yield from (Row("+", line) for line in _lines(after))
         return
     sign = "+" if before is None else "-" if after is None else "~"
-    by = f"  (set by {change.manager})" if change.manager else ""
     old, new = _lines(before), _lines(after)
-    short = f"{change.path}: {' → '.join(old + new)}"
+    if all(side[-1] == "" for side in (old, new) if side):  # a final newline shows only where it differs
+        old, new = old[:-1], new[:-1]
+    by, last_by = (f" (set by {change.manager})", f"  (last set by {change.manager})") if change.manager else ("", "")
+    live = [value + by for value in old]  # beside the value that they set, or it reads as if they set the new one
+    short = f"{change.path}: {' → '.join(live + new)}"
     if not _is_block(before) and not _is_block(after) and (sign != "~" or len(short) <= ONE_ROW):
-        yield Row(sign, short + by)
+        yield Row(sign, short if old else short + last_by)
         return
-    yield Row(sign, f"{change.path}:{by}")
+    yield Row(sign, f"{change.path}:{last_by}")
     hunks = islice(unified_diff(old, new, n=2, lineterm=""), 3, None)  # past the file names and the first range
     for line in hunks:
         yield Row(" ", "⋯", True) if line[0] == "@" else Row(line[0], line[1:], True)
@@ -43,6 +46,12 @@ def diff_lines(changes: tuple[Change, ...]) -> Iterator[Line]:
     for change in changes:
         for row in rows(change):
             yield (" " * (8 if row.nested else 4), (f"{row.sign} {row.text}", COLOURS[row.sign]))
+
+
+def beside_diff(outcome: Outcome) -> list[str]:
+    """An object's reason and details, less a reason that only lists the fields of its diff."""
+    repeats = outcome.reason.startswith("differs in ") and any(change.path for change in outcome.changes)
+    return [text for text in dict.fromkeys(("" if repeats else outcome.reason, *outcome.details)) if text]
 
 
 def _is_block(value: Any) -> bool:

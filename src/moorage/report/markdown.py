@@ -19,7 +19,8 @@ GUTTER = {"~": "!", "=": "#"}
 def plan_markdown(plan: Result, *, full: bool = False) -> str:
     shared = shared_notes(plan)
     counts = count_actions(plan.objects, planned=True)
-    parts = [f"### Plan for {_code(plan.release)} in {_code(plan.namespace)}", plain(tally(counts))]
+    headline = plain(("" if plan.changed else "No changes: ", *tally(counts)))
+    parts = [f"### Plan for {_code(plan.release)} in {_code(plan.namespace)}", headline]
     said = [("**Warning**", text) for text in plan.warnings] + [("Note", t) for t in (*shared.values(), *plan.notes)]
     if said:
         parts.append("\n".join(f"- {label}: {_code(text)}" for label, text in said[:MOST_REMARKS]))

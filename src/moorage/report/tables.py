@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.engine.results import Outcome, Result
+from moorage.health.state import State
 from moorage.release.revision import Revision
-from moorage.report.diff import diff_lines
+from moorage.report.diff import beside_diff, diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
 from moorage.report.words import ACTIONS, STATES, count_states, tally, word_actions
 
@@ -15,7 +16,9 @@ WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole colu
 
 def status_lines(result: Result) -> Iterator[Line]:
     """What needs attention comes last, where a terminal leaves it in view. `health` keeps the input's order."""
-    objects = result.objects if result.command == "health" else sorted(result.objects, key=lambda o: not o.settled)
+    objects = list(result.objects)
+    if result.command != "health":
+        objects.sort(key=lambda outcome: (not outcome.settled, outcome.state is not State.READY))
     yield from state_rows(objects)
     if objects:
         yield BLANK
@@ -40,7 +43,7 @@ def state_rows(objects: Sequence[Outcome]) -> Iterator[Line]:
             yield start, f"{outcome.ref!s:<{name_width}}  ", (outcome.reason, "dim")
             continue
         yield start, str(outcome.ref)
-        for text in dict.fromkeys((outcome.reason, *outcome.details, *outcome.notes)):
+        for text in dict.fromkeys((*beside_diff(outcome), *outcome.notes)):
             yield from paragraph(text, indent=4)
         yield from diff_lines(tuple(change for change in outcome.changes if change.path))
 
@@ -67,7 +70,7 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
     for revision, row in zip(revisions, rows, strict=True):
         yield row
         if counts := word_actions(revision.changes, planned=revision.result != "deployed"):
-            yield "    ", *tally(counts)
+            yield "    ", "planned: " * (revision.result != "deployed"), *tally(counts)
         written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
         named = revision.changed[:MOST_NAMED]
         for text in (*named, *[f"and {written - len(named):,} more"] * (written > len(named))):
