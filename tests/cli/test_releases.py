@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders import annotated, claim, config_map, job, secret, thing, workload
+from tests.builders import annotated, claim, config_map, crd, job, secret, thing, widget, workload
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -62,6 +62,14 @@ def test_a_failure_exits_with_1_and_says_why(cli, project):
     assert "no such table" in Path("run.html").read_text()
     status = cli("status -o json")
     assert (status.code, {each["state"] for each in status.json["objects"]}) == (1, {"Failed", "Missing"})
+
+
+def test_kinds_that_nobody_reports_on_share_one_warning(cli, project):
+    groups = [f"{letter}.{project}.example.com" for letter in "ab"]
+    ran = cli("apply --create-namespace", *(crd(group, reports=True) for group in groups), *map(widget, groups))
+    assert ran.err.count("warning:") == 1
+    assert "".join(f"    Widget ({group})\n" for group in groups) in ran.err
+    assert ran.out.endswith("4 created; 2 unreported\n")
 
 
 def test_delete_names_the_volumes_before_it_removes_anything(cli, project):

@@ -65,7 +65,7 @@ def test_failures_come_first_and_the_critical_path_is_marked(visit):
     assert tab.locator("h2").all_inner_texts() == ["Failures", "Timeline", "Changes", "Graph"]
     assert "ImagePullBackOff" in tab.inner_text("#failures")
     assert "Deployment shop/smoke" in tab.inner_text("#failures")
-    marked = tab.locator("#timeline .on-path text:not(.scale)").all_text_contents()
+    marked = tab.locator("#timeline .on-path .label").all_text_contents()
     assert marked == ["Deployment shop/db", "Deployment shop/web"]
     assert "spec.replicas: 1 → 2" in tab.inner_text("#changes")
 
@@ -119,8 +119,38 @@ def test_text_from_manifests_stays_text(visit):
     shape = graph([x, "b"], edge(x, "b", x), dropped=[edge("b", x, x)])
     tab = visit(result(replace(bad, started=0, finished=1), outcome("b"), graph=shape, warnings=(x,), error=x))
     tab.click("#failures h3 a")
-    tab.wait_for_selector("#neighbours h3")
+    tab.wait_for_selector("#map .chosen")
     assert tab.locator("img").count() == 0
-    for part in "#failures", "#timeline", "#changes", "#objects", "#neighbours", "#dropped":
+    for part in "#failures", "#timeline", "#changes", "#map", "#objects", "#neighbours", "#dropped":
         assert '</script><img src=x onerror="alert(1)">' in tab.text_content(part)
     assert not set(tab.text_content("main")) & set("\x1b\x07\u202e")
+
+
+def test_a_step_that_was_cut_short_is_not_shown_as_ended(visit):
+    web = outcome("web", State.PROGRESSING, started=30, released_by=edge("db", "web"))
+    tab = visit(result(outcome("db", started=1, finished=30), web, graph=graph(["db", "web"], edge("db", "web"))))
+    assert tab.locator(".path .time").all_inner_texts() == ["1.0 s", "29 s", "11 s"]
+    assert tab.locator(".path .badge").all_inner_texts() == ["not finished"]
+    assert "started at 30 s, not finished after 11 s" in tab.inner_text("#neighbours")
+    assert tab.locator("#lit path").count() == 1
+
+
+def test_a_large_install_is_grouped_and_no_one_kind_fills_its_timeline(visit):
+    new = (Change("", None, {"kind": "Deployment"}),)
+    slow = [outcome(f"w{n}", changes=new, started=0, finished=9) for n in range(70)]
+    tab = visit(result(*slow, replace(slow[0], ref=ref("migrate", "Job"), finished=1)))
+    assert tab.inner_text("#changes .card").strip() == "create 71 objects in shop"
+    assert "Job shop/migrate" in tab.text_content("#timeline")
+
+
+def test_the_map_leaves_out_a_line_that_others_imply(visit):
+    tab = visit(graph("abc", edge("a", "b"), edge("b", "c"), edge("a", "c")))
+    assert tab.locator("#map path").count() == 2
+
+
+def test_drift_is_shown_with_its_object_and_once(visit):
+    changes = (Change("spec.replicas", 5, 2),)
+    web = outcome("web", State.WAITING_FOR_UPGRADE, None, reason="differs in spec.replicas", changes=changes)
+    tab = visit(result(web, command="status"))
+    assert "spec.replicas: 5 → 2" in tab.inner_text("#failures")
+    assert tab.inner_text("main").count("spec.replicas") == 1

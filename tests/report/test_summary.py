@@ -40,17 +40,62 @@ def test_the_critical_path_shows_the_time_that_each_step_added():
     )
 
 
+def test_a_long_path_still_adds_up_to_the_run():
+    steps = [outcome(f"w{n}", started=2 + n, finished=3 + n, released_by=edge(f"w{n - 1}", f"w{n}")) for n in range(39)]
+    _, *rows, _, _ = text(summary_lines(result(*steps))).splitlines()
+    assert (rows[0], rows[-2]) == ("   2.0 s  reading and planning", "  27.0 s  27 quicker steps")
+    assert sum(float(row.split()[0]) for row in rows) == 41
+
+
+def test_a_timeout_shows_what_used_up_the_time():
+    web = outcome("web", State.PROGRESSING, started=39, released_by=edge("db", "web", "declared"))
+    run = result(outcome("db", started=0, finished=39), web, error="timed out after 41 s")
+    assert text(summary_lines(run)).splitlines()[:5] == [
+        "✗ Deployment shop/web is not ready after 2.0 s",
+        "",
+        "Critical path",
+        "  39.0 s  Deployment shop/db",
+        "   2.0 s  Deployment shop/web (not finished)  declared",
+    ]
+
+
+def test_a_success_counts_what_is_not_known_to_work():
+    run = result(outcome("web", State.PROGRESSING, settled=True), outcome("w", State.UNREPORTED), outcome("db"))
+    assert text(summary_lines(run)).endswith(": 3 created; 1 progressing, 1 unreported\n")
+
+
+def test_orphaning_does_not_claim_to_have_deleted():
+    run = result(outcome("db", action=Action.KEEP), command="delete")
+    assert text(summary_lines(run)).endswith("✓ Stopped managing shop in 41 s: 1 kept\n")
+
+
 def test_an_unchanged_release_takes_one_line():
     run = result(*(outcome(f"w{n}", action=Action.UNCHANGED, started=0, finished=0) for n in range(1200)))
     assert text(summary_lines(run)) == "✓ shop is up to date (revision 4): 1,200 unchanged\n"
 
 
 def test_many_failures_stay_short_and_outright_ones_come_first():
-    slow = [outcome(f"w{n}", State.PROGRESSING) for n in range(500)]
+    slow = [outcome(f"w{n}", State.PROGRESSING, reason=f"{n} replicas") for n in range(500)]
     lines = text(summary_lines(result(*slow, outcome("bad", State.FAILED)))).splitlines()
     assert lines[0] == "✗ Deployment shop/bad failed"
-    assert "and 481 more objects" in lines[20]
-    assert len(lines) == 23
+    assert "and 481 more objects" in lines[-3]
+    assert len(lines) == 42
+
+
+def test_objects_cut_short_for_one_reason_are_told_once_after_those_with_a_cause():
+    slow = [outcome(f"w{n}", State.PROGRESSING, reason="starting") for n in range(60)]
+    skipped = outcome("smoke", State.SKIPPED, blocked_by=ref("w7"))
+    bad = outcome("bad", State.PROGRESSING, details=("ErrImagePull",))
+    unsent = outcome("new", State.MISSING, started=1)
+    assert text(summary_lines(result(unsent, *slow, skipped, bad))).splitlines()[:-2] == [
+        "✗ Deployment shop/bad is not ready",
+        "    ErrImagePull",
+        "✗ Deployment shop/w7 is not ready",
+        "    starting",
+        "    likewise: Deployment shop/w0, Deployment shop/w1 and 57 more",
+        "    skipped because of them: Deployment shop/smoke",
+        "✗ Deployment shop/new was still being sent after 40 s",
+    ]
 
 
 def test_an_interrupted_run_tells_what_it_waited_for_from_what_it_never_began():
@@ -67,7 +112,6 @@ def test_a_delete_names_what_it_kept_and_why():
         outcome("web", State.MISSING, Action.DELETE, settled=True),
         outcome("db", action=Action.KEEP, reason="it is marked to be kept"),
         command="delete",
-        revision=None,
     )
     assert text(summary_lines(run)) == (
         "= Kept Deployment shop/db\n    it is marked to be kept\n\n✓ Deleted shop in 41 s: 1 deleted, 1 kept\n"

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections import defaultdict
+from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
 from itertools import islice
@@ -11,9 +12,12 @@ import jinja2
 from moorage.engine.results import Action, Outcome, Result
 from moorage.graph.model import Edge, Graph
 from moorage.manifest.definition import Json, Ref
-from moorage.report import diff, plan, summary, words
+from moorage.report import diff, plan, words
+from moorage.report.cautions import gathered
 from moorage.report.document import present
+from moorage.report.failures import failures as find_failures
 from moorage.report.lines import printable
+from moorage.report.path import critical_steps
 from moorage.report.timeline import timeline
 from moorage.report.tree import explain
 from moorage.version import __version__
@@ -37,16 +41,22 @@ def page(subject: Result | Graph) -> str:
 
     edges = [link(edge, False) for edge in graph.edges]
     edges += [link(edge, True) for edge in graph.dropped if edge.parent in index and edge.child in index]
+    path = [index[step.outcome.ref] for step in critical_steps(result)] if result else []
     style, script = _asset("report.css"), _asset("report.js")
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_harmless
     )
-    environment.filters |= {"duration": words.duration, "counted": words.counted, "explain": explain}
+    environment.filters |= {
+        "duration": words.duration,
+        "counted": words.counted,
+        "explain": explain,
+        "look": words.look,
+    }
     return environment.from_string(_asset("report.html")).render(
         result=result,
         graph=graph,
         index=index,
-        data={"nodes": nodes, "edges": edges},
+        data={"nodes": nodes, "edges": edges, "path": path},
         groups=_groups(nodes),
         folded=len(nodes) > FOLD_ABOVE,
         style=style,
@@ -60,21 +70,35 @@ def page(subject: Result | Graph) -> str:
 def _account(result: Result) -> Json:
     """What a result adds to a graph."""
     is_plan = result.command == "plan"
-    failures, untried = ([], []) if is_plan else summary.failures(result)
+    failures, untried = ([], []) if is_plan else find_failures(result)
     changed = [o for o in result.objects if o.changes or o.action in (Action.REPLACE, Action.DELETE, Action.KEEP)]
+    drifted = {f.outcome.ref: _diff_rows(f.outcome) for f in failures if result.command == "status"}
+    changed = [outcome for outcome in changed if outcome.ref not in drifted]  # its card shows the diff
     changed.sort(key=lambda outcome: -plan.ORDER.index(outcome.action) if outcome.action in plan.ORDER else 0)
     shared = plan.shared_notes(result)
+    changes = [
+        (o, words.ACTIONS[o.action or Action.UPDATE], plan.remarks(o, but=shared), _diff_rows(o)) for o in changed
+    ]
+    new = [change for change in changes if change[0].action is Action.CREATE]
+    new_by_namespace = defaultdict(list)
+    if len(new) > FOLD_ABOVE:
+        changes = [change for change in changes if change[0].action is not Action.CREATE]
+        for change in sorted(new, key=lambda change: (change[0].ref.namespace, str(change[0].ref))):
+            new_by_namespace[change[0].ref.namespace].append(change)
     return {
         "states": {} if is_plan else words.count_states(result.objects),
         "actions": words.count_actions(result.objects, planned=is_plan) if result.command != "status" else {},
-        "failures": failures,
+        "failures": [
+            (f, diff.beside_diff(f.outcome) if drifted else f.causes, drifted.get(f.outcome.ref)) for f in failures
+        ],
         "untried": untried,
         "not_made": {*untried, *(ref for failure in failures for ref in failure.skipped)},
+        "warnings": gathered(result.warnings),
         "notes": [*shared.values(), *result.notes],
         "timeline": timeline(result),
-        "changes": [
-            (o, words.ACTIONS[o.action or Action.UPDATE], plan.remarks(o, but=shared), _diff_rows(o)) for o in changed
-        ],
+        "changes": changes,
+        "new_by_namespace": new_by_namespace,
+        "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
     }
 
 
@@ -95,13 +119,25 @@ def _node(ref: Ref, graph: Graph, outcome: Outcome | None, result: Result | None
         said = [text for text in dict.fromkeys((outcome.reason, *outcome.details, *outcome.notes)) if text]
         lines = [printable(line) for text in said for line in text.expandtabs(4).splitlines()]
         return fields | present(
-            mark=look.mark, colour=look.colour, state=look.words, origin=printable(outcome.origin), lines=lines
+            mark=look.mark,
+            colour=look.colour,
+            state=look.words,
+            origin=printable(outcome.origin),
+            lines=lines,
+            timing=_timing(outcome, result),
         )
     return fields | present(
         barrier=node and node.is_barrier,
         state=node and node.external and "outside the release",
         origin=node and node.definition and printable(str(node.definition.origin)),
     )
+
+
+def _timing(outcome: Outcome, result: Result) -> str:
+    if outcome.started is None:
+        return ""
+    verb = "not finished after" if outcome.finished is None else "took"
+    return f"started at {words.duration(outcome.started)}, {verb} {words.duration(words.took(outcome, result.seconds))}"
 
 
 def _depths(graph: Graph) -> dict[Ref, int]:

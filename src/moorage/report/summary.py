@@ -2,61 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import groupby
 
-from moorage.engine.results import Action, Outcome, Result
+from moorage.engine.results import Action, Result
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
-from moorage.report.lines import BLANK, Line, paragraph
-from moorage.report.words import KEPT, count_actions, count_states, counted, duration, named, some, tally, took
+from moorage.report.failures import failures
+from moorage.report.lines import BLANK, Line, Span, paragraph
+from moorage.report.path import NO_TIME, Step, critical_steps
+from moorage.report.words import KEPT, STATES, count_actions, count_states, counted, duration, named, some, tally
 
 MOST_FAILURES = 20
 MOST_STEPS = 12
+STEP_INDENT = 8
 DONE = {"apply": "Applied", "delete": "Deleted", "rollback": "Rolled back", "run": "Ran the flow of"}
-VERDICTS = {
-    State.FAILED: "failed",
-    State.UNKNOWN: "could not be read",
-    State.MISSING: "is missing",
-    State.WAITING_FOR_UPGRADE: "differs from its definition",
-    State.TERMINATING: "is still being deleted",
-    State.SKIPPED: "was skipped",
-}
-
-
-class Failure(NamedTuple):
-    outcome: Outcome
-    skipped: list[Ref]  # because of it
-    waited: float
-
-    @property
-    def verdict(self) -> str:
-        verdict = VERDICTS.get(self.outcome.state, "is not ready")
-        return f"{verdict} after {duration(self.waited)}" if self.waited >= 1 else verdict
-
-    @property
-    def causes(self) -> list[str]:
-        return [text for text in dict.fromkeys((self.outcome.reason, *self.outcome.details)) if text]
-
-
-def failures(result: Result) -> tuple[list[Failure], list[Ref]]:
-    """What went wrong in its own right, outright failures first; and what the run never got to for no such reason."""
-    unsettled = {outcome.ref: outcome for outcome in result.objects if not outcome.settled}
-    skipped: dict[Ref, list[Ref]] = defaultdict(list)
-    own, untried = [], []
-    for outcome in unsettled.values():
-        if outcome.blocked_by and outcome.blocked_by in unsettled:
-            skipped[outcome.blocked_by].append(outcome.ref)
-        elif outcome.state is State.SKIPPED or _was_never_started(outcome):
-            untried.append(outcome.ref)
-        else:
-            own.append(outcome)
-    own.sort(key=lambda outcome: outcome.state is not State.FAILED)
-    return [Failure(o, skipped[o.ref], took(o, result.seconds)) for o in own], untried
-
-
-def _was_never_started(outcome: Outcome) -> bool:
-    unwritten = outcome.state in (State.MISSING, State.WAITING_FOR_UPGRADE)
-    return unwritten and outcome.action is not None and outcome.started is None
+# A run can succeed with objects in these states, and then must not sound as if all were ready.
+UNPROVEN = {STATES[state] for state in (State.FAILED, State.PROGRESSING, State.TERMINATING, State.UNREPORTED)}
 
 
 def summary_lines(result: Result) -> Iterator[Line]:
@@ -68,14 +29,19 @@ def summary_lines(result: Result) -> Iterator[Line]:
 
 def last_line(result: Result) -> Line:
     release = (result.release, "bold")
-    revision = f" (revision {result.revision})" if result.revision else ""
+    revision = f" (revision {result.revision})" if result.revision and result.command != "delete" else ""
     length = duration(result.seconds)
     if result.ok:
         acted = (o for o in result.objects if o.state is not State.SKIPPED or o.action is Action.KEEP)
         counts = tally(count_actions(acted, planned=False))
+        unproven = {each: count for each, count in count_states(result.objects).items() if each in UNPROVEN}
+        if unproven:
+            counts += ("; ", *tally(unproven))
         if not result.changed and result.command != "delete":
             return ("✓", "green"), " ", release, f" is up to date{revision}: ", *counts
-        return ("✓", "green"), f" {DONE[result.command]} ", release, f" in {length}{revision}: ", *counts
+        only_kept = not result.changed and any(o.action is Action.KEEP for o in result.objects)
+        done = "Stopped managing" if only_kept else DONE[result.command]
+        return ("✓", "green"), f" {done} ", release, f" in {length}{revision}: ", *counts
     ending = "was interrupted" if result.interrupted else "failed"
     if result.rolled_back_to:
         revision += f", and is back at revision {result.rolled_back_to}"
@@ -88,10 +54,13 @@ def _failure_lines(result: Result) -> Iterator[Line]:
         yield ("✗", "red"), " ", *named(failure.outcome), f" {failure.verdict}"
         for cause in failure.causes:
             yield from paragraph(cause, indent=4)
+        if failure.alike:
+            yield "    ", f"likewise: {some(failure.alike, 2)}"
         if failure.skipped:
-            yield "    ", (f"skipped because of it: {some(failure.skipped)}", "dim")
+            yield "    ", (f"skipped because of {'them' if failure.alike else 'it'}: {some(failure.skipped)}", "dim")
     if rest := found[MOST_FAILURES:]:
-        yield ("✗", "red"), f" and {counted(len(rest), 'more object')}: -o json and --report list them all"
+        count = sum(1 + len(failure.alike) for failure in rest)
+        yield ("✗", "red"), f" and {counted(count, 'more object')}: -o json and --report list them all"
     if untried:
         yield ((f"- not attempted: {some(untried)}", "dim"),)
 
@@ -108,18 +77,33 @@ def _kept_lines(result: Result) -> Iterator[Line]:
 
 def _path_lines(result: Result) -> Iterator[Line]:
     """Each step with the time that it added. Of a long path, only the steps that added most."""
-    path = result.critical_path if result.changed and result.ok else ()
-    ends = [step.finished or 0 for step in path]
-    added = [end - start for start, end in zip([path[0].started or 0, *ends], ends, strict=False)] if path else []
-    shown = sorted(sorted(range(len(path)), key=lambda index: -added[index])[:MOST_STEPS])
-    if shown:
-        part = f" (the slowest {len(shown)} of {len(path)} steps)" if len(shown) < len(path) else ""
-        yield ("Critical path", "bold"), part
-    width = 3 + max((len(duration(seconds)) for seconds in added), default=0)
-    for index in shown:
-        step = path[index]
-        name, why = f"  {step.ref}", f"  {step.released_by.reason}" if step.released_by else ""
-        fits = width + len(name + why) <= 80
-        yield (duration(added[index]).rjust(width), "cyan"), name, (why * fits, "dim")
-        if why and not fits:
-            yield " " * (width + 2), (why, "dim")
+    steps = critical_steps(result)
+    # When time runs out, the object that was cut short may not be the one that used it up.
+    cut_short = bool(steps) and steps[-1].outcome.finished is None and steps[-1].start - steps[0].start >= 1
+    if not steps or not (cut_short or (result.ok and result.changed)):
+        return
+    yield (("Critical path", "bold"),)
+    if steps[0].start >= NO_TIME:
+        yield _time(steps[0].start), ("  reading and planning", "dim")
+    slowest = sorted(steps[:-1], key=lambda step: -step.seconds)[: MOST_STEPS - 1]
+    shown = {step.outcome.ref for step in (*slowest, steps[-1])}
+    for is_shown, group in groupby(steps, key=lambda step: step.outcome.ref in shown):
+        run = list(group)
+        if is_shown or len(run) == 1:
+            yield from (line for step in run for line in _step_lines(step))
+        else:
+            yield _time(sum(step.seconds for step in run)), (f"  {len(run):,} quicker steps", "dim")
+
+
+def _step_lines(step: Step) -> Iterator[Line]:
+    name, why = f"  {step.outcome.ref}", f"  {step.why}" if step.why else ""
+    state = " (not finished)" if step.outcome.finished is None else ""
+    fits = STEP_INDENT + len(name + state + why) <= 80
+    yield _time(step.seconds), name, (state, "yellow"), (why * fits, "dim")
+    if why and not fits:
+        yield " " * (STEP_INDENT + 2), (why, "dim")
+
+
+def _time(seconds: float) -> Span:
+    """Seconds only, so that the column is narrow and adds up."""
+    return f"{seconds:.1f} s".rjust(STEP_INDENT), "cyan"

@@ -1,7 +1,7 @@
 "use strict";
 // Text reaches the page only as text nodes, never as markup.
 
-const { nodes, edges } = JSON.parse(document.getElementById("data").textContent);
+const { nodes, edges, path } = JSON.parse(document.getElementById("data").textContent);
 const [search, list, panel, map] = ["search", "objects", "neighbours", "map"].map((id) => document.getElementById(id));
 const entries = new Map([...list.querySelectorAll("a")].map((entry) => [Number(entry.dataset.node), entry]));
 const title = (node) => `${node.kind} ${node.namespace ? `${node.namespace}/` : ""}${node.name}`;
@@ -64,9 +64,9 @@ function curve(parent, child) {
 
 function spot(id, x, y) {
   const node = nodes[id];
-  const label = roomy && svg("svg", { x: x + 6, y, width: cell.width - 10, height: cell.height },
-    svg("text", { y: 14, class: "scale" }, node.kind), svg("text", { y: 29 }, node.name));
-  const shape = svg("a", { href: `#o${id}`, tabindex: -1, class: node.colour ?? "" },
+  const label = roomy && svg("foreignObject", { x: x + 6, y: y + 3, width: cell.width - 10, height: cell.height - 3 },
+    html("div", { class: "label dim" }, node.kind), html("div", { class: "label" }, node.name));
+  const shape = svg("a", { href: `#o${id}`, tabindex: -1, class: `${node.colour ?? ""} ${path.includes(id) ? "on-path" : ""}` },
     svg("title", {}, title(node)), svg("rect", { x, y, width: cell.width, height: cell.height, rx: roomy ? 5 : 2 }), label);
   spots.set(id, { x, y, shape });
   return shape;
@@ -88,6 +88,21 @@ function layOutColumns(rows, left) {
     x += across * pitch + GUTTER;
     return { start, across, end: x - GUTTER };
   });
+}
+
+const parentsOf = (id) => neighbours(id, "parents").filter((link) => !link.dropped).map((link) => link.id);
+
+/** Without those that another parent waits for: a line from its Namespace to every object hides the order. */
+function nearestParents(id) {
+  const implied = new Set(parentsOf(id).flatMap(parentsOf));
+  for (const each of implied) for (const parent of parentsOf(each)) implied.add(parent);
+  return parentsOf(id).filter((parent) => !implied.has(parent));
+}
+
+function lightCriticalPath() {
+  const drawn = path.filter((id) => spots.has(id));
+  const pairs = drawn.slice(1).map((id, place) => [drawn[place], id]);
+  lit.replaceChildren(...pairs.filter(([parent, child]) => spots.get(parent).x < spots.get(child).x).map((pair) => curve(...pair)));
 }
 
 function drawMap() {
@@ -112,8 +127,8 @@ function drawMap() {
     top = bottom;
   }
   const all = roomy ? [...spots.keys()] : [];
-  const lines = all.flatMap((id) => neighbours(id, "parents").filter((link) => !link.dropped).map((link) => curve(link.id, id)));
-  fill(map, { width: columns.at(-1).end, height: top, class: roomy ? "roomy" : "" }, [lines, lit, shapes]);
+  const lines = all.flatMap((id) => nearestParents(id).map((parent) => curve(parent, id)));
+  fill(map, { width: columns.at(-1).end, height: top, class: roomy ? "roomy" : "" }, [lines, roomy && lit, shapes, !roomy && lit]);
 }
 
 function highlight(isRelevant) {
@@ -122,16 +137,21 @@ function highlight(isRelevant) {
 
 // Choosing and searching
 
-function choose(id) {
+function describe(id) {
   const node = nodes[id];
   const [parents, children] = [neighbours(id, "parents"), neighbours(id, "children")];
   panel.replaceChildren();
   fill(panel, {}, [
     html("h3", {}, `${title(node)} `, node.state && html("span", { class: `badge ${node.colour ?? "dim"}` }, node.state)),
-    node.origin && html("small", {}, node.origin),
+    html("small", {}, [node.origin, node.timing].filter(Boolean).join(" · ")),
     node.lines && html("pre", {}, node.lines.join("\n")),
     !map.parentElement.hidden && html("div", { class: "sides" }, sideOf("Waits for", parents), sideOf("Waited for by", children)),
   ]);
+  return [parents, children];
+}
+
+function choose(id) {
+  const [parents, children] = describe(id);
   lit.replaceChildren();
   fill(lit, {}, [parents.map((link) => curve(link.id, id)), children.map((link) => curve(id, link.id))]);
   const near = new Set([id, ...[...parents, ...children].map((link) => link.id)]);
@@ -169,7 +189,8 @@ function filter() {
     group.open = words.length > 0 || open;
   }
   document.getElementById("found").textContent = words.length ? `${count} of ${entries.size} match` : "";
-  lit.replaceChildren();
+  if (words.length) lit.replaceChildren();
+  else lightCriticalPath();
   highlight((id) => !entries.get(id).hidden);
 }
 
@@ -195,6 +216,8 @@ function switchTheme() {
 }
 
 drawMap();
+lightCriticalPath();
+if (entries.has(path.at(-1))) describe(path.at(-1));
 chooseFromAddress();
 addEventListener("hashchange", chooseFromAddress);
 addEventListener("keydown", onKey);
