@@ -102,6 +102,7 @@ def _configured(manifest: Manifest, platform: str, config: Config, namespace: st
     if platform in ("none", "auto") and not config:
         return manifest, ()
     import asyncio  # these take a quarter of a second, which most renders need not spend
+    from concurrent.futures import ThreadPoolExecutor
 
     from moorage.platforms.choose import choose
     from moorage.platforms.configure import configure
@@ -110,4 +111,5 @@ def _configured(manifest: Manifest, platform: str, config: Config, namespace: st
         chosen = await choose(platform, None, None)
         return await configure(manifest, platform=chosen, config=config, client=None, namespace=namespace)
 
-    return asyncio.run(run())
+    with ThreadPoolExecutor(1) as thread:  # the caller may be in an event loop of its own
+        return thread.submit(asyncio.run, run()).result()

@@ -75,7 +75,7 @@ async def test_an_account_without_bind_or_escalate_can_apply_a_role_and_its_bind
     binding = thing(f"{RBAC}/v1", "RoleBinding", "b", roleRef=reference, subjects=subjects)
     plan = await release.plan(binding, role)
     assert plan.ok
-    assert "cannot check it yet" in outcome(plan, binding).notes[0]
+    assert "not checked by the server" in outcome(plan, binding).notes[0]
     await release.apply(binding, role)
 
 

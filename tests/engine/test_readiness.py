@@ -166,3 +166,14 @@ async def test_an_interrupt_says_where_things_stand_and_frees_the_lock(release):
     release.events.clear()
     await release.apply(config_map("quick"))
     assert not [event for event in release.events if isinstance(event, moorage.Notice)]
+
+
+async def test_a_crd_that_was_established_after_discovery_is_seen_to_be(release, monkeypatch):
+    stale = await release.client.discover()
+    await release.apply(crd(release.group))
+
+    async def discover(*_, **__):
+        return stale
+
+    monkeypatch.setattr(type(release.client), "discover", discover)
+    await release.apply(crd(release.group), timeout=10)

@@ -62,8 +62,8 @@ def test_a_cycle_is_printed_with_places_and_reasons():
     with pytest.raises(InputError) as refusal:
         graph_of(first, ours(job("b"), depends_on="Job/a"), ours(job("bystander"), depends_on="Job/a"))
     assert sorted(str(refusal.value).splitlines()[1:]) == [
-        "  Job home/a (jobs.yaml:3) waits for Job home/b: depends on it, says its annotation",
-        "  Job home/b waits for Job home/a: depends on it, says its annotation",
+        "  Job home/a (jobs.yaml:3) waits for Job home/b: has a depends-on annotation for it",
+        "  Job home/b waits for Job home/a: has a depends-on annotation for it",
     ]
 
 

@@ -35,6 +35,7 @@ def asking(display: Display, *, yes: bool, piped: bool) -> Iterator[Callable[[mo
 
         def confirm(plan: moorage.Result) -> bool:
             display.preview(plan)
+            display.screen.print([(f"The cluster is {plan.server}",)])
             display.screen.write("Go ahead? [y/N] ")
             readable, _, _ = select.select([keyboard, signalled], [], [])
             answer = b"" if signalled in readable else os.read(keyboard, 1024)

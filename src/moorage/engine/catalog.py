@@ -42,8 +42,9 @@ async def resolve(session: Session, resource: Resource) -> Resource:
 
 
 class Catalog:
-    def __init__(self, session: Session, definitions: Sequence[Definition]) -> None:
-        self._session, self._discovery = session, session.discovery
+    def __init__(self, session: Session, definitions: Sequence[Definition], *, to_read: bool = False) -> None:
+        """With `to_read`, a kind that is no longer served is no error: its objects are missing, or unknown."""
+        self._session, self._discovery, self._to_read = session, session.discovery, to_read
         self._crds = {defined_kind(d.body): d.body for d in definitions if d.ref.group_kind == kinds.CRD}
         self._promised = {dig(d.body, "spec", "group") for d in definitions if d.ref.group_kind == kinds.API_SERVICE}
 
@@ -58,6 +59,8 @@ class Catalog:
         may_come = group in self._promised or "moorage.dev/depends-on" in definition.annotations
         if may_come and not crd and group not in kinds.BUILT_IN_GROUPS:
             return Resource(group, version, kind, "", namespaced)
+        if self._to_read:
+            return self._discovery.find(group, kind) or Resource(group, version, kind, "", namespaced)
         if why := self._discovery.unavailable.get(group):
             raise ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
         api_version = definition.body["apiVersion"]

@@ -123,7 +123,7 @@ class Convergence:
     async def _await_ready(self, node: Node, goal: Goal | None, topic: Topic, live: Json, *, written: bool) -> Ending:
         self._scheduler.release(node.id, lambda edge: edge.wait in (Wait.EXISTS, Wait.ANSWERS))
         awaited = self._scheduler.open_edges(node.id)
-        if not node.policy.wait or not (awaited or (goal and self._session.options.wait)):
+        if not node.policy.wait or not (awaited or (goal and (self._session.options.wait or goal.policy.hook))):
             return Ending(*self._agenda.health(goal, live))
         shares = {edge.percent for edge in awaited if edge.wait is Wait.READY} - {100}
 

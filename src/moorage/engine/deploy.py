@@ -19,6 +19,7 @@ from moorage.engine.session import Session
 from moorage.errors import ClusterError, InputError, MoorageError
 from moorage.graph.bundle import Bundle
 from moorage.health.state import State
+from moorage.kube.errors import ApiError
 from moorage.kube.resources import NAMESPACES
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
@@ -42,6 +43,7 @@ async def deploy(session: Session, command: Command, intend: Callable[[], Awaita
             session.emit(Planned(run.plan))
             async with run.attempting(session.deadline()):
                 await run.converge(plan.agenda)
+            await _roll_back_if_asked(run, plan, None)
             return
         if home:  # the lock and the record live in it
             await session.client.apply(NAMESPACES, home, manager=MANAGER)
@@ -49,8 +51,7 @@ async def deploy(session: Session, command: Command, intend: Callable[[], Awaita
             if outdated:
                 plan, _, run = await prepare()
             await _execute(run, plan, lock)
-            if not run.result.ok and session.options.on_failure == "rollback" and plan.operation:
-                await _roll_back(run, lock)
+            await _roll_back_if_asked(run, plan, lock)
 
     return await stage.perform(work)
 
@@ -81,11 +82,16 @@ async def _execute(run: Run, plan: Plan, lock: Lock) -> None:
     previous, contents = session.record.latest, dict(session.record.contents)
     session.emit(Planned(run.plan))
     old_bundle = await _bundle_before(session, plan, previous)
-    if plan.digest not in contents:
-        objects = [definition.body for definition in intent.manifest.definitions]
-        contents[plan.digest] = await session.store.put(Content(objects, intent.settings))
+    if plan.leaves_out and not (previous and previous.result == "deployed"):
+        run.success = "partial"  # the rest of it has never worked, so it is nothing to roll back to
     run.ledger.intend(plan.agenda.steps.values())
-    await run.begin(plan.operation, contents=contents, replicas=intent.replicas, leaving=intent.leaving)
+    try:
+        if plan.digest not in contents:
+            objects = [definition.body for definition in intent.manifest.definitions]
+            contents[plan.digest] = await session.store.put(Content(objects, intent.settings))
+        await run.begin(plan.operation, contents=contents, replicas=intent.replicas, leaving=intent.leaving)
+    except ApiError as error:
+        raise ClusterError(f"cannot store the release's record, in Secrets of {session.namespace}: {error}") from None
     async with run.recording(lock) as fields:
         converged = False
         async with run.attempting(session.deadline()):
@@ -133,14 +139,26 @@ def _spare_the_rest(run: Run) -> None:
         run.board.finish(ref, State.SKIPPED, "not pruned, because the run did not succeed", finished=None)
 
 
-async def _roll_back(failed: Run, lock: Lock) -> None:
+async def _roll_back_if_asked(run: Run, plan: Plan, lock: Lock | None) -> None:
+    if run.session.options.on_failure != "rollback" or run.result.ok:
+        return
+    if lock and plan.operation:
+        adopted = (step.goal.ref for step in plan.agenda.steps.values() if step.tenure is Tenure.FOREIGN)
+        await _roll_back(run, lock, frozenset(adopted))
+    else:
+        run.session.warn("this run changed no definition, so nothing was rolled back; `moorage rollback` goes back")
+
+
+async def _roll_back(failed: Run, lock: Lock, adopted: frozenset[Ref]) -> None:
     session = failed.session
+    for outcome in [o for o in failed.board.outcomes.values() if o.started is not None and o.finished is None]:
+        failed.board.note(outcome.ref, finished=session.now())  # or the rollback's time would count as its wait
     if not (good := session.record.last_good()):
         session.warn("there is no good revision to roll back to, so the objects stay as they are")
         return
     session.emit(Notice(f"rolling back to revision {good.number}"))
     try:
-        plan = await make_plan(session, await intents.rollback(session, good.number))
+        plan = await make_plan(session, replace(await intents.rollback(session, good.number), adopted=adopted))
         refuse_problems(session, plan.agenda)
         run = Run(session, "rollback", plan.result(session))
         await _execute(run, plan, lock)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from moorage.engine.catalog import scopes
 from moorage.engine.session import Session
 from moorage.engine.survey import Survey
 from moorage.errors import InputError
@@ -13,10 +14,11 @@ from moorage.kube.resources import CRDS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Origin, Ref, dig, mappings_at
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.scope import placed
 from moorage.platforms.choose import choose
 from moorage.platforms.configure import configure
 from moorage.platforms.platform import Platform
-from moorage.release.record import Settings
+from moorage.release.record import Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.read import read
 from moorage.sources.spec import Sources, Target
@@ -33,6 +35,7 @@ class Intent:
     only: Callable[[Json], bool] | None = None
     flow: str = ""  # only this flow's replicas are acted on
     rollback_to: int | None = None
+    adopted: frozenset[Ref] = frozenset()  # by the run that this one undoes
 
 
 class SourceIntents:
@@ -50,7 +53,7 @@ class SourceIntents:
             raise InputError("the sources hold no objects; use --allow-empty if the release is meant to be empty")
         if intent.only and session.record.latest:
             previous, _ = await stored(session, session.record.latest)
-            return replace(intent, manifest=_merged(previous, intent.manifest, intent.only, session.namespace))
+            return replace(intent, manifest=_merged(session, previous, intent.manifest, intent.only))
         return intent
 
     async def run_flow(self, flow: str, args: Mapping[str, str], count: str | None) -> Intent:
@@ -87,7 +90,7 @@ class SourceIntents:
         async def describe() -> Target:
             await looking
             version, apis = await session.client.version(), session.discovery.api_versions
-            upgrade = session.record.last_good() is not None
+            upgrade = is_installed(session.record)
             return Target(session.name, session.namespace, session.client.cluster, version, apis, upgrade)
 
         def target() -> Target:
@@ -125,10 +128,16 @@ async def rollback(session: Session, number: int | None) -> Intent:
     )
     manifest, notes = await _with_stored_versions(session, manifest, current)
     if only:
-        manifest = _merged(current, manifest, only, session.namespace)
+        manifest = _merged(session, current, manifest, only)
     return Intent(
         manifest, settings, Survey(session), record.replicas, record.leaving, notes, only, "", revision.number
     )
+
+
+def is_installed(record: Record) -> bool:
+    """Whether a revision was deployed, and no delete has begun since."""
+    good = record.last_good()
+    return good is not None and not any(r.operation == "delete" and r.number > good.number for r in record.revisions)
 
 
 def numbered(session: Session, number: int) -> Revision:
@@ -151,20 +160,22 @@ async def _look_around(session: Session, survey: Survey) -> Platform | None:
     return await choose(session.options.platform, session.client, session.discovery)
 
 
-def _merged(old: Manifest, new: Manifest, only: Callable[[Json], bool], namespace: str) -> Manifest:
+def _merged(session: Session, old: Manifest, new: Manifest, only: Callable[[Json], bool]) -> Manifest:
     """What the release holds after a partial run: the chosen part of the new definitions, and the rest of the old."""
+    is_namespaced = scopes(session.discovery, (*old.definitions, *new.definitions))
 
-    def identities(manifest: Manifest) -> set[Ref]:
-        return set(map(identity, manifest.definitions))
+    def objects(manifest: Manifest) -> list[tuple[Definition, Definition]]:
+        """Each as it was written, and as the selection sees it."""
+        written = (d for d in manifest.definitions if d.ref.group != kinds.INSTRUCTIONS)
+        return [(d, placed(d, session.namespace, is_namespaced)) for d in written]
 
-    def identity(definition: Definition) -> Ref:
-        return definition.ref._replace(namespace=definition.ref.namespace or namespace)
-
-    outdated = identities(new.filter(only)) | (identities(old.filter(only)) - identities(new))
-    taken = identities(new.filter(only))
+    olds, news = objects(old), objects(new)
+    taken = {seen.ref for _, seen in news if only(seen.body)}
+    dropped = {seen.ref for _, seen in olds if only(seen.body)} - {seen.ref for _, seen in news}
     return Manifest(
-        [d for d in old.definitions if identity(d) not in outdated and d.ref.group != kinds.INSTRUCTIONS]
-        + [d for d in new.definitions if identity(d) in taken or d.ref.group == kinds.INSTRUCTIONS]
+        [d for d, seen in olds if seen.ref not in taken and seen.ref not in dropped]
+        + [d for d, seen in news if seen.ref in taken]
+        + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS]
     )
 
 

@@ -32,6 +32,12 @@ class Ledger:
                 self.members[ref] = step.goal.member
                 self.unborn.add(ref)
 
+    @property
+    def is_covered(self) -> bool:
+        """Whether the stored inventory already names every member, and rightly says whose it is."""
+        stored = self._session.record.inventory
+        return all(ref in stored and stored[ref].borrowed == member.borrowed for ref, member in self.members.items())
+
     def drop_unborn(self) -> None:
         while self.unborn:
             self.members.pop(self.unborn.pop(), None)

@@ -71,7 +71,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for holds, rule in (
-            (self.timeout > 0, "the timeout must be above zero"),
+            (isinstance(self.cluster, Cluster | None), "cluster must be a moorage.Cluster, such as Cluster(path)"),
+            (isinstance(self.timeout, int | float) and self.timeout > 0, "the timeout must be seconds, above zero"),
             (self.concurrency > 0, "the concurrency must be at least 1"),
             (1 <= self.keep_revisions <= MAX_REVISIONS, f"between 1 and {MAX_REVISIONS} revisions can be kept"),
             (self.on_failure in ("continue", "abort", "rollback"), "on_failure must be continue, abort or rollback"),

@@ -37,7 +37,7 @@ def planned(session: Session, agenda: Agenda) -> Iterator[Outcome]:
         if step.action is Action.CREATE:
             changes = (Change("", None, masked(definition.body)),)
         if step.error and step.put_off:
-            notes += (f"the server cannot check it yet: {session.scrub(str(step.error), definition.ref)}",)
+            notes += (f"not checked by the server: {session.scrub(str(step.error), definition.ref)}",)
         if node in conditional and step.action is Action.CREATE:
             state, reason = State.SKIPPED, "runs only if another object fails"
         allowed_for = state is State.SKIPPED or (state is State.FAILED and step.goal.policy.on_error != "fail")

@@ -1,13 +1,14 @@
 """From an intent to a plan. Nothing here writes."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.engine import routes
 from moorage.engine.agenda import Agenda, agenda_for
 from moorage.engine.catalog import Catalog, scopes
 from moorage.engine.goals import Goal, goals_of
-from moorage.engine.intents import Intent
+from moorage.engine.guards import Keep
+from moorage.engine.intents import Intent, is_installed
 from moorage.engine.outcomes import planned
 from moorage.engine.removal import Removal, planned_removals, removals_of
 from moorage.engine.results import Outcome, Result
@@ -63,6 +64,12 @@ class Plan:
         may_write = any(step.action.writes or step.goal.policy.attempts > 1 for step in steps.values())
         return not may_write or all(o.settled and o.state != "Failed" for o in self.outcomes)
 
+    @property
+    def leaves_out(self) -> bool:
+        """Whether a selection leaves out more than hooks."""
+        goals = self.desire.goals.items() if self.desire.intent.only else ()
+        return any(ref not in self.agenda.steps and not goal.policy.hook for ref, goal in goals)
+
     def result(self, session: Session) -> Result:
         latest = session.record.latest
         number = (latest.number if latest else 0) + bool(self.operation)
@@ -83,15 +90,15 @@ def bundle_of(session: Session, intent: Intent) -> Bundle:
     return bundle
 
 
-async def desire_of(session: Session, intent: Intent, bundle: Bundle) -> Desire:
-    catalog = Catalog(session, bundle.definitions)
+async def desire_of(session: Session, intent: Intent, bundle: Bundle, *, to_read: bool = False) -> Desire:
+    catalog = Catalog(session, bundle.definitions, to_read=to_read)
     return Desire(intent, bundle, catalog, await goals_of(session, catalog, bundle, intent.settings))
 
 
 async def make_plan(session: Session, intent: Intent, *, status_only: bool = False) -> Plan:
     bundle = bundle_of(session, intent)
     refuse_errors(bundle.definitions)
-    desire = await desire_of(session, intent, bundle)
+    desire = await desire_of(session, intent, bundle, to_read=status_only)
     digest = desire.digest
     operation = None if status_only else _operation(session.record, desire, digest)
     graph = build(bundle, None if intent.flow else operation)
@@ -104,7 +111,8 @@ async def make_plan(session: Session, intent: Intent, *, status_only: bool = Fal
             raise InputError("the selection matches no object of the release")
     removing = session.spawn(removals_of(session, spare, sighting, deleting=False, foresee=True))
     agenda = await agenda_for(session, desire.catalog, graph, goals, sighting, intent.settings)
-    removals = await removing
+    not_ours_to_lose = Keep("it was there before the failed run adopted it", let_go=True)
+    removals = [replace(r, keep=not_ours_to_lose) if r.member.ref in intent.adopted else r for r in await removing]
     outcomes = {o.ref: o for o in (*planned(session, agenda), *planned_removals(removals, "no longer defined"))}
     return Plan(desire, agenda, removals, _label(intent, operation), tuple(outcomes.values()), digest)
 
@@ -126,7 +134,7 @@ def _operation(record: Record, desire: Desire, digest: str) -> Operation | None:
         was_flow = latest.operation.startswith("run ") and not desire.intent.flow
         if not (was_flow and any(_is_unapplied(goal, record) for goal in desire.goals.values())):
             return None
-    return "upgrade" if record.last_good() else "install"
+    return "upgrade" if is_installed(record) else "install"
 
 
 def _is_unapplied(goal: Goal, record: Record) -> bool:

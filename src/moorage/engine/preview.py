@@ -81,7 +81,7 @@ class _Checks:
             self._refuse(member.ref, error)
 
     def _unchecked(self, ref: Ref, why: str) -> None:
-        note = f"the server cannot check it yet: {self._session.scrub(why, ref)}"
+        note = f"not checked by the server: {self._session.scrub(why, ref)}"
         self.board.note(ref, notes=(*self.board.outcomes[ref].notes, note))
 
     def _refuse(self, ref: Ref, error: ClusterError) -> None:

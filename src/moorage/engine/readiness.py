@@ -17,7 +17,7 @@ from moorage.engine.tracker import Seen, Topic, Tracker
 from moorage.health.judge import judge
 from moorage.health.state import Health, State
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, labels_of, mapping_at
+from moorage.manifest.definition import Json, Ref, labels_of, mapping_at, mappings_at
 
 EXPLAIN_AFTER = 3.0  # most waits are over by then, and need no watch on pods and events
 TICK = 1.0
@@ -51,6 +51,8 @@ class Readiness:
         seen, fatal_since, written_at = Seen(live), None, began if written else None
         while True:
             health = await self._health(node, goal, seen)
+            if health.state is State.FAILED and written and _is_old_verdict(seen, live):
+                health = Health(State.PROGRESSING, "the new rollout has not been judged yet")
             in_grace = health.state is State.UNREPORTED and self._grace.lasts(node, topic.resource, written_at)
             if health.state.settled and not in_grace:
                 return Ending(*health)
@@ -108,3 +110,11 @@ class Readiness:
         percent = max((e.percent for e in self._agenda.graph.edges if e.parent == node), default=100)
         state = State.READY if ready * 100 >= len(states) * percent else State.PROGRESSING
         return Health(state, f"{ready} of {len(states)} selected pods ready")
+
+
+def _is_old_verdict(seen: Seen, written: Json) -> bool:
+    """A Deployment that goes back to an earlier ReplicaSet keeps its exceeded deadline for a while."""
+    if seen.deleted or is_terminating(seen.object) or Ref.of(written).group_kind != kinds.DEPLOYMENT:
+        return False
+    before, now = (mappings_at(each, "status", "conditions") for each in (written, seen.object))
+    return any(condition in now for condition in before if condition.get("reason") == "ProgressDeadlineExceeded")

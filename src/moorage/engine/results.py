@@ -71,6 +71,7 @@ class Result:
     digest: str = ""  # of the definitions and settings
     seconds: float = 0.0
     graph: Graph | None = field(default=None, repr=False)
+    server: str = ""  # the address of the cluster
 
     @property
     def ok(self) -> bool:
@@ -81,7 +82,8 @@ class Result:
     @property
     def changed(self) -> bool:
         """Whether any object was, or in a plan would be, written."""
-        return any(o.action and o.action.writes for o in self.objects)
+        on_purpose = (State.SKIPPED, True)
+        return any(o.action and o.action.writes and (o.state, o.settled) != on_purpose for o in self.objects)
 
     @property
     def critical_path(self) -> tuple[Outcome, ...]:

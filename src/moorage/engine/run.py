@@ -44,6 +44,8 @@ class Run:
         self.remover = Remover(session, self.ledger, self.board, self.tracker)
         self.error = ""
         self.rolled_back_to: int | None = None
+        self.success = "deployed"  # what its revision is called if all goes well
+        self._revision = session.record.latest.number if session.record.latest else None
         self._revising = False
 
     @property
@@ -53,7 +55,8 @@ class Run:
             self.board.outcomes.values(),
             error=self.session.scrub(self.error),
             rolled_back_to=self.rolled_back_to,
-            **{field: getattr(self.plan, field) for field in ("revision", "notes", "digest", "graph")},
+            revision=self._revision,
+            **{field: getattr(self.plan, field) for field in ("notes", "digest", "graph")},
         )
 
     async def begin(self, operation: str, **fields: Any) -> None:
@@ -62,8 +65,10 @@ class Run:
         if operation:
             revision = _revision(session, self.plan, operation, await session.client.whoami())
             fields["revisions"] = (*map(_ended, session.record.revisions), revision)
+        elif self.ledger.is_covered:  # so a repair goes ahead even if what it mends is a webhook over Secrets
+            return
         await self.ledger.save(**fields)
-        self._revising = bool(operation)
+        self._revising, self._revision = bool(operation), self.plan.revision
 
     @asynccontextmanager
     async def recording(self, lock: Lock) -> AsyncIterator[dict[str, Any]]:
@@ -71,13 +76,13 @@ class Run:
         fields: dict[str, Any] = {}
         try:
             yield fields
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, Exception):
             if not lock.lost:
                 with suppress(ClusterError, TimeoutError):  # the stored inventory covers everything as it is
                     await asyncio.wait_for(self._end("interrupted", fields), CLOSING_TIME_INTERRUPTED)
             raise
         async with self.attempting(asyncio.get_running_loop().time() + CLOSING_TIME):
-            await self._end("deployed" if self.result.ok else "failed", fields)
+            await self._end(self.success if self.result.ok else "failed", fields)
             await self.session.store.sweep()
 
     @asynccontextmanager
@@ -137,7 +142,7 @@ class Stage:
         """Ask about the plan, unless all that it writes was agreed to already."""
         confirm = self._session.options.confirm
         writes = {(o.ref, o.action, repr(o.changes)) for o in plan.objects if confirm and o.action and o.action.writes}
-        if confirm and not writes <= self._confirmed:
+        if confirm and plan.changed and not writes <= self._confirmed:
             with self._session.clock_stopped():
                 if not await asyncio.to_thread(confirm, plan):
                     raise InputError("cancelled; nothing was changed")

@@ -24,10 +24,6 @@ class Skip(NamedTuple):
     verdict: Verdict
 
 
-class _AbortError(Exception):
-    pass
-
-
 class Scheduler:
     def __init__(
         self, graph: Graph, work: Callable[[Node], Awaitable[Verdict]], on_skip: Callable[[Node, Skip], object]
@@ -41,18 +37,19 @@ class Scheduler:
             self._open[edge.parent].append(edge)
         self._held = Counter(edge.child for edge in graph.edges)
         self._skipped: set[Ref] = set()
-        self._tasks = asyncio.TaskGroup()
+        self._group = asyncio.TaskGroup()
+        self._tasks: dict[Ref, asyncio.Task[None]] = {}
         self._abort = self._aborting = False
 
     async def run(self, *, abort: bool = False, rank: Callable[[Ref], int] = lambda _: 0) -> None:
         """Return when every node has ended or been skipped or, with `abort`, at the first failure."""
         self._abort = abort
         try:
-            async with self._tasks:
+            async with self._group:
                 for node in sorted((n for n in self._graph.nodes if n not in self._held), key=rank, reverse=True):
                     self._start(node)
-        except* _AbortError:
-            pass
+        except ExceptionGroup as errors:  # such as a listener's own, which its caller expects to get back
+            raise errors.exceptions[0] from None
 
     def open_edges(self, parent: Ref) -> list[Edge]:
         """The edges from this node that hold a child back."""
@@ -90,25 +87,27 @@ class Scheduler:
 
     def _count_down(self, child: Ref) -> None:
         self._held[child] -= 1
-        if not self._held[child] and child not in self._skipped:
+        if not self._held[child] and child not in self._skipped and not self._aborting:
             self._start(child)
 
     def _start(self, node: Ref) -> None:
         self.moves += 1
         self.running.add(node)
-        self._tasks.create_task(self._run(self._graph.nodes[node]))
+        self._tasks[node] = self._group.create_task(self._run(self._graph.nodes[node]))
 
     async def _run(self, node: Node) -> None:
         verdict = Verdict.DONE if node.is_barrier else await self._work(node)
         self.moves += 1
         self.running.remove(node.id)
+        del self._tasks[node.id]
         self._aborting |= verdict is Verdict.FAILED and self._abort
         if not self._aborting:
             self.release(node.id, lambda edge: _holds(edge, verdict))
         if not self._aborting or verdict is Verdict.FAILED:
             self._skip(self._open.pop(node.id, ()), Skip(node.id, verdict))
-        if self._aborting:
-            raise _AbortError
+        # Not by raising: on Python 3.11 the group would leave its caller marked as cancelled, and deaf to Ctrl-C.
+        for task in self._tasks.values() if self._aborting else ():
+            task.cancel()
 
     def _skip(self, edges: Iterable[Edge], why: Skip) -> None:
         broken = list(edges)

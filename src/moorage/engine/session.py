@@ -49,9 +49,9 @@ class Session:
         )
 
     def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
-        warnings = tuple(map(self.scrub, (*self.warnings, *self.client.warnings)))
+        fields["warnings"] = (*self.warnings, *map(self.scrub, self.client.warnings))
         return Result(
-            command, tuple(objects), self.name, self.namespace, warnings=warnings, seconds=self.now(), **fields
+            command, tuple(objects), self.name, self.namespace, server=self.client.server, seconds=self.now(), **fields
         )
 
     def now(self) -> float:
@@ -75,7 +75,7 @@ class Session:
             self.options.on_event(event)
 
     def warn(self, message: str) -> None:
-        if message not in self.warnings:
+        if (message := self.scrub(message)) not in self.warnings:
             self.warnings[message] = None
             self.emit(Notice(message, warning=True))
 

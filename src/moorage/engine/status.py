@@ -38,6 +38,7 @@ async def watch(session: Session, intend: Callable[[], Awaitable[Intent]]) -> As
     while True:
         await session.together(_follow(tracker, *each) for each in _topics(session, plan, tracker))
         tracker.news.clear()
+        session.warnings.clear()
         plan = await make_plan(session, await intend(), status_only=True)
         result = await _report(session, plan, diagnosis)
         if shown != (shown := (result.revision, result.objects)):
@@ -79,6 +80,8 @@ async def _report(session: Session, plan: Plan, diagnosis: Diagnosis) -> Result:
     own = (o for o in plan.outcomes if o.ref in steps)
     outcomes = [await described(replace(o, action=None, changes=o.changes if steps[o.ref].live else ())) for o in own]
     latest = session.record.latest
+    if latest and latest.result != "deployed":  # its hooks, which may be what failed, are not among the objects
+        session.warn(f"revision {latest.number} ({latest.operation}) is {latest.result}; see `moorage history`")
     fields = {"revision": latest and latest.number, "digest": plan.digest, "graph": plan.agenda.graph}
     return session.result("status", outcomes, **fields)
 

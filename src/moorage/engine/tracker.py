@@ -148,4 +148,6 @@ def _is_news(seen: Seen | None, live: Json) -> bool:
     if seen.deleted and uid_of(seen.object) == uid_of(live):
         return True
     theirs, ours = (str(o["metadata"].get("resourceVersion", "")) for o in (seen.object, live))
+    if theirs == ours:
+        return "status" in seen.object and "status" not in live  # ours was read as metadata only
     return (len(theirs), theirs) > (len(ours), ours)  # decimal numbers of any size

@@ -22,7 +22,7 @@ def prerequisites(orderings: Mapping[Ref, Ordering], index: Index, bundle: Bundl
             with blaming(dependant):
                 parent = names.resolve(wanted, dependant.ref.namespace or bundle.namespace)
             wait = Wait.EXISTS if wanted.exists else Wait.READY
-            yield Edge(parent, dependant.ref, wait, "depends on it, says its annotation", True, wanted.percent)
+            yield Edge(parent, dependant.ref, wait, "has a depends-on annotation for it", True, wanted.percent)
 
 
 def group_rules(orderings: Mapping[Ref, Ordering], verb: str) -> Iterator[Edge]:

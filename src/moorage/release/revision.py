@@ -10,7 +10,7 @@ class Revision(msgspec.Struct, frozen=True, rename="camel"):
     namespace: str
     number: int
     operation: str  # "install", "upgrade", "rollback to N", "run FLOW" or "delete"
-    result: Literal["pending", "deployed", "failed", "interrupted"]
+    result: Literal["pending", "deployed", "partial", "failed", "interrupted"]
     by: str
     at: str  # RFC 3339, UTC
     objects: int

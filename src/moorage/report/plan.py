@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from moorage.engine.results import Action, Change, Outcome, Result
+from moorage.health.state import State
 from moorage.report.diff import diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
 from moorage.report.words import ACTIONS, named, note, plan_line
@@ -48,8 +49,8 @@ def shown_changes(outcome: Outcome, *, full: bool) -> tuple[Change, ...]:
 
 
 def remarks(outcome: Outcome, *, but: dict[str, str]) -> list[str]:
-    """Why an object is kept or replaced, and its notes."""
-    why = [outcome.reason] if outcome.reason and outcome.action in VERBS else []
+    """Why an object is kept, replaced or refused, and its notes."""
+    why = [outcome.reason] if outcome.reason and (outcome.action in VERBS or outcome.state is State.FAILED) else []
     return why + [text for text in outcome.notes if text not in but and text not in why]
 
 

@@ -9,7 +9,7 @@ from moorage.report.diff import beside_diff, diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
 from moorage.report.words import ACTIONS, STATES, count_states, tally, word_actions
 
-RESULTS = {"deployed": "green", "failed": "red", "pending": "yellow", "interrupted": "yellow"}
+RESULTS = {"deployed": "green", "failed": "red", "partial": "yellow", "pending": "yellow", "interrupted": "yellow"}
 MOST_NAMED = 4  # changed objects of one revision
 WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole column
 
@@ -69,8 +69,9 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
     yield header
     for revision, row in zip(revisions, rows, strict=True):
         yield row
-        if counts := word_actions(revision.changes, planned=revision.result != "deployed"):
-            yield "    ", "planned: " * (revision.result != "deployed"), *tally(counts)
+        planned = revision.result not in ("deployed", "partial")
+        if counts := word_actions(revision.changes, planned=planned):
+            yield "    ", "planned: " * planned, *tally(counts)
         written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
         named = revision.changed[:MOST_NAMED]
         for text in (*named, *[f"and {written - len(named):,} more"] * (written > len(named))):

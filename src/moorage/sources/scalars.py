@@ -6,7 +6,7 @@ Errors are ValueErrors that never hold the scalar, which may be a Secret's.
 import base64
 import math
 import re
-import struct
+from array import array
 from decimal import Decimal
 
 Scalar = str | int | float | bool | None
@@ -118,4 +118,4 @@ def _float_key(value: float) -> str:
 
 
 def _single(value: float) -> float:
-    return float(struct.unpack("f", struct.pack("f", value))[0])
+    return array("f", [value])[0]  # unlike struct, it overflows to infinity in every Python
