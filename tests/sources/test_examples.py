@@ -39,3 +39,8 @@ def test_the_tanka_environment(sandbox):
         "grafana": 2,
         "prometheus": 1,
     }
+
+
+def test_the_plain_files_of_the_readme(sandbox, namespace):
+    result = applied("shop", Sources(EXAMPLES / "shop"), cluster=sandbox.cluster, namespace=namespace)
+    assert [each.ref.kind for each in result.critical_path] == ["ConfigMap", "Deployment"]
