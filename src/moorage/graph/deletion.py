@@ -70,7 +70,10 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
         *_gone(callers, "webhooks and APIs", rest, "must not meet or leave a webhook that fails"),
         *_gone(last, "last custom resources", rest, finalizing),
         *_gone(balanced, "load balancers", workloads + support, "may be needed to take load balancers down"),
-        *_undoing([*group_rules(orderings, "upsert"), *_waves(orderings, index)]),
+        *_undoing(
+            [*group_rules(orderings, "upsert"), *_waves(orderings, index)],
+            "is deleted after the later waves and groups",
+        ),
         *_undoing(list(inferred.named_objects(index))),
         *_gone(workloads, "workloads", support, "may be in use until the workloads are gone"),
     ]
@@ -100,14 +103,14 @@ def _gone(parents: list[Ref], name: str, children: list[Ref], reason: str) -> It
     return through(parents, barrier(f"{name} gone"), children, Wait.READY, reason)
 
 
-def _undoing(edges: list[Edge]) -> Iterator[Edge]:
+def _undoing(edges: list[Edge], reason: str = "is deleted after what depends on it") -> Iterator[Edge]:
     """The edges turned round, last first, which again puts those into a barrier before those out of it."""
 
     def turned(end: Ref) -> Ref:
         return end._replace(name=f"{end.name} undone") if is_barrier(end) else end
 
     for edge in reverse(reversed(edges)):
-        yield Edge(turned(edge.parent), turned(edge.child), Wait.READY, "was made before it")
+        yield Edge(turned(edge.parent), turned(edge.child), Wait.READY, reason)
 
 
 def _waves(orderings: Mapping[Ref, Ordering], index: Index) -> Iterator[Edge]:
