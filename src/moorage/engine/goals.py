@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from moorage.engine.catalog import Catalog
 from moorage.engine.paths import Path, parse_path, with_value
 from moorage.engine.session import Session
@@ -55,6 +57,12 @@ class Goal:
         # A CRD's status is large, and discovery says as much.
         has_status = self.needs_status and self.ref.group_kind != kinds.CRD
         return Member(*self.ref, self.resource.version, has_status=has_status)
+
+    def with_markers(self, member: Member) -> Member:
+        """The line, with the keep markers that may not have reached the object. Those that have are read from it."""
+        unwritten = self.policy.write != "always" or not member.digest.startswith(self.digest)
+        on_prune, on_delete = unwritten and self.policy.keep_on_prune, unwritten and self.policy.keep_on_delete
+        return replace(member, keep_on_prune=on_prune, keep_on_delete=on_delete)
 
 
 async def goals_of(session: Session, catalog: Catalog, bundle: Bundle, settings: Settings) -> dict[Ref, Goal]:

@@ -40,6 +40,8 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc
     has_status: bool = False  # its health needs more than its metadata
     borrowed: bool = False  # used, but never ours to delete
     finished: bool = False  # a Job that completed, and that its TTL may remove
+    keep_on_prune: bool = False  # these two: its definition has a keep marker that the object may lack
+    keep_on_delete: bool = False
 
     @property
     def ref(self) -> Ref:
