@@ -72,10 +72,10 @@ async def watch(
             yield result
 
 
-async def delete(name: str, *, orphan: bool = False, **options: Unpack[Keywords]) -> Result:
+async def delete(name: str, *, orphan: bool = False, hooks: bool = True, **options: Unpack[Keywords]) -> Result:
     """Remove the release's objects in reverse order or, with `orphan`, only stop managing them."""
     async with _session(name, None, options) as session:
-        return await deletion.delete(session, orphan=orphan)
+        return await deletion.delete(session, orphan=orphan, hooks=hooks)
 
 
 async def rollback(name: str, revision: int | None = None, **options: Unpack[Keywords]) -> Result:

@@ -112,6 +112,7 @@ def delete(
     *,
     name: o.Name = None,
     orphan: Annotated[bool, o.flag("Options", "--orphan", None, "Leave the objects; only stop managing them.")] = False,
+    no_hooks: Annotated[bool, o.flag("Options", "--no-hooks", None, "Run no pre-delete or post-delete hook.")] = False,
     access: o.Access,
     part: o.Part,
     pace: o.Pace,
@@ -131,9 +132,8 @@ def delete(
       moorage delete shop --orphan
     """
     settings = Settings(project, access, part, pace, waiting)
-    _change(
-        lambda **options: moorage.delete(settings.name(name), orphan=orphan, **options), settings, yes, output, report
-    )
+    settings.options |= {"orphan": orphan, "hooks": not no_hooks}
+    _change(lambda **options: moorage.delete(settings.name(name), **options), settings, yes, output, report)
 
 
 def _change(

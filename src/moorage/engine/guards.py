@@ -1,37 +1,37 @@
 """The reasons not to delete something."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from moorage.engine.catalog import readable
-from moorage.engine.managers import applied_by
+from moorage.engine.contents import CONTAINERS, borrowers, instances_of, objects_in
+from moorage.engine.managers import MANAGER, is_controller
 from moorage.engine.ownership import BUILT_INTO_NAMESPACES, is_terminating, may_delete, uid_of
 from moorage.engine.session import Session
-from moorage.engine.survey import list_if_served
-from moorage.errors import ClusterError, InputError
-from moorage.kube.discovery import Resource
+from moorage.errors import InputError, MoorageError
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, annotations_of, labels_of, mappings_at
+from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of, mappings_at
 from moorage.manifest.markers import policy_of
 from moorage.manifest.policy import DEFAULT_POLICY, Policy
 from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
 
 OWNER_DEPTH = 5
-_VOLUMES = (kinds.CLAIM, kinds.VOLUME)
-
-# Nobody's data: Kubernetes and controllers derive these from other objects.
-_DERIVED_KINDS = {
-    *(("", "Event"), ("events.k8s.io", "Event"), ("", "Endpoints"), ("discovery.k8s.io", "EndpointSlice")),
-    *(("coordination.k8s.io", "Lease"),),
-}
-_DERIVED_GROUPS = {"metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"}
 _IN_EVERY_NAMESPACE = {*BUILT_INTO_NAMESPACES, *((kinds.CONFIG_MAP, n) for n in ("istio-ca-root-cert", "istio-ca-crl"))}
 
 
 class Keep(NamedTuple):
     reason: str
     let_go: bool = False  # it is no longer the release's business, so it leaves the inventory
+
+
+def holds_data(live: Json) -> bool:
+    """Whether deleting it deletes a volume. For a StatefulSet, that takes its spec."""
+    kind = Ref.of(live).group_kind
+    if kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates"):
+        return bool(dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete")
+    return kind in (kinds.CLAIM, kinds.VOLUME)
 
 
 class Guards:
@@ -42,9 +42,8 @@ class Guards:
     ) -> None:
         self._session, self._members, self._deleting = session, dict(members), deleting
         self._staying = {member.uid for ref, member in members.items() if ref not in going}
-        self._ours = {member.uid for member in members.values()} | {uid_of(live) for live in going.values() if live}
         self._doomed = {ref for ref, live in going.items() if not (live and self.for_itself(live))}
-        self._owners: dict[str, bool] = {}
+        self._borrowers: asyncio.Task[dict[Ref, str]] | None = None
 
     def for_itself(self, live: Json) -> Keep | None:
         """What the object alone decides."""
@@ -58,81 +57,112 @@ class Guards:
             return Keep("the release now defines it under another API group", let_go=True)
         if self._is_marked(policy):
             return Keep("it has a keep marker")
-        volumes_may_go = self._deleting or self._session.options.prune_volumes or policy.prune_volume
-        if ref.group_kind in _VOLUMES and not volumes_may_go:
-            return Keep("it holds data; use --prune-volumes to delete it")
+        if self._is_marked(member):
+            return Keep("its last definition has a keep marker")
         if ref.group_kind == kinds.NAMESPACE and ref.name == self._session.namespace:
-            return Keep("it holds the release's record")
+            return Keep("it is the release's own namespace")
+        if self._deleting:
+            return None
+        if holds_data(live) and not (self._session.options.prune_volumes or policy.prune_volume):
+            why = "its claims would go with it" if ref.group_kind == kinds.STATEFUL_SET else "it holds data"
+            return Keep(f"{why}; use --prune-volumes to delete it")
+        # Charts render such hooks as a generated password only on install, and Helm never prunes one.
+        if policy.hook and ref.group_kind not in (kinds.JOB, kinds.POD):
+            return Keep("it was made by a hook, so it stays until the release is deleted")
         return None
+
+    def spare(self, ref: Ref) -> None:
+        """It turned out to stay, and so does what stems from it."""
+        self._doomed.discard(ref)
 
     async def for_its_contents(self, ref: Ref) -> Keep | None:
         """Deleting a Namespace or a CRD deletes all that it holds. What cannot be looked at is kept."""
+        if ref.group_kind not in CONTAINERS:
+            return None
+        session, owners = self._session, dict[str, bool]()
         try:
-            for item in await self._contents(ref):
-                if await self._matters(item):
+            if ref.group_kind == kinds.CRD:
+                items = await instances_of(session, ref.name)
+            else:
+                items = await objects_in(session, ref.name, self._members, self._doomed)
+            for item in sorted(items, key=_has_owner):
+                if await self._matters(item, owners):
                     return Keep(f"it holds {Ref.of(item)}")
-        except ClusterError as error:
+        except MoorageError as error:
             return Keep(f"what it holds could not be read: {error}")
-        return None
+        return await self._for_other_releases(ref)
 
-    async def _contents(self, ref: Ref) -> list[Json]:
-        if ref.group_kind not in (kinds.NAMESPACE, kinds.CRD):
-            return []
-        discovery = self._session.discovery
-        if ref.group_kind == kinds.CRD:
-            resources, namespace = [r for r in discovery.resources if f"{r.plural}.{r.group}" == ref.name], ""
-            if not resources:
-                raise ClusterError("its kind is not served")
-        else:
-            resources, namespace = [r for r in discovery.resources if _may_matter(r)], ref.name
-            if down := sorted(discovery.unavailable.keys() - _DERIVED_GROUPS):
-                raise ClusterError(f"the API group {down[0]} is unavailable")
-        lists = await self._session.together(list_if_served(self._session, r, namespace) for r in resources)
-        return sorted((item for items in lists for item in items), key=lambda item: _has_owner(item))
+    async def _for_other_releases(self, ref: Ref) -> Keep | None:
+        self._borrowers = self._borrowers or self._session.spawn(borrowers(self._session))
+        try:
+            other = (await self._borrowers).get(ref)
+        except MoorageError as error:
+            return Keep(f"another release may define it: {error}")
+        return Keep(f"release {other} defines it too", let_go=True) if other else None
 
-    async def _matters(self, item: Json) -> bool:
+    def _goes(self, live: Json) -> bool:
+        """Asked of the object as it is now, since a marker may be newer than the plan."""
+        return Ref.of(live) in self._doomed and not self.for_itself(live)
+
+    async def _matters(self, item: Json, owners: dict[str, bool]) -> bool:
         ref = Ref.of(item)
-        if ref in self._members:
-            return ref not in self._doomed and (ref.group_kind, ref.name) not in _IN_EVERY_NAMESPACE
-        if is_terminating(item) or (ref.group_kind, ref.name) in _IN_EVERY_NAMESPACE:
+        if (ref.group_kind, ref.name) in _IN_EVERY_NAMESPACE:
             return False
-        return ref.group_kind == kinds.CLAIM or self._is_marked(_policy(item)) or not await self._stems_from_ours(item)
+        # A namesake that a controller made in a deleted member's place is judged like any stranger.
+        member = self._members.get(ref)
+        if member and (ref not in self._doomed or may_delete(item, member, self._session.store.id)):
+            return not self._goes(item)
+        if is_terminating(item):
+            return False
+        if ref.group_kind == kinds.CLAIM or self._is_marked(_policy(item)):
+            return True
+        return not await self._stems_from_doomed(item, owners)
 
-    async def _stems_from_ours(self, item: Json, depth: int = 0) -> bool:
-        """Whether a member's controller made it."""
-        if labels_of(item).get(PART_OF) == self._session.store.id and not applied_by(item):
-            return True
-        namespace, certificate = Ref.of(item).namespace, annotations_of(item).get("cert-manager.io/certificate-name")
-        if certificate and Ref("cert-manager.io", "Certificate", namespace, certificate) in self._members:
-            return True
-        for owner in mappings_at(item, "metadata", "ownerReferences") if depth < OWNER_DEPTH else ():
-            if owner["uid"] not in self._owners:
-                self._owners[owner["uid"]] = await self._is_ours_or_gone(owner, namespace, depth)
-            if not self._owners[owner["uid"]]:
+    async def _stems_from_doomed(self, item: Json, owners: dict[str, bool], depth: int = 0) -> bool:
+        """Whether a controller made it for members that go. `owners` remembers the answers, by UID."""
+        if not _has_owner(item):
+            return _is_by_controllers(item) and self._names_doomed(item)
+        if depth == OWNER_DEPTH:
+            return False
+        for owner in mappings_at(item, "metadata", "ownerReferences"):
+            if owner["uid"] not in owners:
+                owners[owner["uid"]] = await self._goes_or_is_gone(owner, Ref.of(item).namespace, owners, depth)
+            if not owners[owner["uid"]]:
                 return False
-        return _has_owner(item) and depth < OWNER_DEPTH
+        return True
 
-    async def _is_ours_or_gone(self, owner: Json, namespace: str, depth: int) -> bool:
-        if owner["uid"] in self._ours:
-            return True
-        resource = readable(self._session.discovery, (owner["apiVersion"].rpartition("/")[0], owner["kind"]), None)
-        if not resource:
-            return False
+    async def _goes_or_is_gone(self, owner: Json, namespace: str, owners: dict[str, bool], depth: int) -> bool:
+        group_kind = (owner["apiVersion"].rpartition("/")[0], owner["kind"])
+        if not (resource := readable(self._session.discovery, group_kind, None)):
+            return any(self._members[ref].uid == owner["uid"] for ref in self._doomed)
         scope = namespace if resource.namespaced else ""
         live = await self._session.client.get(resource, scope, owner["name"], metadata_only=True)
-        return not live or uid_of(live) != owner["uid"] or await self._stems_from_ours(live, depth + 1)
+        if not live or uid_of(live) != owner["uid"]:
+            return True
+        if Ref.of(live) in self._members:
+            return self._goes(live)
+        return await self._stems_from_doomed(live, owners, depth + 1)
 
-    def _is_marked(self, policy: Policy) -> bool:
-        return policy.keep_on_delete if self._deleting else policy.keep_on_prune
+    def _names_doomed(self, item: Json) -> bool:
+        """In place of an owner, cert-manager names the Certificate, and some operators copy a resource's labels."""
+        if certificate := annotations_of(item).get("cert-manager.io/certificate-name"):
+            return Ref("cert-manager.io", "Certificate", Ref.of(item).namespace, certificate) in self._doomed
+        # The label does not say which resource it was copied from.
+        custom = (ref for ref in self._members if ref.group not in kinds.BUILT_IN_GROUPS)
+        return labels_of(item).get(PART_OF) == self._session.store.id and self._doomed.issuperset(custom)
 
-
-def _may_matter(resource: Resource) -> bool:
-    stored = "list" in resource.verbs and "delete" in resource.verbs
-    return resource.namespaced and stored and resource.group_kind not in _DERIVED_KINDS
+    def _is_marked(self, markers: Policy | Member) -> bool:
+        return markers.keep_on_delete if self._deleting else markers.keep_on_prune
 
 
 def _has_owner(item: Json) -> bool:
     return bool(mappings_at(item, "metadata", "ownerReferences"))
+
+
+def _is_by_controllers(item: Json) -> bool:
+    """A person's copy of an object has its labels and annotations too."""
+    managers = [entry.get("manager", "") for entry in mappings_at(item, "metadata", "managedFields")]
+    return bool(managers) and all(is_controller(name) and not name.startswith(MANAGER) for name in managers)
 
 
 def _policy(live: Json) -> Policy:

@@ -6,7 +6,7 @@ from functools import partial
 
 from moorage.engine.board import Board
 from moorage.engine.catalog import readable
-from moorage.engine.guards import Guards, Keep
+from moorage.engine.guards import Guards, Keep, holds_data
 from moorage.engine.ledger import Ledger
 from moorage.engine.ownership import is_terminating, uid_of
 from moorage.engine.refusals import persist
@@ -69,7 +69,7 @@ def planned_removals(removals: Iterable[Removal], reason: str) -> Iterator[Outco
             yield Outcome(ref, api_version, State.UNKNOWN, str(removal.error), Action.DELETE)
         elif removal.live:
             state = State.TERMINATING if is_terminating(removal.live) else State.WAITING_FOR_UPGRADE
-            notes = ("its data goes with it",) if ref.group_kind in (kinds.CLAIM, kinds.VOLUME) else ()
+            notes = ("its data goes with it",) if holds_data(removal.live) else ()
             yield Outcome(ref, api_version, state, reason, Action.DELETE, notes=notes)
 
 
@@ -93,21 +93,25 @@ async def removal_order(session: Session, bundle: Bundle, removals: Iterable[Rem
 class Remover:
     def __init__(self, session: Session, ledger: Ledger, board: Board, tracker: Tracker) -> None:
         self._session, self._ledger, self._board, self._tracker = session, ledger, board, tracker
+        self._gone: dict[Ref, Member] = {}  # what they left behind is still theirs in a later call
 
     async def remove(self, graph: Graph, removals: Mapping[Ref, Removal], *, deleting: bool) -> None:
         """Each object is read again just before it goes, and the guards have the last word then."""
         self._session.discovery = await self._session.client.discover(complete=True)  # an absent kind counts as gone
-        going = {ref: removal.live for ref, removal in removals.items()}
-        guards = Guards(self._session, self._ledger.members, going, deleting=deleting)
+        going = dict.fromkeys(self._gone.keys() - self._ledger.members.keys())
+        going |= {ref: removal.live for ref, removal in removals.items() if not removal.keep}
+        guards = Guards(self._session, self._gone | self._ledger.members, going, deleting=deleting)
 
         async def work(node: Node) -> Verdict:
             removal = removals[node.id]
-            if node.id in self._board.outcomes:
-                self._board.note(node.id, started=self._session.now(), released_by=scheduler.released_by.get(node.id))
+            if node.id in self._board.outcomes:  # a hook has finished once already, when it ran
+                released_by = scheduler.released_by.get(node.id)
+                self._board.note(node.id, started=self._session.now(), finished=None, released_by=released_by)
             try:
                 wait = self._session.options.wait or bool(scheduler.open_edges(node.id))
                 await self._remove(removal, guards, wait)
             except ClusterError as error:
+                guards.spare(node.id)
                 self._show(replace(removal, error=error, keep=None))
                 self._board.finish(node.id, State.FAILED, str(error))
                 return Verdict.FAILED
@@ -129,18 +133,20 @@ class Remover:
         member, ref = removal.member, removal.member.ref
         live = None
         if resource := readable(self._session.discovery, ref.group_kind, member.version):
-            live = await self._session.client.get(resource, ref.namespace, ref.name, metadata_only=True)
+            needs_spec = ref.group_kind == kinds.STATEFUL_SET
+            live = await self._session.client.get(resource, ref.namespace, ref.name, metadata_only=not needs_spec)
         if resource and live:
             self._show(replace(removal, live=live))
             # What the plan promised to keep stays, even if the reason has gone.
             if keep := removal.keep or guards.for_itself(live) or await guards.for_its_contents(ref):
+                guards.spare(ref)
                 self._board.finish(ref, State.SKIPPED, keep.reason, action=Action.KEEP, settled=True)
                 if keep.let_go:
                     del self._ledger.members[ref]
                 return
             self._board.note(ref, written=self._session.now())
             await erase(self._session, self._board, self._tracker, resource, live, wait=wait)
-        del self._ledger.members[ref]
+        self._gone[ref] = self._ledger.members.pop(ref)
         if ref in self._board.outcomes:
             self._board.finish(ref, State.MISSING if wait else State.TERMINATING, action=Action.DELETE, settled=True)
 
