@@ -85,6 +85,7 @@ async def _execute(run: Run, plan: Plan, lock: Lock) -> None:
     if plan.leaves_out and not (previous and previous.result == "deployed"):
         run.success = "partial"  # the rest of it has never worked, so it is nothing to roll back to
     run.ledger.intend(plan.agenda.steps.values())
+    run.ledger.note_markers(plan.desire.goals)
     try:
         if plan.digest not in contents:
             objects = [definition.body for definition in intent.manifest.definitions]

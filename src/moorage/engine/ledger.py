@@ -1,11 +1,12 @@
 """The inventory while a run changes it. What is stored always covers everything that may exist."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from moorage.engine.goals import Goal
 from moorage.engine.session import Session
 from moorage.engine.steps import Step
 from moorage.manifest.definition import Ref
@@ -31,6 +32,11 @@ class Ledger:
             elif step.action.writes:
                 self.members[ref] = step.goal.member
                 self.unborn.add(ref)
+
+    def note_markers(self, goals: Mapping[Ref, Goal]) -> None:
+        """A keep marker counts once it is defined, even on an object that this run does not write."""
+        for ref in goals.keys() & self.members.keys():
+            self.members[ref] = goals[ref].with_markers(self.members[ref])
 
     @property
     def is_covered(self) -> bool:

@@ -127,6 +127,8 @@ class Run:
         if self._revising:
             *earlier, latest = self.session.record.revisions
             fields["revisions"] = (*earlier, msgspec.structs.replace(latest, result=result))
+        elif not fields and self.ledger.members == self.session.record.inventory:
+            return
         await persist(lambda: self.ledger.save(**fields), lambda _: None)
 
 

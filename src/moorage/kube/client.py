@@ -140,12 +140,13 @@ class Client:
         *,
         manager: str = "moorage",
         subresource: str = "",
+        dry_run: bool = False,
         priority: int = 0,
     ) -> Json:
         """A mapping is a merge patch, and a list is a JSON patch."""
         content_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         path = self._path(resource, namespace, name, subresource)
-        request = Request("PATCH", path, {"fieldManager": manager}, patch, content_type)
+        request = Request("PATCH", path, {"fieldManager": manager, "dryRun": "All" * dry_run}, patch, content_type)
         return await self._object(request, resource, priority)
 
     async def delete(
