@@ -97,6 +97,7 @@ async def test_replicas_pass_to_an_autoscaler_and_stay_on_rollback(release):
     assert await replicas(release, web) == 4
     assert (await release.rollback(1)).ok
     assert await replicas(release, web) == 4
+    assert (await release.status()).ok
 
 
 async def test_replicas_are_yielded_to_an_autoscaler_outside_the_release_while_it_is_there(release):
@@ -192,3 +193,69 @@ async def test_a_workload_rolls_when_its_config_changes_only_if_asked(release):
     await release.apply(*objects, secret("s", k="2"), roll_on_config=True)
     assert (await release.status()).ok
     assert (await release.live(workload("not")))["metadata"]["generation"] == 2
+
+
+async def test_an_edit_that_makes_the_definition_invalid_is_undone_and_other_edits_stay(release):
+    probe = {"readinessProbe": {"httpGet": {"port": 80}}}
+    web = workload("web", replicas=0, pods={"container": {"env": [{"name": "A", "value": "1"}], **probe}})
+    front = service("web", selector=None, ports=[{"name": "http", "port": 80}])
+    await release.apply(web, front)
+    ports = [{"name": "http", "port": 81}, {"name": "extra", "port": 9}]
+    await release.outsider_patches(front, {"spec": {"ports": ports}})
+    container = (await release.live(web))["spec"]["template"]["spec"]["containers"][0] | {
+        "env": [{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}, {"name": "B"}],
+        "readinessProbe": {"tcpSocket": {"port": 80}},
+    }
+    await release.outsider_patches(web, {"spec": {"template": {"spec": {"containers": [container]}}}})
+
+    await release.apply(web, front)
+    assert {port["name"]: port["port"] for port in (await release.live(front))["spec"]["ports"]} == {
+        "http": 80,
+        "extra": 9,
+    }
+    container = (await release.live(web))["spec"]["template"]["spec"]["containers"][0]
+    assert container["env"] == [{"name": "A", "value": "1"}, {"name": "B"}]
+    assert container["readinessProbe"].keys() & {"httpGet", "tcpSocket"} == {"httpGet"}
+    assert await release.writes_nothing(web, front)
+
+
+async def test_a_secret_that_is_overwritten_through_string_data_is_drift(release):
+    await release.apply(secret("s", k="v"))
+    for _ in range(2):
+        await release.outsider_applies(secret("s", k="tampered"), "kubectl")
+        assert (await release.status()).objects[0].state is State.WAITING_FOR_UPGRADE
+        await release.apply(secret("s", k="v"))
+        assert (await release.live(secret("s")))["data"] == {"k": "dg=="}
+    assert await release.writes_nothing(secret("s", k="v"))
+
+
+async def test_a_new_list_item_gets_its_ignored_fields(release):
+    web, options = (
+        workload("web", replicas=0),
+        {"ignore_paths": ["Deployment/web:spec.template.spec.containers[*].image"]},
+    )
+    await release.apply(web, **options)
+    web["spec"]["template"]["spec"]["containers"] = [{"name": name, "image": "new:1"} for name in ("main", "sidecar")]
+    await release.apply(web, **options)
+    containers = (await release.live(web))["spec"]["template"]["spec"]["containers"]
+    assert [container["image"] for container in containers] == ["app:1", "new:1"]
+
+
+async def test_a_defined_count_holds_once_the_release_drops_its_autoscaler(release):
+    await release.apply(workload("web"), autoscaler("web"))
+    await scale(release, workload("web"), 2)
+    await release.apply(workload("web", replicas=3), prune=False)
+    assert await replicas(release, workload("web")) == 2
+    await release.apply(workload("web", replicas=3))
+    assert await replicas(release, workload("web")) == 3
+    assert (await release.status()).ok
+
+
+async def test_an_autoscaler_that_returns_to_the_defined_count_is_no_drift(release):
+    web = workload("web", replicas=1)
+    await release.apply(web)
+    await release.outsider_applies(autoscaler("web"))
+    await scale(release, web, 2)
+    await release.apply(web, config_map("a"))
+    await scale(release, web, 1)
+    assert await release.writes_nothing(web, config_map("a"))

@@ -43,7 +43,9 @@ async def test_adopting_takes_over_the_old_tool_s_fields(release, tools, tmp_pat
     uids, address = [await release.uid(o) for o in old], (await release.live(old[2]))["spec"]["clusterIP"]
 
     new = config_map("a", kept="1"), workload("web"), service("web")
-    await release.apply(*new, adopt=True)
+    result = await release.apply(*new, adopt=True)
+    listed = {change.path for o in result.objects for change in o.changes if not change.path.startswith("metadata.")}
+    assert listed == {"data.dropped", "spec.minReadySeconds"}
     assert (await release.live(new[0]))["data"] == {"kept": "1", "theirs": "3"}
     assert "minReadySeconds" not in (await release.live(new[1]))["spec"]
     assert (await release.live(new[2]))["spec"]["clusterIP"] == address
@@ -204,3 +206,19 @@ async def test_a_declined_plan_changes_nothing(release):
     with pytest.raises(InputError, match="nothing was changed"):
         await release.attempt(config_map("a"), confirm=lambda plan: not plan.changed)
     assert release.writes() == []
+
+
+async def test_an_instance_is_updated_when_its_crd_moves_to_another_version(release):
+    moved = crd(release.group, versions=("v1", "v2"))
+    moved["spec"]["versions"][0]["served"] = False
+    instance = widget(release.group, a=2, b=2) | {"apiVersion": f"{release.group}/v2"}
+    options = {"ignore_paths": ["Widget/w:spec.b"]}
+    await release.apply(crd(release.group), widget(release.group, a=1, b=1), **options)
+    assert outcome(await release.apply(moved, instance, **options), instance).action is Action.UPDATE
+    assert (await release.live(instance))["spec"] == {"a": 2, "b": 1}
+
+
+async def test_a_secret_s_previous_value_stays_out_of_quoted_logs(release):
+    await release.apply(secret("s", k="old-marker"))
+    failing = job("login", pods={"node": {"fail": "Error", "log": "refused old-marker"}})
+    assert "refused (hidden)" in str(outcome(await release.attempt(secret("s", k="rotated"), failing), failing).details)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from moorage.engine.managers import rivals
-from moorage.engine.paths import Path, children, show_path
+from moorage.engine.paths import Path, children, show_path, with_value
 from moorage.engine.results import Change
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref
+from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.manifest.secrets import MASK
 
 # What the server and other tools keep for themselves.
@@ -19,6 +19,7 @@ _BOOKKEEPING: frozenset[Path] = frozenset(
         ("metadata", "annotations", "deprecated.daemonset.template.generation"),
     }
 )
+_SELECTING = (("spec", "selector"), ("spec", "selector", "matchLabels"), ("spec", "template", "metadata", "labels"))
 
 
 class Difference(NamedTuple):
@@ -49,6 +50,13 @@ def _comparable(before: Any, after: Any, old: dict[Any, Any], new: dict[Any, Any
         return [key for key in old if key in new] == [key for key in new if key in old]
     is_map = isinstance(before, dict | None) and isinstance(after, dict | None)
     return is_map and bool(old or new) and isinstance(path[-1], str)
+
+
+def replacement_changes(live: Json, body: Json) -> tuple[Change, ...]:
+    """What the body changes, and the keys that it drops from a selector and the labels that go with that."""
+    for path in _SELECTING if mapping_at(body, "spec", "selector") else ():
+        body = with_value(body, path, dict.fromkeys(mapping_at(live, *path)) | mapping_at(body, *path) or None)
+    return changes(live, body, subset=True)
 
 
 def changes(live: Json, after: Json, *, subset: bool = False) -> tuple[Change, ...]:

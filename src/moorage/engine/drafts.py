@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from moorage.engine.fieldsets import Field
 from moorage.engine.goals import Goal
-from moorage.engine.managers import MANAGER, predecessors, taken_over
+from moorage.engine.managers import MANAGER
 from moorage.engine.ownership import Tenure
 from moorage.engine.paths import value_at, with_value
+from moorage.engine.takeover import Takeover, taken_over
 from moorage.engine.yielding import yielded
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json
@@ -20,7 +22,6 @@ class Draft(NamedTuple):
     manager: str
     pinned: bool = False  # it holds live values, so it is only right for the resourceVersion that they came from
     takeover: list[Json] | None = None  # managedFields to set first, so that the apply can remove what is not ours
-    strategy: tuple[str, ...] = ()  # where the takeover is what makes the body valid
 
 
 def manager_for(tenure: Tenure, release_id: str) -> str:
@@ -28,19 +29,27 @@ def manager_for(tenure: Tenure, release_id: str) -> str:
     return f"{MANAGER}-{release_id.removeprefix('applyset-')[:10]}" if tenure is Tenure.BORROWED else MANAGER
 
 
-def draft(goal: Goal, live: Json | None, tenure: Tenure, release_id: str) -> Draft:
-    body, pinned = yielded(goal.definition, live, goal.ignored) if live else (goal.definition.body, False)
-    manager = manager_for(tenure, release_id)
-    if tenure is Tenure.BORROWED:
-        return Draft(body, manager, pinned)
-    body = with_value(body, ("metadata", "labels", PART_OF), release_id)
-    if not live:
-        return Draft(body, manager)
-    strategy = _STRATEGIES.get(goal.ref.group_kind, ())
-    leftover = (*strategy, "rollingUpdate")
-    leaves_rolling = value_at(body, (*strategy, "type")) not in (None, "RollingUpdate")
-    if not (strategy and leaves_rolling and value_at(live, leftover) and not value_at(body, leftover)):
-        strategy, leftover = (), ()
-    adopt = tenure is Tenure.FOREIGN and bool(predecessors(live))
-    takeover = taken_over(live, adopt=adopt, subtree=leftover) if adopt or leftover else None
-    return Draft(body, manager, pinned, takeover, strategy)
+def draft(goal: Goal, live: Json | None, tenure: Tenure, release_id: str, takeover: Takeover | None = None) -> Draft:
+    body, pinned, managed = goal.definition.body, False, None
+    if live and tenure is not Tenure.BORROWED:
+        seized, spared = takeover or Takeover()
+        if goal.ref.group_kind in (
+            kinds.CLAIM,
+            kinds.VOLUME,
+        ):  # its spec says where the data is, and what becomes of it
+            spared += (("f:spec",),)
+        managed = taken_over(live, Takeover(seized + _leftovers(goal, live), spared), adopt=tenure is Tenure.FOREIGN)
+    if live:  # as it is once the takeover is done: a yielded field that becomes ours has to be sent, or it would go
+        taken = with_value(live, ("metadata", "managedFields"), managed) if managed else live
+        body, pinned = yielded(goal.definition, taken, goal.ignored)
+    if tenure is not Tenure.BORROWED:
+        body = with_value(body, ("metadata", "labels", PART_OF), release_id)
+    return Draft(body, manager_for(tenure, release_id), pinned, managed)
+
+
+def _leftovers(goal: Goal, live: Json) -> tuple[Field, ...]:
+    body, strategy = goal.definition.body, _STRATEGIES.get(goal.ref.group_kind)
+    if not strategy or value_at(body, (*strategy, "type")) in (None, "RollingUpdate"):
+        return ()
+    rolling = (*strategy, "rollingUpdate")
+    return (tuple(f"f:{key}" for key in rolling),) if value_at(live, rolling) and not value_at(body, rolling) else ()

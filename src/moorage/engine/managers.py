@@ -21,8 +21,8 @@ PREDECESSORS = frozenset(
 
 def applied_by(live: Json, manager: str = MANAGER) -> Json:
     """The manager's server-side apply entry, or an empty one."""
-    entries = (e for e in _entries(live) if e.get("manager") == manager and e.get("operation") == "Apply")
-    return next(entries, {})
+    found = (e for e in entries(live) if e.get("manager") == manager and e.get("operation") == "Apply")
+    return next(found, {})
 
 
 def stamp(live: Json, manager: str) -> str:
@@ -30,12 +30,15 @@ def stamp(live: Json, manager: str) -> str:
 
     Unlike a generation or a resourceVersion, it covers labels, and stands still when only others' fields move.
     """
+    # The exception: to apply a Secret's `stringData` overwrites `data` without becoming its manager.
+    if any("f:stringData" in mapping_at(entry, "fieldsV1") for entry in entries(live)):
+        return digest_of([applied_by(live, manager), live["metadata"].get("resourceVersion")])
     return digest_of(applied_by(live, manager))
 
 
 def rivals(live: Json, path: Path, *, exactly: bool = False) -> list[str]:
     """The other managers of the field or, unless `exactly`, of an indivisible value around it."""
-    others = (e for e in _entries(live) if not e.get("manager", "").startswith(MANAGER))
+    others = (e for e in entries(live) if not e.get("manager", "").startswith(MANAGER))
     return [e.get("manager", "") for e in others if _manages(e, live, path, exactly)]
 
 
@@ -49,33 +52,14 @@ def is_controller(manager: str) -> bool:
 
 
 def predecessors(live: Json) -> list[str]:
-    return sorted({e["manager"] for e in _entries(live) if _is_predecessor(e)})
+    return sorted({e["manager"] for e in entries(live) if is_predecessor(e)})
 
 
-def taken_over(live: Json, *, adopt: bool, subtree: tuple[str, ...] = ()) -> list[Json]:
-    """New managedFields, in which ours has gained the predecessors' fields and all of `subtree`."""
-    ours = applied_by(live)
-    fields = mapping_at(ours, "fieldsV1")
-    kept = []
-    for entry in _entries(live):
-        if adopt and _is_predecessor(entry):
-            fields = _union(fields, mapping_at(entry, "fieldsV1"))
-        elif entry is not ours:
-            kept.append(entry | {"fieldsV1": _without(mapping_at(entry, "fieldsV1"), subtree)})
-    if subtree:
-        gained = _field_set(value_at(live, subtree))
-        for key in reversed(subtree):
-            gained = {f"f:{key}": gained}
-        fields = _union(fields, gained)
-    fresh = {"manager": MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
-    return [*kept, fresh | ours | {"fieldsV1": fields}]
-
-
-def _entries(live: Json) -> list[Json]:
+def entries(live: Json) -> list[Json]:
     return mappings_at(live, "metadata", "managedFields")
 
 
-def _is_predecessor(entry: Json) -> bool:
+def is_predecessor(entry: Json) -> bool:
     return entry.get("manager") in PREDECESSORS and not entry.get("subresource")
 
 
@@ -98,18 +82,3 @@ def _key(fields: Json, segment: Segment, value: Any) -> str:
     if isinstance(value, dict):
         return next((k for k in fields if k[:2] == "k:" and msgspec.json.decode(k[2:]).items() <= value.items()), "")
     return f"v:{msgspec.json.encode(value).decode()}"
-
-
-def _field_set(value: Any) -> Json:
-    return {".": {}} | {f"f:{k}": _field_set(v) for k, v in value.items()} if isinstance(value, dict) else {}
-
-
-def _union(left: Json, right: Json) -> Json:
-    return left | {key: _union(left.get(key, {}), inner) for key, inner in right.items()}
-
-
-def _without(fields: Json, subtree: tuple[str, ...]) -> Json:
-    if not subtree or (key := f"f:{subtree[0]}") not in fields:
-        return fields
-    inner = _without(fields[key], subtree[1:]) if subtree[1:] else {}
-    return {k: v for k, v in (fields | {key: inner}).items() if k != key or v}

@@ -9,6 +9,7 @@ from moorage.engine.goals import Goal
 from moorage.engine.managers import stamp
 from moorage.engine.ownership import Tenure, is_terminating, tenure_of, uid_of
 from moorage.engine.results import Action, Change
+from moorage.engine.takeover import Takeover
 from moorage.errors import ClusterError
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json
@@ -29,6 +30,7 @@ class Step:
     notes: tuple[str, ...] = ()
     error: ClusterError | None = None  # why it could not be read, or why the server refused its dry-run
     put_off: bool = False  # to be checked again once its prerequisites hold
+    takeover: Takeover | None = None
 
 
 def conforming(goal: Goal, live: Json, tenure: Tenure, release_id: str) -> Member:

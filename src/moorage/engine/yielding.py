@@ -52,11 +52,20 @@ def yielded(definition: Definition, live: Json, ignored: tuple[Path, ...]) -> tu
     paths = [path for pattern in ignored for source in (live, body) for path in expand(pattern, source)]
     paths += [path for path in _offered(definition, live) if any(map(is_controller, rivals(live, path)))]
     for path in paths:
-        if rivals(live, path, exactly=True):
+        if _is_in_a_new_item(live, path):
+            continue
+        partly_ours = isinstance(value_at(live, path), dict | list) and is_ours(live, path)
+        if rivals(live, path, exactly=True) and not partly_ours:
             body = with_value(body, path, None)
         elif value_at(body, path) is not None or is_ours(live, path):  # leaving it out would remove it
             body, copied = with_value(body, path, value_at(live, path)), True
     return body, copied
+
+
+def _is_in_a_new_item(live: Json, path: Path) -> bool:
+    """A list item that is being added has no live values, so it gets the definition's, as a new object does."""
+    items = (path[: depth + 1] for depth, segment in enumerate(path[:-1]) if not isinstance(segment, str))
+    return any(value_at(live, item) is None for item in items)
 
 
 def _offered(definition: Definition, live: Json) -> Iterator[Path]:

@@ -1,0 +1,122 @@
+"""Sets of fields as `managedFields` writes them, and what an apply does with them."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.manifest.definition import Json
+
+Field = tuple[str, ...]  # the keys down to one field, such as ("f:spec", "f:ports", 'k:{"port":80}')
+
+_ABSENT: Any = object()
+
+
+class _Part(NamedTuple):
+    """One key of a mapping or item of a list, on both sides."""
+
+    key: str
+    live: Any
+    wanted: Any
+
+
+def union(*sets: Json) -> Json:
+    def both(left: Json, right: Json) -> Json:
+        return left | {key: both(left.get(key, {}), inner) for key, inner in right.items()}
+
+    return reduce(both, sets, {})
+
+
+def holding(field: Field) -> Json:
+    """The set of just this field."""
+    return {field[0]: holding(field[1:])} if field else {".": {}}
+
+
+def within(fields: Json, field: Field) -> Json:
+    """The part of the set that is this field or lies below it."""
+    if not field:
+        return fields
+    if field[0] not in fields or (not (inner := within(fields[field[0]], field[1:])) and field[1:]):
+        return {}
+    return {field[0]: inner}
+
+
+def without(fields: Json, field: Field) -> Json:
+    if not field:
+        return {}
+    if field[0] not in fields or (field[1:] and not fields[field[0]]):
+        return fields
+    inner = without(fields[field[0]], field[1:])
+    return {key: value for key, value in (fields | {field[0]: inner}).items() if key != field[0] or value}
+
+
+def extras(live: Any, wanted: Any, fields: Json) -> Iterator[Field]:
+    """The outermost of these fields that `live` has and `wanted` lacks."""
+    for key, old, new in _parts(live, wanted, fields) or ():
+        if key in fields and new is _ABSENT:
+            yield (key,)
+        elif key in fields:
+            yield from ((key, *rest) for rest in extras(old, new, fields[key]))
+
+
+def applied(live: Any, wanted: Any, ours: Json, theirs: Json, is_merged: bool) -> Any:
+    """`live` after an apply of `wanted` by the manager of `ours`, before the server's defaults.
+
+    With `is_merged`, the server has put `wanted` into it already, and only the removals are left to do.
+    """
+    if (parts := _parts(live, wanted, union(ours, theirs))) is None:
+        return live if is_merged and live is not _ABSENT else wanted
+    kept = []
+    for key, old, new in parts:
+        if new is not _ABSENT:
+            kept.append((key, applied(old, new, ours.get(key, {}), theirs.get(key, {}), is_merged)))
+        elif _is_dropped(key, ours, theirs):
+            continue
+        elif ours.get(key) and theirs.get(key) and isinstance(old, dict | list):
+            kept.append((key, applied(old, type(old)(), ours[key], theirs[key], is_merged)))
+        else:
+            kept.append((key, old))
+    return {key[2:]: value for key, value in kept} if isinstance(live, dict) else [value for _, value in kept]
+
+
+def _is_dropped(key: str, ours: Json, theirs: Json) -> bool:
+    """Any field below a mapping's key holds it in place. A list's item is held only by a manager of the item itself."""
+
+    def holds(fields: Json) -> bool:
+        return key in fields and (key.startswith("f:") or not fields[key] or "." in fields[key])
+
+    return holds(ours) and not holds(theirs)
+
+
+def _parts(live: Any, wanted: Any, fields: Json) -> list[_Part] | None:
+    """None for a value that is managed as a whole."""
+    keys = fields.keys() - {"."}
+    if keys and isinstance(live, dict) and isinstance(wanted, dict):
+        return [_Part(f"f:{key}", live.get(key, _ABSENT), wanted.get(key, _ABSENT)) for key in live | wanted]
+    if keys and isinstance(live, list) and isinstance(wanted, list):
+        return _items(live, wanted, {key: msgspec.json.decode(key[2:]) for key in keys if key[:2] in ("k:", "v:")})
+    return None
+
+
+def _items(live: list[Any], wanted: list[Any], identities: dict[str, Any]) -> list[_Part]:
+    names = {name for key, identity in identities.items() if key.startswith("k:") for name in identity}
+
+    def identity_of(item: Any) -> Any:
+        return {name: item[name] for name in names & item.keys()} if names and isinstance(item, dict) else item
+
+    def is_same(old: Any, new: Any) -> bool:  # a definition may leave part of a key, such as `protocol`, to a default
+        return bool(old == new or (isinstance(old, dict) and isinstance(new, dict) and new.items() <= old.items()))
+
+    parts = [_Part(next((k for k, v in identities.items() if v == identity_of(i)), ""), i, _ABSENT) for i in live]
+    new = []
+    for place, item in sorted(enumerate(wanted), key=lambda each: -len(str(identity_of(each[1])))):  # fullest key first
+        free = (i for i, part in enumerate(parts) if part.wanted is _ABSENT)
+        found = next((i for i in free if is_same(identity_of(parts[i].live), identity_of(item))), None)
+        if found is None:
+            new.append(place)
+        else:
+            parts[found] = parts[found]._replace(wanted=item)
+    for place in sorted(new):
+        parts.insert(place, _Part("", _ABSENT, wanted[place]))
+    return parts

@@ -1,0 +1,95 @@
+"""Deleting an object to make it again, and saying why an update is refused."""
+
+import pytest
+
+from moorage import Action, Change, InputError
+from moorage.engine.refusals import plainly
+from moorage.kube.errors import ApiError
+from tests.builders import annotated, claim, config_map, job, pod, secret, service, thing, workload
+from tests.releases import outcome
+
+
+async def test_a_stateful_set_that_takes_its_claims_along_needs_both_opt_ins(release):
+    def database(size):
+        template = claim("data", resources={"requests": {"storage": size}})
+        policy = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}
+        return workload("db", "StatefulSet", replicas=0, volumeClaimTemplates=[template], **policy)
+
+    await release.apply(database("1Gi"))
+    with pytest.raises(InputError, match="--prune-volumes to delete it with its claims"):
+        await release.attempt(database("2Gi"), allow_replace=True)
+    (planned,) = (await release.plan(database("2Gi"), allow_replace=True, prune_volumes=True)).objects
+    assert planned.action is Action.REPLACE and "its claims and their data go with it" in planned.notes
+
+
+async def test_a_claim_is_not_replaced_while_a_pod_uses_it(release):
+    user = pod("user", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
+    await release.apply(claim("data"), user)
+    with pytest.raises(InputError, match="while pod user uses it"):
+        await release.attempt(
+            claim("data", accessModes=["ReadWriteMany"]), user, allow_replace=True, prune_volumes=True
+        )
+    assert "deletionTimestamp" not in (await release.live(claim("data")))["metadata"]
+
+
+def hook(body):
+    return annotated(body, {"helm.sh/hook": "pre-install,pre-upgrade"})
+
+
+async def test_a_typo_in_a_hook_deletes_nothing(release):
+    await release.apply(hook(secret("s", k="v")))
+    uid = await release.uid(secret("s"))
+    assert not (await release.attempt(hook(secret("s", k="v") | {"type": "kubernetes.io/tls"}))).ok
+    assert await release.uid(secret("s")) == uid
+
+
+async def test_a_successor_may_have_the_old_object_s_address_and_quota(release):
+    quota = thing("v1", "ResourceQuota", "q", spec={"hard": {"count/jobs.batch": "1"}})
+    await release.apply(quota, job("once"), hook(service("s", type="NodePort", selector=None)))
+    spec = (await release.live(service("s")))["spec"]
+    same = service("s", type="NodePort", selector=None, clusterIP=spec["clusterIP"], ports=spec["ports"])
+    await release.apply(quota, job("once"), hook(same))
+    changed = job("once", pods={"image": "app:2"})
+    assert outcome(await release.plan(quota, changed, allow_replace=True), changed).action is Action.REPLACE
+
+
+async def test_the_plan_shows_a_key_that_leaves_a_selector(release):
+    old, new = workload("web", replicas=0), workload("web", replicas=0)
+    old["spec"]["selector"]["matchLabels"]["tier"] = old["spec"]["template"]["metadata"]["labels"]["tier"] = "a"
+    await release.apply(old)
+    assert (await release.plan(new, allow_replace=True)).objects[0].changes == (
+        Change("spec.selector.matchLabels.tier", "a", None),
+        Change("spec.template.metadata.labels.tier", "a", None),
+    )
+
+
+async def test_a_refused_replacement_names_the_field_that_changed(release):
+    await release.apply(job("once"), wait=False)
+    with pytest.raises(
+        InputError, match=r"it differs in spec.template.spec.containers\[name=main\].image; use --allow"
+    ):
+        await release.attempt(job("once", pods={"image": "app:2"}))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        (job("j"), job("j", pods={"image": "app:2"}), "spec.template cannot be changed"),
+        (config_map("c"), config_map("c") | {"dta": {}}, "dta: field not declared in schema"),
+        (
+            config_map("c") | {"immutable": True},
+            config_map("c", k="v") | {"immutable": True},
+            "data: field is immutable when `immutable` is set",
+        ),
+        (
+            workload("w", replicas=0),
+            workload("w", replicas=-1),
+            'Deployment.apps "w" is invalid: spec.replicas: Invalid value: -1: must be greater than or equal to 0',
+        ),
+    ],
+)
+async def test_a_refusal_is_put_plainly(release, before, after, text):
+    await release.outsider_applies(before)
+    with pytest.raises(ApiError) as refusal:
+        await release.outsider_applies(after)
+    assert plainly(refusal.value) == text
