@@ -7,7 +7,7 @@ from moorage.engine import routes
 from moorage.engine.catalog import Catalog
 from moorage.engine.goals import Goal
 from moorage.engine.ownership import Tenure, is_terminating, not_ours
-from moorage.engine.refusals import is_forbidden, is_transient
+from moorage.engine.refusals import is_forbidden, is_transient, plainly
 from moorage.engine.results import Action
 from moorage.engine.session import Session
 from moorage.engine.steps import Step, at_a_glance
@@ -55,11 +55,17 @@ class Agenda:
 
 
 async def agenda_for(
-    session: Session, catalog: Catalog, graph: Graph, goals: Mapping[Ref, Goal], sighting: Sighting, settings: Settings
+    session: Session,
+    catalog: Catalog,
+    graph: Graph,
+    goals: Mapping[Ref, Goal],
+    sighting: Sighting,
+    settings: Settings,
+    trials: Trials,
 ) -> Agenda:
     """`goals` is by node, and holds only the nodes to act on."""
     lazy = session.spawn(_lazy_classes(session, goals.values()))
-    steps = await _steps(session, goals, sighting)
+    steps = await _steps(session, goals, sighting, trials)
     writing = [node for node, step in steps.items() if step.action.writes]
     if any(step.error for step in steps.values()):
         steps = _put_off(graph, steps)
@@ -81,7 +87,7 @@ def refuse_problems(session: Session, agenda: Agenda) -> None:
             problems.append(f"{step.goal.definition!r} {not_ours(step.live)}")
         elif step.error and not step.put_off:
             only_input &= not is_forbidden(step.error)
-            cause = "; ".join((session.scrub(str(step.error), step.goal.ref), *step.notes))
+            cause = "; ".join((session.scrub(plainly(step.error), step.goal.ref), *step.notes))
             problems.append(f"{step.goal.definition!r}: {cause}")
     if len(problems) > MOST_PROBLEMS:
         problems[MOST_PROBLEMS:] = [f"and {len(problems) - MOST_PROBLEMS} more"]
@@ -89,7 +95,7 @@ def refuse_problems(session: Session, agenda: Agenda) -> None:
         raise (InputError if only_input else ClusterError)("\n".join(problems))
 
 
-async def _steps(session: Session, goals: Mapping[Ref, Goal], sighting: Sighting) -> dict[Ref, Step]:
+async def _steps(session: Session, goals: Mapping[Ref, Goal], sighting: Sighting, trials: Trials) -> dict[Ref, Step]:
     doomed = _doomed_scopes(goals.values(), sighting)
     steps, doubtful = {}, []
     for node, goal in goals.items():
@@ -102,7 +108,6 @@ async def _steps(session: Session, goals: Mapping[Ref, Goal], sighting: Sighting
             steps[node] = step
         else:
             doubtful.append(node)
-    trials = Trials(session)
     steps.update(zip(doubtful, await session.together(trials.assess(goals[node]) for node in doubtful), strict=True))
     return {node: steps[node] for node in goals}
 

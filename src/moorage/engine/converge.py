@@ -14,7 +14,7 @@ from moorage.engine.grace import Grace
 from moorage.engine.ledger import Ledger
 from moorage.engine.outcomes import standing
 from moorage.engine.readiness import TICK, Ending, Readiness
-from moorage.engine.refusals import persist
+from moorage.engine.refusals import persist, plainly
 from moorage.engine.results import Action
 from moorage.engine.scheduler import Scheduler, Skip, Verdict
 from moorage.engine.session import Session
@@ -88,7 +88,7 @@ class Convergence:
             )
             return Ending(State.FAILED, f"not ready after {node.policy.timeout:g} s: {last.reason}", details)
         except ClusterError as error:
-            return Ending(State.FAILED, str(error))
+            return Ending(State.FAILED, plainly(error))
 
     async def _bring(self, node: Node, step: Step, afresh: bool) -> Ending:
         step = await self._writer.checked(step)

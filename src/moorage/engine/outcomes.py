@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.engine import routes
 from moorage.engine.agenda import Agenda
 from moorage.engine.ownership import Tenure, is_terminating
-from moorage.engine.refusals import is_forbidden, is_transient
+from moorage.engine.refusals import is_forbidden, is_transient, plainly
 from moorage.engine.results import Action, Change, Outcome
 from moorage.engine.session import Session
 from moorage.engine.steps import Step
@@ -37,7 +37,7 @@ def planned(session: Session, agenda: Agenda) -> Iterator[Outcome]:
         if step.action is Action.CREATE:
             changes = (Change("", None, masked(definition.body)),)
         if step.error and step.put_off:
-            notes += (f"not checked by the server: {session.scrub(str(step.error), definition.ref)}",)
+            notes += (f"not checked by the server: {session.scrub(plainly(step.error), definition.ref)}",)
         if node in conditional and step.action is Action.CREATE:
             state, reason = State.SKIPPED, "runs only if another object fails"
         allowed_for = state is State.SKIPPED or (state is State.FAILED and step.goal.policy.on_error != "fail")

@@ -15,6 +15,7 @@ from moorage.engine.results import Outcome, Result
 from moorage.engine.scrubber import Scrubber
 from moorage.engine.session import Session
 from moorage.engine.survey import Survey
+from moorage.engine.trial import Trials
 from moorage.errors import InputError
 from moorage.graph.build import build, hooks
 from moorage.graph.bundle import Bundle, expand
@@ -110,7 +111,8 @@ async def make_plan(session: Session, intent: Intent, *, status_only: bool = Fal
         if not goals and not spare:
             raise InputError("the selection matches no object of the release")
     removing = session.spawn(removals_of(session, spare, sighting, deleting=False, foresee=True))
-    agenda = await agenda_for(session, desire.catalog, graph, goals, sighting, intent.settings)
+    trials = Trials(session, spare=[member.ref for member in spare], rolling_back=intent.rollback_to is not None)
+    agenda = await agenda_for(session, desire.catalog, graph, goals, sighting, intent.settings, trials)
     not_ours_to_lose = Keep("it was there before the failed run adopted it", let_go=True)
     removals = [replace(r, keep=not_ours_to_lose) if r.member.ref in intent.adopted else r for r in await removing]
     outcomes = {o.ref: o for o in (*planned(session, agenda), *planned_removals(removals, "no longer defined"))}
@@ -121,7 +123,7 @@ async def hook_agenda(session: Session, desire: Desire, moment: str) -> Agenda:
     graph = hooks(desire.bundle, moment)
     goals = dict(_goals_by_node(desire, graph))
     sighting = await Survey(session).look(goal.member for goal in goals.values())
-    return await agenda_for(session, desire.catalog, graph, goals, sighting, desire.intent.settings)
+    return await agenda_for(session, desire.catalog, graph, goals, sighting, desire.intent.settings, Trials(session))
 
 
 def _operation(record: Record, desire: Desire, digest: str) -> Operation | None:

@@ -9,7 +9,7 @@ from moorage.engine.catalog import readable
 from moorage.engine.deploy import missing_home
 from moorage.engine.intents import Intent
 from moorage.engine.planner import Plan, make_plan
-from moorage.engine.refusals import is_transient
+from moorage.engine.refusals import is_transient, plainly
 from moorage.engine.removal import Removal
 from moorage.engine.results import Action, Result
 from moorage.engine.session import Session
@@ -85,5 +85,5 @@ class _Checks:
         self.board.note(ref, notes=(*self.board.outcomes[ref].notes, note))
 
     def _refuse(self, ref: Ref, error: ClusterError) -> None:
-        self.board.note(ref, state=State.FAILED, reason=self._session.scrub(str(error), ref))
+        self.board.note(ref, state=State.FAILED, reason=self._session.scrub(plainly(error), ref))
         self.refused.append(ref)
