@@ -1,5 +1,6 @@
 """How each tool is asked to apply a file, and to show what it would change."""
 
+import platform
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,5 +50,8 @@ def tool(name: str, *, pause: float = 0) -> Tool:
 
 
 def _kubectl() -> str | Path:
+    """The server's own version where it can be had: some older ones are much slower, which would flatter us."""
     version = programs.default_version()
-    return shutil.which("kubectl") or programs.fetch(f"kubectl-{version}", f"kubernetes-client={version}") / "kubectl"
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return "kubectl"
+    return programs.fetch(f"kubectl-{version}", f"kubernetes-client={version}") / "kubectl"
