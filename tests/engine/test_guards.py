@@ -9,6 +9,7 @@ from moorage.kube.resources import SECRETS
 from moorage.release.applyset import PART_OF
 from tests.builders import annotated, claim, config_map, crd, inside, job, secret, thing, webhook, widget, workload
 from tests.releases import outcome, succeeded
+from tests.sandbox.waiting import eventually
 
 KEEP = {"moorage.dev/keep": "true"}
 FLUX = "kustomize.toolkit.fluxcd.io/"
@@ -189,3 +190,23 @@ async def test_a_release_whose_dead_webhook_bars_its_record_can_be_deleted(relea
             await asyncio.sleep(0.1)
     assert "could not be recorded" in succeeded(await release.delete()).warnings[0]
     assert [await release.live(barring), await release.client.list(SECRETS, release.namespace)] == [None, []]
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+async def test_a_crd_that_discovery_does_not_show_yet_is_judged_by_its_instances(release, monkeypatch, is_used):
+    stale, definition = await release.client.discover(), crd(release.group)
+    await release.apply(config_map("a"), definition)
+    if is_used:
+        await eventually(lambda: serves(release))
+        await release.outsider_applies(widget(release.group))
+
+    async def discover(*_, **__):
+        return stale
+
+    monkeypatch.setattr(type(release.client), "discover", discover)
+    result = await release.apply(config_map("a"))
+    assert outcome(result, definition).action == ("keep" if is_used else "delete")
+
+
+async def serves(release):
+    return (await release.client.discover()).find(release.group, "Widget")

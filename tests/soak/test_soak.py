@@ -93,7 +93,8 @@ class Round:
 
     async def check(self):
         release, final = self.release, definitions(self.dice, self.release)
-        await release.apply(*final, timeout=120, **OPT_INS)
+        result = await release.apply(*final, timeout=120, **OPT_INS)
+        assert [(each.ref, each.reason) for each in result.objects if each.action == "keep"] == []
         assert await self.members() == {(body["kind"], body["metadata"]["name"]) for body in final}
         for body in moorage.Manifest(final):
             assert contains(await release.live(body), body)

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 
-from moorage.engine.refusals import is_forbidden
+from moorage.engine.ownership import is_terminating
+from moorage.engine.refusals import is_forbidden, persist
 from moorage.engine.session import Session
 from moorage.engine.survey import list_if_served
 from moorage.errors import ClusterError
 from moorage.kube.discovery import Resource
-from moorage.kube.resources import SECRETS
+from moorage.kube.resources import CRDS, SECRETS
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
+from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of
 from moorage.release.applyset import ID, RELEASE
 from moorage.release.store import PARENT_TYPE, Store
 
@@ -27,7 +29,15 @@ async def instances_of(session: Session, crd: str) -> list[Json]:
     for resource in session.discovery.resources:
         if f"{resource.plural}.{resource.group}" == crd:
             return await list_if_served(session, resource, "")
-    raise ClusterError("its kind is not served")
+    # Discovery lags behind a CRD that is new, or going, or on a server that has just restarted.
+    live = await session.client.get(CRDS, "", crd)
+    if live is None or is_terminating(live):
+        return []
+    if not (version := next(iter(served_versions(live)), None)):
+        raise ClusterError("it serves no version")
+    group, kind = defined_kind(live)
+    resource = Resource(group, version, kind, dig(live, "spec", "names", "plural"), namespaced=True)
+    return await persist(lambda: session.client.list(resource, metadata_only=True), lambda _: None)
 
 
 async def objects_in(session: Session, namespace: str, members: Collection[Ref], doomed: Collection[Ref]) -> list[Json]:
