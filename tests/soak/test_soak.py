@@ -91,8 +91,18 @@ class Round:
 
         await eventually(aged)
 
+    async def remind_the_server(self):
+        """One that restarts between naming a CRD and establishing it does not go on until the CRD next changes."""
+        definition = crd(self.release.group)
+        live = await self.release.live(definition)
+        if live and not any(c["type"] == "Established" and c["status"] == "True" for c in conditions(live)):
+            with suppress(ApiError):
+                await self.release.outsider_patches(definition, {"metadata": {"annotations": {"reminded": "yes"}}})
+            print("reminded the server of", live["metadata"]["name"])
+
     async def check(self):
         release, final = self.release, definitions(self.dice, self.release)
+        await self.remind_the_server()
         result = await release.apply(*final, timeout=120, **OPT_INS)
         assert [(each.ref, each.reason) for each in result.objects if each.action == "keep"] == []
         assert await self.members() == {(body["kind"], body["metadata"]["name"]) for body in final}
@@ -121,6 +131,10 @@ class Round:
                     Ref.of(o)[1::2] for o in await release.client.list(resource, labels=labels, metadata_only=True)
                 }
         return found - {("ConfigMap", "label-copy")}
+
+
+def conditions(live):
+    return live["status"].get("conditions") or []
 
 
 def contains(live, declared):
