@@ -1,5 +1,6 @@
 """What has to hold before an object is deleted in order to be made again."""
 
+from moorage.engine.contents import CONTAINERS
 from moorage.engine.drafts import draft
 from moorage.engine.goals import Goal
 from moorage.engine.guards import holds_data
@@ -34,7 +35,7 @@ def takes_claims(body: Json) -> bool:
 async def obstacle(session: Session, goal: Goal, live: Json) -> str:
     """Why it may not be replaced, and the way forward. Empty if it may."""
     kind, options = goal.ref.group_kind, session.options
-    if kind in (kinds.NAMESPACE, kinds.CRD):
+    if kind in CONTAINERS:
         return "replacing it would delete all that it holds, so moorage never does"
     needs = [] if options.allow_replace or goal.policy.allow_replace else ["--allow-replace"]
     if holds_data(live) and not (options.prune_volumes or goal.policy.prune_volume):

@@ -11,12 +11,8 @@ from moorage.engine.ownership import Tenure, is_terminating, tenure_of, uid_of
 from moorage.engine.results import Action, Change
 from moorage.engine.takeover import Takeover
 from moorage.errors import ClusterError
-from moorage.manifest import kinds
 from moorage.manifest.definition import Json
 from moorage.release.record import Member
-
-# Deleting one of these takes data or other objects with it, so a retry never does.
-IRREPLACEABLE = {kinds.NAMESPACE, kinds.CRD, kinds.CLAIM, kinds.VOLUME}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,19 +7,21 @@ from typing import TypeVar
 
 from moorage.engine.board import Board
 from moorage.engine.catalog import resolve
+from moorage.engine.contents import CONTAINERS
 from moorage.engine.drafts import Draft, draft
 from moorage.engine.gates import Gates
 from moorage.engine.goals import Goal
+from moorage.engine.guards import holds_data
 from moorage.engine.ledger import Ledger
 from moorage.engine.managers import entries
 from moorage.engine.ownership import BUILT_INTO_NAMESPACES, Tenure, is_terminating, not_ours, tenure_of, uid_of
 from moorage.engine.paths import value_at, with_value
 from moorage.engine.refusals import is_forbidden, is_transient, persist
 from moorage.engine.removal import erase
-from moorage.engine.replacing import takes_claims, try_successor
+from moorage.engine.replacing import try_successor
 from moorage.engine.results import Action
 from moorage.engine.session import Session
-from moorage.engine.steps import IRREPLACEABLE, Step, conforming
+from moorage.engine.steps import Step, conforming
 from moorage.engine.tracker import Tracker
 from moorage.engine.trial import Trials
 from moorage.errors import ClusterError
@@ -68,8 +70,9 @@ class Writer:
         if goal.ref.group_kind in (kinds.JOB, kinds.POD):  # it may come and go before a later watch would start
             with suppress(ClusterError):
                 await self._tracker.feed(self._tracker.members(goal.resource), goal.ref.namespace)
-        holds_data = goal.ref.group_kind in IRREPLACEABLE or takes_claims(goal.definition.body)
-        remake = bool(goal.policy.hook) or (afresh and not holds_data)
+        # Deleting one of these takes data or other objects with it, so a retry never does.
+        irreplaceable = goal.ref.group_kind in CONTAINERS or holds_data(goal.definition.body)
+        remake = bool(goal.policy.hook) or (afresh and not irreplaceable)
         if remake or step.action is Action.REPLACE or is_terminating(live):
             await self._make_room(goal, delete=remake or step.action is Action.REPLACE)
             live = None
