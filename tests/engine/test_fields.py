@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage import InputError
-from moorage.engine.diff import differences
 from moorage.engine.options import Keywords, Options
-from moorage.engine.paths import Named, expand, parse_path, show_path, value_at, with_value
 from moorage.engine.scrubber import Scrubber
+from moorage.engine.ssa.diff import differences
 from moorage.manifest.definition import Definition
+from moorage.manifest.paths import Named, expand, parse_path, show_path, value_at, with_value
 from tests.builders import thing
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from moorage.engine import routes
 from moorage.engine.scheduler import Scheduler, Verdict
+from moorage.graph import traverse
 from moorage.graph.model import Edge, Graph, Node, Wait
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
@@ -109,7 +109,7 @@ async def test_a_branch_for_a_failure_that_never_came_holds_back_only_its_own_fo
     graph = graph_of(["a", "rescue", "follower", "user", "wave", "next"], edges, barriers={"wave"})
     run = Simulation(graph, {})
     await run.scheduler.run()
-    assert set(run.skipped) == routes.conditional(graph) == {ref("rescue"), ref("follower")}
+    assert set(run.skipped) == traverse.conditional(graph) == {ref("rescue"), ref("follower")}
 
 
 def test_a_stall_gives_up_webhooks_last_and_declared_waits_never():
@@ -118,6 +118,6 @@ def test_a_stall_gives_up_webhooks_last_and_declared_waits_never():
     declared = edge("backend", "declared")
     graph = Graph({node: Node(node) for node in (ref("backend"), hook, ref("matched"), ref("declared"))}, ())
     holding = {hook: [backend], ref("declared"): [declared]}
-    assert routes.to_give_up(graph, holding | {ref("matched"): [matched]}, {ref("backend")}) == [matched]
-    assert routes.to_give_up(graph, holding, {ref("backend")}) == [backend]
-    assert routes.to_give_up(graph, holding, set()) == []
+    assert traverse.to_give_up(graph, holding | {ref("matched"): [matched]}, {ref("backend")}) == [matched]
+    assert traverse.to_give_up(graph, holding, {ref("backend")}) == [backend]
+    assert traverse.to_give_up(graph, holding, set()) == []

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, replace
 
-from moorage.engine import routes
 from moorage.engine.catalog import Catalog
 from moorage.engine.goals import Goal
-from moorage.engine.ownership import Tenure, is_terminating, not_ours
 from moorage.engine.refusals import is_forbidden, is_transient, plainly
 from moorage.engine.results import Action
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import Tenure, is_terminating, not_ours
 from moorage.engine.steps import Step, at_a_glance
 from moorage.engine.survey import Sighting
 from moorage.engine.trial import Trials
 from moorage.errors import ClusterError, InputError
+from moorage.graph import traverse
 from moorage.graph.model import Edge, Graph, Wait
 from moorage.health.judge import judge
 from moorage.health.state import Health, State
@@ -70,7 +70,7 @@ async def agenda_for(
     if any(step.error for step in steps.values()):
         steps = _put_off(graph, steps)
     outside = [node.id for node in graph.nodes.values() if node.external]
-    awaited = routes.with_ancestors(graph, writing) if outside else set()
+    awaited = traverse.with_ancestors(graph, writing) if outside else set()
     existing = {ref: catalog.existing(ref) for ref in outside if ref in awaited}
 
     def is_served(crd: Json) -> bool:
@@ -121,9 +121,9 @@ def _doomed_scopes(goals: Collection[Goal], sighting: Sighting) -> set[object]:
 
 def _put_off(graph: Graph, steps: dict[Ref, Step]) -> dict[Ref, Step]:
     """Set aside the refusals that this very run may mend."""
-    parents = routes.parents_of(graph)
+    parents = traverse.parents_of(graph)
     writing = {node for node, step in steps.items() if step.action.writes}
-    shaken = routes.with_descendants(graph, writing)
+    shaken = traverse.with_descendants(graph, writing)
 
     def may_mend(edge: Edge, error: ClusterError) -> bool:
         if edge.wait is Wait.ANSWERS:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from moorage.engine.goals import Goal
-from moorage.engine.paths import value_at
 from moorage.engine.refusals import is_forbidden
 from moorage.engine.session import Session
-from moorage.engine.yielding import REPLICAS, scale_target
+from moorage.engine.ssa.ignored import REPLICAS, scale_target
 from moorage.errors import ClusterError, InputError
 from moorage.kube.resources import AUTOSCALERS
 from moorage.manifest.definition import Json, Ref, mappings_at
 from moorage.manifest.markers import policy_of
+from moorage.manifest.paths import value_at
 
 AUTOSCALED = "+autoscaled"  # ends a digest, so that the count is looked at again once the autoscaler is gone
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from moorage.engine.ownership import is_terminating
 from moorage.engine.refusals import is_forbidden, persist
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import is_terminating
 from moorage.engine.survey import list_if_served
 from moorage.errors import ClusterError
 from moorage.kube.discovery import Resource

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import msgspec
 
-from moorage.engine import routes
 from moorage.engine.agenda import Agenda
 from moorage.engine.board import Board
 from moorage.engine.goals import Goal
@@ -22,6 +21,7 @@ from moorage.engine.steps import Step
 from moorage.engine.tracker import Topic, Tracker
 from moorage.engine.writer import Writer
 from moorage.errors import ClusterError
+from moorage.graph import traverse
 from moorage.graph.model import Edge, Node, Wait
 from moorage.health.state import State
 from moorage.kube.discovery import Resource
@@ -41,7 +41,7 @@ class Convergence:
         unsettled = {ref for ref, outcome in board.outcomes.items() if not outcome.settled}
         grace = Grace(session, agenda.graph, unsettled=unsettled, running=self._scheduler.running)
         self._readiness = Readiness(session, agenda, board, tracker, grace)
-        self._ranks = routes.ranks(agenda.graph)
+        self._ranks = traverse.ranks(agenda.graph)
         self._last_seen: dict[Ref, Json] = {}
         self._webhooks: defaultdict[Ref, set[Ref]] = defaultdict(set)
         for edge in agenda.graph.edges:
@@ -176,7 +176,7 @@ class Convergence:
                 moves, since = self._scheduler.moves, self._session.now()
             elif self._session.now() - since >= patience:
                 stuck = self._scheduler.running - self._readiness.on_their_own
-                for edge in routes.to_give_up(self._agenda.graph, self._scheduler.holding(), stuck):
+                for edge in traverse.to_give_up(self._agenda.graph, self._scheduler.holding(), stuck):
                     self._give_up(edge)
                 since = self._session.now()
 

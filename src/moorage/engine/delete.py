@@ -10,12 +10,12 @@ from moorage.engine.catalog import readable
 from moorage.engine.events import Planned
 from moorage.engine.guards import Keep, holds_data
 from moorage.engine.intents import Intent
-from moorage.engine.ownership import is_terminating, may_delete, uid_of
 from moorage.engine.planner import Desire, bundle_of, desire_of
 from moorage.engine.removal import Removal, planned_removals, removal_order, removals_of
 from moorage.engine.results import Action, Result
 from moorage.engine.run import Run, Stage
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import is_terminating, may_delete, uid_of
 from moorage.engine.survey import Survey
 from moorage.errors import ClusterError, InputError, MoorageError
 from moorage.graph.bundle import Bundle

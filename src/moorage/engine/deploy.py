@@ -8,14 +8,14 @@ from moorage.engine.agenda import refuse_problems
 from moorage.engine.drafts import draft
 from moorage.engine.events import Notice, Planned
 from moorage.engine.intents import Intent
-from moorage.engine.managers import MANAGER
-from moorage.engine.ownership import Tenure, is_terminating
 from moorage.engine.planner import Plan, bundle_of, make_plan
 from moorage.engine.refusals import is_forbidden
 from moorage.engine.removal import Removal, removal_order
 from moorage.engine.results import Action, Command, Result
 from moorage.engine.run import Run, Stage
 from moorage.engine.session import Session
+from moorage.engine.ssa.managers import MANAGER
+from moorage.engine.ssa.ownership import Tenure, is_terminating
 from moorage.errors import ClusterError, InputError, MoorageError
 from moorage.graph.bundle import Bundle
 from moorage.health.state import State

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from moorage.engine.ownership import is_terminating, uid_of
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.engine.tracker import Feed, Topic, Tracker
 from moorage.errors import ClusterError
 from moorage.health.pods import Trouble, trouble

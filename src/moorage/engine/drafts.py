@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from moorage.engine.fieldsets import Field
 from moorage.engine.goals import Goal
-from moorage.engine.managers import MANAGER
-from moorage.engine.ownership import Tenure
-from moorage.engine.paths import value_at, with_value
-from moorage.engine.takeover import Takeover, taken_over
-from moorage.engine.yielding import yielded
+from moorage.engine.ssa.fieldsets import Field
+from moorage.engine.ssa.ignored import yielded
+from moorage.engine.ssa.managers import MANAGER
+from moorage.engine.ssa.ownership import Tenure
+from moorage.engine.ssa.takeover import Takeover, taken_over
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json
+from moorage.manifest.paths import value_at, with_value
 from moorage.release.applyset import PART_OF
 
 # Each holds a `type`, and a `rollingUpdate` that the server defaults and then forbids beside any other type.

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 
 from moorage.engine.drafts import draft
 from moorage.engine.goals import Goal
-from moorage.engine.managers import MANAGER
-from moorage.engine.ownership import Tenure
 from moorage.engine.refusals import is_transient, is_unanswered, persist
 from moorage.engine.session import Session
+from moorage.engine.ssa.managers import MANAGER
+from moorage.engine.ssa.ownership import Tenure
 from moorage.errors import ClusterError
 from moorage.kube.resources import PODS
 from moorage.manifest import kinds

@@ -8,9 +8,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from moorage.engine.catalog import Catalog
-from moorage.engine.paths import Path, parse_path, with_value
 from moorage.engine.session import Session
-from moorage.engine.yielding import REPLICAS, scale_target, without_placeholders
+from moorage.engine.ssa.ignored import REPLICAS, scale_target, without_placeholders
 from moorage.errors import InputError, did_you_mean
 from moorage.graph.bundle import Bundle
 from moorage.health.judge import declares_status, needs_status
@@ -20,6 +19,7 @@ from moorage.manifest import kinds
 from moorage.manifest.crds import schema_of
 from moorage.manifest.definition import Definition, Json, Ref, mapping_at
 from moorage.manifest.nulls import drop_nulls, has_nulls
+from moorage.manifest.paths import Path, parse_path, with_value
 from moorage.manifest.policy import Policy
 from moorage.manifest.references import references
 from moorage.release.record import Member, Settings, digest_of

@@ -3,8 +3,8 @@
 from collections.abc import Set
 from functools import cached_property
 
-from moorage.engine import routes
 from moorage.engine.session import Session
+from moorage.graph import traverse
 from moorage.graph.index import Index
 from moorage.graph.model import Graph
 from moorage.graph.rights import possible_controllers
@@ -27,7 +27,7 @@ class Grace:
         self._waiting.add(node)
         if resource not in self._ways:
             controllers = possible_controllers(self._index, resource.group, resource.plural)
-            self._ways[resource] = routes.with_ancestors(self._graph, self._unsettled & set(controllers))
+            self._ways[resource] = traverse.with_ancestors(self._graph, self._unsettled & set(controllers))
         now = self._session.now()
         if any(each in self._running and each not in self._waiting for each in self._ways[resource]):
             self._last_under_way[resource] = now

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from moorage.engine.catalog import readable
 from moorage.engine.contents import CONTAINERS, borrowers, instances_of, objects_in
-from moorage.engine.managers import MANAGER, is_controller
-from moorage.engine.ownership import BUILT_INTO_NAMESPACES, is_terminating, may_delete, uid_of
 from moorage.engine.session import Session
+from moorage.engine.ssa.managers import MANAGER, is_controller
+from moorage.engine.ssa.ownership import BUILT_INTO_NAMESPACES, is_terminating, may_delete, uid_of
 from moorage.errors import InputError, MoorageError
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of, mappings_at
 from moorage.manifest.markers import policy_of
 from moorage.manifest.policy import DEFAULT_POLICY, Policy
@@ -18,7 +18,7 @@ from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
 
 OWNER_DEPTH = 5
-_IN_EVERY_NAMESPACE = {*BUILT_INTO_NAMESPACES, *((kinds.CONFIG_MAP, n) for n in ("istio-ca-root-cert", "istio-ca-crl"))}
+_IN_EVERY_NAMESPACE = {*BUILT_INTO_NAMESPACES, *((kinds.CONFIG_MAP, n) for n in products.CONFIG_MAPS_EVERYWHERE)}
 
 
 class Keep(NamedTuple):
@@ -145,8 +145,9 @@ class Guards:
 
     def _names_doomed(self, item: Json) -> bool:
         """In place of an owner, cert-manager names the Certificate, and some operators copy a resource's labels."""
-        if certificate := annotations_of(item).get("cert-manager.io/certificate-name"):
-            return Ref("cert-manager.io", "Certificate", Ref.of(item).namespace, certificate) in self._doomed
+        for key, kind in products.MADE_FOR.items():
+            if name := annotations_of(item).get(key):
+                return Ref(*kind, Ref.of(item).namespace, name) in self._doomed
         # The label does not say which resource it was copied from.
         custom = (ref for ref in self._members if ref.group not in kinds.BUILT_IN_GROUPS)
         return labels_of(item).get(PART_OF) == self._session.store.id and self._doomed.issuperset(custom)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from moorage.engine import routes
 from moorage.engine.agenda import Agenda
-from moorage.engine.ownership import Tenure, is_terminating
 from moorage.engine.refusals import is_forbidden, is_transient, plainly
 from moorage.engine.results import Action, Change, Outcome
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import Tenure, is_terminating
 from moorage.engine.steps import Step
+from moorage.graph import traverse
 from moorage.health.state import Health, State
 from moorage.manifest.secrets import masked
 
@@ -30,7 +30,7 @@ def standing(agenda: Agenda, step: Step) -> Health:
 
 
 def planned(session: Session, agenda: Agenda) -> Iterator[Outcome]:
-    conditional = routes.conditional(agenda.graph)
+    conditional = traverse.conditional(agenda.graph)
     for node, step in agenda.steps.items():
         definition, (state, reason) = step.goal.definition, standing(agenda, step)
         changes, notes = step.changes, step.notes

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from moorage.engine import routes
 from moorage.engine.agenda import Agenda, agenda_for
 from moorage.engine.catalog import Catalog, scopes
 from moorage.engine.goals import Goal, goals_of
@@ -17,6 +16,7 @@ from moorage.engine.session import Session
 from moorage.engine.survey import Survey
 from moorage.engine.trial import Trials
 from moorage.errors import InputError
+from moorage.graph import traverse
 from moorage.graph.build import build, hooks
 from moorage.graph.bundle import Bundle, expand
 from moorage.graph.model import Graph
@@ -57,7 +57,7 @@ class Plan:
         """Whether it can run without the lock, because it cannot come to a write."""
         if self.operation or self.desire.intent.leaving or any(removal.is_due for removal in self.removals):
             return False
-        steps, conditional = self.agenda.steps, routes.conditional(self.agenda.graph)
+        steps, conditional = self.agenda.steps, traverse.conditional(self.agenda.graph)
         if any(s.action.writes and n not in conditional for n, s in steps.items()):
             return False
         if any(s.goal.expires and s.member and not s.member.finished for s in steps.values()):
@@ -158,7 +158,7 @@ def _chosen(desire: Desire, graph: Graph) -> dict[Ref, Goal]:
     intent, goals = desire.intent, dict(_goals_by_node(desire, graph))
     if intent.flow:
         names = [r.name for r in intent.replicas if r.flow == intent.flow] + [r.name for r in intent.leaving]
-        needed = routes.with_ancestors(graph, _used_by(desire.bundle, names) & goals.keys())
+        needed = traverse.with_ancestors(graph, _used_by(desire.bundle, names) & goals.keys())
         goals = {node: goal for node, goal in goals.items() if node in needed}
     if only := intent.only:
         goals = {node: goal for node, goal in goals.items() if only(goal.definition.body)}

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from moorage.engine import routes
 from moorage.engine.agenda import refuse_problems
 from moorage.engine.board import Board
 from moorage.engine.catalog import readable
@@ -16,6 +15,7 @@ from moorage.engine.session import Session
 from moorage.engine.steps import Step
 from moorage.engine.trial import Trials
 from moorage.errors import ClusterError, InputError
+from moorage.graph import traverse
 from moorage.health.state import State
 from moorage.kube.errors import ApiError
 from moorage.manifest import kinds
@@ -49,7 +49,7 @@ class _Checks:
         self._session, self._trials = session, Trials(session)
         steps = plan.agenda.steps
         self._writing = {node for node, step in steps.items() if step.action.writes}
-        self._parents = routes.parents_of(plan.agenda.graph) if self._writing else {}
+        self._parents = traverse.parents_of(plan.agenda.graph) if self._writing else {}
         new = [ref for ref, step in steps.items() if step.action is Action.CREATE]
         self._new_namespaces = {ref.name for ref in new if ref.group_kind == kinds.NAMESPACE}
         self._new_namespaces |= {session.namespace} if homeless else set()

@@ -9,15 +9,15 @@ from moorage.engine.board import Board
 from moorage.engine.diagnosis import ALL_PODS, Cause, Diagnosis
 from moorage.engine.goals import Goal
 from moorage.engine.grace import Grace
-from moorage.engine.ownership import is_terminating
-from moorage.engine.paths import with_value
 from moorage.engine.refusals import persist
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import is_terminating
 from moorage.engine.tracker import Seen, Topic, Tracker
 from moorage.health.judge import judge
 from moorage.health.state import Health, State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, labels_of, mapping_at, mappings_at
+from moorage.manifest.paths import with_value
 
 EXPLAIN_AFTER = 3.0  # most waits are over by then, and need no watch on pods and events
 TICK = 1.0

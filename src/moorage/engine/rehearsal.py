@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from moorage.engine.drafts import Draft, draft
 from moorage.engine.goals import Goal
-from moorage.engine.ownership import Tenure
 from moorage.engine.refusals import is_immutable, is_invalid, refused_fields
 from moorage.engine.session import Session
-from moorage.engine.takeover import Takeover, added_by_hand, foreseen
+from moorage.engine.ssa.ownership import Tenure
+from moorage.engine.ssa.takeover import Takeover, added_by_hand, foreseen
 from moorage.errors import ClusterError
 from moorage.manifest.definition import Json
 

@@ -8,11 +8,11 @@ from moorage.engine.board import Board
 from moorage.engine.catalog import readable
 from moorage.engine.guards import Guards, Keep, holds_data
 from moorage.engine.ledger import Ledger
-from moorage.engine.ownership import is_terminating, uid_of
 from moorage.engine.refusals import persist
 from moorage.engine.results import Action, Outcome
 from moorage.engine.scheduler import Scheduler, Skip, Verdict
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.engine.survey import Sighting
 from moorage.engine.tracker import Tracker
 from moorage.errors import ClusterError

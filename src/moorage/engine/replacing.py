@@ -4,15 +4,15 @@ from moorage.engine.contents import CONTAINERS
 from moorage.engine.drafts import draft
 from moorage.engine.goals import Goal
 from moorage.engine.guards import holds_data
-from moorage.engine.ownership import Tenure, is_terminating
-from moorage.engine.paths import with_value
 from moorage.engine.refusals import is_forbidden
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import Tenure, is_terminating
 from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import PODS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, mapping_at, mappings_at
+from moorage.manifest.paths import with_value
 
 
 async def try_successor(session: Session, goal: Goal, live: Json) -> None:

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from moorage.engine.diagnosis import Diagnosis
 from moorage.engine.grace import GRACE
 from moorage.engine.intents import Intent
-from moorage.engine.managers import applied_by
 from moorage.engine.planner import Plan, make_plan
 from moorage.engine.results import Outcome, Result
 from moorage.engine.session import Session
+from moorage.engine.ssa.managers import applied_by
 from moorage.engine.steps import Step
 from moorage.engine.tracker import Topic, Tracker
 from moorage.errors import ClusterError

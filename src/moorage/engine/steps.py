@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from moorage.engine.drafts import manager_for
 from moorage.engine.goals import Goal
-from moorage.engine.managers import stamp
-from moorage.engine.ownership import Tenure, is_terminating, tenure_of, uid_of
 from moorage.engine.results import Action, Change
-from moorage.engine.takeover import Takeover
+from moorage.engine.ssa.managers import stamp
+from moorage.engine.ssa.ownership import Tenure, is_terminating, tenure_of, uid_of
+from moorage.engine.ssa.takeover import Takeover
 from moorage.errors import ClusterError
 from moorage.manifest.definition import Json
 from moorage.release.record import Member

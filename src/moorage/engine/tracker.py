@@ -5,9 +5,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from moorage.engine.ownership import uid_of
 from moorage.engine.refusals import is_forbidden
 from moorage.engine.session import Session
+from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import ClusterError
 from moorage.kube.discovery import Resource
 from moorage.kube.watch import Listed

@@ -8,16 +8,16 @@ import msgspec
 
 from moorage.engine.autoscaling import AUTOSCALED, Autoscalers
 from moorage.engine.catalog import readable
-from moorage.engine.diff import changes, replacement_changes
 from moorage.engine.drafts import draft
 from moorage.engine.goals import Goal
-from moorage.engine.managers import applied_by, predecessors
-from moorage.engine.ownership import Tenure, tenure_of
 from moorage.engine.refusals import is_immutable, refused_fields
 from moorage.engine.rehearsal import Rehearsal
 from moorage.engine.replacing import obstacle, takes_claims, try_successor
 from moorage.engine.results import Action
 from moorage.engine.session import Session
+from moorage.engine.ssa.diff import changes, replacement_changes
+from moorage.engine.ssa.managers import applied_by, predecessors
+from moorage.engine.ssa.ownership import Tenure, tenure_of
 from moorage.engine.steps import Step, at_a_glance, conforming, left_alone
 from moorage.errors import ClusterError, InputError
 from moorage.kube.errors import ApiError

@@ -13,14 +13,13 @@ from moorage.engine.gates import Gates
 from moorage.engine.goals import Goal
 from moorage.engine.guards import holds_data
 from moorage.engine.ledger import Ledger
-from moorage.engine.managers import entries
-from moorage.engine.ownership import BUILT_INTO_NAMESPACES, Tenure, is_terminating, not_ours, tenure_of, uid_of
-from moorage.engine.paths import value_at, with_value
 from moorage.engine.refusals import is_forbidden, is_transient, persist
 from moorage.engine.removal import erase
 from moorage.engine.replacing import try_successor
 from moorage.engine.results import Action
 from moorage.engine.session import Session
+from moorage.engine.ssa.managers import entries
+from moorage.engine.ssa.ownership import BUILT_INTO_NAMESPACES, Tenure, is_terminating, not_ours, tenure_of, uid_of
 from moorage.engine.steps import Step, conforming
 from moorage.engine.tracker import Tracker
 from moorage.engine.trial import Trials
@@ -28,6 +27,7 @@ from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
+from moorage.manifest.paths import value_at, with_value
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from moorage.engine.managers import MANAGER, stamp
-from moorage.engine.ownership import is_terminating, uid_of
+from moorage.engine.ssa.managers import MANAGER, stamp
+from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.kube.watch import Changed

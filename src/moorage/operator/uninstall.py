@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from moorage import aio
-from moorage.engine.ownership import is_terminating
+from moorage.engine.ssa.ownership import is_terminating
 from moorage.errors import ClusterError, MoorageError, NoSuchReleaseError
 from moorage.kube.resources import NAMESPACES
 from moorage.operator import standing

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from moorage.engine.managers import applied_by, predecessors
+from moorage.engine.ssa.managers import applied_by, predecessors
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, labels_of
 from moorage.release.applyset import PART_OF

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from moorage.engine.paths import Path, Segment, value_at
 from moorage.manifest.definition import Json, mapping_at, mappings_at
+from moorage.manifest.paths import Path, Segment, value_at
 from moorage.release.record import digest_of
 
 MANAGER = "moorage"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from moorage.engine.diff import differences
-from moorage.engine.managers import is_controller, is_ours, rivals
-from moorage.engine.paths import Named, Path, expand, parse_path, value_at, with_value
-from moorage.manifest import kinds
+from moorage.engine.ssa.diff import differences
+from moorage.engine.ssa.managers import is_controller, is_ours, rivals
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, mapping_at, mappings_at
+from moorage.manifest.paths import Named, Path, expand, parse_path, value_at, with_value
 
 REPLICAS: Path = ("spec", "replicas")
 
@@ -17,12 +17,6 @@ _CA_BUNDLES: dict[GroupKind, Path] = {
     **dict.fromkeys(kinds.WEBHOOKS, parse_path("webhooks[*].clientConfig.caBundle")),
     kinds.CRD: parse_path("spec.conversion.webhook.clientConfig.caBundle"),
     kinds.API_SERVICE: parse_path("spec.caBundle"),
-}
-
-# By the end of a webhook's name: the fields that its own server rewrites.
-_REWRITTEN = {
-    "istio.io": ("failurePolicy", "clientConfig.caBundle"),
-    "knative.dev": ("rules", "namespaceSelector", "objectSelector", "reinvocationPolicy", "clientConfig.service.path"),
 }
 
 
@@ -71,12 +65,13 @@ def _is_in_a_new_item(live: Json, path: Path) -> bool:
 def _offered(definition: Definition, live: Json) -> Iterator[Path]:
     """The fields that are a controller's once it has written them."""
     yield from (d.path for d in differences(live, definition.body, subset=True) if d.after in ("", []))
-    if any("inject-ca" in key for key in definition.annotations):
+    if any(marker in key for key in definition.annotations for marker in products.CA_INJECTION_MARKERS):
         yield from _ca_bundles(definition)
     if definition.ref.group_kind in kinds.WEBHOOKS:
         for name in (str(dig(hook, "name")) for hook in mappings_at(definition.body, "webhooks")):
-            fields = (field for owner, fields in _REWRITTEN.items() if name.endswith(f".{owner}") for field in fields)
-            yield from (("webhooks", Named("name", name), *parse_path(field)) for field in fields)
+            for owner, fields in products.REWRITTEN_WEBHOOK_FIELDS.items():
+                if name.endswith(f".{owner}"):
+                    yield from (("webhooks", Named("name", name), *parse_path(field)) for field in fields)
 
 
 def _ca_bundles(definition: Definition) -> list[Path]:

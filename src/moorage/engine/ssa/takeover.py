@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from moorage.engine.fieldsets import Field, applied, extras, holding, union, within, without
-from moorage.engine.managers import MANAGER, applied_by, entries, is_controller, is_predecessor
+from moorage.engine.ssa.fieldsets import Field, applied, extras, holding, union, within, without
+from moorage.engine.ssa.managers import MANAGER, applied_by, entries, is_controller, is_predecessor
 from moorage.manifest.definition import Json, mapping_at
 
 

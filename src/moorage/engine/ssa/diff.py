@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from moorage.engine.managers import rivals
-from moorage.engine.paths import Path, children, show_path, with_value
 from moorage.engine.results import Change
+from moorage.engine.ssa.managers import rivals
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, mapping_at
+from moorage.manifest.paths import Path, children, show_path, with_value
 from moorage.manifest.secrets import MASK
 
 # What the server and other tools keep for themselves.
