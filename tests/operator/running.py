@@ -14,9 +14,9 @@ from moorage.kube.client import connect
 from moorage.kube.discovery import Resource
 from moorage.kube.resources import CONFIG_MAPS, EVENTS, NAMESPACES
 from moorage.manifest.definition import dig
+from moorage.operator.config import Settings
 from moorage.operator.install import INSTALLS, Install
 from moorage.operator.manifests import manifests
-from moorage.operator.settings import Settings
 from moorage.sandbox import programs
 from tests.builders import inside, thing
 from tests.sandbox.waiting import eventually, gone, observed

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import moorage
 from moorage.manifest.definition import mapping_at
 from moorage.operator.allowlist import allowed
-from moorage.operator.keeper import backoff
-from moorage.operator.report import Report, Verdict, objects_of, with_conditions, with_entry
-from moorage.operator.settings import Settings
+from moorage.operator.config import Settings
+from moorage.operator.status import Condition, Report, objects_of, with_conditions, with_entry
+from moorage.operator.worker import backoff
 
 PREFIXES = ["example.com/acme", "http://files.example.com:8080/"]
 NAMES = st.sampled_from(["statuses", "conditions", "type", "status", "Ready", "us", "them", "lastTransitionTime"])
@@ -21,7 +21,7 @@ JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | NAMES,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=4),
 )
-INSTALLED = Verdict("Accepted", "Installed", "deployed")
+INSTALLED = Condition("Accepted", "Installed", "deployed")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from moorage.cli.options import Text, Texts, flag
 from moorage.report import lines
 
 if TYPE_CHECKING:
-    from moorage.operator.settings import Settings
+    from moorage.operator.config import Settings
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -41,7 +41,7 @@ class Setup:
     timeout: Annotated[str, flag("Operator", "--timeout", "DURATION", "For each run. Default: 10m.")] = "10m"
 
     def settings(self, cluster: moorage.Cluster) -> "Settings":
-        from moorage.operator.settings import Settings
+        from moorage.operator.config import Settings
 
         if not (timeout := moorage.parse_duration(self.timeout)):
             raise moorage.InputError("the timeout must be above zero")
@@ -79,9 +79,9 @@ def run(
         raise moorage.InputError(
             'the operator needs the "operator" extra: in moorage\'s folder, run pip install ".[operator]"'
         )
-    from moorage.operator import process
+    from moorage.operator import main
 
-    if not process.run(setup.settings(moorage.Cluster(kubeconfig, context)), listen=listen):
+    if not main.run(setup.settings(moorage.Cluster(kubeconfig, context)), listen=listen):
         raise typer.Exit(1)
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from moorage.engine.options import Keywords
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
+from moorage.operator.config import Settings
+from moorage.operator.informers import Informers
 from moorage.operator.install import Install
-from moorage.operator.publisher import Publisher
-from moorage.operator.settings import Settings
-from moorage.operator.watches import Watches
-from moorage.operator.workers import Workers
+from moorage.operator.pool import Pool
+from moorage.operator.recorder import Recorder
 
 REQUESTS_AT_ONCE = 8  # of one run; each takes a connection
 
@@ -20,10 +20,10 @@ class Context:
         self.client = client  # has the operator's own rights, so it is for Installs and never for their contents
         self.settings = settings
         self.predecessor = ""  # who last held the Lease while this process stood by
-        self.publisher = Publisher(client, settings)
-        self.watches = Watches(settings.cluster)
-        self.workers = Workers(settings.workers)
-        self.repairers = Workers(settings.workers)  # apart, so that drift never queues behind a flood of Installs
+        self.recorder = Recorder(client, settings)
+        self.informers = Informers(settings.cluster)
+        self.sync_pool = Pool(settings.workers)
+        self.repair_pool = Pool(settings.workers)  # apart, so that drift never queues behind a flood of Installs
 
     def as_tenant(self, install: Install) -> AbstractAsyncContextManager[Client]:
         return connect(self._cluster(install))

@@ -1,4 +1,4 @@
-"""The watch on the shard's Installs, and a keeper for each while this process leads."""
+"""The watch on the shard's Installs, and a worker for each while this process leads."""
 
 import asyncio
 from contextlib import aclosing
@@ -10,8 +10,8 @@ from moorage.kube.watch import Changed, Listed
 from moorage.operator import metrics
 from moorage.operator.context import Context
 from moorage.operator.install import INSTALLS, Install, Key
-from moorage.operator.keeper import Keeper
 from moorage.operator.logs import log
+from moorage.operator.worker import Worker
 
 RETRY_AFTER = 2.0
 
@@ -22,7 +22,7 @@ class Controller:
         self.trouble = ""  # why the watch is dead
         self._context = context
         self._known: dict[Key, Install] = {}  # while standing by
-        self._keepers: dict[Key, Keeper] = {}
+        self._workers: dict[Key, Worker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_leading = False
         for state in STATES:
@@ -52,7 +52,7 @@ class Controller:
                 await asyncio.Future()
         finally:
             self._is_leading = False
-            for key in list(self._keepers):
+            for key in list(self._workers):
                 self._on_gone(key)
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
@@ -60,7 +60,7 @@ class Controller:
         if isinstance(change, Listed):
             self.has_listed, self.trouble = True, ""
             listed = {install.key: install for install in map(Install, change.items)}
-            for key in (self._known.keys() | self._keepers.keys()) - listed.keys():
+            for key in (self._known.keys() | self._workers.keys()) - listed.keys():
                 self._on_gone(key)
             for install in listed.values():
                 self._on_change(install)
@@ -74,21 +74,21 @@ class Controller:
         if not self._is_leading:
             self._known[key] = install
             return
-        if key in self._keepers:
-            self._keepers[key].notice(install)
+        if key in self._workers:
+            self._workers[key].notice(install)
         else:
-            self._keepers[key] = keeper = Keeper(self._context, install)
-            self._tasks.add(keeper.task)
-            keeper.task.add_done_callback(self._tasks.discard)
+            self._workers[key] = worker = Worker(self._context, install)
+            self._tasks.add(worker.task)
+            worker.task.add_done_callback(self._tasks.discard)
         if install.is_ready:
-            for keeper in self._keepers.values():
-                keeper.notice_dependency(key)
+            for worker in self._workers.values():
+                worker.notice_dependency(key)
 
     def _on_gone(self, key: Key) -> None:
         """It was deleted, or has moved to another shard."""
         self._known.pop(key, None)
-        if keeper := self._keepers.pop(key, None):
-            keeper.task.cancel()
+        if worker := self._workers.pop(key, None):
+            worker.task.cancel()
 
     def _count(self, state: str) -> int:
-        return sum((k.report.overall.state if k.report else "Pending") == state for k in self._keepers.values())
+        return sum((k.report.overall.state if k.report else "Pending") == state for k in self._workers.values())

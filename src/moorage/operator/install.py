@@ -85,9 +85,13 @@ class Install:
         return Key(self.metadata["namespace"], self.metadata["name"])
 
     @property
-    def edition(self) -> tuple[str, int]:
+    def uid(self) -> str:
+        return str(self.metadata["uid"])
+
+    @property
+    def spec_version(self) -> tuple[str, int]:
         """Moves with the spec, and when a deletion begins."""
-        return self.metadata["uid"], self.generation
+        return self.uid, self.generation
 
     @property
     def generation(self) -> int:

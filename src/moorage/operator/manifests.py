@@ -5,7 +5,7 @@ from pathlib import Path
 from moorage.manifest.definition import Json
 from moorage.manifest.manifest import Manifest
 from moorage.offline import load
-from moorage.operator.settings import Settings
+from moorage.operator.config import Settings
 
 PORT = 8080
 _RBAC = "rbac.authorization.k8s.io"

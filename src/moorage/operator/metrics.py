@@ -10,4 +10,4 @@ SECONDS = Histogram(
 )
 REPAIRS = Counter("moorage_repairs", "Objects that were written because they had drifted")
 QUEUED = Gauge("moorage_queued", "Reconciles that wait for a worker")
-WATCHES = Gauge("moorage_watches", "Watches on tenants' objects")
+WATCHES = Gauge("moorage_informers", "Informers on tenants' objects")

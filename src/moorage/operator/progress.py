@@ -10,7 +10,7 @@ from moorage.errors import ClusterError
 from moorage.manifest.definition import Ref
 from moorage.operator.install import Install
 from moorage.operator.logs import log
-from moorage.operator.report import Objects, objects_of
+from moorage.operator.status import Objects, objects_of
 
 REPORT_EVERY = 3.0
 

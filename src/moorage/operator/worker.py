@@ -16,17 +16,17 @@ from moorage.manifest.durations import parse_duration
 from moorage.manifest.selectors import matches
 from moorage.operator import metrics
 from moorage.operator.context import Context
+from moorage.operator.drift import DriftDetector
 from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
-from moorage.operator.lookout import Lookout
-from moorage.operator.reconcile import Reconcile
-from moorage.operator.report import Report, Verdict
+from moorage.operator.reconciler import Reconciler
+from moorage.operator.status import Condition, Report
 from moorage.operator.uninstall import uninstall
 from moorage.release.record import digest_of
 
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
 FIRST_REPAIR, LONGEST_REPAIR = 0.05, 30.0  # the pause grows while something keeps undoing the repairs
-PEACE = 10.0  # without a repair, after which that pause starts afresh
+QUIET = 10.0  # without a repair, after which that pause starts afresh
 CHECK_PAUSE = 2.0  # a busy object's status may change many times a second
 
 _RETRIED = {"Refused", "SourceFailed", "InstallFailed", "WouldFail", "ReleaseTaken", "DependencyNotReady"}
@@ -42,53 +42,53 @@ def backoff(failures: int, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures, 20), longest) * random.uniform(0.8, 1)
 
 
-class Keeper:
+class Worker:
     def __init__(self, context: Context, install: Install) -> None:
         self.key, self.dependencies = install.key, install.dependencies
         self.report: Report | None = None
         self._context = context
-        self._lookout = Lookout(context.watches, self._on_news, observing=context.settings.observe)
-        self._news = asyncio.Event()
-        self._edition, self._hints = install.edition, self._hints_in(install)
-        self._synced: tuple[str, int] | None = None  # the edition that the last sync began with
+        self._detector = DriftDetector(context.informers, self._on_change, observing=context.settings.observe)
+        self._wake = asyncio.Event()
+        self._spec_version, self._hints = install.spec_version, self._hints_in(install)
+        self._synced: tuple[str, int] | None = None  # the spec_version that the last sync began with
         self._due = self._ended = self._repaired = 0.0
         self._failures = self._repairs = 0
         self._job: asyncio.Task[None] | None = None
         self._is_queued = False
-        self.task = asyncio.create_task(self._keep())
+        self.task = asyncio.create_task(self._run())
 
     def notice(self, install: Install) -> None:
         """Take in a change to the Install. The echo of our own write prompts nothing."""
         self.dependencies = install.dependencies
-        if self._edition != (edition := install.edition):
-            self._edition = edition
-            if edition != self._synced:
+        if self._spec_version != (spec_version := install.spec_version):
+            self._spec_version = spec_version
+            if spec_version != self._synced:
                 self._start_over()
         if self._hints != (hints := self._hints_in(install)):
             self._hints, self._due = hints, 0
         settings = self._context.settings
         is_whole = settings.namespace in decode_statuses(install.status)
         if self.report and not (is_whole and (settings.observe or install.condition("Ready"))):
-            self._lookout.is_restless = True
-        self._news.set()
+            self._detector.needs_check = True
+        self._wake.set()
 
     def notice_dependency(self, key: Key) -> None:
-        if key in self.dependencies and (not self.report or self.report.verdict.reason.startswith("Dependency")):
+        if key in self.dependencies and (not self.report or self.report.condition.reason.startswith("Dependency")):
             self._due = 0
-            self._news.set()
+            self._wake.set()
 
     def _hints_in(self, install: Install) -> str:
         """What calls for a sync besides the spec: a new annotation and, for an observer, the end of another's run."""
         acted = [install.status.get("version"), install.is_ready] if self._context.settings.observe else []
         return digest_of([annotations_of(install.body), acted])
 
-    def _on_news(self) -> None:
-        if self._lookout.sees_new_source:
-            self._lookout.forget(source=True)
+    def _on_change(self) -> None:
+        if self._detector.sees_new_source:
+            self._detector.forget(source=True)
             self._start_over()
-        elif self._is_queued and self._lookout.sees_drift:
-            self._interrupt()  # it comes back as a repair, which has its own workers
-        self._news.set()
+        elif self._is_queued and self._detector.sees_drift:
+            self._interrupt()  # it comes back as a repair, which has its own pool
+        self._wake.set()
 
     def _start_over(self) -> None:
         """A run may wait ten minutes for a pod that the change has just mended."""
@@ -99,14 +99,14 @@ class Keeper:
         if self._job and not self._job.cancelling():
             self._job.cancel()
 
-    async def _keep(self) -> None:
+    async def _run(self) -> None:
         try:
             while True:
-                self._news.clear()
+                self._wake.clear()
                 job, pause = self._next()
                 if pause > 0:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._news.wait(), min(pause, 3600))
+                        await asyncio.wait_for(self._wake.wait(), min(pause, 3600))
                 else:
                     self._job = asyncio.create_task(self._perform(job))
                     await asyncio.wait([self._job])
@@ -114,24 +114,26 @@ class Keeper:
             self._interrupt()
             if self._job:
                 await asyncio.wait([self._job])
-            self._lookout.close()
+            self._detector.close()
 
     def _next(self) -> tuple[Job, float]:
         """The most pressing job, and the seconds until it is due."""
-        lookout, now = self._lookout, time.monotonic()
+        detector, now = self._detector, time.monotonic()
         repair_at = self._repaired + backoff(self._repairs, FIRST_REPAIR, LONGEST_REPAIR)
         times = {
-            Job.REPAIR: repair_at if lookout.sees_drift else math.inf,
-            Job.SYNC: min(self._due, self._ended + CHECK_PAUSE) if lookout.missed_source else self._due,
-            Job.CHECK: self._ended + CHECK_PAUSE if lookout.is_restless else math.inf,
+            Job.REPAIR: repair_at if detector.sees_drift else math.inf,
+            Job.SYNC: min(self._due, self._ended + CHECK_PAUSE) if detector.missed_source else self._due,
+            Job.CHECK: self._ended + CHECK_PAUSE if detector.needs_check else math.inf,
         }
         job = min(times, key=lambda each: max(times[each], now))
         return job, times[job] - now
 
     async def _perform(self, job: Job) -> None:
-        self._is_queued = job is not Job.REPAIR and not self._lookout.sees_drift
+        self._is_queued = job is not Job.REPAIR and not self._detector.sees_drift
         try:
-            async with (self._context.repairers if job is Job.REPAIR else self._context.workers).turn() as on_progress:
+            async with (
+                self._context.repair_pool if job is Job.REPAIR else self._context.sync_pool
+            ).slot() as on_progress:
                 self._is_queued = False
                 with metrics.SECONDS.labels(job).time():
                     await self._reconcile(job, on_progress)
@@ -145,45 +147,47 @@ class Keeper:
             self._is_queued, self._ended = False, time.monotonic()
         metrics.RECONCILES.labels(job, result).inc()
         if job is Job.REPAIR:
-            is_fight = self._ended - self._repaired < PEACE + backoff(self._repairs, FIRST_REPAIR, LONGEST_REPAIR)
+            is_fight = self._ended - self._repaired < QUIET + backoff(self._repairs, FIRST_REPAIR, LONGEST_REPAIR)
             self._repairs, self._repaired = self._repairs + 1 if is_fight else 0, self._ended
 
     async def _reconcile(self, job: Job, on_progress: Callable[[], None]) -> None:
         context = self._context
-        self._lookout.forget(source=False)
+        self._detector.forget(source=False)
         install = await Install.read(context.client, self.key)
         if not install or not matches(context.settings.shard, labels_of(install.body)):
             self._due = time.monotonic() + FIRST_RETRY  # the watch will soon say so too
             return
-        is_current = install.edition == self._synced
-        mended = await self._mend(job, install, on_progress) if is_current and job is not Job.SYNC else None
-        self.report = report = mended or await self._sync(install, on_progress)
+        is_current = install.spec_version == self._synced
+        repaired = await self._repair(job, install, on_progress) if is_current and job is not Job.SYNC else None
+        self.report = report = repaired or await self._sync(install, on_progress)
         if report:
-            await context.publisher.publish(
-                install, replace(report, warnings=(*self._lookout.warnings, *report.warnings))
+            await context.recorder.write_status(
+                install, replace(report, warnings=(*self._detector.warnings, *report.warnings))
             )
 
-    async def _mend(self, job: Job, install: Install, on_progress: Callable[[], None]) -> Report | None:
+    async def _repair(self, job: Job, install: Install, on_progress: Callable[[], None]) -> Report | None:
         """None calls for a sync."""
-        if not self.report or install.is_deleted or self.report.verdict.reason in ("Suspended", "Refused"):
+        if not self.report or install.is_deleted or self.report.condition.reason in ("Suspended", "Refused"):
             return self.report
         if self._context.settings.observe:
-            return None if job is Job.REPAIR or self.report.verdict.reason == "WouldChange" else self.report
+            return None if job is Job.REPAIR or self.report.condition.reason == "WouldChange" else self.report
         with suppress(MoorageError):  # a sync will mend it, or say why not
             async with self._context.as_tenant(install) as tenant:
-                report = await Reconcile(self._context, install, tenant, self._lookout, self.report, on_progress).mend()
-            if report and report.verdict.state == "Accepted" and report.objects.has_failed:
+                report = await Reconciler(
+                    self._context, install, tenant, self._detector, self.report, on_progress
+                ).repair()
+            if report and report.condition.state == "Accepted" and report.objects.has_failed:
                 self._retry_within(LONGEST_RETRY)
             return report
         return None
 
     async def _sync(self, install: Install, on_progress: Callable[[], None]) -> Report | None:
-        if self._synced and self._synced[0] != install.edition[0]:
+        if self._synced and self._synced[0] != install.uid:
             self.report = None  # that was about an earlier Install of this name
-        self._synced, self._due = install.edition, math.inf
-        self._lookout.forget(source=True)
+        self._synced, self._due = install.spec_version, math.inf
+        self._detector.forget(source=True)
         if install.is_deleted:
-            self._lookout.close()
+            self._detector.close()
             report = await uninstall(self._context, install, on_progress)
             self._retry_within(LONGEST_RETRY)
             return report
@@ -191,11 +195,11 @@ class Keeper:
         try:
             interval = parse_duration(install.spec.interval)
             async with self._context.as_tenant(install) as tenant:
-                report = await Reconcile(self._context, install, tenant, self._lookout, last, on_progress).sync()
+                report = await Reconciler(self._context, install, tenant, self._detector, last, on_progress).sync()
         except Exception as error:
-            report = Report(Verdict("Rejected", "Refused", self._explain(error)), fields=last.fields if last else {})
-        self._lookout.has_read_source(0)
-        if report.verdict.reason in _RETRIED:
+            report = Report(Condition("Rejected", "Refused", self._explain(error)), fields=last.fields if last else {})
+        self._detector.has_read_source(0)
+        if report.condition.reason in _RETRIED:
             self._retry_within(min(interval, LONGEST_RETRY))
         else:
             self._failures, self._due = 0, min(self._due, time.monotonic() + interval * random.uniform(1, 1.1))

@@ -21,8 +21,8 @@ from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at
 from moorage.operator import git, limits
 from moorage.operator.allowlist import allowed, shown
+from moorage.operator.config import Settings
 from moorage.operator.install import Git, Install, Source
-from moorage.operator.settings import Settings
 from moorage.release.record import digest_of
 from moorage.sources.spec import Sources
 

@@ -12,23 +12,23 @@ from moorage.kube.client import Client
 from moorage.kube.resources import LEASES
 from moorage.manifest.definition import Definition, Origin, dig
 from moorage.manifest.manifest import Manifest
-from moorage.operator import metrics, standing
+from moorage.operator import metrics, preconditions
 from moorage.operator.context import Context
-from moorage.operator.fetch import Fetched, fetched
+from moorage.operator.drift import DriftDetector
 from moorage.operator.install import FINALIZER, Install
-from moorage.operator.lookout import Lookout
 from moorage.operator.progress import Progress
-from moorage.operator.report import Objects, Report, Verdict, failure_of, objects_of, preview_of
+from moorage.operator.source import Fetched, fetched
+from moorage.operator.status import Condition, Objects, Report, failure_of, objects_of, preview_of
 from moorage.release.applyset import parent_name
 from moorage.release.record import Record
 from moorage.release.store import Store
 from moorage.sources.spec import Sources
 
-SUSPENDED = Verdict("Pending", "Suspended", "suspended: the release is left as it is")
-INSTALLING = Verdict("Pending", "Installing", "applying the source")
+SUSPENDED = Condition("Pending", "Suspended", "suspended: the release is left as it is")
+INSTALLING = Condition("Pending", "Installing", "applying the source")
 
 
-class Reconcile:
+class Reconciler:
     """One look at an Install that was just read. `last` is the report before it, if this process made one."""
 
     def __init__(
@@ -36,11 +36,11 @@ class Reconcile:
         context: Context,
         install: Install,
         tenant: Client,
-        lookout: Lookout,
+        detector: DriftDetector,
         last: Report | None,
         on_progress: Callable[[], None],
     ) -> None:
-        self._context, self._install, self._tenant, self._lookout = context, install, tenant, lookout
+        self._context, self._install, self._tenant, self._detector = context, install, tenant, detector
         self._last, self._on_progress = last or Report(INSTALLING), on_progress
         self._store = Store(tenant, install.key.name, install.target)
 
@@ -48,37 +48,37 @@ class Reconcile:
         """Apply the source as it is now."""
         install, context = self._install, self._context
         if install.spec.suspend:
-            self._lookout.close()
+            self._detector.close()
             return Report(SUSPENDED, fields=self._last.fields)
-        await self._lookout.follow_source(install)
+        await self._detector.follow_source(install)
         record = await self._store.read()
-        if other := await standing.rival(context.client, install, record):
-            self._lookout.close()
+        if other := await preconditions.other_owner(context.client, install, record):
+            self._detector.close()
             message = f"release {install.target}/{install.key.name} belongs to Install {other}; use another name"
-            return Report(Verdict("Rejected", "ReleaseTaken", message))
-        is_unseen = await self._lookout.follow_members(install, record.inventory, self._tenant)
-        if unmet := await standing.unmet_dependency(context.client, install):
+            return Report(Condition("Rejected", "ReleaseTaken", message))
+        is_unseen = await self._detector.follow_members(install, record.inventory, self._tenant)
+        if unmet := await preconditions.unmet_dependency(context.client, install):
             return self._held_up(unmet, look=is_unseen)
         stage = "SourceFailed"
         try:
             async with fetched(install, self._tenant, context.settings) as source:
                 stage = "InstallFailed"
-                self._lookout.has_read_source(source.version)
+                self._detector.has_read_source(source.version)
                 return await self._act_on(source, record)
         except MoorageError as error:
-            return self._held_up(Verdict("Rejected", stage, str(error)), look=is_unseen)
+            return self._held_up(Condition("Rejected", stage, str(error)), look=is_unseen)
 
-    async def mend(self) -> Report | None:
+    async def repair(self) -> Report | None:
         """Restore the recorded revision and see how it fares, with no need of the source. None calls for a sync."""
         record = await self._store.read()
         is_ours = str(record.latest and record.latest.number) == self._last.fields.get("version")
-        if self._last.verdict.state == "Accepted" and not is_ours:
+        if self._last.condition.state == "Accepted" and not is_ours:
             return None
         return await self._restore(self._last, record)
 
-    def _held_up(self, verdict: Verdict, *, look: bool) -> Report:
-        self._lookout.is_restless |= look  # what was deployed before is still kept, and reported on
-        return replace(self._last, verdict=verdict)
+    def _held_up(self, condition: Condition, *, look: bool) -> Report:
+        self._detector.needs_check |= look  # what was deployed before is still kept, and reported on
+        return replace(self._last, condition=condition)
 
     async def _act_on(self, source: Fetched, record: Record) -> Report:
         install, spec = self._install, self._install.spec
@@ -97,42 +97,42 @@ class Reconcile:
         return await self._apply(source, record, options, is_new=not is_known)
 
     async def _apply(self, source: Fetched, record: Record, options: Keywords, *, is_new: bool) -> Report:
-        install, publisher = self._install, self._context.publisher
+        install, recorder = self._install, self._context.recorder
         fields: dict[str, object] = {"sourceDigest": source.digest, "rolledBack": None}
-        if FINALIZER not in install.finalizers and not await publisher.set_finalizer(install, present=True):
+        if FINALIZER not in install.finalizers and not await recorder.set_finalizer(install, present=True):
             return self._last
         if is_new:
-            await publisher.publish(install, Report(INSTALLING, fields=fields))
+            await recorder.write_status(install, Report(INSTALLING, fields=fields))
         self._last = replace(self._last, fields={**self._last.fields, **fields})
         is_retry = not is_new and install.condition("InstallSucceeded").get("status") == "False"
 
         async def show(objects: Objects) -> None:
             if objects.unready and not is_retry:  # the last failure says more than the next attempt's wait
                 waiting = INSTALLING._replace(message=f"waiting for {objects.unready}")
-                await publisher.publish(install, Report(waiting, objects, fields=fields))
+                await recorder.write_status(install, Report(waiting, objects, fields=fields))
 
         if record.latest and record.latest.result == "pending":
             await self._break_stale_lock()
         progress = Progress(install, self._on_progress, latest=record.latest.number if record.latest else 0)
         result = await progress.follow(self._deploy(source.sources, options | {"on_event": progress}), show)
         if record.latest and result.revision == record.latest.number:
-            await self._announce_repairs(result)
+            await self._record_repairs(result)
         fields["version"] = await self._after_run()
         if result.rolled_back_to:
             fields["rolledBack"] = why = failure_of(result)[:512]
-            self._lookout.is_restless = True  # the result is about the revision that failed
+            self._detector.needs_check = True  # the result is about the revision that failed
             return Report(_rolled_back(why), fields=fields)
-        verdict = (
-            Verdict("Accepted", "Installed", f"revision {result.revision} is deployed")
+        condition = (
+            Condition("Accepted", "Installed", f"revision {result.revision} is deployed")
             if result.ok
-            else Verdict("Rejected", "InstallFailed", failure_of(result))
+            else Condition("Rejected", "InstallFailed", failure_of(result))
         )
-        return Report(verdict, objects_of(result.objects), result.warnings, fields)
+        return Report(condition, objects_of(result.objects), result.warnings, fields)
 
     async def _restore(self, report: Report, record: Record) -> Report:
         install, latest = self._install, record.latest
         is_kept = latest and latest.result == "deployed" and FINALIZER in install.finalizers
-        if not latest or not is_kept or await standing.rival(self._context.client, install, record):
+        if not latest or not is_kept or await preconditions.other_owner(self._context.client, install, record):
             return report
         content = await self._store.content(record, latest)
         manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
@@ -148,7 +148,7 @@ class Reconcile:
         }
         result = await self._deploy(manifest, options)
         if result.changed:
-            await self._announce_repairs(result)
+            await self._record_repairs(result)
             await self._after_run()
         objects = objects_of(result.objects)
         return replace(report, objects=replace(objects, unready=failure_of(result)))
@@ -171,16 +171,16 @@ class Reconcile:
     async def _after_run(self) -> str | None:
         """Follow what the release holds now, and give its last good revision."""
         record = await self._store.read()
-        if await self._lookout.follow_members(self._install, record.inventory, self._tenant):
-            self._lookout.is_restless = True  # for what happened before the watch began
+        if await self._detector.follow_members(self._install, record.inventory, self._tenant):
+            self._detector.needs_check = True  # for what happened before the watch began
         return str(good.number) if (good := record.last_good()) else None
 
-    async def _announce_repairs(self, result: Result) -> None:
+    async def _record_repairs(self, result: Result) -> None:
         if repaired := [str(outcome.ref) for outcome in result.objects if outcome.written is not None]:
             metrics.REPAIRS.inc(len(repaired))
-            verdict = Verdict("Accepted", "DriftRepaired", f"restored {', '.join(repaired)}")
-            await self._context.publisher.announce(self._install, verdict)
+            condition = Condition("Accepted", "DriftRepaired", f"restored {', '.join(repaired)}")
+            await self._context.recorder.record_event(self._install, condition)
 
 
-def _rolled_back(why: str) -> Verdict:
-    return Verdict("Rejected", "RolledBack", f"rolled back, and not tried again until the source changes: {why}")
+def _rolled_back(why: str) -> Condition:
+    return Condition("Rejected", "RolledBack", f"rolled back, and not tried again until the source changes: {why}")

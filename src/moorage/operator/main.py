@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from moorage.errors import ClusterError
 from moorage.kube.client import connect
+from moorage.operator.config import Settings
 from moorage.operator.context import Context
 from moorage.operator.controller import Controller
 from moorage.operator.logs import log, log_as_json
 from moorage.operator.probes import serving
-from moorage.operator.settings import Settings
 from moorage.release.lock import hold
 from moorage.version import __version__
 

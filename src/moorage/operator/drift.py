@@ -8,18 +8,18 @@ from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.kube.watch import Changed
 from moorage.manifest.definition import Ref
+from moorage.operator.informers import Informers, Scope, Subscription
 from moorage.operator.install import Install
-from moorage.operator.watches import Subscription, Topic, Watches
 from moorage.release.applyset import applyset_id
 from moorage.release.record import Member
 
 
-class Lookout:
-    def __init__(self, watches: Watches, on_news: Callable[[], None], *, observing: bool) -> None:
-        self.is_restless = False  # readiness may have changed, or something may have been missed
-        self._watches, self._on_news, self._observing = watches, on_news, observing
-        self._members = Subscription(watches, self._on_member)
-        self._source = Subscription(watches, self._on_source)
+class DriftDetector:
+    def __init__(self, informers: Informers, on_change: Callable[[], None], *, observing: bool) -> None:
+        self.needs_check = False  # readiness may have changed, or something may have been missed
+        self._informers, self._on_change, self._observing = informers, on_change, observing
+        self._members = Subscription(informers, self._on_member)
+        self._source = Subscription(informers, self._on_source)
         self._inventory: Mapping[Ref, Member] = {}
         self._evidence: dict[Ref, tuple[str, str] | None] = {}  # a UID and a stamp, or None for what is gone
         self._moved: set[Ref] = set()
@@ -45,25 +45,25 @@ class Lookout:
 
     def forget(self, *, source: bool) -> None:
         """A reconcile begins, and will see for itself all that was heard so far."""
-        self.is_restless, self._moved = False, set()
+        self.needs_check, self._moved = False, set()
         self._evidence = {ref: evidence for ref, evidence in self._evidence.items() if evidence}
         if source:
             self._source_heard, self._source_read, self.missed_source = 0, None, False
 
     def has_read_source(self, version: int) -> None:
         self._source_read = max(version, self._source_read or 0)
-        self._on_news()
+        self._on_change()
 
     async def follow_source(self, install: Install) -> None:
         named = install.spec.source.config_map_ref
-        topic = Topic(install.account, CONFIG_MAPS, install.key.namespace, members=False)
-        await self._source.follow([topic] if named else [], named.name if named else "")
+        scope = Scope(install.account, CONFIG_MAPS, install.key.namespace, members=False)
+        await self._source.follow([scope] if named else [], named.name if named else "")
 
     async def follow_members(self, install: Install, inventory: Mapping[Ref, Member], tenant: Client) -> bool:
         """Say whether a kind is followed that was not before."""
         self._inventory = inventory
-        topics = await self._watches.topics_of(inventory.values(), tenant)
-        return await self._members.follow(topics, applyset_id(install.key.name, install.target))
+        scopes = await self._informers.scopes_of(inventory.values(), tenant)
+        return await self._members.follow(scopes, applyset_id(install.key.name, install.target))
 
     def close(self) -> None:
         self._members.close()
@@ -72,7 +72,7 @@ class Lookout:
 
     def _on_member(self, change: Changed | None) -> None:
         if change is None:
-            self.is_restless = True
+            self.needs_check = True
         else:
             live, ref = change.object, Ref.of(change.object)
             is_gone = change.deleted or is_terminating(live)
@@ -80,13 +80,13 @@ class Lookout:
             if self._evidence.get(ref, ()) != evidence:
                 self._evidence[ref] = evidence
                 self._moved.add(ref)
-                self.is_restless |= self._observing  # the acting controller's repair is news to it
-            self.is_restless |= ref in self._inventory and self._inventory[ref].has_status
-        self._on_news()
+                self.needs_check |= self._observing  # the acting controller's repair is news to it
+            self.needs_check |= ref in self._inventory and self._inventory[ref].has_status
+        self._on_change()
 
     def _on_source(self, change: Changed | None) -> None:
         if change is None:
             self.missed_source = True
         else:
             self._source_heard = int(change.object["metadata"]["resourceVersion"])
-        self._on_news()
+        self._on_change()

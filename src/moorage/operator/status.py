@@ -14,7 +14,7 @@ NAMED = 3  # objects or warnings in a message
 _TRUTH = {"Accepted": "True", "Warning": "True", "Pending": "Unknown", "Rejected": "False"}
 
 
-class Verdict(NamedTuple):
+class Condition(NamedTuple):
     state: ControllerState
     reason: str  # one CamelCase word
     message: str
@@ -27,25 +27,25 @@ class Objects:
     entries: Mapping[str, ControllerStatus] = field(default_factory=dict)
     unready: str = ""
     has_failed: bool = False
-    deployments: Verdict | None = None
+    deployments: Condition | None = None
 
 
 @dataclass(frozen=True)
 class Report:
-    verdict: Verdict  # on the latest attempt at the source
+    condition: Condition  # on the latest attempt at the source
     objects: Objects = field(default_factory=Objects)
     warnings: tuple[str, ...] = ()
     fields: Mapping[str, object] = field(default_factory=dict)  # for the status's top level; None removes one
 
     @property
-    def overall(self) -> Verdict:
-        if self.verdict.state != "Accepted":
-            return self.verdict
+    def overall(self) -> Condition:
+        if self.condition.state != "Accepted":
+            return self.condition
         if self.objects.unready:
-            return Verdict("Rejected" if self.objects.has_failed else "Pending", "NotReady", self.objects.unready)
+            return Condition("Rejected" if self.objects.has_failed else "Pending", "NotReady", self.objects.unready)
         if self.warnings:
-            return Verdict("Warning", self.verdict.reason, f"{self.verdict.message}, but {_few(self.warnings)}")
-        return self.verdict
+            return Condition("Warning", self.condition.reason, f"{self.condition.message}, but {_few(self.warnings)}")
+        return self.condition
 
 
 def objects_of(outcomes: Iterable[Outcome]) -> Objects:
@@ -60,7 +60,7 @@ def objects_of(outcomes: Iterable[Outcome]) -> Objects:
         {_key(o): accepted for o in outcomes} | entries,
         _few([f"{o.ref}: {_why(o)}" for o in unready if not o.blocked_by]),
         any(o.state is State.FAILED for o in unready),
-        Verdict("Rejected", "NotAvailable", _few(lagging)) if lagging else Verdict("Accepted", "Available", ""),
+        Condition("Rejected", "NotAvailable", _few(lagging)) if lagging else Condition("Accepted", "Available", ""),
     )
 
 
@@ -77,12 +77,14 @@ def preview_of(plan: Result) -> Report:
         if outcome.state is not State.FAILED:
             entries[_key(outcome)] = ControllerStatus("Pending", f"would {outcome.action} {paths}".strip())
     if not plan.ok:
-        verdict = Verdict("Rejected", "WouldFail", plan.error)
+        condition = Condition("Rejected", "WouldFail", plan.error)
     elif writes:
-        verdict = Verdict("Pending", "WouldChange", "would " + _few([f"{o.action} {o.ref}" for o in writes.values()]))
+        condition = Condition(
+            "Pending", "WouldChange", "would " + _few([f"{o.action} {o.ref}" for o in writes.values()])
+        )
     else:
-        verdict = Verdict("Accepted", "Unchanged", "would change nothing")
-    return Report(verdict, Objects(entries), plan.warnings)
+        condition = Condition("Accepted", "Unchanged", "would change nothing")
+    return Report(condition, Objects(entries), plan.warnings)
 
 
 def with_entry(status: Json, report: Report, *, key: str, reporter: str, generation: int) -> Json:
@@ -94,14 +96,14 @@ def with_entry(status: Json, report: Report, *, key: str, reporter: str, generat
 
 def with_conditions(status: Json, report: Report, *, generation: int, now: str) -> Json:
     """The status with the acting controller's top-level fields. Others' conditions stay."""
-    verdicts = {
+    wanted = {
         "Ready": report.overall,
-        "InstallSucceeded": report.verdict,
-        "DeploymentsAvailable": report.objects.deployments or Verdict("Pending", "NotChecked", ""),
+        "InstallSucceeded": report.condition,
+        "DeploymentsAvailable": report.objects.deployments or Condition("Pending", "NotChecked", ""),
     }
     old = mappings_at(status, "conditions")
-    ours = {name: _condition(name, verdict, old, generation, now) for name, verdict in verdicts.items()}
-    if report.verdict.reason == "Suspended":  # nothing was looked at, so what was last seen stands
+    ours = {name: _condition(name, condition, old, generation, now) for name, condition in wanted.items()}
+    if report.condition.reason == "Suspended":  # nothing was looked at, so what was last seen stands
         ours |= {name: each for each in old if (name := str(each.get("type"))) in ours}
     conditions = [*ours.values(), *(each for each in old if str(each.get("type")) not in ours)]
     merged = status | {"observedGeneration": generation, "conditions": conditions, **report.fields}
@@ -112,14 +114,14 @@ def cut(message: str) -> str:
     return message.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
 
 
-def _condition(name: str, verdict: Verdict, old: list[Json], generation: int, now: str) -> Json:
-    truth = _TRUTH[verdict.state]
+def _condition(name: str, condition: Condition, old: list[Json], generation: int, now: str) -> Json:
+    truth = _TRUTH[condition.state]
     same = (each.get("lastTransitionTime") for each in old if (each.get("type"), each.get("status")) == (name, truth))
     return {
         "type": name,
         "status": truth,
-        "reason": verdict.reason,
-        "message": cut(verdict.message),
+        "reason": condition.reason,
+        "message": cut(condition.message),
         "observedGeneration": generation,
         "lastTransitionTime": next((time for time in same if isinstance(time, str)), now),
     }

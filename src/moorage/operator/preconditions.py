@@ -4,22 +4,22 @@ from collections import deque
 
 from moorage.kube.client import Client
 from moorage.operator.install import ACCOUNTS, Install, Key
-from moorage.operator.report import Verdict
+from moorage.operator.status import Condition
 from moorage.release.record import Record
 
 MOST_VISITED = 200  # Installs, in the search for a cycle
 
 
-async def unmet_dependency(client: Client, install: Install) -> Verdict | None:
+async def unmet_dependency(client: Client, install: Install) -> Condition | None:
     """Dependencies are read from the server, since they may belong to another shard."""
     found = {key: await Install.read(client, key) for key in install.dependencies}
     unready = [key for key, each in found.items() if not (each and each.is_ready)]
     if not unready:
         return None
     if cycle := await _cycle(client, install):
-        return Verdict("Rejected", "DependencyCycle", f"dependsOn forms a cycle: {' → '.join(map(str, cycle))}")
+        return Condition("Rejected", "DependencyCycle", f"dependsOn forms a cycle: {' → '.join(map(str, cycle))}")
     how = "is not ready" if found[unready[0]] else "does not exist"
-    return Verdict("Pending", "DependencyNotReady", f"waiting for Install {unready[0]}, which {how}")
+    return Condition("Pending", "DependencyNotReady", f"waiting for Install {unready[0]}, which {how}")
 
 
 async def _cycle(client: Client, install: Install) -> list[Key]:
@@ -41,7 +41,7 @@ def authors(record: Record) -> list[str]:
     return [r.by.removeprefix(ACCOUNTS).split(":")[0] for r in reversed(record.revisions) if r.by.startswith(ACCOUNTS)]
 
 
-async def rival(client: Client, install: Install, record: Record) -> Key | None:
+async def other_owner(client: Client, install: Install, record: Record) -> Key | None:
     """The namesake in another namespace that the release belongs to.
 
     The record decides, as only an account with rights in the target namespace can write it. A claim kept on an

@@ -22,7 +22,7 @@ START_WITHIN = 5.0
 Listener = Callable[[Changed | None], None]  # None: changes may have been missed
 
 
-class Topic(NamedTuple):
+class Scope(NamedTuple):
     """Members of any release, heard by their release's id; or else all objects of the kind, heard by name."""
 
     account: str
@@ -31,16 +31,16 @@ class Topic(NamedTuple):
     members: bool
 
 
-class Watch:
-    def __init__(self, cluster: Cluster, topic: Topic) -> None:
+class Informer:
+    def __init__(self, cluster: Cluster, scope: Scope) -> None:
         self.listeners: dict[str, set[Listener]] = {}
         self.error = ""
         self.started = asyncio.Event()
-        self._topic = topic
-        self.task = asyncio.create_task(self._keep(replace(cluster, impersonate=topic.account)))
+        self._scope = scope
+        self.task = asyncio.create_task(self._run(replace(cluster, impersonate=scope.account)))
 
-    async def _keep(self, cluster: Cluster) -> None:
-        _, resource, namespace, members = self._topic
+    async def _run(self, cluster: Cluster) -> None:
+        _, resource, namespace, members = self._scope
         while True:
             try:
                 async with (
@@ -71,38 +71,38 @@ class Watch:
         self.started.set()
 
     def _address(self, body: Json) -> str:
-        return labels_of(body).get(PART_OF, "") if self._topic.members else str(body["metadata"]["name"])
+        return labels_of(body).get(PART_OF, "") if self._scope.members else str(body["metadata"]["name"])
 
 
-class Watches:
+class Informers:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._open: dict[Topic, Watch] = {}
+        self._open: dict[Scope, Informer] = {}
         self._resources: dict[tuple[str, str, str], Resource | None] = {}
 
-    def join(self, topic: Topic, address: str, listener: Listener) -> Watch:
-        if topic not in self._open:
-            self._open[topic] = Watch(self._cluster, topic)
+    def join(self, scope: Scope, address: str, listener: Listener) -> Informer:
+        if scope not in self._open:
+            self._open[scope] = Informer(self._cluster, scope)
             metrics.WATCHES.inc()
-        self._open[topic].listeners.setdefault(address, set()).add(listener)
-        return self._open[topic]
+        self._open[scope].listeners.setdefault(address, set()).add(listener)
+        return self._open[scope]
 
-    def leave(self, topic: Topic, address: str, listener: Listener) -> None:
-        listeners = self._open[topic].listeners
+    def leave(self, scope: Scope, address: str, listener: Listener) -> None:
+        listeners = self._open[scope].listeners
         listeners[address].remove(listener)
         if not listeners[address]:
             del listeners[address]
         if not listeners:
-            self._open.pop(topic).task.cancel()
+            self._open.pop(scope).task.cancel()
             metrics.WATCHES.dec()
 
-    async def topics_of(self, members: Iterable[Member], tenant: Client) -> set[Topic]:
+    async def scopes_of(self, members: Iterable[Member], tenant: Client) -> set[Scope]:
         places = {((m.group, m.kind, m.version), m.namespace) for m in members}
         if unknown := {kind for kind, _ in places if not self._resources.get(kind)}:
             discovery = await tenant.discover()
             self._resources |= {kind: discovery.find(*kind) for kind in unknown}
         return {
-            Topic(tenant.cluster.impersonate or "", resource, namespace, members=True)
+            Scope(tenant.cluster.impersonate or "", resource, namespace, members=True)
             for kind, namespace in places
             if (resource := self._resources[kind])
         }
@@ -111,23 +111,23 @@ class Watches:
 class Subscription:
     """One listener's share of the watches."""
 
-    def __init__(self, watches: Watches, listener: Listener) -> None:
-        self._watches, self._listener = watches, listener
-        self._joined: dict[tuple[Topic, str], Watch] = {}
+    def __init__(self, informers: Informers, listener: Listener) -> None:
+        self._informers, self._listener = informers, listener
+        self._joined: dict[tuple[Scope, str], Informer] = {}
 
-    async def follow(self, topics: Iterable[Topic], address: str) -> bool:
+    async def follow(self, scopes: Iterable[Scope], address: str) -> bool:
         """Listen to just these, from the return on. Say whether any is new."""
-        wanted = {(topic, address) for topic in topics}
+        wanted = {(scope, address) for scope in scopes}
         new = wanted - self._joined.keys()
-        self._joined |= {each: self._watches.join(*each, self._listener) for each in new}
+        self._joined |= {each: self._informers.join(*each, self._listener) for each in new}
         self._leave(self._joined.keys() - wanted)
         try:
             async with asyncio.timeout(START_WITHIN):
-                for watch in self._joined.values():
-                    await watch.started.wait()
+                for informer in self._joined.values():
+                    await informer.started.wait()
         except TimeoutError:
-            for watch in self._joined.values():
-                watch.started.set()  # so that it tells its listeners when it does start
+            for informer in self._joined.values():
+                informer.started.set()  # so that it tells its listeners when it does start
         return bool(new)
 
     def close(self) -> None:
@@ -136,12 +136,12 @@ class Subscription:
     @property
     def warnings(self) -> list[str]:
         return sorted(
-            f"changes to a {topic.resource.kind} are noticed only at the interval: {watch.error}"
-            for (topic, _), watch in self._joined.items()
-            if watch.error
+            f"changes to a {scope.resource.kind} are noticed only at the interval: {informer.error}"
+            for (scope, _), informer in self._joined.items()
+            if informer.error
         )
 
-    def _leave(self, places: set[tuple[Topic, str]]) -> None:
+    def _leave(self, places: set[tuple[Scope, str]]) -> None:
         for place in places:
             del self._joined[place]
-            self._watches.leave(*place, self._listener)
+            self._informers.leave(*place, self._listener)

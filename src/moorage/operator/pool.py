@@ -7,16 +7,16 @@ from contextlib import asynccontextmanager
 from moorage.operator import metrics
 
 IDLE_AFTER = 1.0  # seconds with no sign of progress: it is waiting for a download, a lock or a pod
-LONGEST_TURN = 10.0
+LONGEST_HOLD = 10.0
 
 
-class Workers:
+class Pool:
     def __init__(self, count: int) -> None:
         self._free = asyncio.Semaphore(count)
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[Callable[[], None]]:
-        """Wait for a worker. The block keeps it by calling what this yields; otherwise it goes on without one."""
+    async def slot(self) -> AsyncIterator[Callable[[], None]]:
+        """Wait for a slot. The block keeps it by calling what this yields; otherwise it goes on without one."""
         with metrics.QUEUED.track_inprogress():
             await self._free.acquire()
         loop = asyncio.get_running_loop()
@@ -27,7 +27,7 @@ class Workers:
             active = loop.time()
 
         async def keep() -> None:
-            while (left := min(active + IDLE_AFTER, began + LONGEST_TURN) - loop.time()) > 0:
+            while (left := min(active + IDLE_AFTER, began + LONGEST_HOLD) - loop.time()) > 0:
                 await asyncio.sleep(left)
 
         keeping = asyncio.create_task(keep())

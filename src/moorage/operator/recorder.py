@@ -8,21 +8,21 @@ from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import EVENTS
 from moorage.manifest.definition import dig
+from moorage.operator.config import Settings
 from moorage.operator.install import FINALIZER, INSTALLS, MANAGER, Install
 from moorage.operator.logs import log
-from moorage.operator.report import Report, Verdict, cut, with_conditions, with_entry
-from moorage.operator.settings import Settings
+from moorage.operator.status import Condition, Report, cut, with_conditions, with_entry
 from moorage.version import __version__
 
 
-class Publisher:
+class Recorder:
     """Each write is conditional on the Install as it was just read, so none undoes another controller's."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings
         self._reporter = f"{settings.name}/{__version__}"
 
-    async def publish(self, install: Install, report: Report) -> None:
+    async def write_status(self, install: Install, report: Report) -> None:
         """Write the report on this generation, unless the status says so already."""
         key, generation = self._settings.namespace, install.generation
 
@@ -40,14 +40,14 @@ class Publisher:
             before, after = (dig(each, "statuses", key) for each in (current.status, status))
             is_progress = dig(before, "state") == after["state"] == "Pending" and report.objects.unready
             if any(dig(before, field) != after.get(field) for field in ("state", "reason")) and not is_progress:
-                await self.announce(install, report.overall)
+                await self.record_event(install, report.overall)
 
         await self._on_current(install, write)
 
-    async def announce(self, install: Install, verdict: Verdict) -> None:
+    async def record_event(self, install: Install, condition: Condition) -> None:
         """Log it and, unless observing, make it an Event."""
-        is_bad = verdict.state in ("Rejected", "Warning")
-        log(verdict.message, level="warning" if is_bad else "info", install=install.key, reason=verdict.reason)
+        is_bad = condition.state in ("Rejected", "Warning")
+        log(condition.message, level="warning" if is_bad else "info", install=install.key, reason=condition.reason)
         if self._settings.observe:
             return
         subject = {field: install.metadata[field] for field in ("namespace", "name", "uid")}
@@ -55,8 +55,8 @@ class Publisher:
             "metadata": {"namespace": install.key.namespace, "generateName": f"{install.key.name}-"},
             "involvedObject": {"apiVersion": INSTALLS.api_version, "kind": INSTALLS.kind, **subject},
             "type": "Warning" if is_bad else "Normal",
-            "reason": verdict.reason,
-            "message": cut(verdict.message),
+            "reason": condition.reason,
+            "message": cut(condition.message),
             "source": {"component": self._settings.name},
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _now()),
@@ -78,7 +78,9 @@ class Publisher:
         return await self._on_current(install, write)
 
     async def _on_current(self, install: Install, write: Callable[[Install], Awaitable[None]]) -> bool:
-        while (current := await Install.read(self._client, install.key)) and current.edition[0] == install.edition[0]:
+        while (current := await Install.read(self._client, install.key)) and current.spec_version[
+            0
+        ] == install.spec_version[0]:
             try:
                 await write(current)
             except ApiError as error:
