@@ -28,13 +28,20 @@ class ApiError(ClusterError):
     """The API server's refusal, with the fields of its `Status`."""
 
     def __init__(
-        self, status: int, reason: str, message: str, causes: Iterable[Json] = (), retry_after: float = 0
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        causes: Iterable[Json] = (),
+        retry_after: float = 0,
+        kind: str = "",
     ) -> None:
         self.status = status
         self.reason = reason
         self.message = message
         self.causes = list(causes)
         self.retry_after = retry_after
+        self.kind = kind  # of what it is about, which need not be what was sent; mostly a plural
 
     def __str__(self) -> str:
         return self.message
@@ -49,6 +56,7 @@ class ApiError(ClusterError):
             str(status.get("message") or f"{code} {responses.get(code, '')}"),
             mappings_at(status, "details", "causes"),
             wait if isinstance(wait, int) else 0,
+            str(dig(status, "details", "kind") or ""),
         )
 
     @classmethod

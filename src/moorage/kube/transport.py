@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.limiter import Limiter
+from moorage.kube.refusals import Cause, classify
 from moorage.kube.request import Request
 from moorage.kube.wire import Wire
 
@@ -42,7 +43,7 @@ class Attempts:
         self.faults += _status(error) != 429
         pause = min(FIRST_PAUSE * 2 ** min(self.failures - 1, 10), LONGEST_PAUSE) * random.uniform(0.5, 1)
         if isinstance(error, ApiError):
-            if not error.is_transient:
+            if not (error.status == 429 or error.status >= 500) or classify(error).cause is not Cause.TRANSIENT:
                 return None
             pause += 0 if error.is_cold_cache else error.retry_after
         patience = PATIENCE if has_answered or _status(error) else FIRST_CONTACT
