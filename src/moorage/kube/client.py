@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -19,7 +19,7 @@ from moorage.kube.request import APPLY, Request, accepting, collection_path, obj
 from moorage.kube.resources import PODS, SELF_REVIEWS
 from moorage.kube.transport import Transport
 from moorage.kube.watch import Changed, Listed, follow
-from moorage.kube.wire import Wire
+from moorage.kube.wire import Fenced, Wire
 from moorage.manifest.definition import Json, dig
 
 LOG_SECONDS = 3.0  # logs only decorate a message, so a node that doesn't answer must not hold it up
@@ -44,11 +44,19 @@ class Client:
     A request whose reply was lost is sent again, so a create or an update that succeeded may still raise a 409.
     """
 
-    def __init__(self, cluster: Cluster, transport: Transport) -> None:
+    def __init__(self, cluster: Cluster, transport: Transport, fence: Callable[[], None] | None = None) -> None:
         self.cluster = cluster
         self.server = transport.wire.access.server
         self.namespace = transport.wire.access.namespace
         self._transport = transport
+        self._fence = fence
+
+    def fenced(self, check: Callable[[], None]) -> "Client":
+        """A client on the same connections that calls `check` just before each attempt at a write goes to the socket.
+
+        What `check` raises stops the write, and comes out of the call.
+        """
+        return Client(self.cluster, self._transport, check)
 
     @property
     def warnings(self) -> builtins.list[str]:
@@ -208,7 +216,12 @@ class Client:
         return self._path(resource, metadata.get("namespace", ""), metadata.get("name", ""), subresource)
 
     async def _json(self, request: Request, priority: int) -> Json:
-        reply = await self._transport.send(request, priority=priority)
+        if self._fence and request.is_write:
+            request = request._replace(fence=self._fence)
+        try:
+            reply = await self._transport.send(request, priority=priority)
+        except Fenced as stopped:
+            raise stopped.error from None
         try:
             return msgspec.json.decode(reply, type=Json)
         except ValueError:

@@ -1,7 +1,7 @@
 """A request as plain data: its address and its body on the wire."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -10,6 +10,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.kube.discovery import Resource
+from moorage.kube.resources import SELF_REVIEWS
 from moorage.manifest.definition import Ref, dig
 
 JSON = "application/json"
@@ -26,6 +27,12 @@ class Request(NamedTuple):
     body: Any = None
     content_type: str = JSON
     accept: str = JSON
+    fence: Callable[[], None] | None = None  # called as it is sent, and may raise to stop it
+
+    @property
+    def is_write(self) -> bool:
+        dry_run = self.query.get("dryRun") or (self.method == "DELETE" and self.body["dryRun"])
+        return self.method != "GET" and not dry_run and self.path != collection_path(SELF_REVIEWS, "")
 
     def target(self) -> str:
         """The path and the query, leaving out empty parameters."""

@@ -3,10 +3,11 @@
 import os
 import re
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from urllib.parse import quote
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from moorage.errors import InputError
@@ -23,6 +24,28 @@ FIRST_REPLY_LIMIT = 20.0  # from a server that has never answered
 REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
 _MOST_WARNINGS = 1000
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+
+
+class Fenced(Exception):
+    """Carries the error of a request's fence past everything that would retry it or reword it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """aiohttp holds the headers back for the body, and waits for nothing between this check and the socket."""
+
+    def __init__(self, data: bytes, check: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._check = check
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        try:
+            self._check()
+        except Exception as error:
+            raise Fenced(error) from None
+        await super().write_with_length(writer, content_length)
 
 
 class Wire:
@@ -67,6 +90,8 @@ class Wire:
             async with await self._open(request, silence) as response:
                 return await response.read()
         except self._faults as fault:
+            if isinstance(fault.__cause__, Fenced):
+                raise fault.__cause__ from None
             raise self._unreachable(fault) from None
 
     async def lines(self, request: Request, *, silence: float) -> AsyncGenerator[bytes]:
@@ -102,10 +127,11 @@ class Wire:
             headers.append(("Content-Type", request.content_type))
         if credential.authorization:
             headers.append(("Authorization", credential.authorization))
+        data = request.payload()
         response = await self._session.request(
             request.method,
             URL(self._base + request.target(), encoded=True),
-            data=request.payload(),
+            data=_FencedBody(data, request.fence) if data and request.fence else data,
             headers=headers,
             ssl=credential.tls or True,
             server_hostname=self._server_name or None,

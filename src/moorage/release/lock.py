@@ -4,10 +4,12 @@ import asyncio
 import os
 import secrets
 import socket
+import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from moorage.errors import ClusterError
 from moorage.kube.client import Client
@@ -18,23 +20,36 @@ from moorage.manifest.definition import Json, dig
 
 DURATION = 15
 RENEW_EVERY = 3.0
+RENEW_WITHIN = 3.0  # a renewal that hangs is given up, which leaves time for two more
 HOLD_FOR = DURATION - 2  # so that writes in flight land before the next holder starts
 POLL_EVERY = 0.5
 CLOCK_SKEW = timedelta(minutes=2)  # a Lease older than this by our own clock is not worth watching expire
+
+# Unlike the loop's clock, these go on while the machine sleeps.
+if sys.platform == "linux":
+    _now = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+elif sys.platform == "darwin":
+    _now = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+else:
+    _now = time.monotonic
 
 
 class LockError(ClusterError):
     """The lock could not be had in time, or was lost."""
 
 
-@dataclass(frozen=True)
 class Lock:
-    waited: bool  # another run held it, so what was observed before is out of date
-    _expiry: asyncio.Timeout
+    def __init__(self, lease: "_Lease", *, waited: bool) -> None:
+        self.waited = waited  # another run held it, so what was observed before is out of date
+        self._lease = lease
 
     @property
     def lost(self) -> bool:
-        return self._expiry.expired()
+        return self._lease.time_left <= 0
+
+    def check(self) -> None:
+        """Raise LockError unless the lock is still held. For `Client.fenced`: a timer fires too late after a freeze."""
+        self._lease.check()
 
 
 @asynccontextmanager
@@ -48,28 +63,37 @@ async def hold(
             waited = await lease.acquire(on_wait)
     except TimeoutError:
         raise LockError(f"timed out waiting for Lease {namespace}/{name}, held by {lease.holder}") from None
-    expiry = asyncio.timeout_at(lease.renewed + HOLD_FOR)
+    lock, expiry = Lock(lease, waited=waited), asyncio.timeout(lease.time_left)
     renewing = asyncio.create_task(lease.keep(expiry))
     try:
         async with expiry:
-            yield Lock(waited, expiry)
+            yield lock
     except TimeoutError:
         if not expiry.expired():
             raise
-        raise LockError(f"lost Lease {namespace}/{name}, so stopped writing; run the command again") from None
+        raise lease.loss() from None
     finally:
         renewing.cancel()
-        if not expiry.expired():
-            await lease.release()
+        await lease.release()
 
 
 class _Lease:
     def __init__(self, client: Client, namespace: str, name: str) -> None:
         self._client, self._namespace, self._name = client, namespace, name
         self._me = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self._now = asyncio.get_running_loop().time
         self._stored: Json | None = None
-        self.renewed = 0.0
+        self._deadline = 0.0
+
+    @property
+    def time_left(self) -> float:
+        return self._deadline - _now()
+
+    def check(self) -> None:
+        if self.time_left <= 0:
+            raise self.loss()
+
+    def loss(self) -> LockError:
+        return LockError(f"lost Lease {self._namespace}/{self._name}, so stopped writing; run the command again")
 
     @property
     def holder(self) -> str:
@@ -85,11 +109,12 @@ class _Lease:
         while True:
             await self._refresh()
             if self._version != seen:
-                seen, since = self._version, self._now()
+                seen, since = self._version, _now()
             theirs = self.holder not in ("", self._me)
             contested |= theirs
-            if not theirs or self._now() - since > DURATION or self._long_expired():
-                if await self._write():
+            if not theirs or _now() - since > DURATION or self._long_expired():
+                self._deadline = _now() + HOLD_FOR
+                if await self._write(self._client) and self.time_left > 0:
                     return contested
                 continue
             if announced != self.holder:
@@ -97,25 +122,38 @@ class _Lease:
             await asyncio.sleep(POLL_EVERY)
 
     async def keep(self, expiry: asyncio.Timeout) -> None:
-        while True:
-            await asyncio.sleep(RENEW_EVERY)
-            with suppress(ClusterError):  # the expiry decides when failures have gone on for too long
-                ours = await self._write() or (await self._refresh() and await self._write())
-                if expiry.expired():
-                    return
-                expiry.reschedule(self.renewed + HOLD_FOR if ours else self._now())
+        """Renew until it is lost. A renewal that ends after the deadline is too late: the lock never comes back."""
+        started = self._deadline - HOLD_FOR
+        while self.time_left > 0:
+            await asyncio.sleep(started + RENEW_EVERY - _now())
+            started = _now()
+            with suppress(ClusterError, TimeoutError):  # the deadline decides when failures have gone on for too long
+                async with asyncio.timeout(RENEW_WITHIN):
+                    ours = await self._renew()
+                self._deadline = started + HOLD_FOR if ours and self.time_left > 0 else 0
+            if not expiry.expired():
+                expiry.reschedule(asyncio.get_running_loop().time() + self.time_left)
+
+    async def _renew(self) -> bool:
+        while not await self._write(
+            self._client.fenced(self.check)
+        ):  # a renewal that was given up may have landed since
+            if not await self._refresh():
+                return False
+        return True
 
     async def release(self) -> None:
+        held, self._deadline = self.time_left > 0, 0
         with suppress(ClusterError, TimeoutError):  # it expires by itself
             async with asyncio.timeout(5):
-                while self.holder == self._me and not await self._delete():
+                while held and self.holder == self._me and not await self._delete():
                     await self._refresh()
 
     async def _refresh(self) -> bool:
         self._stored = await self._client.get(LEASES, self._namespace, self._name, priority=URGENT)
         return self.holder == self._me
 
-    async def _write(self) -> bool:
+    async def _write(self, client: Client) -> bool:
         """Write the Lease as ours, unless it changed since it was read."""
         metadata = {"namespace": self._namespace, "name": self._name, "resourceVersion": self._version}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -123,15 +161,13 @@ class _Lease:
         body = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
         if self._stored:  # an update would otherwise create a Lease that was deleted meanwhile
             metadata["uid"] = self._stored["metadata"]["uid"]
-        started = self._now()
         try:
-            write = self._client.update if self._stored else self._client.create
+            write = client.update if self._stored else client.create
             self._stored = await write(LEASES, body, priority=URGENT)
         except ApiError as error:
             if error.status == 409 or (error.status == 404 and self._stored):
                 return False
             raise
-        self.renewed = started
         return True
 
     async def _delete(self) -> bool:
