@@ -1,0 +1,153 @@
+"""Keeping Secrets' values out of everything that is shown: server errors, statuses, events, logs and diffs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref
+from moorage.manifest.spellings import Span, hide, values_of, words
+
+SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
+HEAD = 16  # bytes of each value that go into an automaton, which needs dozens of times the memory of its patterns
+
+# A gap where these stood would garble ordinary text, and so give the value away.
+_ORDINARY = re.compile(
+    rb"(?i)true|false|enabled?|disabled?|default|localhost|127\.0\.0\.1|0\.0\.0\.0|password|secret|hidden"
+    rb"|-----(BEGIN|END) [A-Z0-9 ]+-----|\W*"
+)
+_WORD = re.compile(rb"[A-Za-z][a-z]{,10}|[A-Z]{,11}|[\d.]{,7}[A-Za-z]{,2}")
+_SENSITIVE = re.compile(rb"(?i)pass|pwd|pin\b|secret|token|key|auth|cred|salt")
+_SETTING = re.compile(rb"""(?:export |- )?["']?([\w.-]+)["']?\s*(?::(?!//)|=(?=[^=]))\s*(.*)""")
+_QUOTED = re.compile(rb"""(["'])(.*)\1[,;]?(?:\s+#.*)?""")
+_PASSWORD = re.compile(rb"://[^\s:/@]*:([^\s/]+)@|(?i:password|pwd|token|secret|key)=([^\s&;\"']+)")
+
+
+class Redactor:
+    """It only ever learns: after a rotation or a rollback, the earlier values are still in logs and statuses."""
+
+    def __init__(self) -> None:
+        self._secrets: defaultdict[Ref, set[bytes]] = defaultdict(set)
+        self._unread: list[bytes] = []
+        self._index = _Index()
+        # A user name such as `postgres` also names objects, and a gap in those names would only give it away.
+        self._names: set[str] = set()
+
+    def learn(self, bodies: Iterable[Json]) -> None:
+        """Note the values of the Secrets among these objects, and the names of all."""
+        for body in bodies:
+            ref = Ref.of(body)
+            self._names.update((body["apiVersion"], ref.kind, *ref[2:], *f"{ref.namespace}-{ref.name}".split("-")))
+            if ref.group_kind == kinds.SECRET and (new := set(values_of(body)) - self._secrets[ref]):
+                self._secrets[ref] |= new
+                self._unread += new
+
+    def text(self, text: str, about: Ref | None = None) -> str:
+        """In a text `about` a Secret, even its short and ordinary values are hidden."""
+        if not text or not self._secrets:
+            return text
+        if self._unread:
+            self._index.add(part for value in self._unread for part in _parts(value) if _is_telling(part))
+            self._unread = []
+        if about is None or about not in self._secrets:
+            return hide(text, self._find)
+        own = (value.strip() for value in self._secrets[about])
+        return hide(text, self._find, words(value for value in own if not _is_telling(value) or self._is_name(value)))
+
+    def value(self, value: Any) -> Any:
+        """A JSON value with every string redacted, keys too. What is unchanged is shared."""
+        if not self._secrets:
+            return value
+        redacted: Any
+        match value:
+            case str():
+                return self.text(value)
+            case dict():
+                redacted = {self.value(key): self.value(item) for key, item in value.items()}
+            case list() | tuple():
+                redacted = type(value)(map(self.value, value))
+            case _:
+                return value
+        return value if redacted == value else redacted
+
+    def _find(self, data: bytes) -> Iterator[Span]:
+        return ((start, end) for start, end in self._index.find(data) if not self._is_name(data[start:end]))
+
+    def _is_name(self, value: bytes) -> bool:
+        return value.decode(errors="replace") in self._names
+
+
+class _Index:
+    """A growing set of strings to search for.
+
+    An automaton cannot grow, so there are several, each less than half the size of the one before.
+    """
+
+    def __init__(self) -> None:
+        self._values: set[bytes] = set()
+        self._lengths: dict[bytes, set[int]] = {}
+        self._automata: list[tuple[list[bytes], BytesAhoCorasick]] = []
+
+    def add(self, values: Iterable[bytes]) -> None:
+        heads = []
+        for value in values:
+            self._values.add(value)
+            if (head := value[:HEAD]) not in self._lengths:
+                heads.append(head)
+            self._lengths.setdefault(head, set()).add(len(value))
+        while self._automata and len(self._automata[-1][0]) <= 2 * len(heads):
+            heads += self._automata.pop()[0]
+        if heads:
+            self._automata.append((heads, BytesAhoCorasick(heads, implementation=Implementation.ContiguousNFA)))
+
+    def find(self, data: bytes) -> Iterator[Span]:
+        for heads, automaton in self._automata:
+            for which, start, _ in automaton.find_matches_as_indexes(data, overlapping=True):
+                for length in self._lengths[heads[which]]:
+                    if start + length <= len(data) and data[start : start + length] in self._values:
+                        yield start, start + length
+
+
+def _is_telling(value: bytes) -> bool:
+    return len(value) >= SHORTEST and not _ORDINARY.fullmatch(value)
+
+
+def _parts(value: bytes) -> Iterator[bytes]:
+    """The value, and what a program that reads it may show on its own."""
+    yield (value := value.strip())
+    for found in _PASSWORD.finditer(value):
+        yield from (password := found[1] or found[2], unquote_to_bytes(password))
+    if value.startswith((b"{", b"[")):
+        with suppress(ValueError, RecursionError):
+            yield from _leaves(b"", msgspec.json.decode(value))
+    for line in map(bytes.strip, value.splitlines()):
+        if not (setting := _SETTING.fullmatch(line)):
+            yield line
+            continue
+        key, text = setting[1], quoted[2] if (quoted := _QUOTED.fullmatch(setting[2])) else setting[2]
+        if _is_telling(text) or (_SENSITIVE.search(key) and not _ORDINARY.fullmatch(text)):
+            yield line
+        if _is_private(key, text):
+            yield from (text, text.partition(b" #")[0].strip())
+
+
+def _leaves(key: bytes, value: Any) -> Iterator[bytes]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(name.encode(), item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(key, item)
+    elif isinstance(value, str) and _is_private(key, value.encode()):
+        yield from _parts(value.encode())
+
+
+def _is_private(key: bytes, value: bytes) -> bool:
+    """Whether a setting is more than the likes of `level: warning`."""
+    return bool(_SENSITIVE.search(key)) or not _WORD.fullmatch(value)
