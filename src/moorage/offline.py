@@ -43,7 +43,7 @@ def render(
     config: Config | None = None,
 ) -> Manifest:
     """The final objects: configured, checked, and with flows expanded. Namespaces are filled in if one is given."""
-    bundle, warnings = _bundle(source, name, namespace, "", platform, config)
+    bundle, manifest, notes = _bundle(source, name, namespace, "", platform, config)
     crds = {defined_kind(d.body): d.body for d in bundle.definitions if d.ref.group_kind == kinds.CRD}
 
     def final(definition: Definition) -> Definition:
@@ -53,7 +53,7 @@ def render(
         schema = schema_of(crds.get(definition.ref.group_kind), definition.version) if is_custom else None
         return definition.with_body(drop_nulls(definition.body, schema))
 
-    return Manifest(map(final, bundle.definitions), warnings=warnings)
+    return manifest.with_definitions(map(final, bundle.definitions), warnings=notes)
 
 
 def dependencies(
@@ -85,7 +85,7 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
 
 def _bundle(
     source: Manifest | Sources, name: str, namespace: str | None, fallback: str, platform: str, config: Config | None
-) -> tuple[Bundle, tuple[str, ...]]:
+) -> tuple[Bundle, Manifest, tuple[str, ...]]:
     if isinstance(source, Sources):
         namespace = namespace or aim(source, None)[1]
         source = load(source, name=name, namespace=namespace or "default")
@@ -95,7 +95,7 @@ def _bundle(
     is_namespaced = is_namespaced_offline(manifest.definitions)
     bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
     refuse_errors(bundle.definitions)
-    return bundle, (*manifest.warnings, *notes)
+    return bundle, manifest, notes
 
 
 def _configured(manifest: Manifest, platform: str, config: Config, namespace: str) -> tuple[Manifest, tuple[str, ...]]:

@@ -7,9 +7,11 @@ import pytest
 
 import moorage
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from moorage.operator import git, limits
-from moorage.operator.allowlist import allowed
-from tests.builders import config_map, secret, thing
+from moorage.operator import config
+from moorage.operator.install import Install
+from moorage.operator.source import fetched
+from moorage.sources.fetch import git
+from tests.builders import config_map, inside, secret, thing
 
 TEMPLATE = """
 apiVersion: v1
@@ -40,7 +42,7 @@ def chart():
 async def test_a_url_is_checked_at_every_redirect_and_by_its_checksum(tenant, server, operator):
     page = text(config_map("settings")).encode()
     server.pages |= {"/open/a.yaml": page, "/open/in": "a.yaml", "/open/out": "/shut/a.yaml", "/shut/a.yaml": page}
-    server.pages |= {"/open/loop": "loop", "/open/large": b" " * (limits.FILE_BYTES + 1)}
+    server.pages |= {"/open/loop": "loop", "/open/large": b" " * (config.FILE_BYTES + 1)}
     for path, checksum, message in [
         ("/shut/a.yaml?token=hunter2", None, "--allow-url"),
         ("/open/out", None, "/shut/a.yaml is not allowed"),
@@ -116,9 +118,10 @@ async def test_a_repository_cannot_reach_further(tenant, server, tmp_path):
 
 @pytest.fixture
 def check_out(server, tmp_path):
-    async def run(repository, ref="HEAD"):
+    async def run(repository, ref="HEAD", **limits):
         (folder := tmp_path / "files").mkdir()
-        await git.check_out(allowed(f"{server.url}/{repository}", [server.url], flag=""), ref, folder, login=None)
+        limits = {"max_bytes": config.REPOSITORY_BYTES, "max_files": config.REPOSITORY_FILES} | limits
+        await git.check_out(f"{server.url}/{repository}", ref, folder, login=None, **limits)
         return {path.name: path.is_file() and path.read_text() for path in folder.rglob("*")}
 
     return run
@@ -132,9 +135,33 @@ async def test_a_commit_is_checked_out_without_its_submodules(server, check_out)
     assert await check_out("outer", commit) == {".gitmodules": modules, "a": "first", "inner": False}
 
 
-@pytest.mark.parametrize(("limit", "value"), [("REPOSITORY_BYTES", 50_000), ("REPOSITORY_FILES", 1)])
-async def test_a_repository_past_a_limit_is_refused(server, check_out, monkeypatch, limit, value):
+@pytest.mark.parametrize(("limit", "value"), [("max_bytes", 50_000), ("max_files", 1)])
+async def test_a_repository_past_a_limit_is_refused(server, check_out, limit, value):
     server.commit(limit, {"a": "a" * 30_000, "b": "a" * 30_000})
-    monkeypatch.setattr(limits, limit, value)
     with pytest.raises(moorage.InputError, match="than the limit"):
-        await check_out(limit)
+        await check_out(limit, **{limit: value})
+
+
+async def test_gits_errors_hide_a_urls_query(check_out):
+    with pytest.raises(moorage.InputError, match="cannot fetch") as raised:
+        await check_out("absent?token=hunter2")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("files", "empty"),
+    [
+        ({"chart.tgz": chart(), "README": b"words"}, ()),
+        ({"chart.tgz": chart(), "a.yaml": b""}, ("the source",)),
+        ({"README": b"words"}, ("the source",)),
+    ],
+    ids=["a chart alone", "beside an empty file", "nothing"],
+)
+async def test_a_config_map_says_when_it_yields_nothing(client, namespace, tools, files, empty):
+    packed = {name: base64.b64encode(data).decode() for name, data in files.items()}
+    await client.create(CONFIG_MAPS, inside(namespace, thing("v1", "ConfigMap", "files", binaryData=packed)))
+    install = Install(
+        inside(namespace, thing("v1", "Install", "a", spec={"source": {"configMapRef": {"name": "files"}}}))
+    )
+    async with fetched(install, client, config.Settings(namespace=namespace)) as source:
+        assert moorage.load(source.sources).empty_sources == empty

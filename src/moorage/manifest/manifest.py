@@ -31,14 +31,22 @@ class Manifest:
     an API version, kind or name, or defined twice differently, is an InputError. Iterating yields copies, as dicts.
     """
 
-    __slots__ = ("_definitions", "_warnings")
+    __slots__ = ("_definitions", "_empty_sources", "_warnings")
 
-    def __init__(self, objects: Iterable[Json | Definition] = (), *, warnings: Iterable[str] = ()) -> None:
-        noted = list(warnings)
+    def __init__(
+        self,
+        objects: Iterable[Json | Definition] = (),
+        *,
+        warnings: Iterable[str] = (),
+        empty_sources: Iterable[str] = (),
+    ) -> None:
+        noted, empty = list(warnings), list(empty_sources)
         if isinstance(objects, Manifest):
             noted += objects.warnings
+            empty += objects.empty_sources
         self._definitions = tuple(distinct(normalised(each, noted.append) for each in _definitions_of(objects)))
         self._warnings = tuple(dict.fromkeys(noted))
+        self._empty_sources = tuple(dict.fromkeys(empty))
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
@@ -50,16 +58,28 @@ class Manifest:
         """What was doubtful in the input."""
         return self._warnings
 
+    @property
+    def empty_sources(self) -> tuple[str, ...]:
+        """The named sources that yielded no objects. While there is one, pruning needs `allow_empty`."""
+        return self._empty_sources
+
+    def with_definitions(self, definitions: Iterable[Definition], *, warnings: Iterable[str] = ()) -> "Manifest":
+        """Internal: other objects, with all that is known about this manifest's input."""
+        return Manifest(definitions, warnings=(*self._warnings, *warnings), empty_sources=self._empty_sources)
+
     def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
         """A manifest that also holds these manifests' objects, or these objects."""
-        added = [other if isinstance(other, Manifest) else Manifest(_several(other)) for other in others]
-        definitions = [definition for part in (self, *added) for definition in part.definitions]
-        return Manifest(definitions, warnings=[warning for part in (self, *added) for warning in part.warnings])
+        parts = [self, *(other if isinstance(other, Manifest) else Manifest(_several(other)) for other in others)]
+        return Manifest(
+            (definition for part in parts for definition in part.definitions),
+            warnings=(warning for part in parts for warning in part.warnings),
+            empty_sources=(name for part in parts for name in part.empty_sources),
+        )
 
     def filter(self, *predicates: Callable[[Json], object]) -> "Manifest":
         """A manifest of the objects that pass every predicate. A predicate must not change its argument."""
         kept = (each for each in self._definitions if all(passes(unwrapped(each).body) for passes in predicates))
-        return Manifest(kept, warnings=self._warnings)
+        return self.with_definitions(kept)
 
     def transform(self, *transforms: Transform) -> "Manifest":
         """A manifest with each transform applied to every object, one transform after another.
@@ -70,8 +90,7 @@ class Manifest:
         for transform in transforms:
             if isinstance(transform, SetTransform):
                 transform = transform.over([unwrapped(each) for each in manifest.definitions])
-            changed = (_transformed(each, transform) for each in manifest.definitions)
-            manifest = Manifest(changed, warnings=manifest.warnings)
+            manifest = manifest.with_definitions(_transformed(each, transform) for each in manifest.definitions)
         return manifest
 
     def __add__(self, other: "Manifest") -> "Manifest":

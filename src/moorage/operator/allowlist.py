@@ -7,13 +7,15 @@ from urllib.parse import unquote
 from yarl import URL
 
 from moorage.errors import InputError
+from moorage.sources.fetch.urls import public_name
 
 
 def parse_prefix(text: str) -> URL:
     """An entry of an allow-list: a host, which stands for https://HOST/, or a URL."""
     url = _parse(text if "://" in text else f"https://{text}")
     if url.query_string or "*" in text:
-        raise InputError(f"{shown(url)} cannot be allowed: give a host or a URL's start, with no wildcard or query")
+        advice = "give a host or a URL's start, with no wildcard or query"
+        raise InputError(f"{public_name(url)} cannot be allowed: {advice}")
     return url
 
 
@@ -24,12 +26,7 @@ def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
         start = _segments(prefix)
         if _origin(prefix) == _origin(url) and _segments(url)[: len(start)] == start:
             return url
-    raise InputError(f"{shown(url)} is not allowed; whoever runs the operator can allow it with {flag}")
-
-
-def shown(url: URL) -> str:
-    """Without the query, which may hold a token."""
-    return str(url.with_query(None))
+    raise InputError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
 
 
 def _parse(text: str) -> URL:
@@ -44,7 +41,7 @@ def _parse(text: str) -> URL:
         raise InputError("a URL may not hold a user or a password")
     # Plain dot segments are resolved by now. A server might still find one behind an escape or before a semicolon.
     if re.search(r"(^|[/\\])\.\.($|[/\\;])", unquote(unquote(url.raw_path))):
-        raise InputError(f"{shown(url)} hides a '..' in its path")
+        raise InputError(f"{public_name(url)} hides a '..' in its path")
     return url
 
 

@@ -7,26 +7,28 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at
-from moorage.operator import git, limits
-from moorage.operator.allowlist import allowed, shown
+from moorage.operator import config
+from moorage.operator.allowlist import allowed
 from moorage.operator.config import Settings
 from moorage.operator.install import Git, Install, Source
 from moorage.release.record import digest_of
+from moorage.sources.fetch import git
+from moorage.sources.fetch.download import download
+from moorage.sources.fetch.urls import public_name
+from moorage.sources.locate import ARCHIVES, locate
+from moorage.sources.reading import Reading
 from moorage.sources.spec import Sources
 
-_ARCHIVES = (".tgz", ".tar.gz")
 _GZIP = b"\x1f\x8b"
 
 
@@ -49,13 +51,13 @@ async def fetched(install: Install, tenant: Client, settings: Settings) -> Async
     try:
         (root := scratch / "files").mkdir()
         try:
-            async with asyncio.timeout(limits.FETCH_SECONDS):
+            async with asyncio.timeout(config.FETCH_SECONDS):
                 files = await _fetch(install, tenant, settings, root)
         except TimeoutError:
-            raise InputError(f"the source did not arrive within the limit of {limits.FETCH_SECONDS:g} s") from None
+            raise InputError(f"the source did not arrive within the limit of {config.FETCH_SECONDS:g} s") from None
         values = [_values_file(spec.values, root)] if spec.values else []
         how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
-        sources = Sources(files.paths, values=values, root=root, time_limit=limits.RENDER_SECONDS)
+        sources = Sources(files.paths, values=values, root=root, time_limit=config.RENDER_SECONDS)
         yield Fetched(sources, digest_of([files.digest, how]), files.version)
     finally:
         asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
@@ -68,7 +70,11 @@ async def _fetch(install: Install, tenant: Client, settings: Settings, root: Pat
     if source.git:
         url = allowed(source.git.url, settings.allow_git, flag="--allow-git")
         login = await _login(tenant, namespace, source.git)
-        tree = await git.check_out(url, source.git.ref or "HEAD", root, login=login)
+        most = {"max_bytes": config.REPOSITORY_BYTES, "max_files": config.REPOSITORY_FILES}
+        try:
+            tree = await git.check_out(str(url), source.git.ref or "HEAD", root, login=login, **most)
+        except git.CredentialsError as error:
+            raise InputError(f"{error}; see source.git.secretRef") from None
         return _Files([Path(source.git.path)], f"{tree}:{source.git.path}")
     if source.url:
         return await _url(source, settings, root)
@@ -85,8 +91,10 @@ async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> 
             (root / key).write_bytes(data)  # the server allows no slash in a key, and neither . nor ..
 
     await asyncio.to_thread(write)
-    archives = [Path(key) for key in files if key.endswith(_ARCHIVES)]  # a search of the folder passes these over
-    return _Files([Path(), *archives], digest_of(files), int(found["metadata"]["resourceVersion"]))
+    archives = [Path(key) for key in files if key.endswith(ARCHIVES)]  # a search of the folder passes these over
+    is_packed = archives and not any(locate(Reading(Sources([root]))))  # then the folder is no empty source
+    paths = archives if is_packed else [Path(), *archives]
+    return _Files(paths, digest_of(files), int(found["metadata"]["resourceVersion"]))
 
 
 async def _login(tenant: Client, namespace: str, source: Git) -> git.Login | None:
@@ -106,41 +114,14 @@ def _decoded(body: Json, field: str) -> dict[str, bytes]:
 
 
 async def _url(source: Source, settings: Settings, root: Path) -> _Files:
-    data = await _download(source.url, settings.allow_urls)
+    vet = partial(allowed, prefixes=settings.allow_urls, flag="--allow-url")
+    data = await download(source.url, max_bytes=config.FILE_BYTES, redirects=config.REDIRECTS, allowed=vet)
     checksum = hashlib.sha256(data).hexdigest()
     if source.sha256 and checksum != source.sha256.lower():
-        raise InputError(f"{shown(URL(source.url))} has the sha256 {checksum}, not {source.sha256}")
+        raise InputError(f"{public_name(source.url)} has the sha256 {checksum}, not {source.sha256}")
     path = Path("source.tgz" if data.startswith(_GZIP) else "source.yaml")
     await asyncio.to_thread((root / path).write_bytes, data)
     return _Files([path], checksum)
-
-
-async def _download(address: str, prefixes: tuple[str, ...]) -> bytes:
-    # Not trust_env, which would also lend the tenant this process's .netrc.
-    async with aiohttp.ClientSession() as session:
-        for _ in range(limits.REDIRECTS + 1):
-            url = allowed(address, prefixes, flag="--allow-url")
-            proxy = None if proxy_bypass(url.raw_host or "") else getproxies().get(url.scheme)
-            try:
-                async with session.get(url, allow_redirects=False, proxy=proxy) as response:
-                    if response.status not in (301, 302, 303, 307, 308):
-                        return await _body(response, shown(url))
-                    address = str(url.join(URL(response.headers.get("Location", ""))))
-            except (aiohttp.ClientError, ValueError) as error:  # most of their messages repeat the whole URL
-                cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-                raise InputError(f"cannot download {shown(url)}: {cause}") from None
-    raise InputError(f"cannot download {shown(url)}: more than {limits.REDIRECTS} redirects")
-
-
-async def _body(response: aiohttp.ClientResponse, name: str) -> bytes:
-    if response.status != 200:
-        raise InputError(f"cannot download {name}: the server answered {response.status}")
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > limits.FILE_BYTES:
-            raise limits.too_large(name, limits.FILE_BYTES)
-    return bytes(data)
 
 
 def _values_file(values: Json, root: Path) -> Path:

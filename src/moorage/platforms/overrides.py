@@ -27,7 +27,7 @@ def overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Mani
             config_maps[ref], before = _with_value(config_maps[ref], key, value)
             notes.append(f"config: {ref}: {key} = {json.dumps(value, ensure_ascii=False)} (was {before})")
     definitions = (_with_content(each, config_maps) for each in manifest.definitions)
-    return Manifest(definitions, warnings=manifest.warnings), notes
+    return manifest.with_definitions(definitions), notes
 
 
 def _meant(wanted: str, known: list[Ref], default_namespace: str) -> Ref:

@@ -15,10 +15,10 @@ from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
 from moorage.manifest.definition import Definition
 from moorage.sources.confinement import refuse_outward_links
-from moorage.sources.download import download, public_name
+from moorage.sources.fetch.urls import public_name
 from moorage.sources.locate import is_remote
-from moorage.sources.programs import run
 from moorage.sources.reading import Reading
+from moorage.sources.renderers import run
 from moorage.sources.spec import Target
 from moorage.sources.yaml_reader import decode, read_documents
 
@@ -37,7 +37,7 @@ def render_remote_chart(reference: str, reading: Reading) -> list[Definition]:
     name = public_name(reference)
     with _scratch() as scratch:
         if reference.lower().startswith(("http://", "https://")):
-            (scratch / "chart.tgz").write_bytes(download(reference, reading.budget))
+            (scratch / "chart.tgz").write_bytes(reading.download(reference))
         else:
             _pull(reference, scratch, reading)
         return render_chart(next(scratch.glob("*.tgz")), reading, name)
@@ -118,11 +118,12 @@ def _values(file: str | Path, reading: Reading) -> str:
     elif reading.root:
         raise InputError("a values file is a URL, and a confined source may fetch nothing")
     else:
-        name = public_name(str(file))
-        text = decode(download(str(file), reading.budget), name)
+        name = public_name(file)
+        text = decode(reading.download(str(file)), name)
     for document in read_documents(text, name, reading.budget):  # Helm would blame our scratch copy
         if not isinstance(document.value, dict):
             raise InputError(f"{name}:{document.line}: values must be a mapping")
+        reading.values.add(document.value)
     return text
 
 

@@ -7,8 +7,8 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Definition
 from moorage.sources.confinement import refuse_escaping_kustomization, refuse_outward_links
 from moorage.sources.locate import KUSTOMIZATIONS
-from moorage.sources.programs import run
 from moorage.sources.reading import Reading
+from moorage.sources.renderers import run
 from moorage.sources.yaml_reader import decode
 
 

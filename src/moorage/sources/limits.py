@@ -24,7 +24,7 @@ class Budget:
     def count_bytes(self, size: int, place: object) -> None:
         self.size += size
         if self.size > MAX_BYTES:
-            raise InputError(f"{place}: the input is larger than the limit of {MAX_BYTES // MIB} MiB")
+            raise too_large(f"{place}: the input", MAX_BYTES)
 
     def count_alias(self, size: int, place: object) -> None:
         self.aliased += size
@@ -35,6 +35,10 @@ class Budget:
         self.objects += 1
         if self.objects > MAX_OBJECTS:
             raise InputError(f"{place}: the input has more than the limit of {MAX_OBJECTS:,} objects")
+
+
+def too_large(what: str, limit: int) -> InputError:
+    return InputError(f"{what} is larger than the limit of {limit // MIB} MiB")
 
 
 def too_deep(place: object) -> InputError:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.errors import InputError, did_you_mean
+from moorage.sources.fetch.urls import public_name
 from moorage.sources.reading import Reading
 
 PROJECT_FILE = "moorage.yaml"
@@ -32,7 +33,7 @@ class Source(NamedTuple):
 
 _MARKERS = dict.fromkeys(KUSTOMIZATIONS, Form.KUSTOMIZE) | {"Chart.yaml": Form.CHART, "main.jsonnet": Form.TANKA}
 _MANIFESTS = (".yaml", ".yml", ".json")
-_ARCHIVES = (".tgz", ".tar.gz")
+ARCHIVES = (".tgz", ".tar.gz")
 _NOT_MANIFESTS = frozenset({PROJECT_FILE, *TANKA_ROOTS, "jsonnetfile.lock.json", "chartfile.yaml"})
 _JSONNET_LIBRARIES = frozenset({"lib", "vendor"})
 _REMOTE = re.compile(r"(https?|oci)://", re.IGNORECASE)
@@ -47,17 +48,21 @@ def is_repository_chart(given: str, base: Path) -> bool:
     """Whether this is more likely Helm's `repo/name` than a path from `base`."""
     return (
         _REPOSITORY_CHART.fullmatch(given) is not None
-        and not given.lower().endswith((*_MANIFESTS, *_ARCHIVES, ".jsonnet"))
+        and not given.lower().endswith((*_MANIFESTS, *ARCHIVES, ".jsonnet"))
         and not os.path.lexists(base / given.partition("/")[0])
     )
 
 
 def locate(reading: Reading) -> Iterator[Source]:
     for given in reading.sources.paths:
-        try:
-            yield from _locate(given, reading)
-        except OSError as error:
-            raise InputError(f"cannot read {reading.name(Path(error.filename))}: {error.strerror}") from None
+        yield from locate_one(given, reading)
+
+
+def locate_one(given: str | Path, reading: Reading) -> list[Source]:
+    try:
+        return list(_locate(given, reading))
+    except OSError as error:
+        raise InputError(f"cannot read {public_name(reading.name(Path(error.filename)))}: {error.strerror}") from None
 
 
 def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
@@ -65,11 +70,11 @@ def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
     if root and (given == "-" or is_remote(given)):
         raise InputError("a confined source is read from its own files alone, not from a URL or standard input")
     if not str(given) or "\0" in str(given):
-        raise InputError(f"{given!r} is not a path")
+        raise InputError(f"{public_name(given)!r} is not a path")
     if given == "-":
         yield Source(Form.STDIN, "<stdin>")
     elif isinstance(given, str) and is_remote(given):
-        is_chart = given.startswith("oci:") or re.split("[?#]", given)[0].endswith(_ARCHIVES)
+        is_chart = given.startswith("oci:") or re.split("[?#]", given)[0].endswith(ARCHIVES)
         yield Source(Form.REMOTE_CHART if is_chart else Form.URL, given)
     elif (path := reading.allowed(root / given if root else Path(given))).is_dir():
         yield from _search(path, reading, set())
@@ -79,7 +84,7 @@ def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
         yield Source(Form.REMOTE_CHART, given)
     else:
         near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise InputError(f"{given}: no such file or folder{did_you_mean(path.name, near)}")
+        raise InputError(f"{public_name(given)}: no such file or folder{did_you_mean(path.name, near)}")
 
 
 def _file(path: Path) -> Source:
@@ -87,7 +92,7 @@ def _file(path: Path) -> Source:
         return Source(Form.TANKA, str(path))
     if path.name in _MARKERS:
         return Source(_MARKERS[path.name], str(path.parent))
-    return Source(Form.CHART if path.name.endswith(_ARCHIVES) else Form.FILE, str(path))
+    return Source(Form.CHART if path.name.endswith(ARCHIVES) else Form.FILE, str(path))
 
 
 def _search(folder: Path, reading: Reading, seen: set[Path]) -> Iterator[Source]:

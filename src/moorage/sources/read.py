@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from moorage.kube.cluster import Cluster
 from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
-from moorage.sources.locate import Form, Source, locate
+from moorage.sources.fetch.urls import public_name
+from moorage.sources.locate import Form, Source, locate, locate_one
 from moorage.sources.reading import Reading
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode
@@ -28,13 +30,15 @@ def read(sources: Sources, target: Callable[[], Target]) -> Manifest:
     """The objects of all sources. Blocks; calls `target` only if a chart needs it, and at most once."""
     reading = Reading(sources, cache(target))
     with _collector_paused():
-        return Manifest(_read_all(reading), warnings=reading.warnings)
+        found = _read_all(reading)
+        empty = [_shown(given, reading) for given, each in zip(sources.paths, found, strict=True) if not each]
+        return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty)
 
 
 def documents(sources: Sources, target: Callable[[], Target]) -> list[Definition]:
     """The same objects as they were written: in input order, not normalised, duplicates kept."""
     with _collector_paused():
-        return _read_all(Reading(sources, cache(target)))
+        return list(chain(*_read_all(Reading(sources, cache(target)))))
 
 
 def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str | None]:
@@ -53,18 +57,27 @@ def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str 
     return guard(environments, reading, cluster)
 
 
-def _read_all(reading: Reading) -> list[Definition]:
-    located = list(locate(reading))
+def _read_all(reading: Reading) -> list[list[Definition]]:
+    """The objects of each of the user's paths."""
+    located = [locate_one(given, reading) for given in reading.sources.paths]
     for what, (forms, options) in _OPTIONS.items():
-        if not any(source.form in forms for source in located):
+        if not any(source.form in forms for source in chain(*located)):
             unused = (option.replace("_", "-") for option in options if getattr(reading.sources, option))
             reading.warnings += [f"--{option} has no effect: no source is a {what}" for option in unused]
-    definitions = []
-    for source in located:
+    return [list(_counted(sources, reading)) for sources in located]
+
+
+def _shown(given: str | Path, reading: Reading) -> str:
+    if reading.root and Path(given) == Path():
+        return "the source"
+    return "<stdin>" if given == "-" else public_name(given)
+
+
+def _counted(sources: list[Source], reading: Reading) -> Iterator[Definition]:
+    for source in sources:
         for definition in _read_one(source, reading):
             reading.budget.count_object(definition.origin)
-            definitions.append(definition)
-    return definitions
+            yield definition
 
 
 def _read_one(source: Source, reading: Reading) -> Iterable[Definition]:
@@ -75,10 +88,8 @@ def _read_one(source: Source, reading: Reading) -> Iterable[Definition]:
         case Form.STDIN:
             return reading.objects(reading.stream_text(sys.stdin.buffer, source.where), source.where)
         case Form.URL:
-            from moorage.sources.download import download, public_name
-
             name = public_name(source.where)
-            return reading.objects(decode(download(source.where, reading.budget), name), name)
+            return reading.objects(decode(reading.download(source.where), name), name)
         case Form.KUSTOMIZE:
             from moorage.sources.kustomize import build
 

@@ -5,12 +5,15 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.shape import checked, is_list, objects_in
+from moorage.sources.fetch.urls import public_name
+from moorage.sources.given import GivenValues
 from moorage.sources.limits import MAX_BYTES, Budget
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode, stream_documents
@@ -28,6 +31,10 @@ class Reading:
     def root(self) -> Path | None:
         return None if self.sources.root is None else Path(self.sources.root).resolve()
 
+    @cached_property
+    def values(self) -> GivenValues:
+        return GivenValues(self.sources)
+
     def seconds_left(self) -> float:
         limit = self.sources.time_limit
         return math.inf if limit is None else self.started + limit - time.monotonic()
@@ -39,7 +46,7 @@ class Reading:
     def allowed(self, path: Path) -> Path:
         """The path, unless it leads out of the root."""
         if not self.allows(path):
-            raise InputError(f"{self.name(path)} leads outside the source")
+            raise InputError(f"{public_name(self.name(path))} leads outside the source")
         return path
 
     def name(self, path: Path) -> str:
@@ -52,7 +59,12 @@ class Reading:
             with self.allowed(path).open("rb") as file:
                 return self.stream_text(file, self.name(path))
         except OSError as error:
-            raise InputError(f"cannot read {self.name(path)}: {error.strerror}") from None
+            raise InputError(f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
+
+    def download(self, url: str) -> bytes:
+        from moorage.sources.fetch.download import download_blocking  # aiohttp is slow to import
+
+        return download_blocking(url, self.budget)
 
     def stream_text(self, stream: BinaryIO, name: str) -> str:
         data = stream.read(MAX_BYTES + 1)

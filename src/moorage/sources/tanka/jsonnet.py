@@ -16,8 +16,8 @@ import msgspec
 from moorage.errors import InputError
 from moorage.sources import limits
 from moorage.sources.json_reader import json_values
-from moorage.sources.programs import failure, run
 from moorage.sources.reading import Reading
+from moorage.sources.renderers import failure, run
 from moorage.sources.spec import Sources
 
 ENVIRONMENT = "tanka.dev/environment"
@@ -123,7 +123,7 @@ def _in_child(program: Program, name: str, reading: Reading) -> str:
     output = run(command, reading, what=f"{name}: Jsonnet", stdin=request, variables=variables)
     answer = msgspec.json.decode(output, type=_Answer)
     if answer.error:
-        raise InputError(answer.error)
+        raise InputError(reading.values.hidden_in(answer.error))
     reading.warnings += answer.warnings
     return answer.text
 

@@ -95,6 +95,7 @@ def _helm_template(reading: Reading, name: str, chart: str, opts: Json) -> Json:
         "--no-hooks": options.no_hooks,
     }
     target = Target(name, options.namespace, kube_version=options.kube_version, api_versions=options.api_versions)
+    reading.values.add(options.values)
     values = [json.dumps(options.values, ensure_ascii=False)]
     flags = [flag for flag, is_on in switches.items() if is_on]
     return _keyed(template(path, target, reading, name=reading.name(path), values=values, flags=flags), options)

@@ -1,0 +1,1 @@
+"""Downloads, git and child processes, for the command line and the operator alike."""

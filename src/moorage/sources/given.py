@@ -1,0 +1,58 @@
+"""The values that renderers are given, which their error messages must not repeat.
+
+A renderer that fails has made no Secret yet, so any of its values could have been meant for one.
+"""
+
+import base64
+import json
+import re
+import string
+
+from moorage.sources.fetch.urls import public_name
+from moorage.sources.spec import Sources
+
+_SECRET_KEY = re.compile("pass|secret|token|key|credential", re.IGNORECASE)
+_COMMON = re.compile("[A-Za-z]{0,7}|.{0,3}")  # hiding a log level of "error" would only garble the message
+_LITERAL = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
+_PLACE = r"(?<![\w./-])[\w./-]+\.(?:ya?ml|tpl|jsonnet|libsonnet)[:\d-]*|\.Values[\w.]*"
+_BAD_SET = "failed parsing --set data"
+
+
+class GivenValues:
+    def __init__(self, sources: Sources) -> None:
+        self._texts: set[str] = set()
+        for expression in sources.set:
+            for assignment in expression, *re.split(r"(?<!\\),", expression):
+                key, _, value = assignment.partition("=")
+                self.add(re.sub(r"\\(.)", r"\1", value or key), key)
+        self.add([dict(sources.ext_str), dict(sources.tla_str)])
+        for key, code in (*sources.ext_code.items(), *sources.tla_code.items()):
+            self.add([code, *map("".join, _LITERAL.findall(code))], key)
+
+    def add(self, value: object, key: str = "") -> None:
+        """Every scalar in the value, which stands under this key."""
+        if isinstance(value, dict):
+            for inner, item in value.items():
+                self.add(item, inner)
+        elif isinstance(value, list):
+            for item in value:
+                self.add(item, key)
+        elif (text := str(value)).lower() not in ("true", "false", "none", "null"):
+            # YAML takes a leading * or { for syntax, and its errors quote the rest.
+            parts = {text, text.strip(string.punctuation), *map(str.strip, text.splitlines())}
+            self._texts |= {part for part in parts if part and (_SECRET_KEY.search(key) or not _COMMON.fullmatch(part))}
+
+    def hidden_in(self, message: str) -> str:
+        """The message without the values, as written, quoted or in base64, and without URLs' credentials."""
+        if _BAD_SET in message:  # what Helm quotes as a key is the rest of a value
+            message = re.sub(r'"(?:[^"\\]|\\.)*"', '"***"', message) + "\nWrite KEY=VALUE, and a value's comma as \\,"
+        forms = {form for text in self._texts for form in _forms(text) if form in message}
+        if values := "|".join(map(re.escape, sorted(forms, key=len, reverse=True))):
+            pattern = rf"(?P<place>{_PLACE})|(?<![A-Za-z0-9])(?:{values})(?![A-Za-z0-9])"
+            message = re.sub(pattern, lambda found: found["place"] or "***", message)
+        return re.sub(r"""\b\w+://[^\s"']+""", lambda url: public_name(url[0]), message)
+
+
+def _forms(text: str) -> tuple[str, ...]:
+    quoted = json.dumps(text, ensure_ascii=False)[1:-1]
+    return text, quoted, quoted.replace("'", "\\'"), base64.b64encode(text.encode(errors="replace")).decode()

@@ -1,0 +1,62 @@
+"""Running a renderer within the reading's limits, and reporting its failure."""
+
+import math
+import os
+import subprocess
+import tempfile
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from moorage.errors import InputError
+from moorage.sources.fetch.process import started
+from moorage.sources.limits import MAX_BYTES
+from moorage.sources.reading import Reading
+
+_MAX_MESSAGE = 4000
+
+
+def run(
+    command: Sequence[str | Path],
+    reading: Reading,
+    *,
+    what: str,
+    stdin: bytes = b"",
+    variables: Mapping[str, str] | None = None,
+) -> bytes:
+    """The program's output, or an InputError with its message, whatever it printed before it failed.
+
+    `what` names the work in messages. A confined program's environment is `variables` and an empty home.
+    """
+    seconds = reading.seconds_left()
+    with (
+        tempfile.TemporaryDirectory(prefix="moorage-") as home,
+        started(
+            command,
+            what=what,
+            env={"HOME": home, "TMPDIR": home, **(variables or {})} if reading.root else _own_environment(),
+            cwd=home if reading.root else None,
+            seconds=seconds,
+            max_file_bytes=MAX_BYTES if reading.root else None,
+        ) as child,
+    ):
+        try:
+            child.process.communicate(stdin, timeout=max(seconds, 0) if math.isfinite(seconds) else None)
+        except subprocess.TimeoutExpired:
+            raise InputError(f"{what} took longer than the limit of {reading.sources.time_limit:g} s") from None
+        if status := child.process.returncode:
+            raise failure(what, child.errors() or f"exit status {status}", reading)
+        data = child.output()
+    reading.budget.count_bytes(len(data), what)
+    return data
+
+
+def failure(what: str, message: str, reading: Reading) -> InputError:
+    if reading.root:
+        message = message.replace(f"{reading.root}{os.sep}", "")
+    return InputError(f"{what} failed:\n{textwrap.indent(reading.values.hidden_in(message)[:_MAX_MESSAGE], '    ')}")
+
+
+def _own_environment() -> dict[str, str]:
+    """Helm's own variables would point `lookup` at another cluster than the one that moorage uses."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
