@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -11,7 +12,7 @@ import msgspec
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref
+from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.manifest.spellings import Span, hide, values_of, words
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
@@ -43,6 +44,8 @@ class Redactor:
         """Note the values of the Secrets among these objects, and the names of all."""
         for body in bodies:
             ref = Ref.of(body)
+            if ref.group == kinds.INSTRUCTIONS:
+                self.learn(_wrapped_secrets(body))
             self._names.update((body["apiVersion"], ref.kind, *ref[2:], *f"{ref.namespace}-{ref.name}".split("-")))
             if ref.group_kind == kinds.SECRET and (new := set(values_of(body)) - self._secrets[ref]):
                 self._secrets[ref] |= new
@@ -62,19 +65,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """A JSON value with every string redacted, keys too. What is unchanged is shared."""
-        if not self._secrets:
-            return value
-        redacted: Any
-        match value:
-            case str():
-                return self.text(value)
-            case dict():
-                redacted = {self.value(key): self.value(item) for key, item in value.items()}
-            case list() | tuple():
-                redacted = type(value)(map(self.value, value))
-            case _:
-                return value
-        return value if redacted == value else redacted
+        return _with_strings(value, cache(self.text)) if self._secrets else value
 
     def _find(self, data: bytes) -> Iterator[Span]:
         return ((start, end) for start, end in self._index.find(data) if not self._is_name(data[start:end]))
@@ -112,6 +103,26 @@ class _Index:
                 for length in self._lengths[heads[which]]:
                     if start + length <= len(data) and data[start : start + length] in self._values:
                         yield start, start + length
+
+
+def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
+    changed: Any
+    match value:
+        case str():
+            changed = change(value)
+        case dict():
+            changed = {_with_strings(key, change): _with_strings(item, change) for key, item in value.items()}
+        case list() | tuple():
+            changed = type(value)(_with_strings(item, change) for item in value)
+        case _:
+            return value
+    return value if changed == value else changed
+
+
+def _wrapped_secrets(wrapper: Json) -> Iterator[Json]:
+    for key, value in wrapper.items():
+        if isinstance(value, dict) and "Secret" in (key.title(), value.get("kind")):
+            yield value | {"apiVersion": "v1", "kind": "Secret", "metadata": mapping_at(value, "metadata")}
 
 
 def _is_telling(value: bytes) -> bool:

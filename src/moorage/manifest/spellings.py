@@ -66,7 +66,8 @@ def _spans(data: bytes, finders: tuple[Finder, ...], depth: int) -> Iterator[Spa
             plain, place = _unescaped(data, escapes)
             yield from ((place(start), place(end)) for start, end in _spans(plain, finders, depth - 1))
     for run in _BASE64.finditer(data):
-        if any(_spans(_decoded(run[1]), finders, 0)):
+        is_word = run[1][1:].islower()  # most runs are, and base64 all but never is
+        if not is_word and any(_spans(_decoded(run[1]), finders, 0)):
             yield run.span()
 
 
