@@ -42,13 +42,14 @@ class Fault(Enum):
     ERROR = auto()  # 500
     UNAVAILABLE = auto()  # a gateway's 503, which is no Status
     SLOW = auto()  # up to half a second late, so that requests overtake each other
+    HANG = auto()  # the server never sees the request, and the connection stays open
     EXPIRE = auto()  # 410 for a list's later page; in a watch, in place of the next event
     THROTTLE_STREAM = auto()  # watches only: a 429 in place of the next event
     SILENCE = auto()  # watches only: open, and never another byte
 
 
-# A silent watch takes half a minute to notice, so it strikes at random only when asked for.
-QUICK_FAULTS = tuple(fault for fault in Fault if fault is not Fault.SILENCE)
+# Silence takes half a minute or more to notice, so it strikes at random only when asked for.
+QUICK_FAULTS = tuple(fault for fault in Fault if fault not in (Fault.SILENCE, Fault.HANG))
 _PER_HOP = {"connection", "content-length", "host", "transfer-encoding"}
 
 
@@ -191,6 +192,8 @@ class FaultProxy:
         seen.fault = self._choose(seen)
         self.requests.append(seen)
         await asyncio.sleep(self.delay + (len(self.requests) % 10 / 20 if seen.fault is Fault.SLOW else 0))
+        if seen.fault is Fault.HANG:
+            await asyncio.Event().wait()  # until the client hangs up
         if (refusal := self._refusal(seen)) is not None:
             return refusal
         if seen.fault is not Fault.DROP:

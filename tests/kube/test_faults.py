@@ -122,7 +122,7 @@ async def test_an_outage_that_lasts_is_reported_and_its_end_is_noticed(shaky, pr
 
 
 async def test_random_faults_lose_no_write(shaky, proxy, client, namespace):
-    proxy.at_random(seed=1, rate=0.2, faults=[fault for fault in Fault if fault is not Fault.SLOW])
+    proxy.at_random(seed=1, rate=0.2, faults=[fault for fault in Fault if fault not in (Fault.SLOW, Fault.HANG)])
     bodies = [inside(namespace, config_map(f"c{n}", n=str(n))) for n in range(60)]
     await asyncio.gather(*(shaky.apply(CONFIG_MAPS, body, manager="test") for body in bodies))
     found = await client.list(CONFIG_MAPS, namespace, fields="metadata.name!=kube-root-ca.crt")

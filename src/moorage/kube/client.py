@@ -15,6 +15,7 @@ from moorage.kube.discovery import Discovery, Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.limiter import URGENT
 from moorage.kube.listing import Selection, identified, list_all
+from moorage.kube.refusals import Cause, classify
 from moorage.kube.request import APPLY, Request, accepting, collection_path, object_path
 from moorage.kube.resources import PODS, SELF_REVIEWS
 from moorage.kube.transport import Transport
@@ -234,6 +235,6 @@ class Client:
         try:
             return await self._object(request, resource, priority)
         except ApiError as error:
-            if error.status == 404:
+            if error.status == 404 and classify(error).cause is not Cause.DENIED:
                 return None
             raise

@@ -42,6 +42,7 @@ class ApiError(ClusterError):
         self.causes = list(causes)
         self.retry_after = retry_after
         self.kind = kind  # of what it is about, which need not be what was sent; mostly a plural
+        self.known_cause = ""  # found before the message was masked, which may take words of the server's own
 
     def __str__(self) -> str:
         return self.message

@@ -56,13 +56,13 @@ _WORDINGS_OF_403 = {
 }
 # These come as a 500 or a 429, but they are the answer about one object.
 _WORDINGS_OF_500 = {
-    Cause.MALFORMED: r"^failed to create typed patch object|request is too large|message larger than max",
-    Cause.UNANSWERED: r"failed calling webhook|conversion webhook for .* failed",
+    Cause.UNANSWERED: r"^(?!failed to create typed patch).*(failed calling webhook|conversion webhook for .* failed)",
+    Cause.MALFORMED: r"^failed to (create typed patch|convert new) object|request is too large|message larger than max",
     Cause.TAKEN: r"is already allocated",
     Cause.OTHER: r"admission webhook|conversion webhook|failed to create (typed|manager)|failed to convert",
 }
 _IMMUTABLE = re.compile(
-    r"\bimmutable\b|(cannot|can ?not|can't|may not|must not) (be )?(change|modif|update)"
+    r"\simmutable\b|(can ?not|can't|may not|must not) (be )?(change|modif|update)"
     r"|updates to .* are forbidden|self == oldSelf|oldSelf == self",
     re.IGNORECASE,
 )
@@ -73,7 +73,7 @@ _DUMP = re.compile(r"(?<=Invalid value): [\w.*&]*[\[{].{80,}[\]}](?=: )", re.DOT
 def classify(error: ClusterError) -> Refusal:
     if not isinstance(error, ApiError):
         return Refusal(Cause.TRANSIENT if isinstance(error, Unreachable) else Cause.OTHER, str(error))
-    cause = _cause_of(error)
+    cause = Cause(error.known_cause or _cause_of(error))
     fields = (str(detail["field"]) for detail in error.causes if detail.get("field"))
     return Refusal(cause, _plainly(error, cause), tuple(tuple(field.partition("[")[0].split(".")) for field in fields))
 

@@ -16,6 +16,7 @@ from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.login import Credential, Login
 from moorage.kube.proxy import proxy_for
 from moorage.kube.redaction import without_secrets
+from moorage.kube.refusals import Cause, classify
 from moorage.kube.request import Request
 from moorage.version import __version__
 
@@ -112,7 +113,7 @@ class Wire:
         credential = await self._login.credential()
         response = await self._ask(request, credential, silence)
         if response.status == 401:
-            response.release()
+            await response.read()  # frees the connection, and a webhook may have sent the 401
             renewed = await self._login.renew(credential)
             if (renewed.authorization, renewed.tls) != (credential.authorization, credential.tls):
                 response = await self._ask(request, renewed, silence)
@@ -149,20 +150,23 @@ class Wire:
                 self.warnings.setdefault(re.sub(r"\\(.)", r"\1", quoted), request.subject())
 
     async def _refusal(self, request: Request, response: aiohttp.ClientResponse) -> ApiError:
-        server, place = self.access.server, self.access.place
-        if response.status == 401:
-            unsent = "" if server.startswith("https:") else "; credentials are sent only over https"
-            message = f"{server} refused the login of {place}: the credentials are missing, wrong or expired{unsent}"
-            return ApiError(401, "Unauthorized", message)
+        server, place, body = self.access.server, self.access.place, await response.read()
         if response.status < 400:
             message = f"{server} answered {request} with a redirect, which is not followed; check the server in {place}"
             return ApiError(response.status, "Redirect", message)
-        return ApiError.of_reply(
+        cause = classify(ApiError.of_reply(response.status, body, request="")).cause
+        if response.status == 401 and cause is not Cause.DENIED:
+            unsent = "" if server.startswith("https:") else "; credentials are sent only over https"
+            message = f"{server} refused the login of {place}: the credentials are missing, wrong or expired{unsent}"
+            return ApiError(401, "Unauthorized", message)
+        error = ApiError.of_reply(
             response.status,
-            without_secrets(await response.read(), request.body),
+            without_secrets(body, request.body),
             request=f"{request.method} {server}{request.path}",
             retry_after=response.headers.get("Retry-After", ""),
         )
+        error.known_cause = cause
+        return error
 
     def _unreachable(self, fault: Exception) -> Unreachable:
         route = f" through the proxy {self._proxy.origin()}" if self._proxy else ""

@@ -15,6 +15,7 @@ from moorage.errors import ClusterError
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
 from moorage.kube.limiter import URGENT
+from moorage.kube.refusals import Cause, classify
 from moorage.kube.resources import LEASES
 from moorage.manifest.definition import Json, dig
 
@@ -165,7 +166,8 @@ class _Lease:
             write = client.update if self._stored else client.create
             self._stored = await write(LEASES, body, priority=URGENT)
         except ApiError as error:
-            if error.status == 409 or (error.status == 404 and self._stored):
+            changed = error.status == 409 or (error.status == 404 and self._stored)
+            if changed and classify(error).cause is not Cause.DENIED:
                 return False
             raise
         return True
