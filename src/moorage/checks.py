@@ -10,10 +10,10 @@ from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
 from moorage.manifest.definition import Definition, dig
-from moorage.manifest.fields import Field
 from moorage.manifest.findings import Finding
 from moorage.manifest.lint import refuse_errors
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.paths import Field
 from moorage.manifest.residue import removals
 from moorage.manifest.review import review
 from moorage.manifest.scope import is_namespaced_offline

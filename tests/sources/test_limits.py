@@ -1,10 +1,11 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
 from moorage.sources import limits
-from tests.sources.inputs import config, data, manifest, refusal
+from tests.sources.inputs import chart, config, data, manifest, refusal
 
 UNDER_A_MEMORY_CAP = """
 import resource, sys
@@ -32,6 +33,8 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
         "aliases.yaml": "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(1000)),
         "deep.json": '{"a":' * 1_000_000,
         "closed.json": '{"a":' * 200 + "1" + "}" * 200,
+        "maps.json": '{"items":[' + "{}," * 10_000_000 + "{}]}",
+        "documents.yaml": "---\n" * 2_000_000,
     }
     with (tree(files) / "huge.yaml").open("wb") as huge:
         huge.truncate(8 << 30)
@@ -44,6 +47,8 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
         "aliases.yaml:150: nested deeper than the limit of 150 levels",
         "deep.json:1: nested deeper than the limit of 150 levels",
         "closed.json:1: nested deeper than the limit of 150 levels",
+        "maps.json:1: the input has more than the limit of 4,000,000 scalars, mappings and lists",
+        "documents.yaml: the input has more than the limit of 1,000,000 documents",
         "huge.yaml: the input is larger than the limit of 128 MiB",
     ]
 
@@ -53,6 +58,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
     [
         ("MAX_OBJECTS", 1, "b.yaml:1: the input has more than the limit of 1 objects"),
         ("MAX_BYTES", 100, "b.yaml: the input is larger"),
+        ("MAX_VALUES", 10, "b.yaml:2: the input has more than the limit of 10 scalars"),
         ("MAX_ALIAS_BYTES", 5, "b.yaml:7: aliases expand"),
     ],
 )
@@ -67,3 +73,21 @@ def test_the_deepest_input_allowed_is_read(tree):
     levels = limits.MAX_DEPTH - 2
     tree({"a.yaml": config("a", f"a: {'[' * levels}{']' * levels}")})
     assert limits.depth(data("a.yaml")["a"]) == levels
+
+
+@pytest.mark.parametrize("source", ["a.yaml", "app", "main.jsonnet"])
+def test_the_limit_on_values_holds_for_yaml_and_for_renderers(tree, tools, monkeypatch, source):
+    many = f"a: [{'{}, ' * 100}]"
+    tree({"a.yaml": config("a", many), "main.jsonnet": f"{{{many}}}"} | chart("app", many))
+    monkeypatch.setattr(limits, "MAX_VALUES", 100)
+    assert "more than the limit of 100 scalars, mappings and lists" in refusal(source)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_is_counted_by_its_values_and_not_by_what_strings_hold(tree, monkeypatch, indent):
+    body = {"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, 'a":[': ['[{\\",: 1', -1.5, None, [], {}]}
+    tree({"a.json": json.dumps(body, indent=indent)})
+    monkeypatch.setattr(limits, "MAX_VALUES", 11)
+    assert list(manifest("a.json")) == [body]
+    monkeypatch.setattr(limits, "MAX_VALUES", 10)
+    assert "more than the limit of 10 scalars" in refusal("a.json")

@@ -4,10 +4,7 @@ import random
 import pytest
 
 from moorage import InputError
-from moorage.sources.limits import Budget
-from moorage.sources.yaml_events import Builder
-from moorage.sources.yaml_outline import Outline
-from moorage.sources.yaml_reader import read_documents, split
+from moorage.sources.yaml_reader import read_documents
 from tests.builders import SHARED_DATA
 from tests.sources.inputs import kubectl_reads
 
@@ -134,40 +131,11 @@ ODD_VALUES = [
 ]
 
 
-def block(rng, indent, levels):
-    """The lines of a block that is mostly valid."""
-    dash = rng.choice(["", "", "- "]) if levels < 3 else ""
-    for _ in range(rng.randint(1, 3)):
-        key = rng.choice(["a:", "b:", "c:", "y:", "1.0:"] * 6 + ["'q':", "<<:", "null:", "a b:"])
-        key = "" if dash and rng.random() < 0.4 else key
-        if levels and rng.random() < 0.4:
-            yield f"{' ' * indent}{dash}{key}"
-            yield from block(rng, indent + len(dash) + rng.choice([0, 1, 2, 2, 2]), levels - 1)
-        else:
-            yield f"{' ' * indent}{dash}{key} {rng.choice(ODD_VALUES[: rng.choice([22, 22, 99])])}"
-        if dash and key and rng.random() < 0.3:
-            yield f"{' ' * indent}  d: 1"
-        while rng.random() < 0.15:
-            yield " " * rng.randint(0, indent + 4) + rng.choice(["", "# c", "text", *ODD_VALUES[::3], *ODD_VALUES[:9]])
-
-
 def outcome(documents):
     try:
         return [(json.dumps(each.value), each.line) for each in documents()]
     except InputError as error:
         return str(error)
-
-
-def test_the_short_cut_reads_what_libyaml_reads(monkeypatch):
-    rng = random.Random(2)
-    texts = ["\n".join(block(rng, 0, 3)) + "\n" for _ in range(8000)]
-    answers, quick = [], Outline.read
-    monkeypatch.setattr(Outline, "read", lambda self, text: answers.append(quick(self, text)) or answers[-1])
-    for text in texts:
-        [(part, _)] = split(text)
-        slowly = outcome(lambda part=part: Builder("in.yaml", Budget()).documents(part, 1))
-        assert outcome(lambda text=text: read_documents(text, "in.yaml")) == slowly, text
-    assert sum(answer is not None for answer in answers) > len(texts) / 4
 
 
 def test_any_text_gives_values_or_a_clear_error():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from moorage.manifest.definition import Definition, Ref
-from moorage.manifest.fields import Field, show_field
+from moorage.manifest.paths import Field, show_field
 
 Severity = Literal["error", "warning"]
 

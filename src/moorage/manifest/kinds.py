@@ -1,6 +1,9 @@
 """What moorage knows about Kubernetes' own kinds."""
 
-from moorage.manifest.definition import GroupKind, Json, mapping_at
+from collections.abc import Iterator
+
+from moorage.manifest.definition import Definition, GroupKind, Json, mapping_at
+from moorage.manifest.paths import Field, items_at
 
 RBAC = "rbac.authorization.k8s.io"
 ADMISSION = "admissionregistration.k8s.io"
@@ -53,3 +56,10 @@ def pod_template(group_kind: GroupKind, body: Json) -> Json:
     """The `metadata` and `spec` of the pods that this object makes; empty if it makes none."""
     path = POD_TEMPLATES.get(group_kind)
     return {} if path is None else mapping_at(body, *path)
+
+
+def containers(definition: Definition) -> Iterator[tuple[Field, Json]]:
+    """Each container of the pods that this object makes, with its field."""
+    if (template := POD_TEMPLATES.get(definition.ref.group_kind)) is not None:
+        for key in "initContainers", "containers":
+            yield from items_at(definition.body, *template, "spec", key)

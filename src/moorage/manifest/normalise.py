@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json
-from moorage.manifest.fields import Field, containers, items_at, replaced
+from moorage.manifest.paths import Field, items_at, with_value
 from moorage.manifest.residue import without_residue
 from moorage.manifest.wrappers import wrapped_in
 
@@ -51,10 +51,10 @@ def shadowed_variables(container: Json) -> Iterator[tuple[Field, str]]:
 
 def _without_shadowed_variables(definition: Definition, warn: Callable[[str], object]) -> Definition:
     """The kubelet lets the last one win, and server-side apply refuses the repeat."""
-    for field, container in containers(definition):
+    for field, container in kinds.containers(definition):
         if "env" in container and (shadowed := dict(shadowed_variables(container))):
             kept = [entry for index, entry in enumerate(container["env"]) if ("env", index) not in shadowed]
-            definition = definition.with_body(replaced(definition.body, (*field, "env"), kept))
+            definition = definition.with_body(with_value(definition.body, (*field, "env"), kept))
             for name in dict.fromkeys(shadowed.values()):
                 warn(f"{definition!r}: container {container.get('name')} sets {name} more than once; the last is kept")
     return definition

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import EllipsisType
 from typing import Any, NamedTuple
 
 from moorage.errors import InputError
+from moorage.manifest.definition import Json, dig
 
 
 class Named(NamedTuple):
@@ -18,8 +19,10 @@ class Named(NamedTuple):
 
 Segment = str | int | Named | EllipsisType  # `...` stands for every item or key
 Path = tuple[Segment, ...]
+Field = tuple[str | int, ...]  # a path of keys and positions alone
 
 _PLAIN = r"[\w$/-]+"
+_IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _SEGMENT = re.compile(
     rf"""(?:^|\.)(?P<key>{_PLAIN})
     | (?P<every>\[\*\]|\.\*)
@@ -68,6 +71,20 @@ def _show(segment: Segment) -> str:
             return f"[{segment}]"
         case _:
             return "[*]"
+
+
+def show_field(field: Field) -> str:
+    """Lint's spelling, which quotes more keys than `show_path` does: `data["0"]`, `labels["a/b"]`."""
+    steps = (f".{step}" if _IDENTIFIER.fullmatch(str(step)) else f"[{json.dumps(step)}]" for step in field)
+    return "".join(steps).removeprefix(".")
+
+
+def items_at(value: Any, *path: str) -> Iterator[tuple[Field, Json]]:
+    """Each mapping in the list under these keys, with its field."""
+    items = dig(value, *path)
+    for index, item in enumerate(items) if isinstance(items, list) else ():
+        if isinstance(item, dict):
+            yield (*path, index), item
 
 
 def value_at(value: Any, path: Path) -> Any:
@@ -123,6 +140,12 @@ def with_value(container: Any, path: Path, value: Any) -> Any:
         return container if inner is None else (container or {}) | {head: inner}
     if isinstance(head, Named) and not rest and isinstance(container, list | None):
         return [*(container or []), value]
+    return container
+
+
+def without(container: Any, paths: Iterable[Path]) -> Any:
+    for path in paths:
+        container = with_value(container, path, None)
     return container
 
 

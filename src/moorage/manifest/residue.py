@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, annotations_of, mapping_at
-from moorage.manifest.fields import Field, items_at, value_at, without
+from moorage.manifest.paths import Field, items_at, value_at, without
 from moorage.manifest.secrets import LAST_APPLIED
 from moorage.manifest.wrappers import wrapped_in
 
@@ -56,4 +55,4 @@ def removals(definition: Definition) -> list[Field]:
 def without_residue(definition: Definition) -> Definition:
     if not any(residue(definition)):
         return definition
-    return definition.with_body(reduce(without, removals(definition), definition.body))
+    return definition.with_body(without(definition.body, removals(definition)))

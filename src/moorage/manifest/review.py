@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref, dig
-from moorage.manifest.fields import containers
 from moorage.manifest.findings import Fault, Finding
 from moorage.manifest.lint import faults
 from moorage.manifest.markers import is_local
@@ -78,7 +77,7 @@ def _removed_version(definition: Definition) -> Iterator[Fault]:
 
 
 def _repeated_variables(definition: Definition) -> Iterator[Fault]:
-    for field, container in containers(definition):
+    for field, container in kinds.containers(definition):
         for entry, name in shadowed_variables(container):
             yield Fault("duplicate-env", (*field, *entry), f"sets {name}, which a later entry overrides", "warning")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, annotations_of
-from moorage.manifest.fields import replaced
+from moorage.manifest.paths import with_value
 
 MASK = "(hidden)"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -38,5 +38,5 @@ def _keys_of(values: Any) -> Any:
 def _without_copies(body: Json) -> Json:
     for key in _COPIES:
         if key in annotations_of(body):
-            body = replaced(body, ("metadata", "annotations", key), MASK)
+            body = with_value(body, ("metadata", "annotations", key), MASK)
     return body

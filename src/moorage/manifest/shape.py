@@ -11,12 +11,21 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, dig
-from moorage.manifest.fields import Field, show_field, type_name
+from moorage.manifest.paths import Field, show_field
 
 _API_VERSION = re.compile(r"([A-Za-z0-9.-]+/)?[A-Za-z0-9-]+")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_DEPTH = 200
+_TYPE_NAMES = {
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    str: "a string",
+    list: "a list",
+    dict: "a mapping",
+    type(None): "null",
+}
 
 
 def objects_in(document: Any, origin: Origin = NOWHERE) -> Iterator[Definition]:
@@ -67,6 +76,11 @@ def _describe(body: Any, origin: Origin) -> str:
     what = kind if isinstance(kind, str) and _KIND.fullmatch(kind) else "object"
     subject = f"{what} {name!r}" if name and isinstance(name, str) else f"the {what}"
     return f"{origin}: {subject}" if origin.file else subject
+
+
+def type_name(value: object) -> str:
+    """What sort of value this is, for a message that must not show the value."""
+    return _TYPE_NAMES.get(type(value)) or f"of type {type(value).__name__}"
 
 
 def copied(body: Json) -> Json:

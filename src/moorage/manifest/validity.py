@@ -7,8 +7,9 @@ from typing import Any
 
 from moorage.manifest import kinds, names
 from moorage.manifest.definition import Definition, GroupKind, dig
-from moorage.manifest.fields import Field, containers, items_at, type_name
 from moorage.manifest.findings import Fault
+from moorage.manifest.paths import Field, items_at
+from moorage.manifest.shape import type_name
 
 _MAX_ANNOTATIONS = 256 * 1024
 _MAX_DATA = 1024 * 1024
@@ -136,7 +137,7 @@ def _decoded(text: str) -> bytes:
 
 
 def _containers(definition: Definition) -> Iterator[Fault]:
-    for field, container in containers(definition):
+    for field, container in kinds.containers(definition):
         yield from _ports(container, field, "containerPort")
         for entry, variable in items_at(container, "env"):
             if not isinstance(variable.get("value"), str | None):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Origin
-from moorage.manifest.fields import Field, show_field
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.paths import Field, show_field
 from moorage.manifest.wrappers import unwrapped
 from moorage.platforms.overrides import Config, overridden
 from moorage.platforms.platform import Platform, Site, blaming

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref, mapping_at
-from moorage.manifest.fields import type_name
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.names import DATA_KEY
+from moorage.manifest.shape import type_name
 from moorage.manifest.wrappers import unwrapped, wrapped_in
 
 Config = Mapping[str, Mapping[str, str]]

@@ -8,13 +8,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.errors import InputError
-from moorage.manifest.fields import Field, without
+from moorage.manifest.paths import Field, without
 from moorage.manifest.residue import removals
 from moorage.manifest.shape import is_list, objects_in
 from moorage.sources.spans import Part, Span, parts
@@ -87,9 +86,7 @@ def without_fields(text: str, doomed: Callable[[Any], Sequence[Field]]) -> str:
             cuts = [cut for root, each in zip(part.roots, fields, strict=True) for cut in _cuts(part, root, each)]
             edited = _edited(part.text, cuts)
             with suppress(InputError):
-                if _values(edited) == [
-                    reduce(without, each, value) for each, value in zip(fields, values, strict=True)
-                ]:
+                if _values(edited) == [without(value, each) for each, value in zip(fields, values, strict=True)]:
                     edits.append(_Edit(part.offset, part.offset + len(part.text), edited))
     return _edited(text, edits)
 

@@ -4,12 +4,16 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 
+from moorage.sources.limits import Budget, too_many_values
 from moorage.sources.scalars import as_value
 
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_VALUE = re.compile(rf"(?:{_STRING}\s*+:\s*+)?(?:{_STRING}|[\[{{]|[^\s,\]}}]+)")  # with its key
 _SPACE = re.compile(r"\s*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -17,6 +21,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 class _List(msgspec.Struct):
     items: list[msgspec.Raw]
+
+
+def count_values(text: str, budget: Budget, place: object) -> None:
+    """Before the parsing, which nothing could stop from filling the memory."""
+    budget.values_left -= sum(1 for _ in islice(_VALUE.finditer(text), budget.values_left + 1))
+    if budget.values_left < 0:
+        raise too_many_values(place)
 
 
 def json_values(text: str) -> Iterator[tuple[Any, int, int]]:

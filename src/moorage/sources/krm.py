@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, Origin, annotations_of, dig
-from moorage.manifest.fields import Field, without
 from moorage.manifest.findings import Finding
+from moorage.manifest.paths import Field, without
 from moorage.sources.fix import without_fields
 from moorage.sources.yaml_reader import read_documents
 from moorage.sources.yaml_writer import to_yaml
@@ -53,7 +52,7 @@ def result_of(finding: Finding, item: Json | None) -> Json:
 
 def reply(text: str, resource_list: Json, removed: Sequence[Field], results: Iterable[Json]) -> str:
     """The list less those fields, and with the results. Comments and spellings survive wherever the text allows."""
-    expected = reduce(without, removed, resource_list)
+    expected = without(resource_list, removed)
     edited = without_fields(text, lambda _: removed)
     if results := list(results):
         expected = expected | {"results": [*(resource_list.get("results") or ()), *results]}

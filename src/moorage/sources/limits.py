@@ -1,6 +1,6 @@
 """How much input moorage takes. Each limit is far above real use: all of Kubeflow is 8 MiB and 583 objects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.errors import InputError
 
@@ -8,6 +8,8 @@ MIB = 1 << 20
 MAX_BYTES = 128 * MIB
 MAX_ALIAS_BYTES = 16 * MIB  # as JSON
 MAX_OBJECTS = 200_000
+MAX_DOCUMENTS = 1_000_000  # in one file, empty ones included
+MAX_VALUES = 4_000_000  # three bytes of text can take a hundred in memory
 MAX_DEPTH = 150  # the deepest CRD schemas have about 40 levels
 DOWNLOAD_SECONDS = 120.0
 MAX_RENDERER_MEMORY = 1024 * MIB  # when confined
@@ -20,6 +22,7 @@ class Budget:
     size: int = 0
     aliased: int = 0
     objects: int = 0
+    values_left: int = field(default_factory=lambda: MAX_VALUES)
 
     def count_bytes(self, size: int, place: object) -> None:
         self.size += size
@@ -39,6 +42,10 @@ class Budget:
 
 def too_large(what: str, limit: int) -> InputError:
     return InputError(f"{what} is larger than the limit of {limit // MIB} MiB")
+
+
+def too_many_values(place: object) -> InputError:
+    return InputError(f"{place}: the input has more than the limit of {MAX_VALUES:,} scalars, mappings and lists")
 
 
 def too_deep(place: object) -> InputError:

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from moorage.manifest.fields import Field
+from moorage.manifest.paths import Field
 from moorage.sources.json_reader import json_values
 from moorage.sources.yaml_reader import split
 

@@ -13,7 +13,7 @@ from yaml import AliasEvent, MappingEndEvent, ScalarEvent, SequenceEndEvent, Seq
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, Origin
 from moorage.sources import scalars
-from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep
+from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep, too_many_values
 
 _MERGE = "tag:yaml.org,2002:merge"
 _INVISIBLE = {  # causes that an editor does not show
@@ -86,11 +86,17 @@ class Builder:
     def place(self, mark: Any) -> Origin:
         return Origin(self.name, self.first_line + mark.line)
 
-    def node(self, event: Any, level: int, *, is_items: bool = False) -> Any:
+    def node(self, event: Any, level: int, is_items: bool = False) -> Any:
+        self.budget.values_left -= 1
+        if self.budget.values_left < 0:
+            raise too_many_values(self.place(event.start_mark))
         kind = type(event)
         value: Any
         if kind is ScalarEvent:
-            value = self.value(event)
+            if event.style or event.tag:
+                value = self.scalar(event)
+            elif (value := self.values.get(event.value)) is None:
+                value = self.values[event.value] = self.scalar(event)
         elif kind is AliasEvent:
             return self.alias(event, level)
         elif level >= MAX_DEPTH:
@@ -106,11 +112,15 @@ class Builder:
     def mapping(self, level: int) -> Json:
         mapping: Json = {}
         while type(event := self.next_event()) is not MappingEndEvent:
-            if _is_merge(event):
-                self.merge(mapping, self.next_event(), level)
-            else:
+            is_plain = type(event) is ScalarEvent and not (event.style or event.tag or event.anchor)
+            if not (is_plain and (key := self.keys.get(event.value))):
+                if _is_merge(event):
+                    self.merge(mapping, self.next_event(), level)
+                    continue
                 key = self.key(event, level)
-                mapping[key] = self.node(self.next_event(), level, is_items=key == "items")
+                if is_plain:
+                    self.keys[event.value] = key
+            mapping[key] = self.node(self.next_event(), level, key == "items")
         return mapping
 
     def sequence(self, level: int, is_items: bool) -> list[Any]:
@@ -118,33 +128,21 @@ class Builder:
         while type(event := self.next_event()) is not SequenceEndEvent:
             sequence.append(item := self.node(event, level))
             if is_items:
-                self.item_lines[id(item)] = self.place(event.start_mark).line
+                self.item_lines[id(item)] = self.first_line + event.start_mark.line
         return sequence
 
     def key(self, event: Any, level: int) -> str:
-        plain = type(event) is ScalarEvent and _is_plain(event) and not event.anchor
-        if plain and event.value in self.keys:
-            return self.keys[event.value]
         try:
             is_unnamed_scalar = type(event) is ScalarEvent and not event.anchor
-            key = scalars.as_key(_resolve(event) if is_unnamed_scalar else self.node(event, level))
+            return scalars.as_key(_resolve(event) if is_unnamed_scalar else self.node(event, level))
         except ValueError as error:
             raise InputError(f"{self.place(event.start_mark)}: {error}") from None
-        if plain:
-            self.keys[event.value] = key
-        return key
 
-    def value(self, event: Any) -> scalars.Scalar:
-        plain = _is_plain(event)
-        if plain and event.value in self.values:
-            return self.values[event.value]
+    def scalar(self, event: Any) -> scalars.Scalar:
         try:
-            value = scalars.as_value(_resolve(event))
+            return scalars.as_value(_resolve(event))
         except ValueError as error:
             raise InputError(f"{self.place(event.start_mark)}: {error}") from None
-        if plain:
-            self.values[event.value] = value
-        return value
 
     def alias(self, event: Any, level: int) -> Any:
         """A copy, so that changing one use leaves the others alone."""
@@ -164,10 +162,6 @@ class Builder:
             if not isinstance(other, dict):
                 raise InputError(f"{self.place(event.start_mark)}: << takes a mapping or a list of mappings")
             mapping.update(other)
-
-
-def _is_plain(event: Any) -> bool:
-    return event.tag is None and not event.style
 
 
 def _is_merge(event: Any) -> bool:

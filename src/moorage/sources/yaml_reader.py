@@ -3,16 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
-from typing import Any
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin
-from moorage.sources.json_reader import item_lines, json_values
+from moorage.sources import limits
+from moorage.sources.json_reader import count_values, item_lines, json_values
 from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep
 from moorage.sources.yaml_events import BrokenYamlError, Builder, Document
-from moorage.sources.yaml_outline import Outline
 
 _FIRST_SEPARATOR = re.compile(r"(---)[ \t]*(?:#.*)?(?=\n)")
 _SEPARATOR = re.compile("\n" + _FIRST_SEPARATOR.pattern)  # many times faster than ^ would be
@@ -35,24 +33,12 @@ def read_documents(text: str, name: str, budget: Budget | None = None) -> list[D
 
 def stream_documents(text: str, name: str, budget: Budget, *, words: Sequence[str] = ()) -> Iterator[Document]:
     """`words` stay text even when unquoted, for the sake of tools that read YAML 1.2."""
+    if text.count("\n---") > limits.MAX_DOCUMENTS:
+        raise InputError(f"{name}: the input has more than the limit of {limits.MAX_DOCUMENTS:,} documents")
     builder = Builder(name, budget, words)
-    outline = Outline(partial(_one_value, builder))
     for part, line in split(text):
         part = part.removeprefix("\ufeff")  # left by `cat` of files that each had one
-        if _JSON_START.match(part):
-            yield from _json_or_yaml(part, line, builder)
-        elif not words and (quick := outline.read(part)) and "items" not in quick[0]:  # a List's items need their lines
-            yield Document(quick[0], line + quick[1], {})
-        else:
-            yield from builder.documents(part, line)
-
-
-def _one_value(builder: Builder, text: str) -> Any:
-    try:
-        [document] = builder.documents(text, 1)
-    except InputError:
-        raise ValueError from None
-    return document.value
+        yield from _json_or_yaml(part, line, builder) if _JSON_START.match(part) else builder.documents(part, line)
 
 
 def split(text: str) -> Iterator[tuple[str, int]]:
@@ -71,6 +57,7 @@ def split(text: str) -> Iterator[tuple[str, int]]:
 
 def _json_or_yaml(text: str, line: int, builder: Builder) -> Iterator[Document]:
     """What looks like JSON and is not may still be YAML in flow style."""
+    count_values(text, builder.budget, Origin(builder.name, line))
     first_line, counted, seen = line, 0, 0
     try:
         for value, start, end in json_values(text):

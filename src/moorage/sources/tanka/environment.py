@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import Definition, Json, Origin, dig, mapping_at
-from moorage.manifest.fields import type_name
 from moorage.manifest.scope import is_namespaced_offline, placed
-from moorage.manifest.shape import objects_in
+from moorage.manifest.shape import objects_in, type_name
 from moorage.sources.locate import TANKA_ROOTS
 from moorage.sources.reading import Reading
 from moorage.sources.tanka.jsonnet import ENVIRONMENT, Program, evaluate

@@ -15,7 +15,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.json_reader import json_values
+from moorage.sources.json_reader import count_values, json_values
 from moorage.sources.reading import Reading
 from moorage.sources.renderers import failure, run
 from moorage.sources.spec import Sources
@@ -49,6 +49,7 @@ def evaluate(program: Program, reading: Reading) -> Any:
     name = reading.name(Path(program.entry))
     is_limited = reading.root is not None or reading.sources.time_limit is not None
     text = _in_child(program, name, reading) if is_limited else _in_process(program, name, reading)
+    count_values(text, reading.budget, name)
     try:
         value = next(json_values(text))[0]
     except RecursionError:
