@@ -8,9 +8,9 @@ from typing import NamedTuple
 from moorage.graph.index import Index, strings_at, template_of
 from moorage.graph.links import barrier, join
 from moorage.graph.model import Edge, Wait
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, labels_of, mapping_at, mappings_at
-from moorage.manifest.references import CERTIFICATE
+from moorage.manifest.references import called_services
 from moorage.manifest.selectors import matches
 
 # Mutating ones first: where two webhooks match each other's backends, a missed sidecar costs more than a missed check.
@@ -35,22 +35,21 @@ _NEW_POD = _Request("", "v1", "pods", True, frozenset({"CREATE", "*"}))
 def backends(index: Index) -> Iterator[Edge]:
     """Nothing that makes the API server call a Service is made before the Service can answer."""
     for caller in index.of(*CONFIGURATIONS, kinds.API_SERVICE):
-        hooks = mappings_at(caller.body, "webhooks")
-        clients = [mapping_at(hook, "clientConfig") for hook in hooks] or [mapping_at(caller.body, "spec")]
-        for service in dict.fromkeys(map(_service, clients)):
+        for service in _services(caller):
             yield from _after_service(service, [caller.ref], "calls it", index)
     # The CRD itself never waits: its controller cannot start without it.
     for group_kind, crd in index.crds.items():
-        service = _service(mapping_at(crd.body, "spec", "conversion", "webhook", "clientConfig"))
         instances = [instance.ref for instance in index.of(group_kind)]
-        yield from _after_service(service, instances, "is converted between versions by it", index)
+        for service in _services(crd):
+            yield from _after_service(service, instances, "is converted between versions by it", index)
 
 
 def injected_authorities(index: Index) -> Iterator[Edge]:
     for caller in index.of(*CONFIGURATIONS, kinds.API_SERVICE):
-        namespace, _, name = str(caller.annotations.get("cert-manager.io/inject-ca-from")).partition("/")
-        if (certificate := Ref(*CERTIFICATE, namespace, name)) in index.by_ref:
-            yield Edge(certificate, caller.ref, Wait.READY, "takes its CA from it")
+        for key, group_kind in products.CA_SOURCES.items():
+            namespace, _, name = str(caller.annotations.get(key)).partition("/")
+            if (source := Ref(*group_kind, namespace, name)) in index.by_ref:
+                yield Edge(source, caller.ref, Wait.READY, "takes its CA from it")
 
 
 def aggregated_apis(index: Index) -> Iterator[Edge]:
@@ -98,8 +97,9 @@ def guarded_objects(index: Index) -> Iterator[Edge]:
         yield from (Edge(configuration, child, Wait.ANSWERS, reason) for child, reason in children.items())
 
 
-def _service(client: Json) -> Ref:
-    return Ref(*kinds.SERVICE, str(dig(client, "service", "namespace")), str(dig(client, "service", "name")))
+def _services(caller: Definition) -> dict[Ref, None]:
+    named = called_services(caller.ref.group_kind, caller.body)
+    return dict.fromkeys(Ref(*kinds.SERVICE, str(each.get("namespace")), str(each.get("name"))) for each in named)
 
 
 def _after_service(service: Ref, callers: list[Ref], reason: str, index: Index) -> Iterator[Edge]:

@@ -9,26 +9,23 @@ from moorage.graph.index import Index, template_of
 from moorage.graph.links import barrier, join
 from moorage.graph.model import Edge, Wait
 from moorage.graph.rights import aggregated, crds_named
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig, labels_of, mappings_at
 from moorage.manifest.references import (
     BINDINGS,
-    CERTIFICATE,
-    CLUSTER_ISSUER,
     INGRESS,
     INGRESS_CLASS,
-    ISSUER,
     PRIORITY_CLASS,
     REFERRING,
     STORAGE_CLASS,
     account_of,
     bound_accounts,
+    made_secret,
     references,
 )
 
 Rule = Callable[[Index], Iterable[Edge]]
 
-_CERT_MANAGER_IMAGE = re.compile(r"cert-?manager-(controller|webhook|cainjector)\b")
 _LIMITS = (("", "LimitRange"), ("", "ResourceQuota"))
 _NETWORK_POLICY = ("networking.k8s.io", "NetworkPolicy")
 
@@ -48,21 +45,19 @@ def custom_kinds(index: Index) -> Iterator[Edge]:
 
 def named_objects(index: Index) -> Iterator[Edge]:
     """What an object names must exist. An issuer must be ready, and so must a Certificate whose Secret is used."""
-    certificates = {
-        Ref(*kinds.SECRET, made.ref.namespace, str(dig(made.body, "spec", "secretName"))): made.ref
-        for made in index.of(CERTIFICATE)
-    }
+    awaited = (group_kind for group_kind, made in products.SECRET_MAKERS.items() if made.awaited)
+    makers = {made_secret(maker): maker.ref for maker in index.of(*awaited)}
     for definition in index.of(*REFERRING):
         ref, met = definition.ref, set()
-        for target, why, _ in references(definition):
+        for target, why, _, ready in references(definition):
             if target in met:
                 continue
             met.add(target)
             if target in index.by_ref:
-                yield Edge(target, ref, Wait.READY if ref.group_kind == CERTIFICATE else Wait.EXISTS, why)
+                yield Edge(target, ref, Wait.READY if ready else Wait.EXISTS, why)
             # An Ingress doesn't wait: it may be how the certificate's challenge is answered.
-            if target in certificates and ref.group_kind != INGRESS:
-                yield Edge(certificates[target], ref, Wait.READY, f"needs the Secret {target.name} that it makes")
+            if target in makers and ref.group_kind != INGRESS:
+                yield Edge(makers[target], ref, Wait.READY, f"needs the Secret {target.name} that it makes")
 
 
 def pod_policies(index: Index) -> Iterator[Edge]:
@@ -113,10 +108,11 @@ def permissions(index: Index) -> Iterator[Edge]:
             yield from join(crds, gate, list(holding), Wait.READY, f"may use its kind, says {ref.kind} {ref.name}")
 
 
-def cert_manager(index: Index) -> Iterator[Edge]:
-    if served := [found.ref for found in index.of(ISSUER, CLUSTER_ISSUER, CERTIFICATE)]:
-        controllers = [found.ref for found in index.of(kinds.DEPLOYMENT) if _is_cert_manager(found)]
-        yield from join(controllers, barrier("cert-manager"), served, Wait.READY, "is handled by it")
+def controllers(index: Index) -> Iterator[Edge]:
+    for name, controller in products.CONTROLLERS.items():
+        if served := [found.ref for found in index.of(*controller.kinds)]:
+            running = [found.ref for found in index.of(kinds.DEPLOYMENT) if _runs(found, name, controller.image)]
+            yield from join(running, barrier(name), served, Wait.READY, "is handled by it")
 
 
 REQUIRED: tuple[Rule, ...] = (namespaces, custom_kinds)
@@ -126,7 +122,7 @@ OPTIONAL: tuple[Rule, ...] = (
     pod_policies,
     default_classes,
     permissions,
-    cert_manager,
+    controllers,
     admission.backends,
     admission.injected_authorities,
     admission.aggregated_apis,
@@ -156,10 +152,9 @@ def _claims_default_storage(user: Definition) -> bool:
     return any(claim and dig(claim, "spec", "storageClassName") is None for claim in claims)
 
 
-def _is_cert_manager(deployment: Definition) -> bool:
+def _runs(deployment: Definition, name: str, image: str) -> bool:
     template = template_of(deployment)
     labels = labels_of(template)
-    return "cert-manager" in (labels.get("app"), labels.get("app.kubernetes.io/name")) or any(
-        _CERT_MANAGER_IMAGE.search(str(container.get("image")))
-        for container in mappings_at(template, "spec", "containers")
+    return name in (labels.get("app"), labels.get("app.kubernetes.io/name")) or any(
+        re.search(image, str(container.get("image"))) for container in mappings_at(template, "spec", "containers")
     )

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref, annotations_of, mapping_at, mappings_at
 from moorage.manifest.manifest import SetTransform, Transform
-from moorage.manifest.references import BINDINGS
+from moorage.manifest.references import BINDINGS, called_services
 from moorage.manifest.scope import is_namespaced_offline
 
 _Moves = Callable[[str, str, str], bool]  # of a reference's kind, namespace and name
@@ -19,8 +19,7 @@ _QUALIFIED = re.compile(r"^(?P<namespace>[^/]+)(?=/(?P<name>.+))")
 _ANNOTATIONS = {
     "config.kubernetes.io/depends-on": (_DEPENDENCY, ""),
     "moorage.dev/depends-on": (_PREREQUISITE, ""),
-    "cert-manager.io/inject-ca-from": (_QUALIFIED, "Certificate"),
-    "cert-manager.io/inject-ca-from-secret": (_QUALIFIED, "Secret"),
+    **{key: (_QUALIFIED, kind) for key, (_, kind) in products.CA_SOURCES.items()},
 }
 _ACCOUNT_AS_USER = re.compile(r"(?<=^system:serviceaccount:)(?P<namespace>[^:]+)(?=:(?P<name>.+))")
 _ACCOUNTS_AS_GROUP = re.compile(r"(?<=^system:serviceaccounts:)(?P<namespace>[^:]+)(?P<name>)$")
@@ -72,11 +71,6 @@ def _references(group_kind: GroupKind, body: Json) -> Iterator[tuple[str, Json]]
     if group_kind in BINDINGS:
         subjects = mappings_at(body, "subjects")
         yield from (("ServiceAccount", subject) for subject in subjects if subject.get("kind") == "ServiceAccount")
-    elif group_kind in kinds.WEBHOOKS:
-        yield from (("Service", mapping_at(hook, "clientConfig", "service")) for hook in mappings_at(body, "webhooks"))
-    elif group_kind == kinds.API_SERVICE:
-        yield "Service", mapping_at(body, "spec", "service")
-    elif group_kind == kinds.CRD:
-        yield "Service", mapping_at(body, "spec", "conversion", "webhook", "clientConfig", "service")
     elif group_kind == kinds.VOLUME:
         yield "PersistentVolumeClaim", mapping_at(body, "spec", "claimRef")
+    yield from (("Service", service) for service in called_services(group_kind, body))

@@ -1,14 +1,13 @@
 """Which objects an object names, from one table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, mapping_at, mappings_at
+from moorage.manifest.products import NameField
+from moorage.manifest.scope import is_namespaced_offline
 
-CERTIFICATE = ("cert-manager.io", "Certificate")
-ISSUER = ("cert-manager.io", "Issuer")
-CLUSTER_ISSUER = ("cert-manager.io", "ClusterIssuer")
 ROLE = (kinds.RBAC, "Role")
 CLUSTER_ROLE = (kinds.RBAC, "ClusterRole")
 BINDINGS = ((kinds.RBAC, "RoleBinding"), (kinds.RBAC, "ClusterRoleBinding"))
@@ -19,10 +18,7 @@ PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
 RUNTIME_CLASS = ("node.k8s.io", "RuntimeClass")
 _VALIDATING_POLICY = (kinds.ADMISSION, "ValidatingAdmissionPolicy")
 _MUTATING_POLICY = (kinds.ADMISSION, "MutatingAdmissionPolicy")
-_CLUSTER_SCOPED = frozenset(
-    {CLUSTER_ISSUER, CLUSTER_ROLE, INGRESS_CLASS, STORAGE_CLASS, PRIORITY_CLASS, RUNTIME_CLASS, kinds.VOLUME}
-    | {_VALIDATING_POLICY, _MUTATING_POLICY}
-)
+_is_namespaced = is_namespaced_offline(())
 
 
 class Reference(NamedTuple):
@@ -31,51 +27,31 @@ class Reference(NamedTuple):
     target: Ref
     why: str
     optional: bool
-
-
-class _Field(NamedTuple):
-    """A field that holds a name. Lists along the path are entered. A target that varies is read beside the name."""
-
-    path: str
-    target: GroupKind | Callable[[Json], GroupKind]
-    why: str
-    optional: bool = False
-
-
-def _role(holder: Json) -> GroupKind:
-    return ROLE if holder.get("kind") == "Role" else CLUSTER_ROLE
-
-
-def _issuer(holder: Json) -> GroupKind:
-    return str(holder.get("group") or ISSUER[0]), str(holder.get("kind") or ISSUER[1])
-
-
-def _scaled(holder: Json) -> GroupKind:
-    return str(holder.get("apiVersion") or "apps/v1").rpartition("/")[0], str(holder.get("kind") or "Deployment")
+    ready: bool = False  # the target must be ready, and not merely exist
 
 
 _READS = "reads its environment from it"
 _POD_SPEC = (
-    _Field("serviceAccountName", kinds.SERVICE_ACCOUNT, "runs as it"),
-    _Field("serviceAccount", kinds.SERVICE_ACCOUNT, "runs as it"),
-    _Field("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),
-    _Field("priorityClassName", PRIORITY_CLASS, "takes its priority from it"),
-    _Field("runtimeClassName", RUNTIME_CLASS, "runs on it"),
-    _Field("volumes.configMap.name", kinds.CONFIG_MAP, "mounts it"),
-    _Field("volumes.secret.secretName", kinds.SECRET, "mounts it"),
-    _Field("volumes.projected.sources.configMap.name", kinds.CONFIG_MAP, "mounts it"),
-    _Field("volumes.projected.sources.secret.name", kinds.SECRET, "mounts it"),
-    _Field("volumes.persistentVolumeClaim.claimName", kinds.CLAIM, "mounts it"),
-    _Field("volumes.csi.nodePublishSecretRef.name", kinds.SECRET, "mounts a volume with it"),
-    _Field("volumes.ephemeral.volumeClaimTemplate.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
-    _Field("resourceClaims.resourceClaimName", ("resource.k8s.io", "ResourceClaim"), "claims devices with it"),
-    _Field(
+    NameField("serviceAccountName", kinds.SERVICE_ACCOUNT, "runs as it"),
+    NameField("serviceAccount", kinds.SERVICE_ACCOUNT, "runs as it"),
+    NameField("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),
+    NameField("priorityClassName", PRIORITY_CLASS, "takes its priority from it"),
+    NameField("runtimeClassName", RUNTIME_CLASS, "runs on it"),
+    NameField("volumes.configMap.name", kinds.CONFIG_MAP, "mounts it"),
+    NameField("volumes.secret.secretName", kinds.SECRET, "mounts it"),
+    NameField("volumes.projected.sources.configMap.name", kinds.CONFIG_MAP, "mounts it"),
+    NameField("volumes.projected.sources.secret.name", kinds.SECRET, "mounts it"),
+    NameField("volumes.persistentVolumeClaim.claimName", kinds.CLAIM, "mounts it"),
+    NameField("volumes.csi.nodePublishSecretRef.name", kinds.SECRET, "mounts a volume with it"),
+    NameField("volumes.ephemeral.volumeClaimTemplate.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+    NameField("resourceClaims.resourceClaimName", ("resource.k8s.io", "ResourceClaim"), "claims devices with it"),
+    NameField(
         "resourceClaims.resourceClaimTemplateName",
         ("resource.k8s.io", "ResourceClaimTemplate"),
         "claims devices with it",
     ),
     *(
-        _Field(f"{containers}.{path}.name", target, _READS)
+        NameField(f"{containers}.{path}.name", target, _READS)
         for containers in ("containers", "initContainers")
         for path, target in (
             ("env.valueFrom.configMapKeyRef", kinds.CONFIG_MAP),
@@ -85,33 +61,32 @@ _POD_SPEC = (
         )
     ),
 )
-_FIELDS: dict[GroupKind, tuple[_Field, ...]] = {
-    **dict.fromkeys(BINDINGS, (_Field("roleRef.name", _role, "grants it"),)),
-    kinds.SERVICE_ACCOUNT: (_Field("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),),
+_FIELDS: dict[GroupKind, tuple[NameField, ...]] = {
+    **dict.fromkeys(BINDINGS, (NameField("roleRef.name", CLUSTER_ROLE, "grants it", any_kind=True),)),
+    kinds.SERVICE_ACCOUNT: (NameField("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),),
     kinds.STATEFUL_SET: (
-        _Field("spec.serviceName", kinds.SERVICE, "names its pods under it", optional=True),
-        _Field("spec.volumeClaimTemplates.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+        NameField("spec.serviceName", kinds.SERVICE, "names its pods under it", optional=True),
+        NameField("spec.volumeClaimTemplates.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
     ),
     kinds.CLAIM: (
-        _Field("spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
-        _Field("spec.volumeName", kinds.VOLUME, "binds to it"),
+        NameField("spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+        NameField("spec.volumeName", kinds.VOLUME, "binds to it"),
     ),
-    kinds.AUTOSCALER: (_Field("spec.scaleTargetRef.name", _scaled, "scales it"),),
-    ("autoscaling.k8s.io", "VerticalPodAutoscaler"): (_Field("spec.targetRef.name", _scaled, "scales it"),),
-    ("keda.sh", "ScaledObject"): (_Field("spec.scaleTargetRef.name", _scaled, "scales it"),),
+    kinds.AUTOSCALER: (NameField("spec.scaleTargetRef.name", kinds.DEPLOYMENT, "scales it", any_kind=True),),
     INGRESS: (
-        _Field("spec.ingressClassName", INGRESS_CLASS, "is served by it"),
-        _Field("spec.tls.secretName", kinds.SECRET, "serves its certificate", optional=True),
+        NameField("spec.ingressClassName", INGRESS_CLASS, "is served by it"),
+        NameField("spec.tls.secretName", kinds.SECRET, "serves its certificate", optional=True),
     ),
     (kinds.ADMISSION, "ValidatingAdmissionPolicyBinding"): (
-        _Field("spec.policyName", _VALIDATING_POLICY, "enforces it"),
+        NameField("spec.policyName", _VALIDATING_POLICY, "enforces it"),
     ),
-    (kinds.ADMISSION, "MutatingAdmissionPolicyBinding"): (_Field("spec.policyName", _MUTATING_POLICY, "enforces it"),),
-    CERTIFICATE: (_Field("spec.issuerRef.name", _issuer, "is issued by it"),),
-    ISSUER: (_Field("spec.ca.secretName", kinds.SECRET, "signs with it"),),
+    (kinds.ADMISSION, "MutatingAdmissionPolicyBinding"): (
+        NameField("spec.policyName", _MUTATING_POLICY, "enforces it"),
+    ),
+    **products.REFERENCES,
 }
 
-_Tree = dict[str, "_Tree | _Field"]
+_Tree = dict[str, "_Tree | NameField"]
 
 
 def _tree(group_kind: GroupKind) -> _Tree:
@@ -152,9 +127,30 @@ def _walk(holder: Json, tree: _Tree, namespace: str) -> Iterator[Reference]:
                 if isinstance(item, dict):
                     yield from _walk(item, step, namespace)
         elif isinstance(value, str):
-            target = step.target(holder) if callable(step.target) else step.target
-            ref = Ref(*target, "" if target in _CLUSTER_SCOPED else namespace, value)
-            yield Reference(ref, step.why, step.optional or holder.get("optional") is True)
+            target = _kind_beside(holder, step.target) if step.any_kind else step.target
+            ref = Ref(*target, namespace if _is_namespaced(target) else "", value)
+            yield Reference(ref, step.why, step.optional or holder.get("optional") is True, step.ready)
+
+
+def _kind_beside(holder: Json, default: GroupKind) -> GroupKind:
+    version = holder.get("apiVersion")
+    group = str(version).rpartition("/")[0] if version else str(holder.get("group") or default[0])
+    return group, str(holder.get("kind") or default[1])
+
+
+def made_secret(maker: Definition) -> Ref:
+    """The Secret that the controller of one of `products.SECRET_MAKERS` makes."""
+    name = dig(maker.body, *products.SECRET_MAKERS[maker.ref.group_kind].path.split("."))
+    return Ref(*kinds.SECRET, maker.ref.namespace, str(name or maker.ref.name))
+
+
+def called_services(group_kind: GroupKind, body: Json) -> list[Json]:
+    """The mappings that name the Services which this object makes the API server call."""
+    if group_kind in kinds.WEBHOOKS:
+        return [mapping_at(hook, "clientConfig", "service") for hook in mappings_at(body, "webhooks")]
+    if group_kind == kinds.CRD:
+        return [mapping_at(body, "spec", "conversion", "webhook", "clientConfig", "service")]
+    return [mapping_at(body, "spec", "service")] if group_kind == kinds.API_SERVICE else []
 
 
 def account_of(workload: Definition) -> Ref:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Ref, dig
+from moorage.manifest import kinds, products
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.findings import Fault, Finding
 from moorage.manifest.lint import faults
 from moorage.manifest.markers import is_local
 from moorage.manifest.normalise import normalised, shadowed_variables
-from moorage.manifest.references import CERTIFICATE, CLUSTER_ROLE, PRIORITY_CLASS, references
+from moorage.manifest.references import CLUSTER_ROLE, PRIORITY_CLASS, made_secret, references
 from moorage.manifest.residue import residue
 from moorage.manifest.scope import custom_scopes, is_namespaced_offline, placed
 from moorage.manifest.versions import removal
@@ -21,12 +21,6 @@ _BUILT_IN_NAMES = {
     CLUSTER_ROLE: ("admin", "cluster-admin", "edit", "view"),
     PRIORITY_CLASS: ("system-cluster-critical", "system-node-critical"),
     (kinds.RBAC, "Role"): ("extension-apiserver-authentication-reader",),
-}
-# Kinds whose controller makes a Secret, and where they name it if not after themselves.
-_SECRET_MAKERS = {
-    CERTIFICATE: ("spec", "secretName"),
-    ("bitnami.com", "SealedSecret"): ("spec", "template", "metadata", "name"),
-    ("external-secrets.io", "ExternalSecret"): ("spec", "target", "name"),
 }
 
 
@@ -86,10 +80,8 @@ def _present(definitions: Sequence[Definition]) -> dict[Ref, set[str]]:
     """The namespaces in which each kind and name is defined, or will be made."""
     namespaces: dict[Ref, set[str]] = {}
     for definition in definitions:
-        refs = [ref := definition.ref]
-        if path := _SECRET_MAKERS.get(ref.group_kind):
-            refs.append(Ref(*kinds.SECRET, ref.namespace, str(dig(definition.body, *path) or ref.name)))
-        for each in refs:
+        made = [made_secret(definition)] if definition.ref.group_kind in products.SECRET_MAKERS else []
+        for each in definition.ref, *made:
             namespaces.setdefault(each._replace(namespace=""), set()).add(each.namespace)
     return namespaces
 

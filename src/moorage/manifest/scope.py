@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from moorage.manifest import kinds
+from moorage.manifest import kinds, products
 from moorage.manifest.crds import defined_kind
 from moorage.manifest.definition import Definition, GroupKind, dig
 from moorage.manifest.order import distinct
@@ -35,20 +35,7 @@ _BUILT_IN_CLUSTER_KINDS = _group_kinds(
         "storagemigration.k8s.io": "StorageVersionMigration",
     }
 )
-# Kinds whose CRDs usually come from another release.
-_WELL_KNOWN_CLUSTER_KINDS = _group_kinds(
-    {
-        "cert-manager.io": "ClusterIssuer",
-        "cilium.io": "CiliumClusterwideNetworkPolicy",
-        "external-secrets.io": "ClusterExternalSecret ClusterSecretStore",
-        "gateway.networking.k8s.io": "GatewayClass",
-        "karpenter.sh": "NodeClaim NodePool",
-        "kyverno.io": "ClusterPolicy",
-        "snapshot.storage.k8s.io": "VolumeSnapshotClass VolumeSnapshotContent",
-        "templates.gatekeeper.sh": "ConstraintTemplate",
-        "trust.cert-manager.io": "Bundle",
-    }
-)
+_WELL_KNOWN_CLUSTER_KINDS = _group_kinds(products.CLUSTER_SCOPED)
 
 
 def custom_scopes(definitions: Iterable[Definition]) -> dict[GroupKind, bool]:
