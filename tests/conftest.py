@@ -27,7 +27,13 @@ def no_other_cluster(tmp_path_factory):
         patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("guard") / "absent"))
         for name in [name for name in os.environ if name.startswith("KUBERNETES_SERVICE_")]:
             patch.delenv(name)
-        yield
+        yield os.environ["KUBECONFIG"]
+
+
+@pytest.fixture(autouse=True)
+def no_default_cluster(no_other_cluster):
+    """Once started, the sandbox would be the default, and a test's outcome would depend on those before it."""
+    os.environ["KUBECONFIG"] = no_other_cluster
 
 
 @pytest.fixture

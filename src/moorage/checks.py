@@ -1,6 +1,6 @@
 """Lint, its fixes, and both as a KRM function. None of it needs a cluster."""
 
-import sys
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from pathlib import Path
 from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
-from moorage.manifest.definition import Definition, dig
+from moorage.manifest.definition import NOWHERE, Definition, Origin, dig
 from moorage.manifest.findings import Finding
 from moorage.manifest.lint import refuse_errors
 from moorage.manifest.manifest import Manifest
@@ -22,7 +22,7 @@ from moorage.manifest.wrappers import unwrapped
 from moorage.sources import krm
 from moorage.sources.fix import fix_file
 from moorage.sources.locate import Form, Source, locate
-from moorage.sources.read import aim, documents
+from moorage.sources.read import aim, read_source
 from moorage.sources.reading import Reading
 from moorage.sources.spans import parts
 from moorage.sources.spec import Sources, Target
@@ -30,7 +30,7 @@ from moorage.sources.yaml_reader import decode, read_documents
 
 
 def lint(
-    source: Sources | str | Path, *, name: str = "release", namespace: str | None = None, each_file: bool = False
+    source: Sources | str | Path, *, name: str | None = "release", namespace: str | None = None, each_file: bool = False
 ) -> tuple[Finding, ...]:
     """What is wrong with the definitions as written, in input order. What cannot be read at all is an InputError.
 
@@ -38,14 +38,14 @@ def lint(
     """
     sources = _as_sources(source)
     namespace = namespace or (None if each_file else aim(sources, None)[1])
-    reading = Reading(sources, lambda: Target(name, namespace or "default"))
-    located = dict.fromkeys(locate(reading))
     texts: dict[str, str] = {}
+    reading = Reading(sources, lambda: Target.named(name, namespace), texts=texts)
+    located = dict.fromkeys(locate(reading))
     if each_file:
-        files = (_read(each, reading, texts) for each in located if _is_plain_manifest(each, reading))
+        files = (list(read_source(each, reading)) for each in located if _is_plain_manifest(each, reading))
         findings = [found for file in files for found in review(file, namespace=namespace or "", is_whole=False)]
     else:
-        written = [definition for each in located for definition in _read(each, reading, texts)]
+        written = [definition for each in located for definition in read_source(each, reading)]
         findings = _review_release(written, namespace or "")
     editable = {reading.name(Path(each.where)) for each in located if each.form is Form.FILE}
     findings = [replace(each, fixable=each.fixable and each.file in editable) for each in findings]
@@ -53,7 +53,7 @@ def lint(
 
 
 def fix(
-    source: Sources | str | Path, *, name: str = "release", namespace: str | None = None, each_file: bool = False
+    source: Sources | str | Path, *, name: str | None = "release", namespace: str | None = None, each_file: bool = False
 ) -> tuple[Finding, ...]:
     """Strips `status` and server-set metadata from the files in place. Returns what it fixed, then what remains."""
     sources = _as_sources(source)
@@ -89,19 +89,6 @@ def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
     return krm.reply(text, given, removed, results), tuple(findings)
 
 
-def _read(source: Source, reading: Reading, texts: dict[str, str]) -> list[Definition]:
-    """The objects of one source. Its text, if it is the user's own, is added to `texts`."""
-    path = Path(source.where)
-    if source.form is Form.FILE:
-        name, text = reading.name(path), reading.text(path)
-    elif source.form is Form.STDIN:
-        name, text = source.where, reading.stream_text(sys.stdin.buffer, source.where)
-    else:
-        return documents(replace(reading.sources, paths=[source.where]), reading.target)
-    texts[name] = text
-    return list(reading.objects(text, name))
-
-
 def _as_sources(source: Sources | str | Path) -> Sources:
     return source if isinstance(source, Sources) else Sources([source])
 
@@ -129,11 +116,17 @@ def _review_release(written: Sequence[Definition], namespace: str) -> list[Findi
             refuse_errors(bundle.definitions)
             build(bundle, "install")
         except InputError as error:
-            # Such a message names its objects with their places; the first one named locates the finding.
-            named = [each for each in written if each.origin.file and repr(unwrapped(each)) in str(error)]
-            file, line = named[0].origin if named else ("", 0)
+            file, line = _place_of(str(error), written)
             findings.append(Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line))
     return findings
+
+
+def _place_of(message: str, written: Sequence[Definition]) -> Origin:
+    """Where an object that the message names is defined. Most such messages give the place; some give a flow's name."""
+    words = set(re.split(r"[\s/,;:]+", message))
+    named = [each for each in written if unwrapped(each).ref.name in words]
+    placed = [each for each in named or written if f"({each.origin})" in message]
+    return next((each.origin for each in (*placed, *named)), NOWHERE)
 
 
 def _at_their_lines(findings: Sequence[Finding], texts: Mapping[str, str]) -> Iterator[Finding]:

@@ -24,22 +24,22 @@ from moorage.sources.spec import Sources, Target
 Config = Mapping[str, Mapping[str, str]]
 
 
-def load(*sources: str | Path | Sources, name: str = "release", namespace: str = "default") -> Manifest:
+def load(*sources: str | Path | Sources, name: str | None = "release", namespace: str | None = "default") -> Manifest:
     """Read files, folders, URLs and `-`, rendering what needs it. Charts are told `name` and `namespace`.
 
     Their `lookup` finds nothing here: give `apply` the Sources instead, and it does.
     """
     paths = [each for each in sources if not isinstance(each, Sources)]
     groups = [each for each in sources if isinstance(each, Sources)] + ([Sources(paths)] if paths else [])
-    return Manifest().append(*(read(group, lambda: Target(name, namespace)) for group in groups))
+    return Manifest().append(*(read(group, lambda: Target.named(name, namespace)) for group in groups))
 
 
 def render(
     source: Manifest | Sources,
     *,
-    name: str = "release",
+    name: str | None = "release",
     namespace: str | None = None,
-    platform: str = "none",
+    platform: str | None = "none",
     config: Config | None = None,
 ) -> Manifest:
     """The final objects: configured, checked, and with flows expanded. Namespaces are filled in if one is given."""
@@ -59,9 +59,9 @@ def render(
 def dependencies(
     source: Manifest | Sources,
     *,
-    name: str = "release",
+    name: str | None = "release",
     namespace: str | None = None,
-    platform: str = "none",
+    platform: str | None = "none",
     config: Config | None = None,
 ) -> Graph:
     """The graph that a first install follows."""
@@ -72,7 +72,7 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
     """The state of live objects as given, in their order."""
     check_rules(health_rules)
     if isinstance(objects, Sources):
-        given = documents(objects, lambda: Target("release", "default"))
+        given = documents(objects, lambda: Target.named())
     else:
         given = [definition for each in objects for definition in objects_in(as_json(each))]
 
@@ -84,14 +84,19 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
 
 
 def _bundle(
-    source: Manifest | Sources, name: str, namespace: str | None, fallback: str, platform: str, config: Config | None
+    source: Manifest | Sources,
+    name: str | None,
+    namespace: str | None,
+    fallback: str,
+    platform: str | None,
+    config: Config | None,
 ) -> tuple[Bundle, Manifest, tuple[str, ...]]:
     if isinstance(source, Sources):
         namespace = namespace or aim(source, None)[1]
-        source = load(source, name=name, namespace=namespace or "default")
+        source = load(source, name=name, namespace=namespace)
     if not isinstance(source, Manifest):
         raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
-    manifest, notes = _configured(source, platform, config or {}, namespace or "default")
+    manifest, notes = _configured(source, platform or "none", config or {}, namespace or "default")
     is_namespaced = is_namespaced_offline(manifest.definitions)
     bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
     refuse_errors(bundle.definitions)

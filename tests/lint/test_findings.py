@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import moorage
-from moorage.report.findings import RULES
+from moorage.report.findings import RULES, sarif_document
 from tests.builders import annotated, config_map, crd, inside, job, pod, secret, service, thing, workload
 
 EXPORTED = """\
@@ -105,6 +105,16 @@ def test_a_wrapped_object_is_checked():
 def test_a_cycle_is_found_before_any_apply():
     pair = [annotated(workload(a), {"moorage.dev/depends-on": f"deployment/{b}"}) for a, b in ("ab", "ba")]
     assert found(*pair) == [("invalid-release", "error")]
+
+
+@pytest.mark.parametrize("namespace", [None, "shop"])
+def test_a_cycle_is_located_at_one_of_its_objects(tmp_path, namespace):
+    pair = [annotated(workload(a), {"moorage.dev/depends-on": f"deployment/{b}"}) for a, b in ("ab", "ba")]
+    (tmp_path / "1.yaml").write_text(moorage.to_yaml([config_map("a")]))
+    (tmp_path / "2.yaml").write_text("# a cycle\n" + moorage.to_yaml(pair))
+    [result] = sarif_document(moorage.lint(tmp_path, namespace=namespace))["runs"][0]["results"]
+    place = result["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"].rpartition("/")[2], place["region"]) == ("2.yaml", {"startLine": 2})
 
 
 def test_the_pre_commit_hook_checks_files_one_by_one_and_skips_other_yaml():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage import Sources
+from moorage import InputError, Sources
 from moorage.sources import limits
 from moorage.sources.read import read
 from tests.builders import config_map
@@ -117,7 +117,9 @@ def test_options_that_nothing_reads_get_a_warning(tree):
 
 
 def test_a_repr_shows_no_variables():
-    assert "hunter2" not in repr(Sources(".", set="password=hunter2", ext_str={"password": "hunter2"}))
+    assert "hunter2" not in repr(
+        Sources(".", set="password=hunter2", values={"a": "hunter2"}, ext_str={"password": "hunter2"})
+    )
 
 
 async def test_a_urls_credentials_are_sent_and_never_shown(web):
@@ -148,3 +150,17 @@ def test_downloads_are_limited_in_size_and_time(web, monkeypatch):
     monkeypatch.setattr(limits, "DOWNLOAD_SECONDS", 0.05)
     assert "/silent within the limit of 0.05 s" in refusal(f"{web.url}/silent")
     done.set()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"paths": {"kind": "Secret"}}, "paths takes paths and URLs"),
+        ({"values": [1]}, "values takes files and mappings"),
+        ({"set": {"a": "b"}}, "give a mapping as values"),
+        ({"ext_str": {"a": 1}}, "ext_str takes a mapping of names to strings"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        Sources(**{"paths": "."} | options)

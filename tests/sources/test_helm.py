@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import moorage
 from moorage import Cluster, to_yaml
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
@@ -129,3 +130,20 @@ def test_lookup_impersonates_in_a_pod_too(tree, sandbox, namespace, monkeypatch)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", sandbox.server.rpartition(":")[2])
     target = Target("shop", namespace, Cluster(impersonate="tenant"))
     assert 'User "tenant" cannot get' in refusal(".", root=root / "source", target=target)
+
+
+def test_values_may_be_mappings(tree):
+    tree(chart("app", "a: {{ .Values.a.b }}", "c: {{ .Values.c | quote }}") | {"1.yaml": "{a: {b: file}, c: file}"})
+    assert data("app", values={"a": {"b": "alone"}, "c": "yes"}) == {"a": "alone", "c": "yes"}
+    assert data("app", values=["1.yaml", {"c": "later"}]) == {"a": "file", "c": "later"}
+    assert refusal("app", values={"a": {1, 2}}).startswith("values: the object is not JSON: a is of type set")
+
+
+def test_what_a_project_leaves_out_can_be_passed_on_as_none(tree):
+    tree(chart("app", "a: {{ .Release.Name }}.{{ .Release.Namespace }}") | {"moorage.yaml": "sources: [app]"})
+    project = moorage.read_project()
+    named = {"name": project.name, "namespace": project.namespace}
+    for made in moorage.load(project.sources, **named), moorage.render(project.sources, **named, platform=None):
+        assert [each["data"] for each in made] == [{"a": "release.default"}]
+    assert len(moorage.dependencies(project.sources, **named, platform=project.platform).nodes) == 1
+    assert moorage.lint(project.sources, **named) == ()

@@ -21,7 +21,7 @@ def test_kubectl_serves_too(tree, tools, monkeypatch):
 
 def test_a_missing_program_comes_with_advice(tree, monkeypatch):
     monkeypatch.setenv("PATH", str(tree(OVERLAY)))
-    assert "needs kustomize or kubectl, and neither is on PATH; install one" in refusal("base")
+    assert "needs kustomize or kubectl, which is not on PATH; install it" in refusal("base")
 
 
 def test_a_failure_is_fatal_even_after_some_objects(tree, monkeypatch):

@@ -1,16 +1,18 @@
 import json
+import os
 import random
 
 import pytest
 import yaml
 
 from moorage import InputError, Manifest, export, to_yaml
+from moorage.report.document import to_json
 from moorage.sources.yaml_reader import read_documents
-from tests.builders import config_map, inside, thing
+from tests.builders import config_map, inside, secret, thing
 from tests.sources.inputs import kubectl_reads, manifest
 
 PIECES = [
-    *"ab019 \n\n\t\r#:-'\"\\{}[],&*!|>%@`?=~._e+é😀\x00\x1b\x7f\x85\xa0\u2028\ufeff",
+    *"ab019 \n\n\t\r#:-'\"\\{}[],&*!|>%@`?=~._e+é😀\x00\x1b\x7f\x85\xa0\u2028\u202e\ufeff",
     *["y", "No", "null", "0x", "0o7", "<<", "---", "...", "\n---\n", ".inf", "2024-01-02", "12:30", "x" * 130],
 ]
 
@@ -82,3 +84,22 @@ def test_export_never_touches_others_files(tmp_path):
         export(Manifest([config_map("a"), config_map("b")]), tmp_path)
     assert list(tmp_path.iterdir()) == [mine]
     assert mine.read_text() == "mine"
+
+
+def test_only_its_owner_can_read_an_exported_secret(tmp_path):
+    wrapped = thing("appcontroller.k8s/v1alpha1", "Definition", "d", secret=secret("b", key="value"))
+    before = os.umask(0o022)
+    try:
+        paths = export(Manifest([secret("a", key="value"), config_map("a"), wrapped]), tmp_path)
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o600, 0o644, 0o600]
+
+
+@pytest.mark.parametrize("hidden", "\x1b\r\x7f\x85\x9b\u061c\u200b\u200f\u2028\u202e\u2066\ufeff\U000e0041", ids=ascii)
+def test_what_a_terminal_would_obey_is_escaped_in_yaml_and_json(hidden):
+    body = {f"k{hidden}": [f"a{hidden}b", f"é\n{hidden}\n", f"\\{hidden}"]}
+    as_yaml, as_json = to_yaml([body]), to_json(body)
+    assert hidden not in as_yaml + as_json
+    assert "é" in as_yaml
+    assert yaml.safe_load(as_yaml) == json.loads(as_json) == body

@@ -13,6 +13,8 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, dig
 from moorage.manifest.paths import Field, show_field
 
+# What a terminal obeys or hides: controls, direction marks and invisible text. Joiners are part of ordinary writing.
+INVISIBLE = re.compile("[\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\U000e0000-\U000e007f]")
 _API_VERSION = re.compile(r"([A-Za-z0-9.-]+/)?[A-Za-z0-9-]+")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -28,8 +30,8 @@ _TYPE_NAMES = {
 }
 
 
-def objects_in(document: Any, origin: Origin = NOWHERE) -> Iterator[Definition]:
-    """The object that this document is, or the items of a List. Anything else is an InputError."""
+def objects_in(document: Any, origin: Origin = NOWHERE, lines: Mapping[int, int] = {}) -> Iterator[Definition]:
+    """The object that this document is, or a List's items, whose `lines` go by `id`. Anything else is an InputError."""
     if not is_list(document):
         yield checked(document, origin)
         return
@@ -37,7 +39,8 @@ def objects_in(document: Any, origin: Origin = NOWHERE) -> Iterator[Definition]:
     kind = document["kind"].removesuffix("List")
     implied = {"apiVersion": document.get("apiVersion"), "kind": kind} if kind else {}
     for item in document["items"] or ():
-        yield from objects_in(implied | item if isinstance(item, dict) and "kind" not in item else item, origin)
+        place = origin._replace(line=lines.get(id(item), origin.line))
+        yield from objects_in(implied | item if isinstance(item, dict) and "kind" not in item else item, place, lines)
 
 
 def is_list(document: Any) -> bool:

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
@@ -55,7 +53,7 @@ async def fetched(install: Install, tenant: Client, settings: Settings) -> Async
                 files = await _fetch(install, tenant, settings, root)
         except TimeoutError:
             raise InputError(f"the source did not arrive within the limit of {config.FETCH_SECONDS:g} s") from None
-        values = [_values_file(spec.values, root)] if spec.values else []
+        values = [spec.values] if spec.values else []
         how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
         sources = Sources(files.paths, values=values, root=root, time_limit=config.RENDER_SECONDS)
         yield Fetched(sources, digest_of([files.digest, how]), files.version)
@@ -122,10 +120,3 @@ async def _url(source: Source, settings: Settings, root: Path) -> _Files:
     path = Path("source.tgz" if data.startswith(_GZIP) else "source.yaml")
     await asyncio.to_thread((root / path).write_bytes, data)
     return _Files([path], checksum)
-
-
-def _values_file(values: Json, root: Path) -> Path:
-    """Under a new name, since any fixed one could be a link in the source."""
-    with tempfile.NamedTemporaryFile(dir=root, prefix=".values-", suffix=".json", delete=False) as file:
-        file.write(msgspec.json.encode(values))
-    return Path(Path(file.name).name)

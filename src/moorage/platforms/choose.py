@@ -2,9 +2,8 @@
 
 import asyncio
 import pkgutil
-import sys
 from functools import cache
-from pathlib import Path
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
 from moorage.errors import InputError, did_you_mean
@@ -18,8 +17,9 @@ if TYPE_CHECKING:
 ENTRY_POINTS = "moorage.platforms"
 
 
-async def choose(choice: str, client: "Client | None", discovery: "Discovery | None") -> Platform | None:
-    """The platform of that name; for "auto", the first that recognises the cluster; for "none", None."""
+async def choose(choice: str | None, client: "Client | None", discovery: "Discovery | None") -> Platform | None:
+    """The platform of that name; for "auto" or None, the first that recognises the cluster; for "none", None."""
+    choice = choice or "auto"
     if choice == "none" or (choice == "auto" and client is None):
         return None
     if choice != "auto":
@@ -32,20 +32,10 @@ async def choose(choice: str, client: "Client | None", discovery: "Discovery | N
 @cache
 def installed() -> dict[str, str]:
     """Each platform's name and `module:attribute`. Other packages' come first, and replace ours of the same name."""
-    found = dict(sorted(_entry_points()))
+    found = dict(sorted((entry.name.lower(), entry.value) for entry in entry_points(group=ENTRY_POINTS)))
     for module in pkgutil.iter_modules(shipped.__path__):
         found.setdefault(module.name, f"{shipped.__name__}.{module.name}:platform")
     return found
-
-
-def _entry_points() -> list[tuple[str, str]]:
-    # importlib.metadata costs 25 ms to import and ask, which every apply would pay for nothing.
-    declarations = (file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt"))
-    if not any(ENTRY_POINTS.encode() in file.read_bytes() for file in declarations):
-        return []
-    from importlib.metadata import entry_points
-
-    return [(entry.name.lower(), entry.value) for entry in entry_points(group=ENTRY_POINTS)]
 
 
 def _load(name: str) -> Platform:

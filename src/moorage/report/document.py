@@ -1,16 +1,19 @@
 """Results as JSON. Fields that don't apply are left out."""
 
+import json
 from typing import Any
 
 import msgspec
 
 from moorage.engine.results import Change, Outcome, Result
 from moorage.manifest.definition import Json
+from moorage.manifest.shape import INVISIBLE
 
 
 def to_json(value: Any, *, indent: int = 2) -> str:
     """One document, ending in a newline. With no indent it is one line."""
-    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode() + "\n"
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text) + "\n"
 
 
 def result_document(result: Result) -> Json:

@@ -9,6 +9,7 @@ from pathlib import Path
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.secrets import masked
 from moorage.sources.yaml_writer import to_yaml
 
 # Hidden, so that the folder can be read as a source.
@@ -20,25 +21,22 @@ def export(manifest: Manifest, folder: str | Path) -> list[Path]:
     """Write each object to `<apiVersion>.<kind>-<name>.yaml`, and return the paths.
 
     The folder must be new, empty or an earlier export, whose files are replaced. Hidden files are left alone.
-    Anything else in it is an InputError, and nothing is written.
+    Anything else in it is an InputError, and nothing is written. Only its owner can read a Secret's file.
     """
     folder = Path(folder)
-    texts = {
-        name: to_yaml([definition.body])
-        for name, definition in zip(_file_names(manifest.definitions), manifest.definitions, strict=True)
-    }
+    bodies = dict(zip(_file_names(manifest.definitions), (each.body for each in manifest.definitions), strict=True))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         earlier = _earlier_export(folder)
-        _write(folder / _INDEX, "\n".join(sorted(earlier | texts.keys())) + "\n")  # an interrupted export is still ours
-        for name in earlier - texts.keys():
+        _write(folder / _INDEX, "\n".join(sorted(earlier | bodies.keys())) + "\n")  # if interrupted, it is still ours
+        for name in earlier - bodies.keys():
             (folder / name).unlink()
-        for name, text in texts.items():
-            _write(folder / name, text)
-        _write(folder / _INDEX, "\n".join(sorted(texts)) + "\n")
+        for name, body in bodies.items():
+            _write(folder / name, to_yaml([body]), private=masked(body) is not body)
+        _write(folder / _INDEX, "\n".join(sorted(bodies)) + "\n")
     except OSError as error:
         raise InputError(f"cannot export to {error.filename or folder}: {error.strerror}") from None
-    return [folder / name for name in texts]
+    return [folder / name for name in bodies]
 
 
 def _earlier_export(folder: Path) -> set[str]:
@@ -50,8 +48,9 @@ def _earlier_export(folder: Path) -> set[str]:
     return present
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str, *, private: bool = False) -> None:
     path.unlink(missing_ok=True)  # never write through a link
+    path.touch(0o600 if private else 0o666, exist_ok=False)
     path.write_bytes(text.encode())
 
 

@@ -1,26 +1,28 @@
 """Charts, through the real Helm."""
 
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
-from moorage.manifest.definition import Definition
+from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.shape import as_json
 from moorage.sources.confinement import refuse_outward_links
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.locate import is_remote
 from moorage.sources.reading import Reading
-from moorage.sources.renderers import run
+from moorage.sources.renderers import find, run
 from moorage.sources.spec import Target
 from moorage.sources.yaml_reader import decode, read_documents
+from moorage.sources.yaml_writer import to_yaml
 
 
 def render_chart(chart: Path, reading: Reading, name: str = "") -> list[Definition]:
@@ -85,12 +87,7 @@ def template(
 
 
 def _helm(name: str) -> str:
-    if path := shutil.which("helm"):
-        return path
-    raise InputError(
-        f"{name} needs helm, which is not on PATH; install it, "
-        "for example with `brew install helm` or `conda install -c conda-forge kubernetes-helm`"
-    )
+    return find(name, "helm", package="kubernetes-helm")
 
 
 @contextmanager
@@ -111,8 +108,10 @@ def _pull(reference: str, folder: Path, reading: Reading) -> None:
         raise InputError(prefix + message) from None
 
 
-def _values(file: str | Path, reading: Reading) -> str:
-    if not is_remote(file):
+def _values(file: str | Path | Mapping[str, Any], reading: Reading) -> str:
+    if isinstance(file, Mapping):
+        name, text = "values", to_yaml([as_json(file, Origin("values"))])
+    elif not is_remote(file):
         path = (reading.root or Path()) / file
         name, text = reading.name(path), reading.text(path)
     elif reading.root:

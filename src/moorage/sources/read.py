@@ -75,18 +75,18 @@ def _shown(given: str | Path, reading: Reading) -> str:
 
 def _counted(sources: list[Source], reading: Reading) -> Iterator[Definition]:
     for source in sources:
-        for definition in _read_one(source, reading):
+        for definition in read_source(source, reading):
             reading.budget.count_object(definition.origin)
             yield definition
 
 
-def _read_one(source: Source, reading: Reading) -> Iterable[Definition]:
+def read_source(source: Source, reading: Reading) -> Iterable[Definition]:
     path = Path(source.where)
     match source.form:
         case Form.FILE:
-            return reading.objects(reading.text(path), reading.name(path))
+            return reading.written(reading.text(path), reading.name(path))
         case Form.STDIN:
-            return reading.objects(reading.stream_text(sys.stdin.buffer, source.where), source.where)
+            return reading.written(reading.stream_text(sys.stdin.buffer, source.where), source.where)
         case Form.URL:
             name = public_name(source.where)
             return reading.objects(decode(reading.download(source.where), name), name)

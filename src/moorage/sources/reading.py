@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Origin
-from moorage.manifest.shape import checked, is_list, objects_in
+from moorage.manifest.shape import objects_in
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.given import GivenValues
 from moorage.sources.limits import MAX_BYTES, Budget
@@ -22,9 +22,10 @@ from moorage.sources.yaml_reader import decode, stream_documents
 @dataclass
 class Reading:
     sources: Sources
-    target: Callable[[], Target] = lambda: Target("release", "default")
+    target: Callable[[], Target] = Target.named
     budget: Budget = field(default_factory=Budget)
     warnings: list[str] = field(default_factory=list)
+    texts: dict[str, str] | None = None  # if given, it collects the text of each of the user's own files
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -74,18 +75,14 @@ class Reading:
     def objects(self, text: str, name: str) -> Iterator[Definition]:
         """The documents of the text, with each List's items in its place."""
         for document in stream_documents(text, name, self.budget):
-            yield from _flatten(document.value, Origin(name, document.line), document.item_lines)
+            yield from objects_in(document.value, Origin(name, document.line), document.item_lines)
+
+    def written(self, text: str, name: str) -> Iterator[Definition]:
+        if self.texts is not None:
+            self.texts[name] = text
+        return self.objects(text, name)
 
     def rendered(self, text: str, name: str) -> list[Definition]:
         """The objects in what a renderer made of this file. Lines of its output would mislead, so they have none."""
         origin = Origin(name)
         return [replace(each, origin=origin) for each in self.objects(text, f"{name}, as rendered")]
-
-
-def _flatten(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Definition]:
-    if not is_list(value):
-        yield checked(value, origin)
-        return
-    for item in value["items"] or ():
-        place = origin._replace(line=lines.get(id(item), origin.line))
-        yield from _flatten(item, place, lines) if is_list(item) else objects_in(value | {"items": [item]}, place)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import subprocess
 import tempfile
 import textwrap
@@ -14,6 +15,16 @@ from moorage.sources.limits import MAX_BYTES
 from moorage.sources.reading import Reading
 
 _MAX_MESSAGE = 4000
+
+
+def find(source: str, *programs: str, package: str) -> str:
+    """The path of the first of these programs that is installed. `package` is its name on conda-forge."""
+    if path := next(filter(None, map(shutil.which, programs)), None):
+        return path
+    raise InputError(
+        f"{source} needs {' or '.join(programs)}, which is not on PATH; install it, "
+        f"for example with `brew install {programs[0]}` or `conda install -c conda-forge {package}`"
+    )
 
 
 def run(

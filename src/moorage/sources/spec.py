@@ -1,10 +1,20 @@
 """What to read, and what a renderer may ask about the release."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import chain
+from os import PathLike
 from pathlib import Path
+from typing import Any, Self
 
+from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
+
+_LISTS: dict[str, tuple[tuple[type, ...], str]] = {
+    "paths": ((str, PathLike), "paths and URLs; for objects, use Manifest"),
+    "values": ((str, PathLike, Mapping), "files and mappings"),
+    "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),
+}
 
 
 @dataclass(frozen=True)
@@ -18,8 +28,8 @@ class Sources:
 
     paths: Sequence[str | Path]
     _: KW_ONLY
-    values: Sequence[str | Path] = ()
-    """Helm's values files; later ones win."""
+    values: Sequence[str | Path | Mapping[str, Any]] = field(default=(), repr=False)
+    """Helm's values, as files or mappings; later ones win."""
     set: Sequence[str] = field(default=(), repr=False)
     """Helm's `--set` expressions, such as `image.tag=1.4`."""
     chart_version: str | None = None
@@ -37,9 +47,16 @@ class Sources:
     """Seconds that all renderers may take together."""
 
     def __post_init__(self) -> None:
-        for name in ("paths", "values", "set"):  # a lone string would otherwise be read letter by letter
+        for name, (types, expected) in _LISTS.items():
             given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str | Path) else tuple(given))
+            is_lone = isinstance(given, str | Mapping) or not isinstance(given, Iterable | None)
+            object.__setattr__(self, name, items := (given,) if is_lone else tuple(given or ()))
+            if not all(isinstance(item, types) for item in items):
+                raise InputError(f"Sources: {name} takes {expected}")
+        for name in "ext_str", "ext_code", "tla_str", "tla_code":
+            given = getattr(self, name)
+            if not (isinstance(given, Mapping) and all(isinstance(each, str) for each in chain(*given.items()))):
+                raise InputError(f"Sources: {name} takes a mapping of names to strings")
 
 
 @dataclass(frozen=True)
@@ -52,3 +69,8 @@ class Target:
     kube_version: str = ""
     api_versions: frozenset[str] = frozenset()
     upgrade: bool = False
+
+    @classmethod
+    def named(cls, release: str | None = None, namespace: str | None = None) -> Self:
+        """For commands that use no cluster."""
+        return cls(release or "release", namespace or "default")

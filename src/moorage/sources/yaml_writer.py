@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from moorage.manifest.definition import Json
+from moorage.manifest.shape import INVISIBLE
 from moorage.sources.scalars import resolve
 
 _NO_FOLDING = 2**31 - 1
@@ -17,32 +18,43 @@ _PYYAML = yaml.resolver.Resolver()
 
 
 def to_yaml(objects: Iterable[Json]) -> str:
-    """The objects as YAML documents, in the order given. Keys are sorted, so equal objects give equal text."""
-    return "---\n".join(map(_document, objects))
+    """The objects as YAML documents, in the order given. Keys are sorted, so equal objects give equal text.
+
+    Control characters and direction marks are escaped.
+    """
+    text = "---\n".join(document(body, quoted=INVISIBLE) for body in objects)
+    return text if text.isascii() else INVISIBLE.sub(lambda found: _escaped(ord(found[0])), text)
 
 
-def _document(body: Json) -> str:
+def _escaped(code: int) -> str:
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"
+
+
+def document(body: Json, *, quoted: re.Pattern[str] = _OTHER_BREAKS) -> str:
+    """One document. Text that holds a match of `quoted` goes in double quotes, the one style that has escapes."""
     text = io.StringIO()
     start = yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)
     end = yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
-    yaml.emit((*start, *_events(body), *end), text, yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING)
+    yaml.emit((*start, *_events(body, quoted), *end), text, yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING)
     return text.getvalue()
 
 
-def _events(value: Any) -> Iterator[yaml.Event]:
+def _events(value: Any, quoted: re.Pattern[str]) -> Iterator[yaml.Event]:
     match value:
         case str():
-            yield yaml.ScalarEvent(None, None, (True, True), value, style=_style(value))
+            yield yaml.ScalarEvent(
+                None, None, (True, True), value, style='"' if quoted.search(value) else _style(value)
+            )
         case dict():
             yield yaml.MappingStartEvent(None, None, True)
             for key in sorted(value):
-                yield from _events(key)
-                yield from _events(value[key])
+                yield from _events(key, quoted)
+                yield from _events(value[key], quoted)
             yield yaml.MappingEndEvent()
         case list() | tuple():
             yield yaml.SequenceStartEvent(None, None, True)
             for item in value:
-                yield from _events(item)
+                yield from _events(item, quoted)
             yield yaml.SequenceEndEvent()
         case None | bool() | int() | float():
             yield yaml.ScalarEvent(None, None, (True, False), _spelling(value))
@@ -57,8 +69,6 @@ def _spelling(value: float | None) -> str:
 
 def _style(text: str) -> str | None:
     """The style to ask for. The emitter falls back on quotes where that one cannot hold the text."""
-    if _OTHER_BREAKS.search(text):
-        return '"'
     if "\n" in text:
         return "|"
     tag = _PYYAML.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]

@@ -17,7 +17,7 @@ from moorage.manifest.definition import Definition, Json, dig
 from moorage.sources.reading import Reading
 from moorage.sources.spec import Target
 from moorage.sources.yaml_reader import stream_documents
-from moorage.sources.yaml_writer import to_yaml
+from moorage.sources.yaml_writer import document
 
 # Tanka reads YAML 1.2, where these are no booleans.
 _WORDS = [case for word in ("y", "n", "yes", "no", "on", "off") for case in (word, word.title(), word.upper())]
@@ -44,7 +44,7 @@ def natives(reading: Reading) -> dict[str, tuple[tuple[str, ...], Callable[..., 
         "parseJson": lambda json: msgspec.json.decode(json),
         "parseYaml": partial(_parse_yaml, reading),
         "manifestJsonFromJson": lambda json, indent: _indented(json, int(indent)),
-        "manifestYamlFromJson": lambda json: to_yaml([msgspec.json.decode(json)]),
+        "manifestYamlFromJson": lambda json: document(msgspec.json.decode(json)),
         "escapeStringRegex": lambda str: re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", str),
         "regexMatch": lambda regex, string: _compiled(regex).search(string) is not None,
         "regexSubst": _substitute,
@@ -56,7 +56,7 @@ def natives(reading: Reading) -> dict[str, tuple[tuple[str, ...], Callable[..., 
 
 
 def _parse_yaml(reading: Reading, yaml: str) -> list[Any]:
-    return [document.value for document in stream_documents(yaml, "parseYaml", reading.budget, words=_WORDS)]
+    return [each.value for each in stream_documents(yaml, "parseYaml", reading.budget, words=_WORDS)]
 
 
 def _indented(text: str, width: int) -> str:
