@@ -106,3 +106,10 @@ def test_jsonnets_errors_repeat_no_variable(tree, program, options, limit):
     message = refusal("main.jsonnet", time_limit=limit, **options)
     assert "Jsonnet failed" in message
     assert "hunter" not in message
+
+
+@pytest.mark.parametrize("form", ["oci://me:hunter2@{}/app", "oci://{}/app?token=hunter2"])
+def test_a_chart_references_credentials_stay_out_of_helms_errors(web, tools, form):
+    message = refusal(form.format(web.url.removeprefix("http://")), chart_version="1.0.0")
+    assert message.startswith(f"helm pull {web.url.replace('http', 'oci')}/app failed")
+    assert "hunter2" not in message

@@ -34,6 +34,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
         "deep.json": '{"a":' * 1_000_000,
         "closed.json": '{"a":' * 200 + "1" + "}" * 200,
         "maps.json": '{"items":[' + "{}," * 10_000_000 + "{}]}",
+        "array.json": "[" + "[]," * 10_000_000 + "[]]",
         "documents.yaml": "---\n" * 2_000_000,
     }
     with (tree(files) / "huge.yaml").open("wb") as huge:
@@ -48,6 +49,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tree):
         "deep.json:1: nested deeper than the limit of 150 levels",
         "closed.json:1: nested deeper than the limit of 150 levels",
         "maps.json:1: the input has more than the limit of 4,000,000 scalars, mappings and lists",
+        "array.json:1: the input has more than the limit of 4,000,000 scalars, mappings and lists",
         "documents.yaml: the input has more than the limit of 1,000,000 documents",
         "huge.yaml: the input is larger than the limit of 128 MiB",
     ]

@@ -103,6 +103,8 @@ def test_each_use_of_an_alias_is_a_copy():
         ('a: 1\npassword: "hunter2\n', "quoted scalar that starts on line 2"),
         ("a:\n\tpassword: hunter2\n", "; indent with spaces, not tabs"),
         ("password:\xa0hunter2\nb: 1\n", "the one above has a no-break space"),
+        ("```yaml\npassword: hunter2\n```\n", "; remove the Markdown fence"),
+        ('{\n// note\n"password": "hunter2"}', "; remove the comment, or start it with #"),
         ("é: é\npassword: hunter2\x07\n", "in.yaml:2: broken YAML: control characters"),
         ("a: 1\npassword: *hunter2\n", "in.yaml:2: an alias names no anchor"),
         ("a: &x 1\n---\nb: *x\n", "in.yaml:3: an alias names no anchor"),

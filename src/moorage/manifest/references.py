@@ -8,7 +8,6 @@ from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, m
 from moorage.manifest.products import NameField
 from moorage.manifest.scope import is_namespaced_offline
 
-ROLE = (kinds.RBAC, "Role")
 CLUSTER_ROLE = (kinds.RBAC, "ClusterRole")
 BINDINGS = ((kinds.RBAC, "RoleBinding"), (kinds.RBAC, "ClusterRoleBinding"))
 INGRESS = ("networking.k8s.io", "Ingress")

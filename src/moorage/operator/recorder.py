@@ -78,9 +78,7 @@ class Recorder:
         return await self._on_current(install, write)
 
     async def _on_current(self, install: Install, write: Callable[[Install], Awaitable[None]]) -> bool:
-        while (current := await Install.read(self._client, install.key)) and current.spec_version[
-            0
-        ] == install.spec_version[0]:
+        while (current := await Install.read(self._client, install.key)) and current.uid == install.uid:
             try:
                 await write(current)
             except ApiError as error:

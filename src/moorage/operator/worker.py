@@ -131,9 +131,8 @@ class Worker:
     async def _perform(self, job: Job) -> None:
         self._is_queued = job is not Job.REPAIR and not self._detector.sees_drift
         try:
-            async with (
-                self._context.repair_pool if job is Job.REPAIR else self._context.sync_pool
-            ).slot() as on_progress:
+            pool = self._context.repair_pool if job is Job.REPAIR else self._context.sync_pool
+            async with pool.slot() as on_progress:
                 self._is_queued = False
                 with metrics.SECONDS.labels(job).time():
                     await self._reconcile(job, on_progress)

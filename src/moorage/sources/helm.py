@@ -1,6 +1,7 @@
 """Charts, through the real Helm."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -100,12 +101,12 @@ def _scratch() -> Iterator[Path]:
 def _pull(reference: str, folder: Path, reading: Reading) -> None:
     name, version = public_name(reference), reading.sources.chart_version
     flags = [f"--destination={folder}", *([f"--version={version}"] if version else [])]
+    reading.values.add([part for part in re.split("[:/@?#&=]", reference) if part not in name], "credentials")
     try:
         run([_helm(name), "pull", *flags, "--", reference], reading, what=f"helm pull {name}")
     except InputError as error:
-        message = str(error).replace(reference.partition("://")[2] or name, name.partition("://")[2] or name)
         prefix = "" if is_remote(reference) else f"{name}: no such file or folder; taken as a chart, "
-        raise InputError(prefix + message) from None
+        raise InputError(f"{prefix}{error}") from None
 
 
 def _values(file: str | Path | Mapping[str, Any], reading: Reading) -> str:

@@ -16,9 +16,11 @@ from moorage.sources import scalars
 from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep, too_many_values
 
 _MERGE = "tag:yaml.org,2002:merge"
-_INVISIBLE = {  # causes that an editor does not show
+_HINTS = {  # causes that libyaml's message does not name
     re.compile(" *\t"): "indent with spaces, not tabs",
     re.compile(".*\xa0"): "this line or the one above has a no-break space",
+    re.compile("```"): "remove the Markdown fence",
+    re.compile(r"\s*/[/*]"): "remove the comment, or start it with #",
 }
 
 
@@ -80,7 +82,7 @@ class Builder:
         start, index = self.place(error.context_mark or error.problem_mark), error.problem_mark.line
         context = f" ({error.context} that starts on line {start.line})" if error.context else ""
         near = text.split("\n", index + 1)[max(index - 1, 0) : index + 1]
-        hint = next((f"; {hint}" for pattern, hint in _INVISIBLE.items() if any(map(pattern.match, near))), "")
+        hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if any(map(pattern.match, near))), "")
         return BrokenYamlError(f"{self.place(error.problem_mark)}: broken YAML: {error.problem}{context}{hint}")
 
     def place(self, mark: Any) -> Origin:

@@ -14,7 +14,7 @@ from moorage.sources.yaml_events import BrokenYamlError, Builder, Document
 
 _FIRST_SEPARATOR = re.compile(r"(---)[ \t]*(?:#.*)?(?=\n)")
 _SEPARATOR = re.compile("\n" + _FIRST_SEPARATOR.pattern)  # many times faster than ^ would be
-_JSON_START = re.compile(r'\s*\{\s*"')
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\[])')
 
 
 def decode(data: bytes, name: str) -> str:
