@@ -90,6 +90,8 @@ class FaultProxy:
     def __init__(self, kubeconfig, *, tls=False, prefix=""):
         """`prefix` is a path under which the API is served, as Rancher does."""
         self.requests = []
+        self.on_request = lambda seen: None  # called in the proxy's thread
+        self.busy = 0  # the requests under way, other than watches
         self.delay = 0.0
         self.retry_after = 1
         self._upstream = resolve(Cluster(kubeconfig))
@@ -191,6 +193,14 @@ class FaultProxy:
         seen = Seen(request.method, request.path.removeprefix(self._prefix), dict(request.query), dict(request.headers))
         seen.fault = self._choose(seen)
         self.requests.append(seen)
+        self.on_request(seen)
+        self.busy += not seen.is_watch
+        try:
+            return await self._answer(request, body, seen)
+        finally:
+            self.busy -= not seen.is_watch
+
+    async def _answer(self, request, body, seen):
         await asyncio.sleep(self.delay + (len(self.requests) % 10 / 20 if seen.fault is Fault.SLOW else 0))
         if seen.fault is Fault.HANG:
             await asyncio.Event().wait()  # until the client hangs up

@@ -178,7 +178,8 @@ class Client:
             "gracePeriodSeconds": grace_seconds,
             "dryRun": ["All"] * dry_run,
         }
-        request = Request("DELETE", self._path(resource, namespace, name), body=options)
+        query = {"dryRun": "All" * dry_run}  # the server goes by the body, but an audit log shows only the query
+        request = Request("DELETE", self._path(resource, namespace, name), query, options)
         reply = await self._if_found(request, resource, priority)
         if reply is None or dig(reply, "metadata", "name"):
             return reply

@@ -31,8 +31,7 @@ class Request(NamedTuple):
 
     @property
     def is_write(self) -> bool:
-        dry_run = self.query.get("dryRun") or (self.method == "DELETE" and self.body["dryRun"])
-        return self.method != "GET" and not dry_run and self.path != collection_path(SELF_REVIEWS, "")
+        return self.method != "GET" and not self.query.get("dryRun") and self.path != collection_path(SELF_REVIEWS, "")
 
     def target(self) -> str:
         """The path and the query, leaving out empty parameters."""
