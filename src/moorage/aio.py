@@ -11,20 +11,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from moorage.engine import delete as deletion
-from moorage.engine import intents
-from moorage.engine import status as standing
-from moorage.engine.deploy import deploy
-from moorage.engine.events import Event, Finished, Notice
-from moorage.engine.intents import Intent, SourceIntents
-from moorage.engine.options import Keywords, Options
-from moorage.engine.preview import preview
+from moorage.engine.commands import delete as deleting
+from moorage.engine.commands import history as recalling
+from moorage.engine.commands import status as comparing
+from moorage.engine.commands.apply import change
+from moorage.engine.commands.inputs import ReadInputs, SourceInputs, earlier, recorded
+from moorage.engine.commands.plan import preview
+from moorage.engine.context import Context, open_context
+from moorage.engine.events import Event, Finished
+from moorage.engine.options import (
+    ApplyOptions,
+    ClusterOptions,
+    DeleteOptions,
+    Options,
+    PlanOptions,
+    RollbackOptions,
+    StatusOptions,
+)
 from moorage.engine.results import Result
-from moorage.engine.session import Session, open_session
-from moorage.kube.client import connect
 from moorage.kube.cluster import Cluster
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.secrets import masked
 from moorage.release.revision import Revision
 from moorage.release.store import latest_revisions
 from moorage.sources.read import aim
@@ -45,43 +51,43 @@ __all__ = [
 ]
 
 
-async def apply(name: str, source: Manifest | Sources, **options: Unpack[Keywords]) -> Result:
+async def apply(name: str, source: Manifest | Sources, **options: Unpack[ApplyOptions]) -> Result:
     """Bring the cluster to the definitions, wait until they are ready, and prune what is no longer defined."""
-    async with _session(name, source, options) as session:
-        return await deploy(session, "apply", SourceIntents(session, source).apply)
+    async with _context(name, source, options) as context:
+        return await change(context, "apply", "apply", SourceInputs(context, source).to_apply)
 
 
-async def plan(name: str, source: Manifest | Sources, **options: Unpack[Keywords]) -> Result:
+async def plan(name: str, source: Manifest | Sources, **options: Unpack[PlanOptions]) -> Result:
     """What `apply` would do, field by field. It writes nothing."""
-    async with _session(name, source, options) as session:
-        return await preview(session, await SourceIntents(session, source).apply())
+    async with _context(name, source, options) as context:
+        return await preview(context, SourceInputs(context, source).to_apply)
 
 
-async def status(name: str, source: Manifest | Sources | None = None, **options: Unpack[Keywords]) -> Result:
+async def status(name: str, source: Manifest | Sources | None = None, **options: Unpack[StatusOptions]) -> Result:
     """Each object's state against the given definitions, or against the latest revision."""
-    async with _session(name, source, options) as session:
-        return await standing.status(session, await _yardstick(session, source)())
+    async with _context(name, source, options) as context:
+        return await comparing.status(context, _to_compare(context, source))
 
 
 async def watch(
-    name: str, source: Manifest | Sources | None = None, **options: Unpack[Keywords]
+    name: str, source: Manifest | Sources | None = None, **options: Unpack[StatusOptions]
 ) -> AsyncIterator[Result]:
     """The status now, and again whenever it changes."""
-    async with _session(name, source, options) as session:
-        async for result in standing.watch(session, _yardstick(session, source)):
+    async with _context(name, source, options) as context:
+        async for result in comparing.watch(context, _to_compare(context, source)):
             yield result
 
 
-async def delete(name: str, *, orphan: bool = False, hooks: bool = True, **options: Unpack[Keywords]) -> Result:
+async def delete(name: str, *, orphan: bool = False, hooks: bool = True, **options: Unpack[DeleteOptions]) -> Result:
     """Remove the release's objects in reverse order or, with `orphan`, only stop managing them."""
-    async with _session(name, None, options) as session:
-        return await deletion.delete(session, orphan=orphan, hooks=hooks)
+    async with _context(name, None, options) as context:
+        return await deleting.delete(context, orphan=orphan, hooks=hooks)
 
 
-async def rollback(name: str, revision: int | None = None, **options: Unpack[Keywords]) -> Result:
+async def rollback(name: str, revision: int | None = None, **options: Unpack[RollbackOptions]) -> Result:
     """Apply an earlier revision as a new one. The default is the last good one before the latest."""
-    async with _session(name, None, options) as session:
-        return await deploy(session, "rollback", partial(intents.rollback, session, revision))
+    async with _context(name, None, options) as context:
+        return await change(context, "rollback", "apply", partial(earlier, context, revision))
 
 
 async def run_flow(
@@ -91,41 +97,33 @@ async def run_flow(
     *,
     args: Mapping[str, str] | None = None,
     replicas: str | int | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[ApplyOptions],
 ) -> Result:
     """Run or scale an exported flow. `replicas` is a count, or a change such as "+1" or "-2"."""
     count = None if replicas is None else str(replicas)
-    async with _session(name, source, options) as session:
-        return await deploy(session, "run", partial(SourceIntents(session, source).run_flow, flow, args or {}, count))
-
-
-async def history(name: str, **options: Unpack[Keywords]) -> list[Revision]:
-    """The revisions that the release keeps, oldest first."""
-    async with _session(name, None, options) as session:
-        session.record = await session.store.read()
-        session.latest()
-        return list(session.record.revisions)
-
-
-async def show(name: str, revision: int | None = None, **options: Unpack[Keywords]) -> Manifest:
-    """A revision's definitions, with Secrets' values hidden. The default is the latest."""
-    async with _session(name, None, options) as session:
-        session.record = await session.store.read()
-        wanted = session.latest() if revision is None else intents.numbered(session, revision)
-        manifest, _ = await intents.stored(session, wanted)
-        return Manifest(definition.with_body(masked(definition.body)) for definition in manifest.definitions)
-
-
-async def releases(*, all_namespaces: bool = False, **options: Unpack[Keywords]) -> list[Revision]:
-    """The latest revision of each release. One that cannot be read is left out, with a Notice."""
-    chosen = Options(**options)
-    async with connect(chosen.cluster or Cluster()) as client:
-        found, unreadable = await latest_revisions(
-            client, "" if all_namespaces else chosen.namespace or client.namespace
+    async with _context(name, source, options) as context:
+        return await change(
+            context, "run", "apply", partial(SourceInputs(context, source).to_run, flow, args or {}, count)
         )
-    if chosen.on_event:
-        for problem in unreadable:
-            chosen.on_event(Notice(problem, warning=True))
+
+
+async def history(name: str, **options: Unpack[ClusterOptions]) -> list[Revision]:
+    """The revisions that the release keeps, oldest first."""
+    async with _context(name, None, options) as context:
+        return await recalling.history(context)
+
+
+async def show(name: str, revision: int | None = None, **options: Unpack[ClusterOptions]) -> Manifest:
+    """A revision's definitions, with Secrets' values hidden. The default is the latest."""
+    async with _context(name, None, options) as context:
+        return await recalling.show(context, revision)
+
+
+async def releases(*, all_namespaces: bool = False, **options: Unpack[ClusterOptions]) -> list[Revision]:
+    """The latest revision of each release. One that cannot be read is left out, with a Notice."""
+    async with _context("any", None, options) as context, context.in_time():
+        found, unreadable = await latest_revisions(context.client, "" if all_namespaces else context.release.namespace)
+    context.events.warn(*unreadable)
     return sorted(found, key=lambda revision: (revision.namespace, revision.release))
 
 
@@ -144,15 +142,15 @@ async def events(command: Callable[..., Awaitable[Result]], *args: Any, **option
         await asyncio.gather(running, return_exceptions=True)
 
 
-def _yardstick(session: Session, source: Manifest | Sources | None) -> Callable[[], Awaitable[Intent]]:
-    return partial(intents.recorded, session) if source is None else SourceIntents(session, source).status
+def _to_compare(context: Context, source: Manifest | Sources | None) -> ReadInputs:
+    return partial(recorded, context) if source is None else SourceInputs(context, source).to_compare
 
 
 @asynccontextmanager
-async def _session(name: str, source: Manifest | Sources | None, keywords: Keywords) -> AsyncIterator[Session]:
+async def _context(name: str, source: Manifest | Sources | None, keywords: Mapping[str, Any]) -> AsyncIterator[Context]:
     options = Options(**keywords)
     if isinstance(source, Sources):
         cluster, namespace = await asyncio.to_thread(aim, source, options.cluster or Cluster())
         options = replace(options, cluster=cluster, namespace=options.namespace or namespace)
-    async with open_session(name, options) as session:
-        yield session
+    async with open_context(name, options) as context:
+        yield context

@@ -14,6 +14,13 @@ T = TypeVar("T")
 def _blocking(command: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            name = command.__name__
+            raise RuntimeError(f"moorage.{name} blocks, so it cannot run in an event loop; await moorage.aio.{name}")
         return asyncio.run(command(*args, **kwargs))
 
     return run

@@ -1,6 +1,6 @@
 """Every error that moorage raises on purpose. A message names the object, the cause and the next step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -24,3 +24,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message that suggests near names, or nothing."""
     near = get_close_matches(word, sorted(set(known)), n=3)
     return f"; did you mean {' or '.join(near)}?" if near else ""
+
+
+def first_few(items: Sequence[str], most: int = 3, separator: str = ", ") -> str:
+    """Such as `a, b, c, 4 more`."""
+    return separator.join([*items[:most], *[f"{len(items) - most} more"] * (len(items) > most)])

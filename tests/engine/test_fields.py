@@ -1,20 +1,14 @@
 """Paths, differences and the scrubbing of Secret values."""
 
-import base64
 from contextlib import suppress
-from dataclasses import fields
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage import InputError
-from moorage.engine.options import Keywords, Options
-from moorage.engine.scrubber import Scrubber
 from moorage.engine.ssa.diff import differences
-from moorage.manifest.definition import Definition
 from moorage.manifest.paths import Named, expand, parse_path, show_path, value_at, with_value
-from tests.builders import thing
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 keys = st.sampled_from(["a", "b", "name", "x.y/z"])
@@ -72,15 +66,3 @@ def test_setting_a_field_leaves_the_original_alone(value):
         if not any(isinstance(segment, Named) for segment in path):
             assert value_at(with_value(body, path, "new"), path) == "new"
     assert repr(body) == text
-
-
-def test_secret_values_are_hidden_everywhere_and_short_ones_where_the_secret_is_the_subject():
-    data = {key: base64.b64encode(value).decode() for key, value in {"a": b"hunter2-long\n", "pin": b"4711"}.items()}
-    secret = Definition.of(thing("v1", "Secret", "s", data=data))
-    scrub, text = Scrubber([secret]), f"bad hunter2-long, {data['a']}, port 4711"
-    assert scrub(text) == "bad (hidden), (hidden), port 4711"
-    assert scrub(text, secret.ref) == "bad (hidden), (hidden), port (hidden)"
-
-
-def test_the_typed_keywords_are_the_options():
-    assert Keywords.__annotations__ == {field.name: field.type for field in fields(Options)}

@@ -3,22 +3,22 @@
 import pytest
 
 from moorage import Action, Change, InputError
-from moorage.engine.refusals import plainly
 from moorage.kube.errors import ApiError
+from moorage.kube.refusals import classify
 from tests.builders import annotated, claim, config_map, job, pod, secret, service, thing, workload
 from tests.releases import outcome
 
 
 async def test_a_stateful_set_that_takes_its_claims_along_needs_both_opt_ins(release):
-    def database(size):
-        template = claim("data", resources={"requests": {"storage": size}})
+    def database(mode):
+        template = claim("data", accessModes=[mode])
         policy = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}
         return workload("db", "StatefulSet", replicas=0, volumeClaimTemplates=[template], **policy)
 
-    await release.apply(database("1Gi"))
+    await release.apply(database("ReadWriteOnce"))
     with pytest.raises(InputError, match="--prune-volumes to delete it with its claims"):
-        await release.attempt(database("2Gi"), allow_replace=True)
-    (planned,) = (await release.plan(database("2Gi"), allow_replace=True, prune_volumes=True)).objects
+        await release.attempt(database("ReadWriteMany"), allow_replace=True)
+    (planned,) = (await release.plan(database("ReadWriteMany"), allow_replace=True, prune_volumes=True)).objects
     assert planned.action is Action.REPLACE and "its claims and their data go with it" in planned.notes
 
 
@@ -39,7 +39,12 @@ def hook(body):
 async def test_a_typo_in_a_hook_deletes_nothing(release):
     await release.apply(hook(secret("s", k="v")))
     uid = await release.uid(secret("s"))
-    assert not (await release.attempt(hook(secret("s", k="v") | {"type": "kubernetes.io/tls"}))).ok
+    mistyped = hook(secret("s", k="v") | {"type": "kubernetes.io/tls"})
+    with pytest.raises(InputError, match=r"tls\.crt"):
+        await release.attempt(mistyped)
+    for unchecked in mistyped, hook(secret("s", k="v") | {"tpye": "Opaque"}):
+        result = await release.apply(annotated(unchecked, {"moorage.dev/on-error": "ignore"}))
+        assert outcome(result, unchecked).state == "Failed"
     assert await release.uid(secret("s")) == uid
 
 
@@ -92,4 +97,4 @@ async def test_a_refusal_is_put_plainly(release, before, after, text):
     await release.outsider_applies(before)
     with pytest.raises(ApiError) as refusal:
         await release.outsider_applies(after)
-    assert plainly(refusal.value) == text
+    assert classify(refusal.value).message == text

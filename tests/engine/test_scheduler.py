@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from moorage.engine.scheduler import Scheduler, Verdict
+from moorage.engine.execute.scheduler import Scheduler, Verdict
 from moorage.graph import traverse
 from moorage.graph.model import Edge, Graph, Node, Wait
 from moorage.manifest import kinds

@@ -164,9 +164,11 @@ async def test_a_secret_s_values_stay_out_of_plans_and_errors(release):
     assert {"data.changed", "data.added"} <= {change.path for change in outcome(plan, secret("s")).changes}
     wrong_type = secret("u", k="new-marker") | {"type": "kubernetes.io/dockerconfigjson"}
     wrong_type["stringData"][".dockerconfigjson"] = "new-marker"
-    failed = await release.attempt(wrong_type)
-    assert not failed.ok
-    shown = repr([plan, plan.objects, failed, failed.objects, release.events])
+    with pytest.raises(InputError) as refused:
+        await release.attempt(wrong_type)
+    failed = await release.attempt(annotated(wrong_type, {"moorage.dev/on-error": "ignore"}))
+    assert outcome(failed, wrong_type).state is State.FAILED
+    shown = repr([plan, plan.objects, refused.value, failed, failed.objects, release.events])
     assert not any(marker in shown for marker in ("old-marker", "new-marker", "b2xkLW1hcmtlcg", "bmV3LW1hcmtlcg"))
 
 

@@ -8,7 +8,7 @@ from inspect import signature
 import pytest
 
 import moorage
-from moorage.engine.options import Keywords, Options
+from moorage.engine.options import ApplyOptions, Options
 from tests.library.manual import ROOT, prose
 
 COMMANDS = "apply delete history plan releases rollback run_flow show status"
@@ -76,7 +76,7 @@ def test_the_manual_mentions_each_field():
 
 def test_the_options_and_their_defaults_are_these():
     assert dataclasses.asdict(Options()) == OPTIONS
-    assert Keywords.__annotations__.keys() == OPTIONS.keys()
+    assert ApplyOptions.__annotations__ == {field.name: field.type for field in dataclasses.fields(Options)}
 
 
 def test_the_manual_lists_each_option_with_its_default():

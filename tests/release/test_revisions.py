@@ -59,7 +59,8 @@ async def test_a_failure_can_roll_itself_back(release):
 async def test_old_revisions_go_but_failures_never_push_out_the_last_good_one(release):
     await release.apply(config_map("a", k="good"))
     for attempt in range(3):
-        await release.attempt(config_map("a", k=str(attempt)), workload("invalid", replicas=-1), keep_revisions=2)
+        failing = job(f"failing-{attempt}", pods={"node": {"fail": "Error"}})
+        await release.attempt(config_map("a", k=str(attempt)), failing, keep_revisions=2)
     assert [revision.number for revision in await release.history()] == [1, 3, 4]
     assert len(await release.client.list(SECRETS, release.namespace)) == 4
 

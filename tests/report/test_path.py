@@ -21,7 +21,12 @@ def step(name, started, finished, after=None, **fields):
             id="a step that never finished lasts until the end",
         ),
         pytest.param(
-            [step("hook", 1, 5), step("db", 5, 6), step("web", 6, 30, "db"), step("old", 30, 31, action=Action.DELETE)],
+            [
+                step("hook", 1, 5),
+                step("db", 5, 6, "hook"),
+                step("web", 6, 30, "db"),
+                step("old", 30, 31, "web", action=Action.DELETE),
+            ],
             {"hook": 4, "db": 1, "web": 24, "old": 1},
             id="hooks and pruning are phases of one path",
         ),

@@ -15,36 +15,60 @@ OnFailure = Literal["continue", "abort", "rollback"]
 MAX_REVISIONS = 100  # their entries share the parent Secret
 
 
-class Keywords(TypedDict, total=False):
-    """The options as a caller's type checker sees them. docs/library.md says what each does."""
+class ClusterOptions(TypedDict, total=False):
+    """Each command's options, as a caller's type checker sees them. docs/library.md says what each does."""
 
     cluster: Cluster | None
     namespace: str | None
     timeout: float
-    wait: bool
     concurrency: int
+    on_event: Listener | None
+
+
+class _Selecting(ClusterOptions, total=False):
+    only: Callable[[Json], bool] | None
+
+
+class _Owning(TypedDict, total=False):
     prune: bool
-    allow_empty: bool
     adopt: bool
-    create_namespace: bool
     prune_volumes: bool
     allow_replace: bool
-    ignore_paths: Sequence[str]
-    roll_on_config: bool
-    on_failure: OnFailure
-    only: Callable[[Json], bool] | None
-    platform: str
+
+
+class StatusOptions(_Selecting, total=False):
+    platform: str | None
     grant_privilege: bool
     config: Mapping[str, Mapping[str, str]]
+    ignore_paths: Sequence[str]
+    roll_on_config: bool
     health_rules: Sequence[HealthRule]
+
+
+class PlanOptions(StatusOptions, _Owning, total=False):
+    allow_empty: bool
+    create_namespace: bool
+
+
+class DeleteOptions(_Selecting, total=False):
+    wait: bool
     fail_after: float | None
-    keep_revisions: int
     confirm: Callable[[Result], bool] | None
-    on_event: Listener | None
+
+
+class RollbackOptions(DeleteOptions, _Owning, total=False):
+    on_failure: OnFailure
+    keep_revisions: int
+
+
+class ApplyOptions(PlanOptions, RollbackOptions, total=False):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """At run time every command accepts them all, so that one mapping can serve several commands."""
+
     cluster: Cluster | None = None
     namespace: str | None = None
     timeout: float = 600
@@ -60,7 +84,7 @@ class Options:
     roll_on_config: bool = False
     on_failure: OnFailure = "continue"
     only: Callable[[Json], bool] | None = None
-    platform: str = "auto"
+    platform: str | None = "auto"
     grant_privilege: bool = False
     config: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     health_rules: Sequence[HealthRule] = ()

@@ -1,6 +1,7 @@
 """The graph of one run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from moorage.graph import inferred
 from moorage.graph.acyclic import arrange
@@ -8,7 +9,7 @@ from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites, served_by
 from moorage.graph.index import Index
 from moorage.graph.links import is_barrier
-from moorage.graph.model import Graph, Node, Wait
+from moorage.graph.model import Edge, Graph, Node, Wait
 from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
 from moorage.manifest.definition import Ref
 from moorage.manifest.order import ref_key
@@ -31,6 +32,21 @@ def hooks(bundle: Bundle, moment: str) -> Graph:
     """Only the hooks of "pre-delete", "post-delete" or "fail"."""
     chosen = [ref for ref, policy in bundle.policies.items() if policy.hook and moment in policy.hook.moments]
     return _graph(bundle, dict.fromkeys(chosen, (DURING,)), partial=True)
+
+
+def merged(graphs: Mapping[str, Graph]) -> Graph:
+    """Several releases' graphs as one. What one defines and another waits for is one node; barriers stay apart."""
+    if len(graphs) == 1:
+        return next(iter(graphs.values()))
+    nodes: dict[Ref, Node] = {}
+    edges: list[Edge] = []
+    for name, graph in graphs.items():
+        ids = {ref: ref._replace(name=f"{ref.name} in {name}") if is_barrier(ref) else ref for ref in graph.nodes}
+        nodes |= {
+            ids[n.id]: replace(n, id=ids[n.id]) for n in graph.nodes.values() if not (n.external and n.id in nodes)
+        }
+        edges += (edge._replace(parent=ids[edge.parent], child=ids[edge.child]) for edge in graph.edges)
+    return arrange(list(nodes.values()), [e for e in edges if e.hard], [e for e in edges if not e.hard])
 
 
 def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: bool = False) -> Graph:

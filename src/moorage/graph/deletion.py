@@ -12,6 +12,7 @@ from moorage.graph.declared import group_rules, prerequisites
 from moorage.graph.index import Index
 from moorage.graph.links import Paths, barrier, is_barrier, reverse, through
 from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.graph.rights import aggregated
 from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref, dig
@@ -19,7 +20,7 @@ from moorage.manifest.markers import read_markers
 from moorage.manifest.order import ref_key
 from moorage.manifest.ordering import UNORDERED, Ordering
 from moorage.manifest.policy import DEFAULT_POLICY
-from moorage.manifest.references import INGRESS
+from moorage.manifest.references import CLUSTER_ROLE, INGRESS
 
 
 class _Tier(Enum):
@@ -75,6 +76,11 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
             "is deleted after the later waves and groups",
         ),
         *_undoing(list(inferred.named_objects(index))),
+        *(
+            Edge(role.ref, part.ref, Wait.READY, "would make Kubernetes write the role that aggregates it again")
+            for role in index.of(CLUSTER_ROLE)
+            for part in aggregated(role, index)
+        ),
         *_gone(workloads, "workloads", support, "may be in use until the workloads are gone"),
     ]
 

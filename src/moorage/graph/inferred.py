@@ -26,7 +26,6 @@ from moorage.manifest.references import (
 
 Rule = Callable[[Index], Iterable[Edge]]
 
-_LIMITS = (("", "LimitRange"), ("", "ResourceQuota"))
 _NETWORK_POLICY = ("networking.k8s.io", "NetworkPolicy")
 
 
@@ -63,7 +62,7 @@ def named_objects(index: Index) -> Iterator[Edge]:
 def pod_policies(index: Index) -> Iterator[Edge]:
     """Nothing names these, and what is made before them escapes them."""
     pods, claims = _by_namespace(index.workloads), _by_namespace(index.of(kinds.CLAIM))
-    for namespace, policies in _by_namespace(index.of(*_LIMITS)).items():
+    for namespace, policies in _by_namespace(index.of(*kinds.LIMITS)).items():
         subjects = pods[namespace] + claims[namespace]
         yield from join(policies, barrier("limits", namespace), subjects, Wait.EXISTS, "is limited by it")
     for namespace, policies in _by_namespace(index.of(_NETWORK_POLICY)).items():

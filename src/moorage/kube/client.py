@@ -131,8 +131,8 @@ class Client:
         self, resource: Resource, body: Json, *, manager: str = "moorage", dry_run: bool = False, priority: int = 0
     ) -> Json:
         path = collection_path(resource, dig(body, "metadata", "namespace") or self.namespace)
-        request = Request("POST", path, {"fieldManager": manager, "dryRun": "All" * dry_run}, body)
-        return await self._object(request, resource, priority)
+        query = {"fieldManager": manager, "dryRun": "All" * dry_run, "fieldValidation": "Strict" * dry_run}
+        return await self._object(Request("POST", path, query, body), resource, priority)
 
     async def update(
         self, resource: Resource, body: Json, *, manager: str = "moorage", subresource: str = "", priority: int = 0

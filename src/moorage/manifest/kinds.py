@@ -26,6 +26,10 @@ AUTOSCALER = ("autoscaling", "HorizontalPodAutoscaler")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 API_SERVICE = ("apiregistration.k8s.io", "APIService")
 WEBHOOKS = frozenset({(ADMISSION, "MutatingWebhookConfiguration"), (ADMISSION, "ValidatingWebhookConfiguration")})
+VOLUMES = (CLAIM, VOLUME)
+CONTAINERS = (NAMESPACE, CRD)  # deleting one deletes all that it holds
+RUN_ONCE = (JOB, POD)
+LIMITS = (("", "LimitRange"), ("", "ResourceQuota"))
 
 # Where each kind that makes pods keeps their metadata and spec.
 POD_TEMPLATES: dict[GroupKind, tuple[str, ...]] = {

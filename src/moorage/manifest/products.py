@@ -91,3 +91,11 @@ CONFIG_MAPS_EVERYWHERE = ("istio-ca-root-cert", "istio-ca-crl")
 
 # Annotations by which a controller names, in place of an owner, the object that it made something for.
 MADE_FOR: dict[str, GroupKind] = {"cert-manager.io/certificate-name": _CERTIFICATE}
+
+# API groups whose objects are admission policies. One that the sources drop is deleted before the first write.
+POLICY_GROUPS = ("constraints.gatekeeper.sh", "policies.kyverno.io", "kyverno.io")
+
+
+def admits(group_kind: GroupKind) -> bool:
+    """Whether objects of this kind decide what the API server accepts."""
+    return group_kind[0] in (kinds.ADMISSION, *POLICY_GROUPS) or group_kind in kinds.LIMITS

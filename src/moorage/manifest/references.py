@@ -103,6 +103,7 @@ def _tree(group_kind: GroupKind) -> _Tree:
 
 
 _TREES = {group_kind: _tree(group_kind) for group_kind in (*_FIELDS, *kinds.POD_TEMPLATES)}
+USED_BY_PODS = frozenset(field.target for field in _POD_SPEC)
 REFERRING = (kinds.SECRET, *_TREES)  # the kinds that can refer to anything
 
 

@@ -2,8 +2,8 @@
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from typing import TypedDict
 
-from moorage.engine.options import Keywords
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.operator.config import Settings
@@ -13,6 +13,15 @@ from moorage.operator.pool import Pool
 from moorage.operator.recorder import Recorder
 
 REQUESTS_AT_ONCE = 8  # of one run; each takes a connection
+
+
+class Tenancy(TypedDict):
+    """What every call of the engine for one Install is given."""
+
+    cluster: Cluster | None
+    namespace: str | None
+    timeout: float
+    concurrency: int
 
 
 class Context:
@@ -28,8 +37,7 @@ class Context:
     def as_tenant(self, install: Install) -> AbstractAsyncContextManager[Client]:
         return connect(self._cluster(install))
 
-    def options(self, install: Install) -> Keywords:
-        """What every call of the engine for this Install is given."""
+    def options(self, install: Install) -> Tenancy:
         return {
             "cluster": self._cluster(install),
             "namespace": install.target,

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from moorage import aio
-from moorage.engine.options import Keywords
+from moorage.engine.options import ApplyOptions
 from moorage.engine.results import Result
 from moorage.errors import MoorageError
 from moorage.kube.client import Client
@@ -26,6 +26,13 @@ from moorage.sources.spec import Sources
 
 SUSPENDED = Condition("Pending", "Suspended", "suspended: the release is left as it is")
 INSTALLING = Condition("Pending", "Installing", "applying the source")
+
+
+class _Shape(TypedDict):
+    config: dict[str, dict[str, str]]
+    platform: str
+    prune: bool
+    create_namespace: bool
 
 
 class Reconciler:
@@ -82,21 +89,21 @@ class Reconciler:
 
     async def _act_on(self, source: Fetched, record: Record) -> Report:
         install, spec = self._install, self._install.spec
-        options = self._context.options(install)
-        options |= {"config": spec.config, "platform": spec.platform, "prune": spec.prune, "create_namespace": True}
+        options = _Shape(config=spec.config, platform=spec.platform, prune=spec.prune, create_namespace=True)
         memory = install.status | dict(self._last.fields)  # ours stands in for a status that was wiped
         is_known = memory.get("sourceDigest") == source.digest
         if is_known and record.latest and record.latest.result == "deployed" and (why := memory.get("rolledBack")):
             held = Report(_rolled_back(str(why)), fields={"sourceDigest": source.digest, "rolledBack": why})
             return held if self._context.settings.observe else await self._restore(held, record)
         if self._context.settings.observe:
-            report = preview_of(await aio.plan(install.key.name, source.sources, **options))
+            report = preview_of(
+                await aio.plan(install.key.name, source.sources, **self._context.options(install), **options)
+            )
             unseen = [f"the flow {spec.flow} is not previewed"] if spec.flow else []
             return replace(report, warnings=(*unseen, *report.warnings))
-        options["on_failure"] = spec.on_failure
         return await self._apply(source, record, options, is_new=not is_known)
 
-    async def _apply(self, source: Fetched, record: Record, options: Keywords, *, is_new: bool) -> Report:
+    async def _apply(self, source: Fetched, record: Record, options: _Shape, *, is_new: bool) -> Report:
         install, recorder = self._install, self._context.recorder
         fields: dict[str, object] = {"sourceDigest": source.digest, "rolledBack": None}
         if FINALIZER not in install.finalizers and not await recorder.set_finalizer(install, present=True):
@@ -114,7 +121,9 @@ class Reconciler:
         if record.latest and record.latest.result == "pending":
             await self._break_stale_lock()
         progress = Progress(install, self._on_progress, latest=record.latest.number if record.latest else 0)
-        result = await progress.follow(self._deploy(source.sources, options | {"on_event": progress}), show)
+        result = await progress.follow(
+            self._deploy(source.sources, **options, on_failure=install.spec.on_failure, on_event=progress), show
+        )
         if record.latest and result.revision == record.latest.number:
             await self._record_repairs(result)
         fields["version"] = await self._after_run()
@@ -136,8 +145,7 @@ class Reconciler:
             return report
         content = await self._store.content(record, latest)
         manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
-        options = self._context.options(install)
-        options |= {
+        options: ApplyOptions = {
             "platform": "none",  # what it changed is in the record, and so is the config
             "prune": False,
             "wait": False,
@@ -146,7 +154,7 @@ class Reconciler:
             "health_rules": content.settings.health_rules,
             "on_event": Progress(install, self._on_progress, latest=latest.number - 1),
         }
-        result = await self._deploy(manifest, options)
+        result = await self._deploy(manifest, **options)
         if result.changed:
             await self._record_repairs(result)
             await self._after_run()
@@ -164,8 +172,9 @@ class Reconciler:
         if lease and stopped and holder == stopped:
             await self._tenant.delete(LEASES, *place, resource_version=lease["metadata"]["resourceVersion"])
 
-    def _deploy(self, source: Manifest | Sources, options: Keywords) -> Coroutine[Any, Any, Result]:
+    def _deploy(self, source: Manifest | Sources, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, Result]:
         name, flow = self._install.key.name, self._install.spec.flow
+        options |= self._context.options(self._install)
         return aio.run_flow(name, flow, source, **options) if flow else aio.apply(name, source, **options)
 
     async def _after_run(self) -> str | None:

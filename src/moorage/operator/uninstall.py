@@ -51,9 +51,8 @@ async def _remove(context: Context, install: Install, on_progress: Callable[[], 
 
     await show(Objects())
     progress, options = Progress(install, on_progress), context.options(install)
-    options["on_event"] = progress
     try:
-        result = await progress.follow(aio.delete(install.key.name, **options), show)
+        result = await progress.follow(aio.delete(install.key.name, on_event=progress, **options), show)
     except NoSuchReleaseError:
         return Condition("Accepted", "Uninstalled", f"there is no {_release(install)} to remove")
     if not result.ok:

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import re
 from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Ref
@@ -14,6 +16,16 @@ ID = "applyset.kubernetes.io/id"
 RELEASE = "moorage.dev/release"
 
 _WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+class Release(NamedTuple):
+    server: str
+    namespace: str
+    name: str
+
+    @property
+    def id(self) -> str:
+        return applyset_id(self.name, self.namespace)
 
 
 def check_names(release: str, namespace: str) -> None:
@@ -27,6 +39,7 @@ def parent_name(release: str) -> str:
     return f"moorage.{release}"
 
 
+@lru_cache(maxsize=1024)
 def applyset_id(release: str, namespace: str) -> str:
     digest = hashlib.sha256(f"{parent_name(release)}.{namespace}.Secret.".encode()).digest()
     return f"applyset-{base64.urlsafe_b64encode(digest).decode().rstrip('=')}-v1"

@@ -40,12 +40,19 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc
     has_status: bool = False  # its health needs more than its metadata
     borrowed: bool = False  # used, but never ours to delete
     finished: bool = False  # a Job that completed, and that its TTL may remove
+    started: bool = False  # such a Job, that no run waited for
+    adopted: int = 0  # the revision that took it over
+    restored: bool = False  # the record came from a backup, so the object may have another UID
     keep_on_prune: bool = False  # these two: its definition has a keep marker that the object may lack
     keep_on_delete: bool = False
 
     @property
     def ref(self) -> Ref:
         return Ref(self.group, self.kind, self.namespace, self.name)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}".removeprefix("/")
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -91,10 +98,18 @@ class Record:
     inventory: Mapping[Ref, Member] = field(default_factory=dict)
     replicas: tuple[Replica, ...] = ()
     leaving: tuple[Replica, ...] = ()  # scaled away, and not yet gone
+    version: str = ""  # the parent's resourceVersion
+    inventory_blob: Blob | None = None  # None if it is missing or damaged
 
     @property
     def latest(self) -> Revision | None:
         return self.revisions[-1] if self.revisions else None
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether a revision was deployed, and no delete has begun since."""
+        good = self.last_good()
+        return good is not None and not any(r.operation == "delete" and r.number > good.number for r in self.revisions)
 
     def last_good(self, before: int | None = None) -> Revision | None:
         good = (r for r in reversed(self.revisions) if r.result == "deployed" and (before is None or r.number < before))
@@ -120,10 +135,15 @@ def pack(value: Any, *, inline: bool = False) -> tuple[Blob, list[bytes]]:
     return Blob(checksum, len(chunks)), chunks
 
 
-def unpack(blob: Blob, chunks: list[bytes], shape: type[T]) -> T:
+def verified(blob: Blob, chunks: list[bytes]) -> bytes:
     data = blob.inline + b"".join(chunks)
     if hashlib.sha256(data).hexdigest() != blob.sha256:
         raise DamagedRecordError("its checksum does not match")
+    return data
+
+
+def unpack(blob: Blob, chunks: list[bytes], shape: type[T]) -> T:
+    data = verified(blob, chunks)
     try:
         return _decode(zlib.decompressobj().decompress(data, MAX_UNPACKED_BYTES), shape)
     except zlib.error as error:

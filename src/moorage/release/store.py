@@ -4,7 +4,8 @@ import asyncio
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -12,7 +13,7 @@ from moorage.errors import ClusterError
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import SECRETS
-from moorage.manifest.definition import Json, dig, labels_of, mapping_at
+from moorage.manifest.definition import Json, dig, labels_of, mapping_at, mappings_at
 from moorage.release import applyset
 from moorage.release.record import (
     FORMAT,
@@ -25,55 +26,52 @@ from moorage.release.record import (
     decode_index,
     pack,
     unpack,
+    verified,
 )
 from moorage.release.revision import Revision
 
 PARENT_TYPE = "moorage.dev/release"
 CHUNK_TYPE = "moorage.dev/chunk"
 
-T = TypeVar("T")
-
 
 class Store:
-    """One release's record. Every write is conditional on the parent being as it was last read."""
+    """One release's record. Every write is conditional on the parent being as it was when the record was read."""
 
     def __init__(self, client: Client, release: str, namespace: str) -> None:
         applyset.check_names(release, namespace)
-        self.id = applyset.applyset_id(release, namespace)
         self._client, self._release, self._namespace = client, release, namespace
         self._name = applyset.parent_name(release)
-        self._version = ""
-        self._live_blobs: tuple[Blob, ...] = ()
-
-    @property
-    def exists(self) -> bool:
-        return bool(self._version)
 
     async def read(self) -> Record:
-        parent = await self._client.get(SECRETS, self._namespace, self._name)
-        self._version = _version_of(parent)
-        if parent is None:
-            self._live_blobs = ()
+        """An inventory that is damaged comes back empty, and with no blob."""
+        if not (parent := await self._client.get(SECRETS, self._namespace, self._name)):
             return Record()
         with _naming(self._release, self._namespace):
             index = _index_of(parent)
-            self._live_blobs = (index.inventory, *index.contents.values())
-            try:
-                inventory = {member.ref: member for member in await self._load(index.inventory, list[Member])}
-                return Record(index.revisions, index.contents, inventory, index.replicas, index.leaving)
-            except DamagedRecordError:
-                if not await self.is_stale():
-                    raise
-        return await self.read()  # another run replaced the chunks meanwhile
+        record = Record(index.revisions, index.contents, {}, index.replicas, index.leaving, _version_of(parent))
+        try:
+            members = unpack(index.inventory, await self._chunks(index.inventory), list[Member])
+        except DamagedRecordError:
+            return await self.read() if await self.is_stale(record) else record  # another run may have replaced it
+        if all(entry.get("manager") != "moorage" for entry in mappings_at(parent, "metadata", "managedFields")):
+            members = [msgspec.structs.replace(member, restored=True) for member in members]
+        return replace(record, inventory={member.ref: member for member in members}, inventory_blob=index.inventory)
 
-    async def is_stale(self) -> bool:
-        """Whether another run has written since this one last read or wrote."""
+    async def is_stale(self, record: Record) -> bool:
+        """Whether another run has written since."""
         parent = await self._client.get(SECRETS, self._namespace, self._name, metadata_only=True)
-        return _version_of(parent) != self._version
+        return _version_of(parent) != record.version
 
     async def content(self, record: Record, revision: Revision) -> Content:
         with _naming(self._release, self._namespace, revision.number):
-            return await self._load(record.contents[revision.digest], Content)
+            blob = record.contents[revision.digest]
+            return unpack(blob, await self._chunks(blob), Content)
+
+    async def is_intact(self, blob: Blob) -> bool:
+        try:
+            return bool(verified(blob, await self._chunks(blob)))
+        except DamagedRecordError:
+            return False
 
     async def put(self, value: Any, *, inline: bool = False) -> Blob:
         """Store a value for a record to point at."""
@@ -83,18 +81,19 @@ class Store:
         await asyncio.gather(*(self._client.apply(SECRETS, s, manager="moorage", metadata_only=True) for s in secrets))
         return blob
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: Record) -> Record:
         inventory = await self.put([member for _, member in sorted(record.inventory.items())], inline=True)
         index = Index(FORMAT, record.revisions, dict(record.contents), inventory, record.replicas, record.leaving)
         parent = self._secret(self._name, PARENT_TYPE, "index", msgspec.json.encode(index))
-        parent["metadata"]["labels"][applyset.ID] = self.id
+        parent["metadata"]["labels"][applyset.ID] = applyset.applyset_id(self._release, self._namespace)
         parent["metadata"]["annotations"] = applyset.parent_annotations(self._namespace, record.inventory)
-        self._version = _version_of(await self._replace(parent))
-        self._live_blobs = (inventory, *record.contents.values())
+        stored = await self._replace(parent, record.version)
+        return replace(record, version=_version_of(stored), inventory_blob=inventory)
 
-    async def sweep(self) -> None:
+    async def sweep(self, record: Record) -> None:
         """Delete the chunks that the record does not point at. Only the lock's holder may."""
-        needed = {name for blob in self._live_blobs for name in self._chunk_names(blob)}
+        blobs = filter(None, (record.inventory_blob, *record.contents.values()))
+        needed = {name for blob in blobs for name in self._chunk_names(blob)}
         found = await self._client.list(
             SECRETS,
             self._namespace,
@@ -105,18 +104,17 @@ class Store:
         spare = {chunk["metadata"]["name"] for chunk in found} - needed
         await asyncio.gather(*(self._client.delete(SECRETS, self._namespace, name) for name in spare))
 
-    async def erase(self) -> None:
+    async def erase(self, record: Record) -> None:
         """Remove the record. The index is emptied first, so that it never points at a chunk that is gone."""
-        await self.save(Record())
-        await self.sweep()
-        await self._client.delete(SECRETS, self._namespace, self._name, resource_version=self._version)
-        self._version = ""
+        empty = await self.save(Record(version=record.version))
+        await self.sweep(empty)
+        await self._client.delete(SECRETS, self._namespace, self._name, resource_version=empty.version)
 
-    async def _replace(self, parent: Json) -> Json:
+    async def _replace(self, parent: Json, version: str) -> Json:
         try:
-            if not self._version:
+            if not version:
                 return await self._client.create(SECRETS, parent)
-            parent["metadata"]["resourceVersion"] = self._version
+            parent["metadata"]["resourceVersion"] = version
             return await self._client.update(SECRETS, parent)
         except ApiError as error:
             if error.status != 409:
@@ -126,12 +124,12 @@ class Store:
             return stored
         raise ClusterError(f"another run changed the record of release {self._release}; run the command again")
 
-    async def _load(self, blob: Blob, shape: type[T]) -> T:
+    async def _chunks(self, blob: Blob) -> list[bytes]:
         names = self._chunk_names(blob)
         secrets = await asyncio.gather(*(self._client.get(SECRETS, self._namespace, name) for name in names))
         if None in secrets:
             raise DamagedRecordError(f"Secret {names[secrets.index(None)]} is missing")
-        return unpack(blob, [base64.b64decode(dig(secret, "data", "chunk") or "") for secret in secrets], shape)
+        return [base64.b64decode(dig(secret, "data", "chunk") or "") for secret in secrets]
 
     def _chunk_names(self, blob: Blob) -> list[str]:
         return [f"{self._name}.{blob.sha256[:16]}.{number}" for number in range(blob.chunks)]
@@ -173,4 +171,6 @@ def _naming(release: str, namespace: str, revision: int | None = None) -> Iterat
         raise
     except ClusterError as error:
         what = f"revision {revision}" if revision else "the record"
-        raise type(error)(f"cannot read {what} of release {namespace}/{release}: {error}") from None
+        way = "apply its sources again" if revision else f"restore Secret {applyset.parent_name(release)}, or delete it"
+        way_out = f"; {way}" if isinstance(error, DamagedRecordError) else ""
+        raise type(error)(f"cannot read {what} of release {namespace}/{release}: {error}{way_out}") from None

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from moorage.engine.events import Event, Finished, Notice, Planned, Progressed
 from moorage.engine.results import Result
-from moorage.report.cautions import can_wait, gathered
 from moorage.report.lines import Screen, paragraph
 from moorage.report.log import Log
 from moorage.report.words import note, plan_line, warning
@@ -27,8 +26,6 @@ class Display:
                 self._progress.update(outcome)
             case Planned(plan):
                 self._start(plan)
-            case Notice(message, warning=True) if can_wait(message):
-                pass  # the result has it too
             case Notice(message, warning=True):
                 self.warn(message)
             case Notice(message):
@@ -38,7 +35,7 @@ class Display:
                 self.warn(*result.warnings)
 
     def warn(self, *messages: str) -> None:
-        self.screen.print(line for message in gathered(self._fresh(messages)) for line in warning(message))
+        self.screen.print(line for message in self._fresh(messages) for line in warning(message))
 
     def preview(self, plan: Result) -> None:
         """Show the whole plan, for the user to agree to."""

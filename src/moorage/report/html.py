@@ -13,7 +13,6 @@ from moorage.engine.results import Action, Outcome, Result
 from moorage.graph.model import Edge, Graph
 from moorage.manifest.definition import Json, Ref
 from moorage.report import diff, plan, words
-from moorage.report.cautions import gathered
 from moorage.report.document import present
 from moorage.report.failures import failures as find_failures
 from moorage.report.lines import printable
@@ -93,7 +92,7 @@ def _account(result: Result) -> Json:
         ],
         "untried": untried,
         "not_made": {*untried, *(ref for failure in failures for ref in failure.skipped)},
-        "warnings": gathered(result.warnings),
+        "warnings": result.warnings,
         "notes": [*shared.values(), *result.notes],
         "timeline": timeline(result),
         "changes": changes,

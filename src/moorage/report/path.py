@@ -1,11 +1,9 @@
 """The critical path as steps whose times add up to the run's, for the terminal and the report alike."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from moorage.engine.results import Action, Outcome, Result
 
-PHASE_GAP = 0.5  # seconds; the first objects of one phase start closer together than this
 NO_TIME = 0.05  # seconds; less is shown as 0.0
 
 
@@ -18,9 +16,6 @@ class Step(NamedTuple):
 
 def critical_steps(result: Result) -> list[Step]:
     path = [(o, o.released_by.reason if o.released_by else "") for o in result.critical_path]
-    while path and (earlier := _earlier_phase(result, path[0][0])):
-        path[0] = path[0][0], "in the run's next phase"
-        path[:0] = [(o, o.released_by.reason if o.released_by else "") for o in earlier]
     if not path:
         return []
     times = [*(outcome.started or 0 for outcome, _ in path), end_of(path[-1][0], result)]
@@ -34,16 +29,6 @@ def critical_steps(result: Result) -> list[Step]:
 
 def end_of(outcome: Outcome, result: Result) -> float:
     return result.seconds if outcome.finished is None else outcome.finished
-
-
-def _earlier_phase(result: Result, first: Outcome) -> tuple[Outcome, ...]:
-    """Pruning waits for all that is applied, and that for its hooks, with no edge to say so."""
-    start = first.started or 0
-    earlier = [o for o in result.objects if o.started is not None and o.started < start - PHASE_GAP]
-    if not earlier or any(end_of(o, result) > start for o in earlier):
-        return ()
-    ended = (o for o in result.objects if o.started is not None and o.started < start and end_of(o, result) <= start)
-    return replace(result, objects=tuple(ended)).critical_path
 
 
 def _is_idle(step: Step) -> bool:

@@ -11,7 +11,7 @@ from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, mapping_at, mappings_at
 from moorage.manifest.paths import Named, Path, expand, parse_path, value_at, with_value
 
-REPLICAS: Path = ("spec", "replicas")
+REPLICAS = "spec.replicas"
 
 _CA_BUNDLES: dict[GroupKind, Path] = {
     **dict.fromkeys(kinds.WEBHOOKS, parse_path("webhooks[*].clientConfig.caBundle")),

@@ -1,8 +1,8 @@
 """Whose a live object is."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 
-from moorage.engine.ssa.managers import applied_by, predecessors
+from moorage.engine.ssa.managers import MANAGER, applied_by, predecessors
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, labels_of
 from moorage.release.applyset import PART_OF
@@ -12,8 +12,8 @@ from moorage.release.record import Member
 BUILT_INTO_NAMESPACES = {(kinds.SERVICE_ACCOUNT, "default"), (kinds.CONFIG_MAP, "kube-root-ca.crt")}
 
 
-class Tenure(Enum):
-    OURS = auto()
+class Ownership(StrEnum):
+    OWNED = auto()
     BORROWED = auto()  # configured as the release says, and never deleted
     FOREIGN = auto()
 
@@ -26,25 +26,31 @@ def is_terminating(live: Json | None) -> bool:
     return bool(dig(live, "metadata", "deletionTimestamp"))
 
 
-def tenure_of(live: Json, member: Member | None, release_id: str) -> Tenure:
+def ownership_of(live: Json, member: Member | None, release_id: str) -> Ownership:
     label = labels_of(live).get(PART_OF)
     recorded = member is not None and not member.borrowed
     if label == release_id and (recorded or applied_by(live)):
-        return Tenure.OURS
+        return Ownership.OWNED
     if not label and member and recorded and member.uid == uid_of(live):  # someone removed the label: that is drift
-        return Tenure.OURS
+        return Ownership.OWNED
     ref = Ref.of(live)
     shared = ref.group_kind == kinds.NAMESPACE or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES
-    return Tenure.BORROWED if shared else Tenure.FOREIGN
+    return Ownership.BORROWED if shared else Ownership.FOREIGN
+
+
+def manager_for(ownership: Ownership, release_id: str) -> str:
+    """Releases that share an object need a manager each, or they would remove one another's fields."""
+    return f"{MANAGER}-{release_id.removeprefix('applyset-')[:10]}" if ownership is Ownership.BORROWED else MANAGER
 
 
 def may_delete(live: Json, member: Member, release_id: str) -> bool:
     """Whether this is the object that the inventory line stands for, and no other release has adopted it.
 
-    A run that was killed may have made it without recording its UID. A copy of our label alone proves nothing.
+    A killed run may have made it without recording its UID, and a restore gives it a new one. Otherwise a copy of our
+    label proves nothing.
     """
-    ours = tenure_of(live, member, release_id) is Tenure.OURS
-    return ours and not member.borrowed and (member.uid == uid_of(live) or bool(applied_by(live)))
+    owned = ownership_of(live, member, release_id) is Ownership.OWNED and not member.borrowed
+    return owned and (member.uid == uid_of(live) or member.restored or bool(applied_by(live)))
 
 
 def not_ours(live: Json) -> str:

@@ -1,0 +1,37 @@
+"""`delete`: remove a release's objects in reverse order and then its record, or only the record."""
+
+from collections.abc import Awaitable
+from dataclasses import replace
+
+from moorage.engine.commands.apply import change
+from moorage.engine.commands.inputs import no_such_release
+from moorage.engine.context import Context
+from moorage.engine.observe.history import read_revision
+from moorage.engine.plan.desired import Inputs
+from moorage.engine.results import Result
+from moorage.errors import MoorageError
+from moorage.kube.resources import LEASES
+from moorage.release.applyset import parent_name
+from moorage.release.record import Record
+
+
+async def delete(context: Context, *, orphan: bool, hooks: bool) -> Result:
+    _, namespace, name = context.release
+
+    async def read_inputs(reading: Awaitable[Record]) -> Inputs:
+        record, inputs = await reading, Inputs()
+        # A run that was killed at its very start or end leaves a lock, and perhaps chunks, with no record.
+        if not record.version and not await context.client.get(LEASES, namespace, parent_name(name)):
+            raise no_such_release(context)
+        if record.latest and not orphan:
+            try:
+                stored = await read_revision(context, record, record.latest)
+                stored.expand(context.mapper.discovery, namespace)
+                inputs = stored
+            except MoorageError as error:
+                context.events.warn(
+                    f"deleting in the order that the live objects imply, and with no hooks, since {error}"
+                )
+        return replace(inputs, only=context.options.only, hooks=hooks)
+
+    return await change(context, "delete", "orphan" if orphan else "delete", read_inputs)

@@ -1,0 +1,176 @@
+"""What a command asks for: the definitions from the sources or from a revision, configured and ready to plan."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from moorage.engine.context import Context
+from moorage.engine.observe.history import read_revision
+from moorage.engine.plan.desired import Inputs
+from moorage.engine.plan.resources import scopes
+from moorage.errors import InputError, NoSuchReleaseError
+from moorage.graph.scale import scale
+from moorage.kube.resources import CRDS
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Json, dig, mappings_at
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.scope import placed
+from moorage.manifest.wrappers import unwrapped
+from moorage.platforms.choose import choose
+from moorage.platforms.configure import configure
+from moorage.platforms.platform import Platform
+from moorage.release.record import DamagedRecordError, Record, Settings
+from moorage.release.revision import Revision
+from moorage.sources.read import read
+from moorage.sources.spec import Sources, Target
+
+# It is given the record while that is still being read, so that it can read the sources meanwhile.
+ReadInputs = Callable[[Awaitable[Record]], Awaitable[Inputs]]
+
+
+class SourceInputs:
+    """Reads a source, and again if another run gets to the release first."""
+
+    def __init__(self, context: Context, source: Manifest | Sources) -> None:
+        if not isinstance(source, Manifest | Sources):
+            raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
+        self._context, self._source = context, source
+
+    async def to_apply(self, reading: Awaitable[Record]) -> Inputs:
+        context, inputs, record = self._context, await self.to_compare(reading), await reading
+        if not inputs.manifest and not context.options.allow_empty:
+            raise InputError("the sources hold no objects; use --allow-empty if the release is meant to be empty")
+        if inputs.only and record.latest:
+            previous = await read_revision(context, record, record.latest)
+            return replace(inputs, manifest=_merged(context, previous.manifest, inputs.manifest, inputs.only))
+        return inputs
+
+    async def to_run(self, flow: str, args: Mapping[str, str], count: str | None, reading: Awaitable[Record]) -> Inputs:
+        inputs = await self.to_apply(reading)
+        staying, leaving = scale(inputs.manifest, inputs.replicas, flow, args, count)
+        unfinished = (r for r in inputs.leaving if (r.flow, r.name) not in {(s.flow, s.name) for s in staying})
+        return replace(inputs, flow=flow, replicas=tuple(staying), leaving=(*unfinished, *leaving))
+
+    async def to_compare(self, reading: Awaitable[Record]) -> Inputs:
+        context, options = self._context, self._context.options
+        choosing = context.tasks.spawn(self._platform(reading))
+        written = await self._read(reading)
+        context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
+        manifest, notes = await configure(
+            written,
+            platform=await choosing,
+            config=options.config,
+            client=context.unfenced,
+            discovery=context.mapper.discovery,
+            namespace=context.release.namespace,
+            grant_privilege=options.grant_privilege,
+        )
+        context.events.warn(*manifest.warnings)
+        record = await reading
+        settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
+        return Inputs(manifest, settings, record.replicas, record.leaving, notes, options.only, written.empty_sources)
+
+    async def _platform(self, reading: Awaitable[Record]) -> Platform | None:
+        await reading
+        return await choose(
+            self._context.options.platform or "auto", self._context.client, self._context.mapper.discovery
+        )
+
+    async def _read(self, reading: Awaitable[Record]) -> Manifest:
+        if isinstance(self._source, Manifest):
+            return self._source
+        context, loop, asked = self._context, asyncio.get_running_loop(), False
+
+        async def describe() -> Target:
+            record, (_, namespace, name), client = await reading, context.release, context.client
+            apis = context.mapper.discovery.api_versions
+            return Target(name, namespace, client.cluster, await client.version(), apis, record.is_installed)
+
+        def target() -> Target:
+            nonlocal asked
+            asked = True
+            return asyncio.run_coroutine_threadsafe(describe(), loop).result()
+
+        manifest = await asyncio.to_thread(read, self._source, target)
+        if not asked or "-" in self._source.paths:  # only what looks at the cluster could come out differently
+            self._source = manifest
+        return manifest
+
+
+async def recorded(context: Context, reading: Awaitable[Record]) -> Inputs:
+    """What the latest revision asked for."""
+    record, options = await reading, context.options
+    inputs = await read_revision(context, record, numbered(context, record, None))
+    paths, rules = tuple(options.ignore_paths), tuple(options.health_rules)
+    stored = inputs.settings
+    settings = Settings(paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules)
+    return Inputs(inputs.manifest, settings, record.replicas, only=options.only)
+
+
+async def earlier(context: Context, number: int | None, reading: Awaitable[Record]) -> Inputs:
+    """A revision to roll back to. Flows keep their replicas, as workloads under an autoscaler do."""
+    record, only = await reading, context.options.only
+    latest = numbered(context, record, None)
+    revision = record.last_good(before=latest.number) if number is None else numbered(context, record, number)
+    if revision is None:
+        raise InputError(
+            f"release {context.release.name} has no earlier good revision; `moorage history` shows them all"
+        )
+    inputs, current = await read_revision(context, record, revision), Manifest()
+    with suppress(*() if only else (DamagedRecordError,)):  # only a selection cannot do without it
+        current = (await read_revision(context, record, latest)).manifest
+    manifest, notes = await _with_stored_versions(context, inputs.manifest, current)
+    if only:
+        manifest = _merged(context, current, manifest, only)
+    return Inputs(manifest, inputs.settings, record.replicas, record.leaving, notes, only, rollback_to=revision.number)
+
+
+def numbered(context: Context, record: Record, number: int | None) -> Revision:
+    """That revision, or the latest."""
+    if not record.latest:
+        raise no_such_release(context)
+    kept = {revision.number: revision for revision in record.revisions}
+    if number is not None and number not in kept:
+        numbers = ", ".join(map(str, kept))
+        raise InputError(f"release {context.release.name} has no revision {number}; it keeps {numbers}")
+    return record.latest if number is None else kept[number]
+
+
+def no_such_release(context: Context) -> NoSuchReleaseError:
+    _, namespace, name = context.release
+    return NoSuchReleaseError(
+        f"there is no release {name} in namespace {namespace}; `moorage list -A` shows those there are"
+    )
+
+
+def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json], bool]) -> Manifest:
+    """What the release holds after a partial run: the chosen part of the new definitions, and the rest of the old."""
+    is_namespaced = scopes(context.mapper.discovery, (*old.definitions, *new.definitions))
+
+    def objects(manifest: Manifest) -> list[tuple[Definition, Definition]]:
+        """Each as it was written, and as the selection sees it."""
+        written = (d for d in manifest.definitions if d.ref.group != kinds.INSTRUCTIONS)
+        return [(d, placed(d, context.release.namespace, is_namespaced)) for d in written]
+
+    olds, news = objects(old), objects(new)
+    taken = {seen.ref for _, seen in news if only(seen.body)}
+    dropped = {seen.ref for _, seen in olds if only(seen.body)} - {seen.ref for _, seen in news}
+    return Manifest(
+        [d for d, seen in olds if seen.ref not in taken and seen.ref not in dropped]
+        + [d for d, seen in news if seen.ref in taken]
+        + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS]
+    )
+
+
+async def _with_stored_versions(context: Context, older: Manifest, newer: Manifest) -> tuple[Manifest, tuple[str, ...]]:
+    """A CRD cannot go back past a version that its objects are stored in, so it stays as it is."""
+    current = {d.ref: d for d in newer.definitions if d.ref.group_kind == kinds.CRD}
+    changing = [d for d in older.definitions if d.ref in current and d.body != current[d.ref].body]
+    lives = await context.tasks.gather(context.client.get(CRDS, "", d.ref.name) for d in changing)
+    held = {}
+    for definition, live in zip(changing, lives, strict=True):
+        known = {version.get("name") for version in mappings_at(definition.body, "spec", "versions")}
+        if lacking := set(dig(live, "status", "storedVersions") or ()) - known:
+            held[definition.ref] = f"{definition.ref} stays at its newer form: objects are stored as {min(lacking)}"
+    return Manifest(current[d.ref] if d.ref in held else d for d in older.definitions), tuple(held.values())

@@ -1,0 +1,163 @@
+"""What every part of one command on one release is handed. Each piece of state in it has its one owner."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import msgspec
+
+from moorage.engine.events import Event, Listener, Notice
+from moorage.engine.mapper import Mapper
+from moorage.engine.options import Options
+from moorage.engine.redact import Redactor
+from moorage.engine.results import Change, Command, Outcome, Result
+from moorage.errors import ClusterError, MoorageError
+from moorage.kube.client import Client, connect
+from moorage.kube.cluster import Cluster
+from moorage.kube.errors import ApiError
+from moorage.release.applyset import Release, check_names
+from moorage.release.lock import Lock, LockError
+from moorage.release.store import Store
+
+T = TypeVar("T")
+
+
+class Clock:
+    """Seconds since the command began."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() - self._began
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """For time that is the user's, not the run's."""
+        stopped = time.monotonic()
+        try:
+            yield
+        finally:
+            self._began += time.monotonic() - stopped
+
+
+class Events:
+    def __init__(self, listener: Listener | None, redactor: Redactor) -> None:
+        self.warnings: dict[str, None] = {}
+        self._listener, self._redactor = listener, redactor
+
+    def emit(self, event: Event) -> None:
+        if self._listener:
+            self._listener(event)
+
+    def warn(self, *messages: str) -> None:
+        for message in map(self._redactor.text, messages):
+            if message not in self.warnings:
+                self.warnings[message] = None
+                self.emit(Notice(message, warning=True))
+
+
+class Tasks:
+    """Work that ends with the command at the latest. Its error matters only to whoever awaits it."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        return await asyncio.gather(*map(self.spawn, works))
+
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            task.exception()
+
+
+@dataclass(frozen=True)
+class Context:
+    client: Client  # refuses every write, unless the context is `holding` the lock
+    unfenced: Client  # for the lock itself, and the Namespace that it needs
+    release: Release
+    options: Options
+    mapper: Mapper
+    redactor: Redactor
+    events: Events
+    clock: Clock
+    tasks: Tasks
+
+    @property
+    def store(self) -> Store:
+        return Store(self.client, self.release.name, self.release.namespace)
+
+    def holding(self, lock: Lock) -> "Context":
+        return replace(self, client=self.unfenced.fenced(lock.check))
+
+    @asynccontextmanager
+    async def in_time(self) -> AsyncIterator[None]:
+        """Bounds what comes before a run by the timeout too."""
+        try:
+            async with asyncio.timeout(self.options.timeout):
+                yield
+        except TimeoutError:
+            raise ClusterError(
+                f"timed out after {self.options.timeout:g} s while reading the sources and {self.release.server}; "
+                "nothing was changed"
+            ) from None
+
+    def redacted(self, outcome: Outcome) -> Outcome:
+        if not (outcome.reason or outcome.changes or outcome.notes or outcome.details):
+            return outcome
+        text, value, ref = self.redactor.text, self.redactor.value, outcome.ref
+        return msgspec.structs.replace(
+            outcome,
+            reason=text(outcome.reason, ref),
+            changes=tuple(Change(text(c.path), value(c.before), value(c.after), c.manager) for c in outcome.changes),
+            notes=tuple(text(note, ref) for note in outcome.notes),
+            details=tuple(map(text, outcome.details)),
+        )
+
+    def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
+        """Of outcomes that are redacted already."""
+        fields["warnings"] = (*self.events.warnings, *self.client.warnings)
+        fields |= {key: self.redactor.value(fields[key]) for key in fields.keys() & {"warnings", "notes", "error"}}
+        server, namespace, name = self.release
+        return Result(command, tuple(objects), name, namespace, server=server, seconds=self.clock.now(), **fields)
+
+
+@asynccontextmanager
+async def open_context(name: str, options: Options) -> AsyncIterator[Context]:
+    async with connect(options.cluster or Cluster(), concurrency=options.concurrency) as client:
+        release, redactor, tasks = (
+            Release(client.server, options.namespace or client.namespace, name),
+            Redactor(),
+            Tasks(),
+        )
+        check_names(name, release.namespace)
+        events = Events(options.on_event, redactor)
+        try:
+            yield Context(
+                client.fenced(_unlocked), client, release, options, Mapper(client), redactor, events, Clock(), tasks
+            )
+        except MoorageError as error:
+            if (message := redactor.text(str(error))) == str(error):
+                raise
+            raise (ClusterError if isinstance(error, ApiError) else type(error))(message) from None
+        finally:
+            await tasks.close()
+
+
+def _unlocked() -> None:
+    raise LockError("this run does not hold the release's lock, so it cannot write; run the command again")

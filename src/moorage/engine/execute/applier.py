@@ -1,0 +1,211 @@
+"""A phase of steps: each object is written when its prerequisites hold, then watched until it is ready."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from moorage.engine.execute.run import Run
+from moorage.engine.execute.scheduler import Scheduler, Skip, Verdict
+from moorage.engine.execute.writer import Writer
+from moorage.engine.plan.guard import Purpose
+from moorage.engine.plan.model import Phase, Step
+from moorage.engine.plan.outcomes import standing
+from moorage.engine.results import Action
+from moorage.engine.ssa.request import Desired
+from moorage.engine.wait.grace import Grace
+from moorage.engine.wait.informers import Topic
+from moorage.engine.wait.readiness import TICK, Ending, Readiness
+from moorage.errors import ClusterError
+from moorage.graph import traverse
+from moorage.graph.model import Edge, Node, Wait
+from moorage.health.state import State
+from moorage.kube.discovery import Resource
+from moorage.kube.refusals import classify
+from moorage.kube.retry import retry
+from moorage.manifest import kinds
+from moorage.manifest.crds import defined_kind
+from moorage.manifest.definition import GroupKind, Json, Ref
+
+SHORTEST_STALL, LONGEST_STALL = 5.0, 45.0  # between these, a quarter of the timeout
+_ON_ERROR = {"fail": Verdict.FAILED, "ignore": Verdict.IGNORED, "ignore-all": Verdict.CUT_OFF}
+
+
+class Applier:
+    def __init__(self, run: Run, phase: Phase, scheduler: Scheduler) -> None:
+        self._run, self._context, self._progress, self._informers = run, run.context, run.progress, run.informers
+        self._scheduler, self._writer, self._judge = scheduler, Writer(run), run.plan.health
+        steps = {step.ref: step for step in phase.steps}
+        self._steps = {n.id: steps[n.definition.ref] for n in phase.nodes if n.definition and n.definition.ref in steps}
+        self._awaited = {awaited.node: awaited for awaited in phase.awaited}
+        unsettled = {ref for ref, outcome in run.progress.outcomes.items() if not outcome.settled}
+        grace = Grace(run.context.clock, scheduler.graph, unsettled=unsettled, running=scheduler.running)
+        self._readiness = Readiness(run.context, scheduler.graph, self._judge, run.progress, run.informers, grace)
+        self._last_seen: dict[Ref, Json] = {}
+        self._unreported: set[str] = set()
+        self._webhooks: defaultdict[Ref, set[Ref]] = defaultdict(set)
+        for edge in scheduler.graph.edges:
+            if edge.wait is Wait.ANSWERS:
+                self._webhooks[edge.child].add(edge.parent)
+        self._to_watch: defaultdict[GroupKind, set[tuple[Resource, str]]] = defaultdict(set)
+        for step in phase.steps:
+            if step.action.writes and step.desired.needs_status:
+                self._to_watch[step.ref.group_kind].add((step.desired.resource, step.ref.namespace))
+
+    def subject(self, node: Ref) -> Ref | None:
+        """The object that a node is about, if this run has anything to do with it."""
+        found = self._steps.get(node) or self._awaited.get(node)
+        return found.ref if found else None
+
+    def writes(self, node: Ref) -> bool:
+        return node in self._steps
+
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        """For as long as the scheduler runs. If that ends early, each object says what it was waiting for."""
+        stalls = self._context.tasks.spawn(self._break_stalls())
+        try:
+            yield
+        finally:
+            stalls.cancel()
+            for node, blocker in self._scheduler.blockers().items():
+                cause = self.subject(blocker) or blocker
+                self._pass_over(node, f"was still waiting for {cause}", settled=False, blocked_by=cause)
+            self._warn_of_the_unreported()
+
+    async def work(self, node: Node) -> Verdict:
+        step = self._steps.get(node.id)
+        ref = step.ref if step else self._awaited[node.id].ref
+        self._progress.start(ref, self._scheduler.released_by.get(node.id))
+        for attempt in range(node.policy.attempts if step else 1):
+            ending = await self._attempt(node, ref, step, afresh=attempt > 0)
+            if ending.state is not State.FAILED:
+                break
+        self._last_seen.pop(ref, None)
+        verdict = _ON_ERROR[node.policy.on_error] if ending.state is State.FAILED else Verdict.DONE
+        self._progress.finish(ref, *ending, settled=verdict is not Verdict.FAILED)
+        if ending.state is State.UNREPORTED and step and step.action.writes:
+            self._unreported.add(f"{ref.kind} ({ref.group})")
+        return verdict
+
+    def skip(self, node: Node, why: Skip) -> None:
+        cause = self.subject(why.cause) or why.cause
+        reason = f"runs only if {cause} fails" if why.verdict is Verdict.DONE else f"{cause} failed"
+        self._pass_over(node.id, reason, settled=why.verdict is not Verdict.FAILED, blocked_by=cause)
+
+    async def finish(self) -> None:
+        """Delete the hooks whose policy asks for that."""
+        for ref, desired in {step.ref: step.desired for step in self._steps.values() if step.action.writes}.items():
+            hook, member = desired.policy.hook, self._run.inventory.members.get(ref)
+            state = self._progress.outcomes[ref].state
+            due = hook and {State.READY: hook.delete_on_success, State.FAILED: hook.delete_on_failure}.get(state)
+            if due and member and member.uid:
+                if keep := await self._run.deleter_for(desired, Purpose.HOOK).delete(desired.resource, ref, wait=False):
+                    self._context.events.warn(f"{ref} stays, although it is a hook that has run: {keep.reason}")
+                else:
+                    self._run.inventory.remove(ref)
+
+    async def _attempt(self, node: Node, ref: Ref, step: Step | None, *, afresh: bool) -> Ending:
+        try:
+            async with asyncio.timeout(node.policy.timeout):
+                return await (self._bring(node, step, afresh) if step else self._await_outside(node))
+        except TimeoutError:
+            last, live = self._progress.outcomes[ref], self._last_seen.get(ref)
+            details = last.details or (await self._readiness.explain_now(live) if live else ())
+            return Ending(State.FAILED, f"not ready after {node.policy.timeout:g} s: {last.reason}", details)
+        except ClusterError as error:
+            return Ending(State.FAILED, classify(error).message)
+
+    async def _bring(self, node: Node, step: Step, afresh: bool) -> Ending:
+        step = await self._writer.checked(step)
+        desired, live, writes = step.desired, step.live, step.action.writes or afresh
+        if writes:
+            webhooks, priority = self._webhooks.get(node.id, ()), self._scheduler.ranks[node.id]
+            live = await self._writer.write(step, webhooks=webhooks, priority=priority, afresh=afresh)
+            self._progress.stamp(step.ref, written=self._context.clock.now())
+        if live is None or step.action is Action.KEEP:
+            return Ending(*standing(step, self._judge))
+        ending = await self._await_ready(node, desired, self._informers.members(desired.resource), live, written=writes)
+        if desired.expires:  # so that it does not run again once its TTL has removed it
+            is_running = ending.state not in (State.READY, State.FAILED)
+            self._run.inventory.note_job(step.ref, finished=ending.state is State.READY, started=is_running)
+        if step.ref.group_kind == kinds.CRD and ending.state is State.READY:
+            # The server takes a second to serve the first watch on a new kind.
+            for resource, namespace in self._to_watch.get(defined_kind(desired.body), ()):
+                self._context.tasks.spawn(self._warm_up(resource, namespace))
+        return ending
+
+    async def _await_outside(self, node: Node) -> Ending:
+        ref, topic = self._awaited[node.id].ref, Topic(self._awaited[node.id].resource)
+
+        async def look() -> Json | None:
+            informer = await self._informers.of(topic, ref.namespace)
+            if (seen := informer.seen.get(ref)) and not seen.deleted:
+                return seen.object
+            self._progress.report(ref, State.MISSING, "is not in the release, and does not exist yet")
+            await informer.news_of(ref, TICK)
+            return None
+
+        while not (live := await retry(look, partial(self._progress.retrying, ref))):
+            pass
+        return await self._await_ready(node, None, topic, live, written=False)
+
+    async def _await_ready(
+        self, node: Node, desired: Desired | None, topic: Topic, live: Json, *, written: bool
+    ) -> Ending:
+        self._scheduler.release(node.id, lambda edge: edge.wait in (Wait.EXISTS, Wait.ANSWERS))
+        awaited = self._scheduler.open_edges(node.id)
+        if not node.policy.wait or not (awaited or (desired and (self._context.options.wait or desired.policy.hook))):
+            return Ending(*self._judge(desired, live))
+        shares = {edge.percent for edge in awaited if edge.wait is Wait.READY} - {100}
+
+        def on_news(now: Json) -> None:
+            self._last_seen[Ref.of(now)] = now
+            if met := {p for p in shares if self._judge(desired, now, p).state.settled and not node.awaits_pods}:
+                self._scheduler.release(node.id, lambda edge: edge.wait is Wait.READY and edge.percent in met)
+
+        return await self._readiness.wait(node.id, desired, topic, live, written=written, on_news=on_news)
+
+    async def _warm_up(self, resource: Resource, namespace: str) -> None:
+        with suppress(ClusterError):
+            await self._informers.of(self._informers.members(resource), namespace)
+
+    def _pass_over(self, node: Ref, reason: str, *, settled: bool, blocked_by: Ref | None) -> None:
+        """An object that needed no write keeps its own state: nothing was skipped."""
+        if ref := self.subject(node):
+            known = self._progress.outcomes[ref]
+            if known.action and not known.action.writes and known.settled:
+                self._progress.finish(ref, known.state, known.reason, settled=True, finished=None)
+            else:
+                self._progress.finish(ref, State.SKIPPED, reason, settled=settled, blocked_by=blocked_by)
+
+    def _warn_of_the_unreported(self) -> None:
+        if len(names := sorted(self._unreported)) == 1:
+            self._context.events.warn(f"no controller has reported on any {names[0]}, so none is known to work")
+        elif names:
+            heading = "no controller has reported on these kinds, so none is known to work:"
+            self._context.events.warn("\n    ".join([heading, *names]))
+
+    async def _break_stalls(self) -> None:
+        """Controllers have needs that no manifest shows, so a run that stands still drops its inferred waits."""
+        scheduler, now = self._scheduler, self._context.clock.now
+        patience = min(max(self._context.options.timeout / 4, SHORTEST_STALL), LONGEST_STALL)
+        moves, since = -1, 0.0
+        while True:
+            await asyncio.sleep(TICK)
+            if moves != scheduler.moves:
+                moves, since = scheduler.moves, now()
+            elif now() - since >= patience:
+                stuck = set(filter(self.subject, scheduler.running)) - self._readiness.on_their_own
+                for edge in traverse.to_give_up(scheduler.graph, scheduler.holding(), stuck):
+                    self._give_up(edge)
+                since = now()
+
+    def _give_up(self, edge: Edge) -> None:
+        if (step := self._steps.get(edge.child)) and step.action.writes:
+            self._context.events.warn(
+                f"the run stalled, so {edge.child} no longer waits for {edge.parent} ({edge.reason})"
+            )
+        self._webhooks[edge.child].discard(edge.parent)
+        self._scheduler.release(edge.parent, edge.__eq__)

@@ -1,0 +1,89 @@
+"""The one place where a release's object is deleted: read it, ask the guard, and delete exactly what was judged."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from moorage.engine.context import Context
+from moorage.engine.observe.contents import ContentsReader
+from moorage.engine.observe.dependants import read_dependants
+from moorage.engine.plan.guard import Guard
+from moorage.engine.plan.model import Keep
+from moorage.engine.plan.observed import Dependants
+from moorage.engine.progress import Progress
+from moorage.engine.ssa.ownership import is_terminating, uid_of
+from moorage.engine.wait.informers import Informers
+from moorage.errors import ClusterError
+from moorage.health.judge import judge
+from moorage.kube.discovery import Resource
+from moorage.kube.refusals import Cause, classify
+from moorage.kube.retry import retry
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref, mappings_at
+
+FRESH_FOR = 3.0  # seconds for which many deletes share one reading of the dependants
+
+
+class Deleter:
+    def __init__(self, context: Context, progress: Progress, informers: Informers, guard: Guard) -> None:
+        self._context, self._progress, self._informers, self._guard = context, progress, informers, guard
+        self._contents = ContentsReader(context, guard.members, guard.doomed)
+        self._dependants: asyncio.Task[Dependants] | None = None
+        self._read_at = 0.0
+
+    async def delete(
+        self, resource: Resource, ref: Ref, *, wait: bool, on_found: Callable[[Json], object] | None = None
+    ) -> Keep | None:
+        """Say why not, or else delete it and wait until it is gone, its pods included. No finalizer is stripped."""
+        client, left = self._context.client, None
+        makes_pods = ref.group_kind in kinds.POD_TEMPLATES and ref.group_kind != kinds.POD
+        propagation = "Orphan" if self._guard.orphans else "Foreground" if wait and makes_pods else "Background"
+
+        async def attempt() -> Keep | None:
+            nonlocal left
+            if not (left := await client.get(resource, *ref[2:], metadata_only=ref.group_kind != kinds.STATEFUL_SET)):
+                return None
+            if on_found:
+                on_found(left)
+            if keep := await self._judge(left):
+                return keep
+            if self._progress.outcomes[ref].written is None:
+                self._progress.stamp(ref, written=self._context.clock.now())
+            if not is_terminating(left):
+                version = left["metadata"]["resourceVersion"]
+                left = await client.delete(
+                    resource, *ref[2:], uid=uid_of(left), resource_version=version, propagation=propagation
+                )
+            return None
+
+        def retrying(error: ClusterError) -> None:
+            if classify(error).cause is not Cause.CONFLICT:  # it changed after it was judged, so it is judged again
+                self._progress.retrying(ref, error)
+
+        if keep := await retry(attempt, retrying):
+            return keep
+        if wait and left:
+            await until_gone(self._progress, self._informers, resource, left)
+        return None
+
+    async def _judge(self, live: Json) -> Keep | None:
+        if keep := self._guard.check(live, Dependants()):
+            return keep
+        ref = Ref.of(live)
+        contents = await self._contents.read(ref) if ref.group_kind in kinds.CONTAINERS else None
+        if not self._dependants or (self._dependants.done() and self._context.clock.now() > self._read_at + FRESH_FOR):
+            self._dependants = self._context.tasks.spawn(self._read_dependants())
+        return self._guard.check(live, await asyncio.shield(self._dependants), contents)
+
+    async def _read_dependants(self) -> Dependants:
+        dependants = await read_dependants(self._context, self._guard.members, self._guard.doomed)
+        self._read_at = self._context.clock.now()
+        return dependants
+
+
+async def until_gone(progress: Progress, informers: Informers, resource: Resource, live: Json) -> None:
+    ref, left = Ref.of(live), live if is_terminating(live) else None
+    while left and is_terminating(left):
+        held = [c.get("message", "") for c in mappings_at(left, "status", "conditions") if c.get("status") == "True"]
+        progress.report(ref, *judge(left), tuple(held) if ref.group_kind == kinds.NAMESPACE else ())
+        left = await retry(partial(informers.until_gone, resource, left), partial(progress.retrying, ref))

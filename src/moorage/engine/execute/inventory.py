@@ -1,0 +1,89 @@
+"""The only code that changes the inventory. No I/O. What is stored always covers everything that may exist."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from moorage.engine.plan.model import Step
+from moorage.engine.ssa.ownership import Ownership
+from moorage.engine.ssa.request import Desired
+from moorage.manifest import kinds
+from moorage.manifest.definition import Ref
+from moorage.release.record import Member
+
+
+class Inventory:
+    def __init__(self, members: Mapping[Ref, Member], revision: int) -> None:
+        self._members, self._revision = dict(members), revision
+        self._unsent: set[Ref] = set()  # recorded ahead of a first write that has not been sent, or was refused
+
+    @property
+    def members(self) -> Mapping[Ref, Member]:
+        return self._members
+
+    def may_exist(self, ref: Ref) -> bool:
+        return ref in self._members and ref not in self._unsent
+
+    def intend(self, steps: Iterable[Step]) -> None:
+        """Cover what these steps may create or adopt, and withdraw the evidence about what they will change."""
+        for step in steps:
+            old = self._members.get(step.ref)
+            if step.member:
+                self.confirm(step.member)
+            elif step.action.writes and old:
+                borrowed, adopted = (old.borrowed, old.adopted) if step.live else (False, 0)
+                known = {"uid": old.uid, "restored": old.restored, "borrowed": borrowed, "adopted": adopted}
+                self._members[step.ref] = replace(step.desired.member, **known)
+            elif step.action.writes:
+                self._members[step.ref] = step.desired.member
+                self._unsent.add(step.ref)
+            # One that has our label and no line is a leftover, of a lost record or of a delete that kept it.
+            is_taken_over = step.ownership is Ownership.FOREIGN or (step.ownership is Ownership.OWNED and not old)
+            if step.live and is_taken_over and step.ref in self._members:
+                self.adopt(step.desired)
+
+    def adopt(self, desired: Desired) -> None:
+        if not (desired.policy.hook and desired.ref.group_kind in kinds.RUN_ONCE):  # it is ours once it is remade
+            self._members[desired.ref] = replace(self._members[desired.ref], adopted=self._revision)
+
+    def note_markers(self, objects: Iterable[Desired]) -> None:
+        """A keep marker counts once it is defined. One that has reached its object is read from there."""
+        for desired in objects:
+            if member := self._members.get(desired.ref):
+                policy = desired.policy
+                unwritten = policy.write != "always" or not member.digest.startswith(desired.digest)
+                on_prune, on_delete = unwritten and policy.keep_on_prune, unwritten and policy.keep_on_delete
+                self._members[desired.ref] = replace(member, keep_on_prune=on_prune, keep_on_delete=on_delete)
+
+    def sending(self, ref: Ref) -> bool:
+        """Its write is about to go out. Says whether that is its first."""
+        is_first = ref in self._unsent
+        self._unsent.discard(ref)
+        return is_first
+
+    def never_made(self, ref: Ref) -> None:
+        self._unsent.add(ref)
+
+    def confirm(self, member: Member) -> None:
+        """The object conforms."""
+        old = self._members.get(member.ref)
+        self._members[member.ref] = replace(member, adopted=old.adopted) if old and old.adopted else member
+        self._unsent.discard(member.ref)
+
+    def note_job(self, ref: Ref, *, finished: bool, started: bool) -> None:
+        if ref in self._members:
+            self._members[ref] = replace(self._members[ref], finished=finished, started=started)
+
+    def remove(self, ref: Ref) -> None:
+        """It is gone, or no longer the release's."""
+        del self._members[ref]
+
+    def close(self) -> None:
+        """Nothing more will be sent."""
+        while self._unsent:
+            self._members.pop(self._unsent.pop(), None)
+
+    def is_covered_by(self, stored: Mapping[Ref, Member], refs: Collection[Ref] = ()) -> bool:
+        """Whether that already names these members, or all, and rightly says whose they are."""
+        pairs = ((stored.get(ref), self._members[ref]) for ref in refs or self._members)
+        return all(old and (old.borrowed, old.adopted) == (new.borrowed, new.adopted) for old, new in pairs)

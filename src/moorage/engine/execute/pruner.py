@@ -1,0 +1,128 @@
+"""A phase of deletions: each member in its turn, until it is gone or known to be kept."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+
+from moorage.engine.execute.deleter import Deleter
+from moorage.engine.execute.run import Run
+from moorage.engine.execute.scheduler import Scheduler, Skip, Verdict
+from moorage.engine.observe.live import LiveReader
+from moorage.engine.plan import outcomes
+from moorage.engine.plan.guard import Purpose, is_resurrected
+from moorage.engine.plan.model import Deletion, Keep, Phase
+from moorage.engine.results import Action
+from moorage.engine.ssa.managers import entries
+from moorage.engine.ssa.ownership import BUILT_INTO_NAMESPACES, is_terminating, may_delete, uid_of
+from moorage.errors import ClusterError
+from moorage.graph.model import Node
+from moorage.health.state import State
+from moorage.kube.discovery import Resource
+from moorage.kube.errors import ApiError
+from moorage.manifest.definition import Json, Ref
+from moorage.release.applyset import PART_OF
+from moorage.release.record import Member
+
+
+class Pruner:
+    def __init__(self, run: Run, phase: Phase, scheduler: Scheduler) -> None:
+        self._run, self._context, self._progress, self._scheduler = run, run.context, run.progress, scheduler
+        self._deletions = {each.ref: each for each in phase.deletions if run.inventory.may_exist(each.ref)}
+        # What an earlier phase deleted still explains what it left behind.
+        gone = {each.ref: each.member for each in run.plan.deletions if each.ref not in run.inventory.members}
+        kept = {ref for ref, outcome in run.progress.outcomes.items() if outcome.action is Action.KEEP}
+        self._doomed = set(run.dropped - kept)
+        purpose = Purpose.DELETE if run.command == "delete" else Purpose.PRUNE
+        guard = replace(run.guard, members={**gone, **run.inventory.members}, purpose=purpose, doomed=self._doomed)
+        self._deleter = Deleter(run.context, run.progress, run.informers, guard)
+        self._deleted: list[Member] = []
+
+    def subject(self, node: Ref) -> Ref | None:
+        return node if node in self._deletions else None
+
+    def writes(self, node: Ref) -> bool:
+        return node in self._deletions
+
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for ref, blocker in self._scheduler.blockers().items():
+                self._pass_over(ref, f"was still waiting for {blocker} to go", blocker)
+
+    async def work(self, node: Node) -> Verdict:
+        deletion = self._deletions[node.id]
+        if node.id in self._progress.outcomes:
+            self._progress.start(node.id, self._scheduler.released_by.get(node.id))
+        try:
+            await self._remove(deletion, wait=self._context.options.wait or bool(self._scheduler.open_edges(node.id)))
+        except ClusterError as error:
+            self._doomed.discard(node.id)
+            self._show(deletion)
+            self._progress.finish(node.id, State.FAILED, str(error))
+            return Verdict.FAILED
+        return Verdict.DONE
+
+    def skip(self, node: Node, why: Skip) -> None:
+        self._pass_over(node.id, f"{why.cause} could not be deleted", why.cause)
+
+    async def finish(self) -> None:
+        """Confirm that all is gone: a controller may have made something again."""
+        members = [msgspec.structs.replace(member, has_status=False) for member in self._deleted]
+        found = (await LiveReader(self._context).read(members, may_be_labelled=False)).found
+        for member in members:
+            ref, live = member.ref, found.get(member.ref)
+            if not live or is_terminating(live) or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES:
+                continue
+            resource = self._context.mapper.readable(ref.group_kind, member.version)
+            if not (resource and is_resurrected(live)) or await self._deleter.delete(resource, ref, wait=True):
+                makers = " and ".join(sorted({entry.get("manager", "") for entry in entries(live)})) or "someone"
+                self._context.events.warn(f"{ref} was deleted, but {makers} has made it again")
+
+    async def _remove(self, deletion: Deletion, *, wait: bool) -> None:
+        ref, member, was_found = deletion.ref, deletion.member, False
+
+        def on_found(live: Json) -> None:
+            nonlocal was_found
+            was_found = True
+            self._show(Deletion(member, live))
+
+        resource = self._context.mapper.readable(ref.group_kind, member.version)
+        # What the plan promised to keep stays, even if the reason has gone.
+        keep = deletion.keep or (
+            await self._deleter.delete(resource, ref, wait=wait, on_found=on_found) if resource else None
+        )
+        if keep:
+            self._doomed.discard(ref)
+            await self._keep(member, resource, keep)
+            return
+        self._run.inventory.remove(ref)
+        self._deleted += [member] * was_found
+        if ref in self._progress.outcomes:
+            state = State.MISSING if wait else State.TERMINATING
+            self._progress.finish(ref, state, action=Action.DELETE, settled=True)
+
+    async def _keep(self, member: Member, resource: Resource | None, keep: Keep) -> None:
+        client, ref = self._context.client, member.ref
+        live = await client.get(resource, *ref[2:], metadata_only=True) if resource and keep.unlabel else None
+        if resource and live and may_delete(live, member, self._context.release.id):
+            try:
+                await client.patch(resource, *ref[2:], {"metadata": {"uid": uid_of(live), "labels": {PART_OF: None}}})
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        if keep.let_go:
+            self._run.inventory.remove(ref)
+        self._progress.finish(ref, State.SKIPPED, keep.reason, action=Action.KEEP, settled=True)
+
+    def _show(self, deletion: Deletion) -> None:
+        """The plan lists only what it found."""
+        if deletion.ref not in self._progress.outcomes:
+            self._progress.add(outcomes.of_deletion(deletion))
+
+    def _pass_over(self, ref: Ref, reason: str, cause: Ref) -> None:
+        if ref in self._deletions and ref in self._progress.outcomes and not self._deletions[ref].keep:
+            self._progress.finish(ref, State.SKIPPED, reason, blocked_by=cause)

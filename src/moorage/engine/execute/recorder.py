@@ -1,0 +1,88 @@
+"""Storing a run in the release's record: its revision, its content and the inventory."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from moorage.engine.context import Context
+from moorage.engine.execute.inventory import Inventory
+from moorage.engine.plan.model import Plan
+from moorage.errors import ClusterError
+from moorage.kube.retry import retry
+from moorage.manifest.definition import Ref
+from moorage.release.record import Record
+from moorage.release.revision import Revision
+
+CHANGES_NAMED = 12
+
+
+class Recorder:
+    def __init__(self, context: Context, plan: Plan, record: Record, inventory: Inventory) -> None:
+        if record.version != plan.based_on:
+            raise ClusterError(f"release {plan.release.name} has changed since the plan was made; plan it again")
+        self.record = record
+        self._context, self._plan, self._inventory = context, plan, inventory
+        self._is_revising = False
+        self._turn = asyncio.Lock()
+
+    async def begin(self) -> None:
+        """Store the inventory as intended and, if the plan makes one, its revision as pending."""
+        plan, fields = self._plan, dict[str, Any]()
+        if plan.content:
+            fields["contents"] = {**self.record.contents, plan.digest: await self._context.store.put(plan.content)}
+        if plan.operation:
+            revision = _pending(plan, await self._context.client.whoami())
+            fields["revisions"] = (*map(_ended, self.record.revisions), revision)
+        if fields:
+            await self._save(replicas=plan.replicas, leaving=plan.leaving, **fields)
+            self._is_revising = bool(plan.operation)
+        else:  # so a repair goes ahead even if what it mends is a webhook over Secrets
+            await self.cover()
+
+    async def cover(self, *refs: Ref) -> None:
+        """Store the inventory, unless what is stored already says enough about these members, or about all."""
+        async with self._turn:
+            if not self._inventory.is_covered_by(self.record.inventory, refs):
+                await self._save()
+
+    async def end(self, result: str) -> None:
+        self._inventory.close()
+        record, fields = self.record, dict[str, Any]()
+        if self._is_revising:
+            *earlier, latest = record.revisions
+            fields["revisions"] = (*earlier, msgspec.structs.replace(latest, result=result))
+        if record.leaving and result == "deployed" and self._plan.is_whole:
+            fields["leaving"] = ()
+        is_damaged = record.version and not record.inventory_blob
+        if fields or is_damaged or self._inventory.members != record.inventory:
+            await retry(lambda: self._save(**fields))
+
+    async def _save(self, **fields: Any) -> None:
+        record = replace(self.record, inventory=dict(self._inventory.members), **fields)
+        self.record = await self._context.store.save(record.trimmed(self._context.options.keep_revisions))
+
+
+def _ended(revision: Revision) -> Revision:
+    """A revision that is still pending when the next run has the lock was cut short."""
+    return msgspec.structs.replace(revision, result="interrupted") if revision.result == "pending" else revision
+
+
+def _pending(plan: Plan, by: str) -> Revision:
+    acting = [o for o in plan.outcomes if o.action]
+    return Revision(
+        release=plan.release.name,
+        namespace=plan.release.namespace,
+        number=plan.revision,
+        operation=plan.operation,
+        result="pending",
+        by=by,
+        at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        objects=sum(o.action not in ("delete", "keep") for o in acting),
+        changes=dict(Counter(str(o.action) for o in acting)),
+        changed=tuple([f"{o.action} {o.ref}" for o in acting if o.action and o.action.writes][:CHANGES_NAMED]),
+        digest=plan.digest,
+    )

@@ -1,0 +1,144 @@
+"""Running a graph: each node starts the moment its own edges hold. What a node does is the caller's business."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from moorage.graph import traverse
+from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.manifest.definition import Ref
+
+
+class Verdict(Enum):
+    DONE = auto()
+    FAILED = auto()
+    IGNORED = auto()  # failed, and its dependants go on
+    CUT_OFF = auto()  # failed, and its dependants are skipped on purpose
+
+
+class Skip(NamedTuple):
+    """Why a node never starts. DONE means that it was to run only if `cause` failed."""
+
+    cause: Ref
+    verdict: Verdict
+
+
+class Scheduler:
+    def __init__(
+        self, graph: Graph, work: Callable[[Node], Awaitable[Verdict]], on_skip: Callable[[Node, Skip], object]
+    ) -> None:
+        self.running: set[Ref] = set()
+        self.released_by: dict[Ref, Edge] = {}
+        self.ranks = traverse.ranks(graph)
+        self.moves = 0  # stands still while the run is stalled
+        self.graph, self._work, self._on_skip = graph, work, on_skip
+        self._open: defaultdict[Ref, list[Edge]] = defaultdict(list)
+        for edge in graph.edges:
+            self._open[edge.parent].append(edge)
+        self._held = Counter(edge.child for edge in graph.edges)
+        self._skipped: set[Ref] = set()
+        self._group = asyncio.TaskGroup()
+        self._tasks: dict[Ref, asyncio.Task[None]] = {}
+        self._abort = self._aborting = False
+
+    async def run(self, *, abort: bool = False) -> None:
+        """Return when every node has ended or been skipped or, with `abort`, at the first failure."""
+        self._abort = abort
+        try:
+            async with self._group:
+                for node in sorted(
+                    (n for n in self.graph.nodes if n not in self._held), key=self.ranks.__getitem__, reverse=True
+                ):
+                    self._start(node)
+        except ExceptionGroup as errors:  # such as a listener's own, which its caller expects to get back
+            raise errors.exceptions[0] from None
+
+    def open_edges(self, parent: Ref) -> list[Edge]:
+        """The edges from this node that hold a child back."""
+        return [edge for edge in self._open.get(parent, ()) if edge.child not in self._skipped]
+
+    def holding(self) -> dict[Ref, list[Edge]]:
+        """Each node that has yet to start, with the edges that it waits on."""
+        held = defaultdict(list)
+        for parent in self._open:
+            for edge in self.open_edges(parent):
+                held[edge.child].append(edge)
+        return dict(held)
+
+    def blockers(self) -> dict[Ref, Ref]:
+        """For each node that has yet to start, a running node that it waits on, directly or not."""
+        holding, found = self.holding(), dict[Ref, Ref]()
+        for node in self.graph.nodes if holding else ():
+            if edges := holding.get(node):
+                found[node] = found.get(edges[0].parent, edges[0].parent)
+        return found
+
+    def release(self, parent: Ref, holds: Callable[[Edge], bool]) -> None:
+        """Count the chosen edges from this node as met, before it ends."""
+        for edge in self._open.pop(parent, ()):
+            if holds(edge):
+                self._meet(edge)
+            else:
+                self._open[parent].append(edge)
+
+    def _meet(self, edge: Edge) -> None:
+        if self.graph.nodes[edge.parent].is_barrier and (before := self.released_by.get(edge.parent)):
+            edge = edge._replace(parent=before.parent)
+        self.released_by[edge.child] = edge
+        self._count_down(edge.child)
+
+    def _count_down(self, child: Ref) -> None:
+        self._held[child] -= 1
+        if not self._held[child] and child not in self._skipped and not self._aborting:
+            self._start(child)
+
+    def _start(self, node: Ref) -> None:
+        self.moves += 1
+        self.running.add(node)
+        self._tasks[node] = self._group.create_task(self._run(self.graph.nodes[node]))
+
+    async def _run(self, node: Node) -> None:
+        verdict = Verdict.DONE if node.is_barrier else await self._work(node)
+        self.moves += 1
+        self.running.remove(node.id)
+        del self._tasks[node.id]
+        self._aborting |= verdict is Verdict.FAILED and self._abort
+        if not self._aborting:
+            self.release(node.id, lambda edge: _holds(edge, verdict))
+        if not self._aborting or verdict is Verdict.FAILED:
+            self._skip(self._open.pop(node.id, ()), Skip(node.id, verdict))
+        # Not by raising: on Python 3.11 the group would leave its caller marked as cancelled, and deaf to Ctrl-C.
+        for task in self._tasks.values() if self._aborting else ():
+            task.cancel()
+
+    def _skip(self, edges: Iterable[Edge], why: Skip) -> None:
+        broken = list(edges)
+        while broken:
+            edge = broken.pop()
+            child = self.graph.nodes[edge.child]
+            if child.id in self._skipped:
+                continue
+            if why.verdict is Verdict.DONE and self._goes_on_without(edge, child):
+                self._count_down(child.id)
+                continue
+            self._skipped.add(child.id)
+            if not child.is_barrier:
+                self._on_skip(child, why)
+            elif why.verdict is not Verdict.DONE and not self._aborting:  # a barrier fails with what it stands for
+                self.release(child.id, lambda edge: edge.wait is Wait.FAILED)
+            broken += self._open.pop(child.id, ())
+
+    def _goes_on_without(self, edge: Edge, child: Node) -> bool:
+        """A branch for a failure that never came holds back only what was declared to follow it alone."""
+        if edge.wait is Wait.FAILED:
+            return False
+        has_others = self._held[child.id] > 1 or child.id in self.released_by
+        return not edge.hard or (child.is_barrier and has_others)
+
+
+def _holds(edge: Edge, verdict: Verdict) -> bool:
+    if edge.wait is Wait.FAILED:
+        return verdict is not Verdict.DONE
+    return verdict in (Verdict.DONE, Verdict.IGNORED)

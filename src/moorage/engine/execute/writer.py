@@ -1,0 +1,212 @@
+"""Carrying out one step: the writes that bring an object to its definition."""
+
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from moorage.engine.execute.deleter import until_gone
+from moorage.engine.execute.run import Run
+from moorage.engine.execute.webhooks import WebhookProbe
+from moorage.engine.observe.dryrun import DryRunner, try_create
+from moorage.engine.plan.actions import conforming, from_dry_run
+from moorage.engine.plan.guard import Purpose
+from moorage.engine.plan.model import Step
+from moorage.engine.plan.replacement import resize_patch
+from moorage.engine.results import Action
+from moorage.engine.ssa.managers import entries
+from moorage.engine.ssa.ownership import (
+    BUILT_INTO_NAMESPACES,
+    Ownership,
+    is_terminating,
+    not_ours,
+    ownership_of,
+    uid_of,
+)
+from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request
+from moorage.errors import ClusterError
+from moorage.kube.errors import ApiError, Unreachable
+from moorage.kube.refusals import Cause, Refusal, classify
+from moorage.kube.resources import CLAIMS
+from moorage.kube.retry import retry, unless_forbidden
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref
+from moorage.manifest.paths import value_at, with_value
+
+T = TypeVar("T")
+
+# An apply ignores the resourceVersion if it creates the object. No object has this one, so it means "only if absent".
+ONLY_IF_ABSENT = "1"
+SETTLING = 5.0  # seconds for the server to load a changed policy, or to notice that an address or a quota is free
+_LAGGING = (Cause.DENIED, Cause.QUOTA, Cause.TAKEN, Cause.OTHER)
+_VERSION = ("metadata", "resourceVersion")
+
+
+class Writer:
+    def __init__(self, run: Run) -> None:
+        self._run, self._context, self._inventory, self._progress = run, run.context, run.inventory, run.progress
+        self._client, self._id = run.context.client, run.context.release.id
+        self._probe = WebhookProbe(run.context)
+
+    async def checked(self, step: Step) -> Step:
+        """The step as it turns out now that its prerequisites hold."""
+        if step.desired.resource.plural and not (step.deferred and not step.is_new):
+            return step
+        run, began = self._run, self._context.clock.now()
+
+        async def check() -> Step:
+            desired = replace(step.desired, resource=await self._context.mapper.resolve(step.desired.resource))
+            runner = DryRunner(self._context, self._inventory.members, run.dropped, run.command == "rollback")
+            found = from_dry_run(await runner.update(desired), run.guard)
+            if found.refusal:
+                self._progress.add(replace(self._progress.outcomes[step.ref], notes=found.notes))
+                is_passing = found.refusal.is_transient or self._is_lagging(found.refusal, began)
+                raise (Unreachable if is_passing else ClusterError)(found.refusal.message)
+            return found
+
+        step = await self._retry(step.ref, check)
+        if step.member:
+            self._inventory.confirm(step.member)
+        outcome = self._progress.outcomes[step.ref]
+        self._progress.add(replace(outcome, action=step.action, changes=step.changes, notes=step.notes))
+        return step
+
+    async def write(self, step: Step, *, webhooks: Collection[Ref], priority: int, afresh: bool) -> Json:
+        """Write it and return the server's reply. `afresh` first deletes what an earlier attempt left."""
+        desired, ref, live, informers = step.desired, step.ref, step.live, self._run.informers
+        if webhooks:
+            await self._probe.until_answering(desired, webhooks, partial(self._progress.retrying, ref))
+        if ref.group_kind in kinds.RUN_ONCE:  # it may come and go before a later watch would start
+            with suppress(ClusterError):
+                await informers.of(informers.members(desired.resource), ref.namespace)
+        purpose = Purpose.HOOK if desired.policy.hook else Purpose.RETRY if afresh else None
+        purpose = purpose or (Purpose.REPLACE if step.action is Action.REPLACE else None)
+        if purpose or is_terminating(live):
+            live = await self._make_room(step, purpose)
+        is_first = self._inventory.sending(ref)
+        try:
+            live = await self._apply(step, live, priority, may_lag=step.deferred or purpose is not None)
+        except ClusterError:
+            if is_first and await self._was_never_made(desired):
+                self._inventory.never_made(ref)
+            raise
+        self._probe.written(ref)
+        return live
+
+    async def _make_room(self, step: Step, purpose: Purpose | None) -> Json | None:
+        """Delete it for that purpose, or wait for it to go. Returns it if it stays, and is to be updated in place."""
+        desired, ref = step.desired, step.ref
+        live = await self._retry(ref, lambda: self._read(desired))
+        if live and is_terminating(live):
+            await until_gone(self._progress, self._run.informers, desired.resource, live)
+            return None
+        if not (live and purpose):
+            return live
+        await self._own(desired, live)
+        await self._retry(ref, lambda: try_create(self._context, desired, live))
+        for resize in step.resizes:
+            await self._retry(
+                ref, partial(self._client.patch, CLAIMS, ref.namespace, resize.claim, resize_patch(resize))
+            )
+        keep = await self._run.deleter_for(desired, purpose, orphans=step.orphans).delete(
+            desired.resource, ref, wait=True
+        )
+        if keep and (purpose is Purpose.REPLACE or ref.group_kind in kinds.RUN_ONCE):
+            raise ClusterError(f"cannot be made afresh: {keep.reason}")
+        return await self._retry(ref, lambda: self._read(desired)) if keep else None
+
+    async def _apply(self, step: Step, known: Json | None, priority: int, *, may_lag: bool) -> Json:
+        """The first attempt trusts what the plan saw, and says so to the server. Later ones look again."""
+        desired, attempts, began = step.desired, 0, self._context.clock.now()
+
+        async def attempt() -> Json:
+            nonlocal attempts
+            attempts += 1
+            live = known if attempts == 1 else await self._read(desired)
+            if live and not known and desired.policy.write == "if-absent":  # it has come since the plan
+                self._inventory.confirm(conforming(desired, live, self._ownership(live), self._id))
+                return live
+            ownership = await self._own(desired, live) if live else Ownership.OWNED
+            request = apply_request(desired, live, ownership, self._id, step.takeover)
+            if guarded := not live and not self._is_expected(step.ref):
+                request = request._replace(body=with_value(request.body, _VERSION, ONLY_IF_ABSENT))
+            try:
+                reply = await (
+                    self._update(desired, request, live, priority) if live else self._send(desired, request, priority)
+                )
+            except ApiError as error:
+                refusal = classify(error)
+                appeared = guarded and (
+                    refusal.cause is Cause.CONFLICT or ("metadata", "resourceVersion") in refusal.fields
+                )
+                was_remade = live and ("metadata", "uid") in refusal.fields
+                if attempts == 1 and (appeared or was_remade):  # someone made it since it was read
+                    return await attempt()
+                if appeared or was_remade or (may_lag and self._is_lagging(refusal, began)):
+                    raise Unreachable(refusal.message) from None
+                raise
+            ownership = Ownership.OWNED if ownership is Ownership.FOREIGN else ownership
+            self._inventory.confirm(conforming(desired, reply, ownership, self._id))
+            return reply
+
+        return await self._retry(step.ref, attempt)
+
+    async def _update(self, desired: Desired, request: ApplyRequest, live: Json, priority: int) -> Json:
+        taken = await self._set_managers(desired, live, request.takeover, priority) if request.takeover else live
+        body = with_value(request.body, ("metadata", "uid"), uid_of(live))
+        if request.pinned:
+            body = with_value(body, _VERSION, value_at(taken, _VERSION))
+        try:
+            return await self._send(desired, request._replace(body=body), priority)
+        except ClusterError as error:
+            if request.takeover and not classify(error).is_transient:  # or every later apply would remove those fields
+                with suppress(ClusterError):
+                    await self._set_managers(desired, taken, entries(live), priority)
+            raise
+
+    async def _set_managers(self, desired: Desired, live: Json, managed: list[Json], priority: int) -> Json:
+        metadata = {"resourceVersion": value_at(live, _VERSION), "managedFields": managed}
+        return await self._client.patch(desired.resource, *desired.ref[2:], {"metadata": metadata}, priority=priority)
+
+    async def _send(self, desired: Desired, request: ApplyRequest, priority: int) -> Json:
+        metadata_only = not desired.needs_status
+        return await self._client.apply(
+            desired.resource, request.body, manager=request.manager, metadata_only=metadata_only, priority=priority
+        )
+
+    def _is_lagging(self, refusal: Refusal, since: float) -> bool:
+        return refusal.cause in _LAGGING and self._context.clock.now() < since + SETTLING
+
+    def _is_expected(self, ref: Ref) -> bool:
+        """Whether this very run brings it about before its turn: the release's Namespace, and what a new one gets."""
+        is_home = ref.group_kind == kinds.NAMESPACE and ref.name == self._context.release.namespace
+        return is_home or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES
+
+    def _ownership(self, live: Json) -> Ownership:
+        return ownership_of(live, self._inventory.members.get(Ref.of(live)), self._id)
+
+    async def _own(self, desired: Desired, live: Json) -> Ownership:
+        """Refuse another's object, or else see to it that the record has its adoption before it is written."""
+        if (ownership := self._ownership(live)) is Ownership.FOREIGN:
+            if not self._context.options.adopt:
+                raise ClusterError(not_ours(live))
+            self._inventory.adopt(desired)  # it may have come since the plan
+            await self._run.recorder.cover(desired.ref)
+        return ownership
+
+    async def _was_never_made(self, desired: Desired) -> bool:
+        """A refusal may follow an attempt that went through unheard, so look."""
+        with suppress(ClusterError):
+            live = await unless_forbidden(self._read(desired), None)
+            return live is None or self._ownership(live) is Ownership.FOREIGN
+        return False
+
+    async def _read(self, desired: Desired) -> Json | None:
+        live = await self._client.get(desired.resource, *desired.ref[2:])
+        self._context.redactor.learn(filter(None, [live]))
+        return live
+
+    async def _retry(self, ref: Ref, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await retry(attempt, partial(self._progress.retrying, ref))

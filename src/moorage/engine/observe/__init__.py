@@ -1,0 +1,1 @@
+"""The reads and dry-runs that planning needs. Nothing here writes."""

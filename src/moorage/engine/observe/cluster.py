@@ -1,0 +1,147 @@
+"""Observing all that the planner needs: first the lists, then dry-runs of what they leave in doubt."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import Literal
+
+from msgspec.structs import replace
+
+from moorage.engine.context import Context
+from moorage.engine.observe.contents import ContentsReader
+from moorage.engine.observe.dependants import read_dependants
+from moorage.engine.observe.dryrun import DryRunner, try_create
+from moorage.engine.observe.history import read_revision
+from moorage.engine.observe.live import LiveReader
+from moorage.engine.plan.deletions import selected
+from moorage.engine.plan.desired import DesiredState
+from moorage.engine.plan.observed import Contents, Dependants, LiveObjects, Observed
+from moorage.engine.plan.steps import creates_to_check, evident_steps
+from moorage.engine.ssa.ownership import is_terminating
+from moorage.engine.ssa.request import Desired
+from moorage.errors import ClusterError, MoorageError
+from moorage.graph.bundle import Bundle
+from moorage.kube.discovery import Resource
+from moorage.kube.refusals import Cause, Refusal, classify
+from moorage.kube.resources import CRDS, NAMESPACES, STORAGE_CLASSES
+from moorage.kube.retry import unless_forbidden
+from moorage.manifest import kinds
+from moorage.manifest.definition import GroupKind, Json, Ref
+from moorage.release.record import Member
+
+
+async def read_crds(context: Context, resources: Collection[Resource]) -> dict[GroupKind, Json]:
+    reads = (context.client.get(CRDS, "", f"{resource.plural}.{resource.group}") for resource in resources)
+    crds = await context.tasks.gather(unless_forbidden(read, None) for read in reads)
+    return {resource.group_kind: crd for resource, crd in zip(resources, crds, strict=True) if crd}
+
+
+async def observe(context: Context, state: DesiredState, reader: LiveReader) -> Observed:
+    spawn, members = context.tasks.spawn, state.record.inventory
+    chosen = {ref: desired for objects in state.chosen.values() for ref, desired in objects.items()}
+    lazy_classes, has_content = spawn(_lazy_classes(context, chosen.values())), spawn(_has_content(context, state))
+    live, namespace = await asyncio.gather(
+        spawn(reader.read([*(d.member for d in chosen.values()), *_to_read(state)], may_be_labelled=bool(members))),
+        spawn(_own_namespace(context, state)),
+    )
+    missing = {ref.name for ref in chosen.keys() - live.found.keys() if ref.group_kind == kinds.NAMESPACE}
+    missing |= set() if namespace == "present" else {state.release.namespace}
+
+    evident = evident_steps(state, chosen, live)
+    in_doubt = [ref for ref, step in evident.items() if not step]
+    going = [member for member in selected(state, live) if member.ref in live.found and state.verb != "orphan"]
+    doomed = {member.ref for member in going}
+    context.redactor.learn(live.found[ref] for ref in doomed)
+    runner = DryRunner(context, members, doomed, state.inputs.rollback_to is not None)
+    creates = list(creates_to_check(state, (evident[ref] for ref in state.main), in_doubt))
+    deletes = going if state.verb == "plan" else []
+    updating = spawn(context.tasks.gather(runner.update(chosen[ref]) for ref in in_doubt))
+    checks = [*(_check_create(context, each, live, missing) for each in creates), *map(runner.delete, deletes)]
+    checking = spawn(context.tasks.gather(checks))
+    previous = spawn(_previous(context, state, len(going)))
+    dependants, contents = await _reach_of(context, state, doomed, reader)
+    refusals = zip([each.ref for each in creates] + [each.ref for each in deletes], await checking, strict=True)
+    return Observed(
+        live,
+        dict(zip(in_doubt, await updating, strict=True)),
+        {ref: refusal for ref, refusal in refusals if refusal},
+        dependants,
+        contents,
+        await previous,
+        await lazy_classes,
+        namespace,
+        missing,
+        await has_content,
+    )
+
+
+def _to_read(state: DesiredState) -> Iterable[Member]:
+    """The dropped members: whole, unless a definition at hand says enough about them."""
+    for member in state.dropped:
+        is_known = member.ref in state.bundle.policies or state.verb == "orphan"
+        yield replace(member, has_status=not is_known or member.ref.group_kind == kinds.STATEFUL_SET)
+
+
+async def _check_create(context: Context, desired: Desired, live: LiveObjects, missing: Set[str]) -> Refusal | None:
+    """An unknown field is refused before a missing namespace is."""
+    try:
+        old = live.found.get(desired.ref) and await context.client.get(desired.resource, *desired.ref[2:])
+        await try_create(context, desired, old)
+    except ClusterError as error:
+        refusal = classify(error)
+        return refusal if desired.ref.namespace not in missing or refusal.cause is Cause.MALFORMED else None
+    return None
+
+
+async def _reach_of(
+    context: Context, state: DesiredState, doomed: Set[Ref], reader: LiveReader
+) -> tuple[Dependants, Mapping[Ref, Contents]]:
+    """All this is read again at the moment of deletion, so a delete that nobody reviews does not look twice."""
+    if not doomed or (state.is_delete and not state.options.confirm):
+        return Dependants(), {}
+    members = state.record.inventory
+    containers, contents = (
+        [ref for ref in doomed if ref.group_kind in kinds.CONTAINERS],
+        ContentsReader(context, members, doomed),
+    )
+    looking = context.tasks.spawn(context.tasks.gather(map(contents.read, containers)))
+    try:
+        dependants = await read_dependants(context, members, doomed, reader)
+    except ClusterError:
+        dependants = Dependants()
+    return dependants, dict(zip(containers, await looking, strict=True))
+
+
+async def _previous(context: Context, state: DesiredState, going: int) -> Bundle | None:
+    """The definitions that order a prune: those of the revision that is being replaced."""
+    if state.is_delete or not state.record.latest or going < 2:
+        return None
+    try:
+        inputs = await read_revision(context, state.record, state.record.latest)
+        return inputs.expand(context.mapper.discovery, state.release.namespace)
+    except MoorageError as error:
+        context.events.warn(f"pruning in the order that the live objects imply, since {error}")
+        return None
+
+
+async def _has_content(context: Context, state: DesiredState) -> bool:
+    blob = state.record.contents.get(state.digest) if state.verb == "apply" else None
+    return blob is not None and await context.store.is_intact(blob)
+
+
+async def _own_namespace(context: Context, state: DesiredState) -> Literal["present", "missing", "terminating"]:
+    if state.record.version or state.verb not in ("apply", "plan"):
+        return "present"
+    live = await unless_forbidden(
+        context.client.get(NAMESPACES, "", state.release.namespace, metadata_only=True), Json()
+    )
+    return "missing" if live is None else "terminating" if is_terminating(live) else "present"
+
+
+async def _lazy_classes(context: Context, objects: Collection[Desired]) -> frozenset[str] | None:
+    """None if they cannot be listed: waiting for a claim that nothing will bind is the worse mistake."""
+    if not any(desired.ref.group_kind == kinds.CLAIM for desired in objects):
+        return frozenset()
+    if (classes := await unless_forbidden(context.client.list(STORAGE_CLASSES), None)) is None:
+        return None
+    classes += (desired.body for desired in objects if desired.ref.group_kind == STORAGE_CLASSES.group_kind)
+    return frozenset(c["metadata"]["name"] for c in classes if c.get("volumeBindingMode") == "WaitForFirstConsumer")

@@ -1,0 +1,53 @@
+"""Reading the record, and the revisions in it."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from moorage.engine.context import Context
+from moorage.engine.plan.desired import Inputs
+from moorage.errors import MoorageError
+from moorage.manifest.definition import Definition, Origin, Ref
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.wrappers import unwrapped
+from moorage.release.record import DamagedRecordError, Member, Record
+from moorage.release.revision import Revision
+
+
+async def read_record(context: Context) -> Record:
+    """Also finds out which kinds are served."""
+    spawn = context.tasks.spawn
+    _, record = await asyncio.gather(spawn(context.mapper.refresh()), spawn(context.store.read()))
+    if record.version and not record.inventory_blob:
+        context.events.warn("the release's inventory is damaged, so it is rebuilt from the revisions")
+        return replace(record, inventory=await _inventory_from_revisions(context, record))
+    return record
+
+
+async def read_revision(context: Context, record: Record, revision: Revision) -> Inputs:
+    """With the flows' replicas as they are now."""
+    content = await context.store.content(record, revision)
+    origin = Origin(f"revision {revision.number}")
+    manifest = Manifest(Definition.of(body, origin) for body in content.objects)
+    context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
+    return Inputs(manifest, content.settings, (*record.replicas, *record.leaving))
+
+
+async def learn_earlier_secrets(context: Context, record: Record) -> None:
+    """Live objects, logs and events may still hold the values of any revision."""
+    for revision in {revision.digest: revision for revision in record.revisions}.values():
+        with suppress(DamagedRecordError):
+            content = await context.store.content(record, revision)
+            context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
+
+
+async def _inventory_from_revisions(context: Context, record: Record) -> dict[Ref, Member]:
+    """With no UIDs, only what moorage has applied and labelled counts. What never was deployed may be adopted."""
+    members = {}
+    for revision in sorted(record.revisions, key=lambda revision: revision.result == "deployed"):
+        with suppress(MoorageError):
+            inputs = await read_revision(context, record, revision)
+            adopted = 0 if revision.result == "deployed" else revision.number
+            for definition in inputs.expand(context.mapper.discovery, context.release.namespace).definitions:
+                members[definition.ref] = Member(*definition.ref, definition.version, adopted=adopted)
+    return members

@@ -1,0 +1,133 @@
+"""Reading the live objects, with one LIST a kind."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from moorage.engine.context import Context
+from moorage.engine.plan.observed import LiveObjects
+from moorage.errors import ClusterError
+from moorage.kube.client import Client
+from moorage.kube.discovery import Resource
+from moorage.kube.errors import ApiError
+from moorage.kube.refusals import classify
+from moorage.kube.retry import unless_forbidden
+from moorage.manifest.definition import GroupKind, Json, Ref
+from moorage.release.applyset import PART_OF
+from moorage.release.record import Member
+
+FEW = 8  # up to this many objects are cheaper to fetch by name than to pick from everyone's
+
+Found = dict[Ref, Json]
+
+
+class _Query(NamedTuple):
+    resource: Resource
+    namespaces: frozenset[str]
+    whole: bool
+
+
+class LiveReader:
+    """One moment's view. Objects come as metadata only, unless a member of their kind `has_status`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lists: dict[Resource, tuple[_Query, asyncio.Task[Found | None]]] = {}
+
+    def prefetch(self, members: Iterable[Member]) -> None:
+        """Start on what the inventory names, while the sources are still being read."""
+        for group in _by_kind(members):
+            with suppress(ClusterError):
+                if query := self._query(group):
+                    self._labelled(query)
+
+    async def read(self, members: Iterable[Member], *, may_be_labelled: bool = True) -> LiveObjects:
+        live = LiveObjects()
+        await self._context.tasks.gather(self._read(group, live, may_be_labelled) for group in _by_kind(members))
+        return live
+
+    async def _read(self, members: list[Member], live: LiveObjects, may_be_labelled: bool) -> None:
+        missing = {member.ref: member for member in members}
+
+        def take(found: Found) -> None:
+            for ref in missing.keys() & found.keys():
+                live.found[ref] = found[ref]
+                del missing[ref]
+
+        try:
+            if not (query := self._query(members)):
+                return
+            ours = await self._labelled(query) if may_be_labelled else {}
+            take(ours or {})
+            # An account may be allowed named objects and no list.
+            if (
+                ours is not None
+                and len(missing) > FEW
+                and (everyone := await self._list(query._replace(whole=False))) is not None
+            ):
+                for ref in missing.keys() - everyone.keys():
+                    del missing[ref]
+                take({ref: each for ref, each in everyone.items() if ref in missing and not missing[ref].has_status})
+        except ClusterError as error:
+            live.unread.update(dict.fromkeys(missing, classify(error)))
+        else:
+            await self._context.tasks.gather(self._get(query.resource, member, live) for member in missing.values())
+
+    def _query(self, members: list[Member]) -> _Query | None:
+        resource = self._context.mapper.readable(members[0].ref.group_kind, members[0].version)
+        namespaces = frozenset(member.namespace for member in members)
+        return _Query(resource, namespaces, any(member.has_status for member in members)) if resource else None
+
+    def _labelled(self, query: _Query) -> asyncio.Task[Found | None]:
+        started, task = self._lists.get(query.resource, (query, None))
+        if not (task and started.namespaces >= query.namespaces and started.whole >= query.whole):
+            task = self._context.tasks.spawn(self._list(query, f"{PART_OF}={self._context.release.id}"))
+            self._lists[query.resource] = query, task
+        return task
+
+    async def _list(self, query: _Query, labels: str = "") -> Found | None:
+        listing = list_across(self._context, query.resource, query.namespaces, labels, whole=query.whole)
+        items = await unless_forbidden(listing, None)
+        return None if items is None else {Ref.of(item): item for item in items}
+
+    async def _get(self, resource: Resource, member: Member, live: LiveObjects) -> None:
+        try:
+            client = self._context.client
+            if found := await client.get(resource, member.namespace, member.name, metadata_only=not member.has_status):
+                live.found[member.ref] = found
+        except ClusterError as error:
+            live.unread[member.ref] = classify(error)
+
+
+async def list_across(
+    context: Context, resource: Resource, namespaces: Iterable[str], labels: str = "", *, whole: bool = False
+) -> list[Json]:
+    """At least what these namespaces hold, in one request if the account may."""
+    client, scopes = context.client, set(namespaces)
+    if len(scopes) > 1:
+        everywhere = await unless_forbidden(list_if_served(client, resource, "", labels, whole=whole), None)
+        if everywhere is not None:
+            return everywhere
+    parts = await context.tasks.gather(list_if_served(client, resource, each, labels, whole=whole) for each in scopes)
+    return [item for part in parts for item in part]
+
+
+async def list_if_served(
+    client: Client, resource: Resource, namespace: str, labels: str = "", *, whole: bool = False
+) -> list[Json]:
+    """A list, which is empty if the kind has gone since discovery."""
+    try:
+        return await client.list(resource, namespace, labels=labels, metadata_only=not whole)
+    except ApiError as error:
+        if error.status == 404:
+            return []
+        raise
+
+
+def _by_kind(members: Iterable[Member]) -> list[list[Member]]:
+    groups: defaultdict[tuple[GroupKind, str], list[Member]] = defaultdict(list)
+    for member in members:
+        groups[(member.group, member.kind), member.version].append(member)
+    return list(groups.values())

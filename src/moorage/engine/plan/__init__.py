@@ -1,0 +1,1 @@
+"""From what is desired and what was observed to a plan. No I/O."""

@@ -1,0 +1,173 @@
+"""The desired state: what a command asks for, resolved against the kinds that are served and against the record."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from moorage.engine.options import Options
+from moorage.engine.plan.model import PhaseName
+from moorage.engine.plan.objects import desired_objects
+from moorage.engine.plan.resources import Resources, scopes
+from moorage.engine.ssa.request import Desired
+from moorage.graph import traverse
+from moorage.graph.build import build, hooks
+from moorage.graph.bundle import Bundle, Replica, expand
+from moorage.graph.model import Graph
+from moorage.kube.discovery import Discovery
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.policy import Operation
+from moorage.release.applyset import Release
+from moorage.release.record import Member, Record, Settings, digest_of
+
+# "plan" is an apply whose creates and deletes are all checked by the server, and "orphan" a delete of the record alone.
+Verb = Literal["apply", "plan", "status", "delete", "orphan"]
+
+_DELETE_HOOKS = (PhaseName.PRE_DELETE, PhaseName.POST_DELETE)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Configured definitions, from the sources or from a revision."""
+
+    manifest: Manifest = field(default_factory=Manifest)
+    settings: Settings = field(default_factory=Settings)
+    replicas: tuple[Replica, ...] = ()
+    leaving: tuple[Replica, ...] = ()
+    notes: tuple[str, ...] = ()
+    only: Callable[[Json], bool] | None = None
+    empty_sources: tuple[str, ...] = ()
+    flow: str = ""  # only this flow's replicas are acted on
+    rollback_to: int | None = None
+    hooks: bool = True  # whether a delete runs its hooks
+
+    def expand(self, discovery: Discovery, namespace: str) -> Bundle:
+        is_namespaced = scopes(discovery, self.manifest.definitions)
+        return expand(
+            self.manifest,
+            namespace=namespace,
+            is_namespaced=is_namespaced,
+            replicas=self.replicas,
+            leaving=self.leaving,
+        )
+
+
+def to_write(verb: Verb, inputs: Inputs, bundle: Bundle) -> Sequence[Definition]:
+    """The definitions that the command may send. For a delete, those are only its hooks."""
+    if verb not in ("delete", "orphan"):
+        return bundle.definitions
+    moments = _DELETE_HOOKS if inputs.hooks and not inputs.only else ()
+    return [
+        d for d in bundle.definitions if (hook := bundle.policies[d.ref].hook) and hook.moments.intersection(moments)
+    ]
+
+
+@dataclass(frozen=True)
+class DesiredState:
+    verb: Verb
+    release: Release
+    options: Options
+    record: Record
+    inputs: Inputs
+    bundle: Bundle
+    resources: Resources
+    live_crds: Mapping[GroupKind, Json] = field(default_factory=dict)
+
+    @property
+    def is_delete(self) -> bool:
+        return self.verb in ("delete", "orphan")
+
+    @cached_property
+    def objects(self) -> Mapping[Ref, Desired]:
+        return desired_objects(self.bundle, self.resources, self.live_crds, self.inputs.settings, self.release.id)
+
+    @cached_property
+    def digest(self) -> str:
+        if self.is_delete:
+            return self.record.latest.digest if self.record.latest else ""
+        objects = [desired.digest for ref, desired in self.objects.items() if ref not in self.bundle.transient]
+        instructions = [d.body for d in self.inputs.manifest.definitions if d.ref.group == kinds.INSTRUCTIONS]
+        return digest_of([objects, instructions, self.inputs.settings, self.inputs.replicas])
+
+    @cached_property
+    def operation(self) -> Operation | None:
+        """What kind of revision this makes, or None if it makes none."""
+        latest = self.record.latest
+        if self.verb == "delete":
+            return "delete" if latest and not self.inputs.only else None
+        if self.verb in ("status", "orphan"):
+            return None
+        if self.inputs.rollback_to is not None:
+            return "rollback"
+        if latest and latest.result == "deployed" and latest.digest == self.digest:
+            # Running a flow records all the definitions, but applies only its own.
+            was_flow = latest.operation.startswith("run ") and not self.inputs.flow
+            if not (was_flow and any(map(self._is_unapplied, self.objects.values()))):
+                return None
+        return "upgrade" if self.record.is_installed else "install"
+
+    @cached_property
+    def graphs(self) -> Mapping[PhaseName, Graph]:
+        """Of the phases that write objects."""
+        if self.is_delete:
+            # The first hooks of a delete that was cut short have run, and what they need may be gone.
+            resumed = bool(self.record.latest and self.record.latest.operation == "delete")
+            return self._hook_graphs(_DELETE_HOOKS[resumed:] if self.objects else ())
+        main = build(self.bundle, None if self.inputs.flow else self.operation)
+        return {PhaseName.APPLY: main, **self._hook_graphs([PhaseName.FAIL] if self.operation else [])}
+
+    @cached_property
+    def chosen(self) -> Mapping[PhaseName, Mapping[Ref, Desired]]:
+        """The objects that each of those phases acts on."""
+        chosen = {}
+        for name, graph in self.graphs.items():
+            refs = (node.definition.ref for node in graph.nodes.values() if node.definition)
+            chosen[name] = {
+                ref: self.objects[ref] for ref in (self._selected(refs, graph) if not name.is_hooks else refs)
+            }
+        return chosen
+
+    @property
+    def main(self) -> Mapping[Ref, Desired]:
+        return self.chosen.get(PhaseName.APPLY, {})
+
+    @cached_property
+    def proven(self) -> int:
+        """An object that was adopted after this revision is not the release's to delete."""
+        good = self.record.last_good()
+        return self.inputs.rollback_to or (good.number if good else 0)
+
+    @cached_property
+    def dropped(self) -> Sequence[Member]:
+        """The members that are no longer defined, before any selection."""
+        members = self.record.inventory.values()
+        if self.is_delete or self.verb == "status":
+            return list(members) if self.is_delete else []
+        dropped = [member for member in members if member.ref not in self.objects]
+        scaled_away = self._used_by([replica.name for replica in self.inputs.leaving])
+
+        def is_pruned(member: Member) -> bool:
+            return self.options.prune and (not self.inputs.flow or member.ref in scaled_away)
+
+        # One whose adoption never came to anything is let go regardless, or this revision would seem to prove it.
+        return [member for member in dropped if is_pruned(member) or member.adopted > self.proven]
+
+    def _hook_graphs(self, names: Iterable[PhaseName]) -> dict[PhaseName, Graph]:
+        moments = {moment for policy in self.bundle.policies.values() if policy.hook for moment in policy.hook.moments}
+        return {name: hooks(self.bundle, name) for name in names if name in moments}
+
+    def _selected(self, refs: Iterable[Ref], graph: Graph) -> Iterable[Ref]:
+        inputs = self.inputs
+        if inputs.flow:
+            names = [r.name for r in inputs.replicas if r.flow == inputs.flow] + [r.name for r in inputs.leaving]
+            refs = filter(traverse.with_ancestors(graph, self._used_by(names)).__contains__, refs)
+        return [ref for ref in refs if not inputs.only or inputs.only(self.objects[ref].body)]
+
+    def _used_by(self, replicas: Collection[str]) -> set[Ref]:
+        return {ref for name in replicas for ref in self.bundle.of_replica.get(name, ())}
+
+    def _is_unapplied(self, desired: Desired) -> bool:
+        member = self.record.inventory.get(desired.ref)
+        return not desired.policy.hook and not (member and member.digest.startswith(desired.digest))

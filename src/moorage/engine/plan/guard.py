@@ -1,0 +1,258 @@
+"""The reasons not to delete something. Every delete, whatever it is for, asks here first."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from moorage.engine.options import Options
+from moorage.engine.plan.model import Keep
+from moorage.engine.plan.observed import OWNER_DEPTH, Contents, Dependants, owner_references
+from moorage.engine.ssa.managers import MANAGER, entries, is_controller
+from moorage.engine.ssa.ownership import (
+    BUILT_INTO_NAMESPACES,
+    Ownership,
+    is_terminating,
+    may_delete,
+    ownership_of,
+    uid_of,
+)
+from moorage.errors import InputError
+from moorage.manifest import kinds, products
+from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of
+from moorage.manifest.markers import policy_of
+from moorage.manifest.policy import DEFAULT_POLICY, Policy
+from moorage.release.applyset import PART_OF, Release
+from moorage.release.record import Member
+
+_IN_EVERY_NAMESPACE = {*BUILT_INTO_NAMESPACES, *((kinds.CONFIG_MAP, n) for n in products.CONFIG_MAPS_EVERYWHERE)}
+# It applies an aggregated ClusterRole's rules, which makes the role anew if that has just been deleted.
+_AGGREGATOR = "clusterrole-aggregation-controller"
+
+
+class Purpose(Enum):
+    PRUNE = auto()
+    DELETE = auto()  # of the release
+    REPLACE = auto()  # to change an immutable field
+    RETRY = auto()
+    HOOK = auto()  # before it is made afresh, or once it has run
+
+
+def holds_data(live: Json) -> bool:
+    """Whether deleting it deletes a volume. For a StatefulSet, that takes its spec."""
+    kind = Ref.of(live).group_kind
+    if kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates"):
+        return bool(dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete")
+    return kind in kinds.VOLUMES
+
+
+def is_resurrected(live: Json) -> bool:
+    return [entry.get("manager") for entry in entries(live)] == [_AGGREGATOR]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """`doomed` holds the members that are to go. Whoever learns that one stays takes it out."""
+
+    release: Release
+    options: Options
+    members: Mapping[Ref, Member]
+    proven: int  # the revision up to which adoptions stand
+    purpose: Purpose = Purpose.PRUNE
+    doomed: Set[Ref] = frozenset()
+    rolling: Set[Ref] = frozenset()  # workloads that are yet to be written, so their pods say nothing
+    policy: Policy = DEFAULT_POLICY  # of the definition that is to take the object's place
+    orphans: bool = False  # its dependants will be left alone
+
+    def remaking(self, ref: Ref, policy: Policy, purpose: Purpose, *, orphans: bool = False) -> "Guard":
+        return replace(self, purpose=purpose, doomed={ref}, policy=policy, orphans=orphans)
+
+    def check(self, live: Json, dependants: Dependants, contents: Contents | None = None) -> Keep | None:
+        return (
+            self._for_itself(live)
+            or self._for_its_dependants(live, dependants)
+            or self._for_its_users(Ref.of(live), dependants)
+            or (self._for_its_contents(contents) if contents else None)
+        )
+
+    def _for_itself(self, live: Json) -> Keep | None:
+        if self.purpose in (Purpose.PRUNE, Purpose.DELETE):
+            return self._not_ours(live) or self._not_to_remove(live)
+        return self._not_to_remake(live)
+
+    def _not_ours(self, live: Json) -> Keep | None:
+        member = self.members[Ref.of(live)]
+        if member.borrowed:
+            return Keep("it was there before the release", let_go=True)
+        if not may_delete(live, member, self.release.id) and not is_resurrected(live):
+            return Keep("it no longer belongs to this release", let_go=True)
+        if any(ref not in self.doomed for ref in self._by_uid.get(uid_of(live), ()) if ref != member.ref):
+            return Keep("the release now defines it under another API group", let_go=True)
+        if member.adopted > self.proven:
+            return Keep(f"it was there before revision {member.adopted} adopted it", let_go=True, unlabel=True)
+        return None
+
+    def _not_to_remove(self, live: Json) -> Keep | None:
+        ref, policy = Ref.of(live), _policy(live)
+        if self._is_marked(policy):
+            return Keep("it has a keep marker")
+        if self._is_marked(self.members[ref]):
+            return Keep("its last definition has a keep marker")
+        if ref.group_kind == kinds.NAMESPACE and ref.name == self.release.namespace:
+            return Keep("it is the release's own namespace")
+        if holds_data(live) and not self._may_lose_data(live):
+            why = "its claims would go with it" if ref.group_kind == kinds.STATEFUL_SET else "it holds data"
+            return Keep(f"{why}; use --prune-volumes to delete it")
+        # Charts render such hooks as a generated password only on install, and Helm never prunes one.
+        if self.purpose is Purpose.PRUNE and policy.hook and ref.group_kind not in kinds.RUN_ONCE:
+            return Keep("it was made by a hook, so it stays until the release is deleted")
+        return None
+
+    def _not_to_remake(self, live: Json) -> Keep | None:
+        ref = Ref.of(live)
+        member = self.members.get(ref)
+        ownership = ownership_of(live, member, self.release.id)
+        if ref.group_kind in kinds.CONTAINERS:
+            return Keep("replacing it would delete all that it holds, so moorage never does")
+        if ownership is Ownership.BORROWED:
+            return Keep("it was there before the release, so moorage never deletes it")
+        if self.purpose is Purpose.REPLACE:
+            return self._not_to_replace(live)
+        if ref.group_kind in kinds.RUN_ONCE:  # it holds nothing, and only a new one runs again
+            return None
+        if holds_data(live):
+            return Keep("it holds data")
+        if ownership is Ownership.FOREIGN or (member and member.adopted > self.proven):
+            return Keep("it was there before the release adopted it")
+        return Keep("it has a keep marker") if self._is_marked(_policy(live)) or self._is_marked(self.policy) else None
+
+    def _not_to_replace(self, live: Json) -> Keep | None:
+        if not self.policy.allow_replace and not self.orphans and self._is_marked(_policy(live)):
+            return Keep('it has a keep marker; add moorage.dev/replace: "true" to delete it and create it again')
+        needs = [] if self.options.allow_replace or self.policy.allow_replace else ["--allow-replace"]
+        if self.orphans:
+            return Keep(f"use {needs[0]} to grow its claims, and remake it around its running pods") if needs else None
+        if holds_data(live) and not self._may_lose_data(live):
+            needs.append("--prune-volumes")
+        if needs and holds_data(live) and Ref.of(live).group_kind == kinds.STATEFUL_SET:
+            return Keep(
+                f"use {' and '.join(needs)} to delete it with its claims and their data, and create it again; "
+                "to keep the claims, first apply persistentVolumeClaimRetentionPolicy.whenDeleted: Retain alone"
+            )
+        return Keep(f"use {' and '.join(needs)} to delete it and create it again") if needs else None
+
+    def _for_its_dependants(self, live: Json, dependants: Dependants) -> Keep | None:
+        for item in () if self.orphans else dependants.owned_by(live):
+            ref = Ref.of(item)
+            if is_terminating(item) or ref == Ref.of(live):
+                continue
+            if self._stays(item) or self._for_its_users(ref, dependants):
+                return Keep(f"it owns {ref}, which stays and would be deleted with it")
+            is_ephemeral = any(owner["kind"] == "Pod" for owner in owner_references(item))
+            if ref not in self.members and not is_ephemeral and not self._may_lose_data(live):
+                way = "; use --prune-volumes to delete both" if self.purpose in (Purpose.PRUNE, Purpose.REPLACE) else ""
+                return Keep(f"it owns {ref}, whose data would go with it{way}")
+        return None
+
+    def _for_its_users(self, ref: Ref, dependants: Dependants) -> Keep | None:
+        for pod in dependants.users_of(ref):
+            name = Ref.of(pod).name
+            # The pod would hold the claim in Terminating, which cannot be undone.
+            if self.purpose is Purpose.REPLACE and ref.group_kind == kinds.CLAIM and dig(pod, "spec", "nodeName"):
+                way = "first scale that pod's workload to 0, or delete it"
+                return Keep(f"it cannot be deleted while pod {name} uses it: {way}")
+            makers = [Ref.of(pod), *(r for o in dependants.ancestors(pod) for r in self._by_uid.get(o["uid"], ()))]
+            ours = [maker for maker in makers if maker in self.members and maker not in self.doomed]
+            if self.purpose is Purpose.PRUNE and ours and self.rolling.isdisjoint(ours):
+                return Keep(f"pod {name} still uses it, so a later run deletes it")
+        return None
+
+    def _for_its_contents(self, contents: Contents) -> Keep | None:
+        """Deleting a Namespace or a CRD deletes all that it holds. What cannot be looked at is kept."""
+        for item in sorted(contents.items, key=lambda item: bool(owner_references(item))):
+            if self._matters(item, contents):
+                return Keep(f"it holds {Ref.of(item)}")
+        if contents.unknown:
+            return Keep(contents.unknown)
+        return Keep(f"release {contents.borrower} defines it too", let_go=True) if contents.borrower else None
+
+    def _goes(self, live: Json) -> bool:
+        """Asked of a member as it is now, since a marker may be newer than the plan."""
+        return Ref.of(live) in self.doomed and not self._for_itself(live)
+
+    def _stays(self, item: Json) -> bool:
+        """Whether it is a member that does not go, or else is marked to be kept or is another release's."""
+        if Ref.of(item) in self.members:
+            return not self._goes(item)
+        return self._is_marked(_policy(item)) or labels_of(item).get(PART_OF, self.release.id) != self.release.id
+
+    def _matters(self, item: Json, contents: Contents) -> bool:
+        ref = Ref.of(item)
+        if (ref.group_kind, ref.name) in _IN_EVERY_NAMESPACE:
+            return False
+        # A namesake that a controller made in a deleted member's place is judged like any stranger.
+        member = self.members.get(ref)
+        if member and (ref not in self.doomed or may_delete(item, member, self.release.id)):
+            return not self._goes(item)
+        if is_terminating(item):
+            return False
+        if ref.group_kind == kinds.CLAIM or self._is_marked(_policy(item)):
+            return True
+        return not self._stems_from_doomed(item, contents)
+
+    def _stems_from_doomed(self, item: Json, contents: Contents, depth: int = 0) -> bool:
+        """Whether a controller made it for members that go."""
+        if not (references := owner_references(item)):
+            return _is_by_controllers(item) and self._names_doomed(item)
+
+        def goes_or_is_gone(uid: str) -> bool:
+            if uid not in contents.owners:  # its kind is no longer served
+                return not self.doomed.isdisjoint(self._by_uid.get(uid, ()))
+            if not (owner := contents.owners[uid]):
+                return True
+            is_member = Ref.of(owner) in self.members
+            return self._goes(owner) if is_member else self._stems_from_doomed(owner, contents, depth + 1)
+
+        return depth < OWNER_DEPTH and all(goes_or_is_gone(reference["uid"]) for reference in references)
+
+    def _names_doomed(self, item: Json) -> bool:
+        """In place of an owner, some controllers name the resource, and some copy its labels."""
+        for key, kind in products.MADE_FOR.items():
+            if name := annotations_of(item).get(key):
+                return Ref(*kind, Ref.of(item).namespace, name) in self.doomed
+        # The label does not say which resource it was copied from.
+        custom = (ref for ref in self.members if ref.group not in kinds.BUILT_IN_GROUPS)
+        return labels_of(item).get(PART_OF) == self.release.id and all(ref in self.doomed for ref in custom)
+
+    def _may_lose_data(self, live: Json) -> bool:
+        if self.purpose in (Purpose.PRUNE, Purpose.REPLACE):
+            policy = _policy(live) if self.purpose is Purpose.PRUNE else self.policy
+            return self.options.prune_volumes or policy.prune_volume
+        return self.purpose is Purpose.DELETE
+
+    def _is_marked(self, markers: Policy | Member) -> bool:
+        if self.purpose in (Purpose.PRUNE, Purpose.DELETE):
+            return markers.keep_on_delete if self.purpose is Purpose.DELETE else markers.keep_on_prune
+        return markers.keep_on_prune or markers.keep_on_delete
+
+    @cached_property
+    def _by_uid(self) -> Mapping[str, list[Ref]]:
+        """One object is two members while it moves to another API group."""
+        index = defaultdict(list)
+        for ref, member in self.members.items():
+            index[member.uid].append(ref)
+        return index
+
+
+def _is_by_controllers(item: Json) -> bool:
+    """A person's copy of an object has its labels and annotations too."""
+    managers = [entry.get("manager", "") for entry in entries(item)]
+    return bool(managers) and all(is_controller(name) and not name.startswith(MANAGER) for name in managers)
+
+
+def _policy(live: Json) -> Policy:
+    try:
+        return policy_of(live) if live["metadata"].keys() & {"labels", "annotations"} else DEFAULT_POLICY
+    except InputError:  # perhaps a keep marker, misspelt
+        return Policy(keep_on_prune=True, keep_on_delete=True)

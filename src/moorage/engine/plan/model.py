@@ -1,0 +1,196 @@
+"""The plan: frozen data that survives a round trip through JSON. It holds Secrets' values, so it is never shown."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from moorage.engine.results import Action, Change, Outcome
+from moorage.engine.ssa.ownership import Ownership, is_terminating
+from moorage.engine.ssa.request import Desired
+from moorage.engine.ssa.takeover import Takeover
+from moorage.graph.bundle import Replica
+from moorage.graph.model import Edge, Graph, Node
+from moorage.health.judge import judge
+from moorage.health.rules import HealthRule
+from moorage.health.state import Health, State
+from moorage.kube.discovery import Resource
+from moorage.kube.refusals import Refusal
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref
+from moorage.release.applyset import Release
+from moorage.release.record import Content, Member
+
+
+class Resize(NamedTuple):
+    """A claim that is to grow in place."""
+
+    claim: str
+    size: str
+
+
+class Step(Struct, frozen=True):
+    """What to do about one defined object."""
+
+    desired: Desired
+    action: Action
+    live: Json | None = None  # as the plan saw it
+    ownership: Ownership = Ownership.OWNED
+    member: Member | None = None  # its line in the inventory, if it conforms as it is
+    changes: tuple[Change, ...] = ()
+    notes: tuple[str, ...] = ()
+    refusal: Refusal | None = None  # of its read, or of its dry-run
+    is_new: bool = False  # that dry-run was of a create
+    deferred: bool = False  # to be checked again once its prerequisites hold
+    takeover: Takeover | None = None
+    resizes: tuple[Resize, ...] = ()  # before a StatefulSet is replaced
+    orphans: bool = False  # it is replaced around its running pods
+
+    @property
+    def ref(self) -> Ref:
+        return self.desired.ref
+
+
+class Keep(Struct, frozen=True):
+    """Why an object is not deleted."""
+
+    reason: str
+    let_go: bool = False  # it is no longer the release's business, so it leaves the inventory
+    unlabel: bool = False  # and the release's label comes off it
+
+
+class Deletion(Struct, frozen=True):
+    """A member that the release is done with. With neither `live` nor `refusal`, the plan did not find it."""
+
+    member: Member
+    live: Json | None = None
+    keep: Keep | None = None
+    refusal: Refusal | None = None  # of its read, or of its dry-run
+
+    @property
+    def ref(self) -> Ref:
+        return self.member.ref
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the cluster or the inventory has to change."""
+        return not self.keep or self.keep.let_go
+
+
+class Awaited(Struct, frozen=True):
+    """An object outside the release that some write waits for."""
+
+    node: Ref  # as the user named it
+    ref: Ref
+    resource: Resource
+
+
+class Problem(Struct, frozen=True):
+    """A reason not to start a phase."""
+
+    ref: Ref
+    message: str
+    is_forbidden: bool = False  # the account is at fault, and not the input
+
+
+class PhaseName(StrEnum):
+    """In the order that they run in. Each runs only if those before it succeeded, and FAIL only if one did not."""
+
+    PRE_DELETE = "pre-delete"
+    CLEAR = "clear"  # deletes what is in the way of the next
+    APPLY = "apply"
+    PRUNE = "prune"
+    POST_DELETE = "post-delete"
+    CLEAN_UP = "clean-up"  # deletes those hooks, and the Namespaces that they needed
+    FAIL = "fail"
+
+    @property
+    def is_hooks(self) -> bool:
+        return self in (PhaseName.PRE_DELETE, PhaseName.POST_DELETE, PhaseName.FAIL)
+
+
+class Phase(Struct, frozen=True):
+    """A graph, and what to do at its nodes. A node with nothing to do is passed over."""
+
+    name: PhaseName
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    dropped_edges: tuple[Edge, ...] = ()
+    steps: tuple[Step, ...] = ()
+    awaited: tuple[Awaited, ...] = ()
+    deletions: tuple[Deletion, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()  # where its objects stand before it runs
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return Graph({node.id: node for node in self.nodes}, self.edges, self.dropped_edges)
+
+
+class HealthCheck(Struct, frozen=True):
+    """What judging an object takes, beside the object."""
+
+    rules: tuple[HealthRule, ...] = ()
+    lazy_classes: frozenset[str] | None = frozenset()  # bind a claim only once a pod uses it; None if any may
+    served_crds: frozenset[str] = frozenset()
+
+    def __call__(self, desired: Desired | None, live: Json, percent: int = 100) -> Health:
+        if desired and desired.ref.group_kind == kinds.CRD and "status" not in live and not is_terminating(live):
+            served = desired.ref.name in self.served_crds
+            return Health(State.READY) if served else Health(State.PROGRESSING, "not served yet")
+        return judge(
+            live,
+            declares_status=desired.declares_status if desired else True,
+            rules=self.rules,
+            ready_when=desired.policy.ready_when if desired else None,
+            percent=percent,
+            lazy_classes=_EveryClass() if self.lazy_classes is None else self.lazy_classes,
+            until_exit=bool(desired and desired.policy.hook),
+        )
+
+
+class _EveryClass:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    release: Release
+    based_on: str  # the resourceVersion of the record
+    phases: tuple[Phase, ...]
+    health: HealthCheck
+    is_read_only: bool  # it cannot come to a write, so it needs no lock
+    new_namespace: Json | None  # the release's own, which has to be there for the lock and the record
+
+    operation: str  # of the revision that it makes; empty if it makes none
+    revision: int  # the latest, once it has run
+    digest: str
+    content: Content | None  # None if the record holds it already
+    replicas: tuple[Replica, ...]
+    leaving: tuple[Replica, ...]
+    is_whole: bool  # no selection narrows it
+    is_partial: bool  # a selection leaves out objects that have never worked, so it is nothing to roll back to
+    erases_record: bool
+    marked: tuple[Desired, ...]  # those whose keep markers the inventory has to note, or to forget
+    proven: int  # the revision up to which adoptions stand
+
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def phase(self, name: PhaseName) -> Phase | None:
+        return next((phase for phase in self.phases if phase.name is name), None)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those of the release's own objects, and of the hooks that run among them."""
+        return main.steps if (main := self.phase(PhaseName.APPLY)) else ()
+
+    @property
+    def deletions(self) -> tuple[Deletion, ...]:
+        return tuple(deletion for phase in self.phases for deletion in phase.deletions)
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """What people review. Hooks with a phase of their own appear when that begins."""
+        shown = sorted((p for p in self.phases if not p.name.is_hooks), key=lambda p: p.name is not PhaseName.APPLY)
+        return tuple(outcome for phase in shown for outcome in phase.outcomes)

@@ -1,0 +1,99 @@
+"""Each definition's final form, and its digest."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from moorage.engine.plan.resources import Resources
+from moorage.engine.ssa.ignored import REPLICAS, scale_target, without_placeholders
+from moorage.engine.ssa.request import Desired
+from moorage.errors import InputError, did_you_mean
+from moorage.graph.bundle import Bundle
+from moorage.health.judge import declares_status, needs_status
+from moorage.health.rules import check_expression
+from moorage.manifest import kinds
+from moorage.manifest.crds import schema_of
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref
+from moorage.manifest.nulls import drop_nulls, has_nulls
+from moorage.manifest.paths import parse_path, with_value
+from moorage.manifest.references import references
+from moorage.release.record import Settings, digest_of
+
+T = TypeVar("T")
+
+CONFIG_DIGEST = "moorage.dev/config-digest"
+_ROLLING = {kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET}
+
+
+def desired_objects(
+    bundle: Bundle, resources: Resources, live_crds: Mapping[GroupKind, Json], settings: Settings, release_id: str
+) -> dict[Ref, Desired]:
+    """Of the definitions that `resources` has resolved."""
+    definitions = {d.ref: d for d in bundle.definitions if d.ref in resources.by_ref}
+    crds = {**live_crds, **resources.crds}
+    reports = {
+        r: declares_status(crds[r.group_kind], r.version) if r.group_kind in crds else r.has_status
+        for r in set(resources.by_ref.values())
+        if r.group not in kinds.BUILT_IN_GROUPS
+    }
+    autoscaled = set(map(scale_target, (d.body for d in definitions.values())))
+    ignored = [(_matching(rule, list(definitions)), _parts(rule)[2]) for rule in settings.ignore_paths]
+    ruled = {rule.group_kind for rule in settings.health_rules}
+
+    objects = {}
+    for ref, definition in definitions.items():
+        resource, policy = resources.by_ref[ref], bundle.policies[ref]
+        body = without_placeholders(definition)
+        if has_nulls(body):
+            schema = schema_of(crds.get(ref.group_kind), resource.version) if resource in reports else None
+            body = drop_nulls(body, schema)
+        if ref.group_kind in _ROLLING and (settings.roll_on_config or policy.roll_on_config):
+            body = _with_config_digest(body, definition, definitions, release_id)
+        paths = (
+            *(path for refs, path in ignored if ref in refs),
+            *policy.ignore_paths,
+            *[REPLICAS] * (ref in autoscaled),
+        )
+        digest = digest_of([body, repr(tuple(_naming(definition, parse_path, path) for path in paths))])
+        if policy.ready_when:
+            _naming(definition, check_expression, policy.ready_when)
+        final = Definition(ref, body, definition.origin)
+        whole = needs_status(body) or ref.group_kind in ruled or bool(policy.ready_when)
+        objects[ref] = Desired(final, resource, policy, paths, digest, whole, reports.get(resource, True))
+    return objects
+
+
+def unmatched_paths(rules: Sequence[str], refs: Sequence[Ref]) -> Iterator[str]:
+    """A warning for each ignored path that names no object."""
+    for rule in rules:
+        if not _matching(rule, refs):
+            hint = did_you_mean("/".join(_parts(rule)[:2]), (f"{ref.kind}/{ref.name}" for ref in refs))
+            yield f"the ignored path {rule} names no object of the release{hint}"
+
+
+def _parts(rule: str) -> tuple[str, str, str]:
+    # The last colon before any bracket, since RBAC names and map keys may both hold colons.
+    if not (parts := re.fullmatch(r"([^/]+)/([^[]+):(.+)", rule)):
+        raise InputError(f"cannot read the ignored path {rule!r}: write KIND/NAME:PATH")
+    parse_path(parts[3])
+    return parts[1], parts[2], parts[3]
+
+
+def _matching(rule: str, refs: Sequence[Ref]) -> set[Ref]:
+    kind, name, _ = _parts(rule)
+    return {ref for ref in refs if ref.kind.lower() == kind.lower() and name in (ref.name, "*")}
+
+
+def _with_config_digest(body: Json, workload: Definition, definitions: dict[Ref, Definition], salt: str) -> Json:
+    """With a pod annotation that changes, and so rolls the pods, whenever a ConfigMap or Secret they use does."""
+    used = {r.target for r in references(workload) if r.target.group_kind in (kinds.CONFIG_MAP, kinds.SECRET)}
+    data = [[definitions[r].body.get(key) for key in ("data", "binaryData")] for r in sorted(used & definitions.keys())]
+    path = ("spec", "template", "metadata", "annotations", CONFIG_DIGEST)
+    return with_value(body, path, digest_of([salt, data])) if data else body
+
+
+def _naming(definition: Definition, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{definition!r}: {error}") from None

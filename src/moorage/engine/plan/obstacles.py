@@ -1,0 +1,121 @@
+"""Refusals that the run itself may mend, by what it writes or by what it deletes first."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.engine.plan.desired import DesiredState
+from moorage.engine.plan.model import Deletion, PhaseName, Step
+from moorage.engine.plan.replacement import addresses
+from moorage.engine.results import Action
+from moorage.engine.ssa.ignored import REPLICAS, scale_target
+from moorage.errors import first_few
+from moorage.graph import traverse
+from moorage.graph.acyclic import arrange
+from moorage.graph.model import Edge, Graph, Wait
+from moorage.kube.refusals import Cause, Refusal
+from moorage.manifest import kinds, products
+from moorage.manifest.definition import Json, Ref, dig, mappings_at
+
+
+class Cleared(NamedTuple):
+    graph: Graph
+    steps: dict[Ref, Step]
+    first: set[Ref]  # the deletions that go before any write
+    blocked: set[Ref]  # the steps that a deletion would make room for, were it allowed to go first
+
+
+def clear_the_way(state: DesiredState, steps: dict[Ref, Step], deletions: Mapping[Ref, Deletion]) -> Cleared:
+    graph, steps = state.graphs[PhaseName.APPLY], dict(steps)
+    going = {ref: deletion.live for ref, deletion in deletions.items() if deletion.live and not deletion.keep}
+    first, blocked, edges = {ref for ref in going if products.admits(ref.group_kind)}, set(), list[Edge]()
+    for ref, live in going.items() if state.inputs.rollback_to is None else ():
+        target = scale_target(live)
+        if target in steps and _sets_replicas(steps[target]):  # or it would scale back while the run waits
+            first.add(ref)
+            steps[target] = replace(steps[target], deferred=steps[target].action.writes)
+    refused = {ref: step.refusal for ref, step in steps.items() if step.refusal}
+    changes = _Changes(graph, steps, {ref: going[ref] for ref in first}) if refused else None
+    for ref, refusal in refused.items():
+        step = steps[ref]
+        assert changes
+        rules = changes.rules_behind(refusal)
+        edges += (Edge(rule, ref, Wait.EXISTS, "is admitted by it") for rule in rules if rule != ref and rule in steps)
+        if refusal.is_transient or rules or changes.may_mend(step, refusal):
+            steps[ref] = replace(step, deferred=True)
+        elif holders := dict(_holders(step, refusal, going)):
+            what = first_few([f"{holder}, which this run prunes, holds {held}" for holder, held in holders.items()])
+            if state.options.allow_replace or step.desired.policy.allow_replace:
+                first.update(holders)
+                steps[ref] = replace(step, deferred=True, notes=(*step.notes, f"{what}, so that goes first"))
+            else:
+                blocked.add(ref)
+                steps[ref] = replace(step, notes=(f"{what}; use --allow-replace to delete that first",))
+    if edges:
+        more = arrange(list(graph.nodes.values()), graph.edges, edges)
+        graph = Graph(more.nodes, more.edges, graph.dropped + more.dropped)
+    return Cleared(graph, steps, first, blocked)
+
+
+def _sets_replicas(step: Step) -> bool:
+    return dig(step.desired.body, "spec", "replicas") is not None and REPLICAS not in step.desired.ignored
+
+
+def _holders(step: Step, refusal: Refusal, going: Mapping[Ref, Json]) -> Iterator[tuple[Ref, str]]:
+    """The objects of its kind that are to be pruned and have what it needs, each with what that is."""
+    wanted = list(addresses(step.desired.body).values())
+    for ref, live in going.items():
+        if ref.group_kind != step.ref.group_kind:
+            continue
+        if refusal.cause is Cause.TAKEN and (held := {str(a) for a in addresses(live).values() if a in wanted}):
+            yield ref, " and ".join(sorted(held))
+        elif refusal.cause is Cause.QUOTA and ref.namespace == step.ref.namespace:
+            yield ref, "a part of that quota"
+        elif refusal.cause is Cause.DENIED and _names(refusal, f"{ref.namespace}/{ref.name}"):
+            yield ref, "what it asks for"
+
+
+def _names(refusal: Refusal, name: object) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(str(name))}(?![\w-]|\.\w)", refusal.message))
+
+
+class _Changes:
+    """What the run is about to change. `cleared` holds the objects that it deletes first."""
+
+    def __init__(self, graph: Graph, steps: Mapping[Ref, Step], cleared: Mapping[Ref, Json]) -> None:
+        self._steps, self._cleared, self._parents = steps, cleared, traverse.parents_of(graph)
+        self._writing = {ref for ref, step in steps.items() if step.action.writes}
+        self._shaken = traverse.with_descendants(graph, self._writing)
+        self._rules = {ref: step.desired.body for ref, step in steps.items() if products.admits(ref.group_kind)}
+
+    def rules_behind(self, refusal: Refusal) -> list[Ref]:
+        """The changing webhooks and policies that a refusal comes from, and their changing parameters."""
+
+        def is_named(body: Json) -> bool:
+            if refusal.cause is Cause.OTHER:  # a LimitRange's refusal does not name it
+                return body["kind"] == "LimitRange" and " per " in refusal.message
+            names = [Ref.of(body).name, *(hook.get("name") for hook in mappings_at(body, "webhooks"))]
+            return refusal.cause in (Cause.DENIED, Cause.QUOTA) and any(_names(refusal, name) for name in names)
+
+        named = {ref: body for ref, body in (*self._rules.items(), *self._cleared.items()) if is_named(body)}
+        parameters = {dig(body, "spec", "paramRef", "name") for body in named.values()}
+        changing = [ref for ref in named if ref in self._writing or ref in self._cleared]
+        return changing + sorted(ref for ref in self._writing if ref.name in parameters)
+
+    def may_mend(self, step: Step, refusal: Refusal) -> bool:
+        """Whether writing its prerequisites may."""
+        if refusal.cause is Cause.TAKEN:  # another Service may be about to give the address up
+            others = (self._steps[ref] for ref in self._writing if ref.group_kind == kinds.SERVICE and ref != step.ref)
+            return any(other.action is not Action.CREATE for other in others)
+        return any(self._edge_may_mend(edge, step, refusal) for edge in self._parents.get(step.ref, ()))
+
+    def _edge_may_mend(self, edge: Edge, step: Step, refusal: Refusal) -> bool:
+        if edge.wait is Wait.ANSWERS:
+            return edge.parent in self._shaken and refusal.cause is Cause.DENIED
+        if edge.parent.group_kind == kinds.CRD:
+            return edge.parent in self._writing and edge.parent.name.endswith(edge.child.group)
+        # Creating a binding takes its Role, unless the account may bind any.
+        causes = (Cause.DENIED, Cause.QUOTA, Cause.OTHER, *[Cause.FORBIDDEN] * (step.action is Action.CREATE))
+        return edge.parent in self._shaken and refusal.cause in causes

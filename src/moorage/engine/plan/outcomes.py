@@ -1,0 +1,85 @@
+"""Where objects stand before anything is written."""
+
+from moorage.engine.plan.guard import holds_data
+from moorage.engine.plan.model import Awaited, Deletion, HealthCheck, Step
+from moorage.engine.results import Action, Change, Outcome
+from moorage.engine.ssa.ownership import Ownership, is_terminating
+from moorage.errors import first_few
+from moorage.health.state import Health, State
+from moorage.kube.refusals import Cause
+from moorage.manifest.secrets import masked
+
+UNCHECKED = "not checked by the server: "
+
+
+def standing(step: Step, health: HealthCheck) -> Health:
+    """An object's health counts only once it conforms."""
+    if step.action is Action.KEEP:
+        return Health(State.SUSPENDED, "a marker says to leave it alone")
+    if step.refusal and _is_undecided(step):
+        return Health(State.UNKNOWN, step.refusal.message)
+    if step.live is None and step.member:
+        if step.member.finished:
+            return Health(State.READY, "completed, then removed by its TTL")
+        return Health(State.UNREPORTED, "ran, and was removed by its TTL before any run saw the result")
+    if step.live is None:
+        return Health(State.MISSING)
+    if step.action is Action.UNCHANGED or is_terminating(step.live):
+        return health(step.desired, step.live)
+    return Health(State.WAITING_FOR_UPGRADE, _drift(step))
+
+
+def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome:
+    desired, (state, reason) = step.desired, standing(step, health)
+    changes, notes = step.changes, step.notes
+    if step.action is Action.CREATE:
+        changes = (Change("", None, masked(desired.body)),)
+    if step.refusal and step.deferred:
+        notes += (UNCHECKED + step.refusal.message,)
+    if is_conditional and step.action is Action.CREATE:
+        state, reason = State.SKIPPED, "runs only if another object fails"
+    allowed_for = state is State.SKIPPED or (state is State.FAILED and desired.policy.on_error != "fail")
+    return Outcome(
+        step.ref,
+        desired.resource.api_version,
+        state,
+        reason,
+        step.action,
+        settled=state.settled or allowed_for,
+        origin=str(desired.definition.origin),
+        changes=changes,
+        notes=notes,
+    )
+
+
+def of_awaited(awaited: Awaited) -> Outcome:
+    reason = "is not in the release, and will be waited for"
+    return Outcome(awaited.ref, awaited.resource.api_version, State.UNKNOWN, reason)
+
+
+def of_deletion(deletion: Deletion, reason: str = "") -> Outcome:
+    ref, api_version, live, refusal = deletion.ref, deletion.member.api_version, deletion.live, deletion.refusal
+    if deletion.keep:
+        return Outcome(ref, api_version, State.SKIPPED, deletion.keep.reason, Action.KEEP, settled=True)
+    if not live:
+        return Outcome(ref, api_version, State.UNKNOWN, refusal.message if refusal else "", Action.DELETE)
+    if refusal and not refusal.is_transient:
+        return Outcome(ref, api_version, State.FAILED, refusal.message, Action.DELETE)
+    state = State.TERMINATING if is_terminating(live) else State.WAITING_FOR_UPGRADE
+    notes = (*["its data goes with it"] * holds_data(live), *([UNCHECKED + refusal.message] if refusal else ()))
+    return Outcome(ref, api_version, state, reason, Action.DELETE, notes=notes)
+
+
+def _is_undecided(step: Step) -> bool:
+    """Without the server's word, a difference may be just its defaulting, unless someone else set the field."""
+    unanswered = step.refusal is not None and (step.refusal.cause is Cause.FORBIDDEN or step.refusal.is_transient)
+    return not step.is_new and (step.live is None or (unanswered and not any(c.manager for c in step.changes)))
+
+
+def _drift(step: Step) -> str:
+    if step.desired.policy.hook:
+        return "a hook, which runs again"
+    if step.ownership is Ownership.FOREIGN:
+        return "exists, but is not part of the release"
+    fields = [f"{c.path} (set by {c.manager})" if c.manager else c.path for c in step.changes]
+    return f"differs in {first_few(fields)}" if fields else "its definition changed"

@@ -1,0 +1,96 @@
+"""What it takes to delete an object and make it again: its addresses, its share of a quota, and its claims."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from moorage.engine.plan.model import Resize
+from moorage.engine.ssa.diff import differences
+from moorage.kube.refusals import Cause, Refusal
+from moorage.manifest import kinds
+from moorage.manifest.definition import Json, Ref, dig, mapping_at, mappings_at
+from moorage.manifest.paths import Path, expand, parse_path, value_at, with_value
+from moorage.manifest.quantities import Quantity, parse_quantity
+
+_ADDRESSES = tuple(
+    map(parse_path, ("spec.clusterIP", "spec.clusterIPs[*]", "spec.healthCheckNodePort", "spec.ports[*].nodePort"))
+)
+_SIZE = ("spec", "resources", "requests", "storage")
+_FIXED_IN_A_STATEFUL_SET = ("selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates")
+
+
+def addresses(body: Json) -> dict[Path, str | int]:
+    """The cluster IPs and node ports that a Service holds, or asks for."""
+    paths = (path for pattern in _ADDRESSES for path in expand(pattern, body))
+    found = {path: value_at(body, path) for path in paths} if Ref.of(body).group_kind == kinds.SERVICE else {}
+    return {path: value for path, value in found.items() if value not in ("", "None", 0)}
+
+
+def without_addresses_of(old: Json, body: Json) -> Json:
+    """The server would refuse an address as taken before it looked at anything else."""
+    held = list(addresses(old).values())
+    for path, value in reversed(addresses(body).items()):
+        body = with_value(body, path, None) if value in held else body
+    return body
+
+
+def outlasts(refusal: Refusal, old: Json) -> bool:
+    """Whether the refusal of a new object would stand once its namesake is gone."""
+    if refusal.cause is not Cause.QUOTA:
+        return refusal.cause is not Cause.ALREADY_EXISTS
+    figures = re.search(r"requested: (\S+), used: (\S+), limited: (\S+)", refusal.message)
+    if not figures:
+        return True
+    requested, used, limit = (
+        {name: parse_quantity(amount) for name, amount in re.findall(r"([^,=]+)=([^,]+)", part)}
+        for part in figures.groups()
+    )
+    return any(used.get(name, 0) - _usage(old, name) + requested[name] > limit[name] for name in requested)
+
+
+def _usage(live: Json, resource: str) -> Quantity:
+    """How much of a quota's resource an object takes, or less if that cannot be told."""
+    kind, spec = Ref.of(live).group_kind, mapping_at(live, "spec")
+    if kind == kinds.CLAIM:
+        storage_class, _, resource = resource.rpartition(".storageclass.storage.k8s.io/")
+        if storage_class not in ("", spec.get("storageClassName")):
+            return Quantity(0)
+        return parse_quantity(value_at(live, _SIZE)) if resource == "requests.storage" else Quantity(1)
+    if kind == kinds.SERVICE and resource == "services.nodeports":
+        return Quantity(sum("nodePort" in port for port in mappings_at(spec, "ports")))
+    if kind == kinds.SERVICE and resource == "services.loadbalancers":
+        return Quantity(spec.get("type") == "LoadBalancer")
+    if kind == kinds.POD and resource not in ("pods", "count/pods"):
+        side = "limits" if resource.startswith("limits.") else "requests"
+        amounts = (
+            dig(c, "resources", side, resource.removeprefix(f"{side}.")) for c in mappings_at(spec, "containers")
+        )
+        running = dig(live, "status", "phase") not in ("Succeeded", "Failed")
+        return sum((parse_quantity(amount) for amount in amounts if amount and running), Quantity(0))
+    return Quantity(1)
+
+
+def resizes(stateful_set: Json, claims: Iterable[Json]) -> Iterator[Resize]:
+    """The claims that it made, and that are smaller than its templates now ask for."""
+    for claim in claims:
+        name = Ref.of(claim).name
+        for template in mappings_at(stateful_set, "spec", "volumeClaimTemplates"):
+            prefix, size = (
+                f"{dig(template, 'metadata', 'name')}-{Ref.of(stateful_set).name}-",
+                value_at(template, _SIZE),
+            )
+            is_its = re.fullmatch(rf"{re.escape(prefix)}\d+", name)
+            if is_its and size and parse_quantity(value_at(claim, _SIZE)) < parse_quantity(size):
+                yield Resize(name, str(size))
+
+
+def resize_patch(resize: Resize) -> Json:
+    return dict(with_value({}, _SIZE, resize.size))
+
+
+def differs_only_in_size(live: Json, body: Json) -> bool:
+    """Whether it is a StatefulSet that could keep its pods, were it not for the size in its claim templates."""
+    if Ref.of(live).group_kind != kinds.STATEFUL_SET:
+        return False
+    old, new = ({key: mapping_at(each, "spec").get(key) for key in _FIXED_IN_A_STATEFUL_SET} for each in (live, body))
+    found = [d.path[-len(_SIZE) :] for d in differences(old, new, subset=True) if d.after is not None]
+    return set(found) == {_SIZE} and old["selector"] == new["selector"]

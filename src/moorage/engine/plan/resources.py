@@ -1,0 +1,90 @@
+"""Which resource serves each kind: the cluster's own, or one that the release itself brings."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from moorage.errors import ClusterError, InputError, did_you_mean
+from moorage.kube.discovery import Discovery, Resource
+from moorage.manifest import kinds
+from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.definition import Definition, GroupKind, Ref, dig
+from moorage.manifest.lint import replacement
+from moorage.manifest.nulls import has_nulls
+from moorage.manifest.scope import is_namespaced_offline
+
+
+def scopes(discovery: Discovery, definitions: Sequence[Definition]) -> Callable[[GroupKind], bool]:
+    """Whether a kind is namespaced."""
+    served = {resource.group_kind: resource.namespaced for resource in discovery.resources}
+    otherwise = is_namespaced_offline(definitions)
+    return lambda kind: served[kind] if kind in served else otherwise(kind)
+
+
+class Resources:
+    def __init__(self, discovery: Discovery, definitions: Sequence[Definition], *, to_read: bool = False) -> None:
+        """With `to_read`, a kind that is no longer served is no error: its objects are missing, or unknown."""
+        self.discovery, self._to_read = discovery, to_read
+        self.crds = {defined_kind(d.body): d.body for d in definitions if d.ref.group_kind == kinds.CRD}
+        self._promised = {dig(d.body, "spec", "group") for d in definitions if d.ref.group_kind == kinds.API_SERVICE}
+        self.by_ref = {definition.ref: self._resource(definition) for definition in definitions}
+
+    def schemas_needed(self, definitions: Iterable[Definition]) -> set[Resource]:
+        """The custom kinds whose CRD has to be read from the cluster, to tell about a null or a status."""
+        return {
+            resource
+            for definition in definitions
+            if (resource := self.by_ref[definition.ref]).group not in kinds.BUILT_IN_GROUPS
+            and resource.plural
+            and resource.group_kind not in self.crds
+            and (not resource.has_status or has_nulls(definition.body))
+        }
+
+    def served_crds(self) -> frozenset[str]:
+        return frozenset(
+            crd["metadata"]["name"]
+            for kind, crd in self.crds.items()
+            if all(self.discovery.find(*kind, version) for version in served_versions(crd))
+        )
+
+    def outside(self, ref: Ref, namespace: str) -> tuple[Ref, Resource]:
+        """An object outside the release, which the user may have named by its kind alone."""
+        known = self.discovery.resources
+        named = [r for r in known if r.kind.lower() == ref.kind.lower() and ref.group in (r.group, "?")]
+        if found := next(iter(named), None):
+            return Ref(
+                found.group, found.kind, (ref.namespace or namespace) if found.namespaced else "", ref.name
+            ), found
+        for (group, kind), crd in self.crds.items():
+            if kind.lower() == ref.kind.lower() and ref.group in (group, "?"):
+                version, plural = next(iter(served_versions(crd)), ""), dig(crd, "spec", "names", "plural")
+                return ref._replace(group=group, kind=kind), Resource(group, version, kind, plural, bool(ref.namespace))
+        hint = did_you_mean(ref.kind, (r.kind for r in known))
+        raise InputError(f"the release depends on {ref}, but the cluster has no kind {ref.kind}{hint}")
+
+    def _resource(self, definition: Definition) -> Resource:
+        (group, kind), version = definition.ref.group_kind, definition.version
+        if found := self.discovery.find(group, kind, version):
+            return found
+        namespaced = bool(definition.ref.namespace)
+        if (crd := self.crds.get((group, kind))) and version in served_versions(crd):
+            return Resource(group, version, kind, dig(crd, "spec", "names", "plural"), namespaced)
+        may_come = group in self._promised or "moorage.dev/depends-on" in definition.annotations
+        if may_come and not crd and group not in kinds.BUILT_IN_GROUPS:
+            return Resource(group, version, kind, "", namespaced)
+        if self._to_read:
+            return self.discovery.find(group, kind) or Resource(group, version, kind, "", namespaced)
+        if why := self.discovery.unavailable.get(group):
+            raise ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
+        api_version = definition.body["apiVersion"]
+        raise InputError(f"{definition!r}: the cluster has no {kind} in {api_version}{self._hint(definition)}")
+
+    def _hint(self, definition: Definition) -> str:
+        group, kind = definition.ref.group_kind
+        if newer := replacement(definition.body["apiVersion"], kind):
+            return f"; use {newer}"
+        if crd := self.crds.get((group, kind)):
+            return f"; its CRD serves {', '.join(served_versions(crd)) or 'no version'}"
+        if elsewhere := sorted(r.api_version for r in self.discovery.resources if r.kind == kind):
+            return f"; it serves that kind as {' and '.join(elsewhere)}"
+        siblings = [r.kind for r in self.discovery.resources if r.group == group]
+        siblings += [k for g, k in self.crds if g == group]
+        return did_you_mean(kind, siblings) or "; add its CRD to the release, or install that first"

@@ -1,0 +1,112 @@
+"""A step for every chosen object, and which of them the server has to be asked about first."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.engine.plan.actions import conforming, from_dry_run, from_inventory
+from moorage.engine.plan.desired import DesiredState
+from moorage.engine.plan.guard import Guard
+from moorage.engine.plan.model import Step
+from moorage.engine.plan.observed import LiveObjects, Observed
+from moorage.engine.plan.replacement import addresses
+from moorage.engine.results import Action
+from moorage.engine.ssa.ownership import Ownership, is_terminating
+from moorage.engine.ssa.request import Desired
+from moorage.kube.refusals import Cause, Refusal
+from moorage.manifest import kinds, products
+from moorage.manifest.crds import defined_kind, schema_of, unknown_fields
+from moorage.manifest.definition import Ref
+from moorage.manifest.paths import show_path
+
+# Mappings whose keys are the user's own words, so that no key of theirs can be an unknown field.
+_FREE_MAPS = {"labels", "annotations", "data", "binaryData", "matchLabels", "nodeSelector", "properties"}
+
+
+def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: LiveObjects) -> dict[Ref, Step | None]:
+    """Each object's step as far as metadata and the inventory decide it. None calls for a dry-run."""
+    going = [desired for ref, desired in objects.items() if is_terminating(live.found.get(ref))]
+    namespaces = {each.ref.name for each in going if each.ref.group_kind == kinds.NAMESPACE}
+    custom_kinds = {defined_kind(each.body) for each in going if each.ref.group_kind == kinds.CRD}
+
+    def step(ref: Ref, desired: Desired) -> Step | None:
+        member = state.record.inventory.get(ref)
+        if refusal := live.unread.get(ref):
+            return Step(desired, Action.UPDATE if member else Action.CREATE, refusal=refusal)
+        if ref.namespace in namespaces or ref.group_kind in custom_kinds:  # it is going with them
+            return Step(desired, Action.CREATE)
+        return from_inventory(desired, live.found.get(ref), member, state.release.id)
+
+    return {ref: step(ref, desired) for ref, desired in objects.items()}
+
+
+def creates_to_check(state: DesiredState, steps: Iterable[Step | None], in_doubt: Iterable[Ref]) -> Iterator[Desired]:
+    """The new objects to dry-run: those that bring a field which no other has, and those that may meet an obstacle."""
+    dropped = {member.ref.group_kind for member in state.dropped}
+    rules_change = any(map(products.admits, [*dropped, *(ref.group_kind for ref in in_doubt)]))
+    seen: set[object] = set()
+    for step in steps if state.verb != "status" else ():
+        if step and step.action in (Action.CREATE, Action.REPLACE) and not step.refusal:
+            desired, kind = step.desired, step.ref.group_kind
+            if state.resources.discovery.find(*kind, desired.resource.version):
+                known = len(seen)
+                _collect_fields(desired.body, desired.resource, seen)
+                is_novel = len(seen) > known
+                if is_novel or state.verb == "plan" or rules_change or kind in dropped or addresses(desired.body):
+                    yield desired
+
+
+def _collect_fields(value: Any, place: object, seen: set[object], *, is_free: bool = False) -> None:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            # Schemas nest without end, and each level has the same fields.
+            field = "schema" if is_free and isinstance(inner, dict) else (place, "" if is_free else key)
+            seen.add((field, type(inner)))
+            _collect_fields(inner, field, seen, is_free=not is_free and key in _FREE_MAPS)
+    elif isinstance(value, list):
+        for item in value:
+            seen.add((place, type(item), "item"))
+            _collect_fields(item, place, seen)
+
+
+def final_steps(
+    state: DesiredState, objects: Mapping[Ref, Desired], observed: Observed, guard: Guard
+) -> dict[Ref, Step]:
+    evident = evident_steps(state, objects, observed.live)
+    steps = {ref: step or from_dry_run(observed.dry_runs[ref], guard) for ref, step in evident.items()}
+    if state.operation == "install" and any(step.live and not step.desired.policy.hook for step in steps.values()):
+        steps |= {ref: _spared(step, state) for ref, step in steps.items() if _may_hold_a_key(step, state)}
+    for ref in steps.keys() & observed.refusals.keys():
+        if steps[ref].action.writes:
+            steps[ref] = replace(steps[ref], refusal=observed.refusals[ref], is_new=True)
+    return steps
+
+
+def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
+    """The steps that a CRD of this run will refuse. The server cannot tell until that is written."""
+    crds = (step.desired.body for ref, step in steps.items() if ref.group_kind == kinds.CRD and step.action.writes)
+    changing = {defined_kind(crd): crd for crd in crds}
+    for step in steps.values():
+        if step.action.writes and (crd := changing.get(step.ref.group_kind)):
+            unknown = unknown_fields(step.desired.body, schema_of(crd, step.desired.resource.version))
+            if message := "; ".join(f"{show_path(path)}: field not declared in schema" for path in unknown):
+                is_new = step.action is Action.CREATE
+                yield replace(step, refusal=Refusal(Cause.MALFORMED, message), is_new=is_new, deferred=False)
+
+
+def _may_hold_a_key(step: Step, state: DesiredState) -> bool:
+    """Whether an install hook is about to remake data that the objects already there may depend on."""
+    hook = step.desired.policy.hook
+    if not (hook and step.action is Action.REPLACE and step.ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)):
+        return False
+    # One that every upgrade remakes is kept only from a run that has never seen it.
+    return not (step.ref in state.record.inventory and any(moment.endswith("upgrade") for moment in hook.moments))
+
+
+def _spared(step: Step, state: DesiredState) -> Step:
+    assert step.live
+    ownership = Ownership.BORROWED if step.ownership is Ownership.FOREIGN else step.ownership
+    member = conforming(step.desired, step.live, ownership, state.release.id)
+    note = "not made afresh, since the release's objects are there already and may depend on its values"
+    return Step(step.desired, Action.UNCHANGED, step.live, ownership, member, notes=(note,))

@@ -1,0 +1,59 @@
+"""Where every object of a run stands, told to the listener as it changes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.engine.context import Context
+from moorage.engine.events import Progressed
+from moorage.engine.results import Outcome
+from moorage.errors import ClusterError
+from moorage.graph.model import Edge, Wait
+from moorage.health.state import State
+from moorage.manifest.definition import Ref
+
+
+class Progress:
+    def __init__(self, context: Context, redacted: Iterable[Outcome]) -> None:
+        self._context = context
+        self._outcomes = {outcome.ref: outcome for outcome in redacted}
+        self._last_finished: Ref | None = None
+        self._phase_follows: Ref | None = None
+
+    @property
+    def outcomes(self) -> Mapping[Ref, Outcome]:
+        return self._outcomes
+
+    def add(self, outcome: Outcome) -> None:
+        self._outcomes[outcome.ref] = self._context.redacted(outcome)
+
+    def next_phase(self) -> None:
+        self._phase_follows = self._last_finished
+
+    def start(self, ref: Ref, released_by: Edge | None) -> None:
+        """What has no prerequisite in its own phase waited for the end of the one before."""
+        if not released_by and self._phase_follows not in (None, ref):
+            assert self._phase_follows
+            released_by = Edge(self._phase_follows, ref, Wait.READY, "in the run's next phase")
+        self.stamp(ref, started=self._context.clock.now(), finished=None, released_by=released_by)
+
+    def stamp(self, ref: Ref, **fields: Any) -> None:
+        """Change fields that hold no text, without an event."""
+        self._outcomes[ref] = replace(self._outcomes[ref], **fields)
+
+    def report(self, ref: Ref, state: State, reason: str = "", details: tuple[str, ...] = (), **fields: Any) -> None:
+        text, before = self._context.redactor.text, self._outcomes[ref]
+        reason, details = text(reason, ref), tuple(map(text, details))
+        if fields or (state, reason, details) != (before.state, before.reason, before.details):
+            self.stamp(ref, state=state, reason=reason, details=details, **{"settled": False, **fields})
+            self._context.events.emit(Progressed(self._outcomes[ref]))
+
+    def retrying(self, ref: Ref, error: ClusterError) -> None:
+        self.report(ref, self._outcomes[ref].state, f"trying again: {error}")
+
+    def finish(self, ref: Ref, state: State, reason: str = "", details: tuple[str, ...] = (), **fields: Any) -> None:
+        if self._outcomes[ref].started is not None:
+            self._last_finished = ref
+        fields = {"settled": state.settled, "finished": self._context.clock.now(), **fields}
+        self.report(ref, state, reason, details, **fields)

@@ -1,0 +1,38 @@
+"""How long to wait for a first status on a custom resource that no controller is known to report on."""
+
+from collections.abc import Set
+from functools import cached_property
+
+from moorage.engine.context import Clock
+from moorage.graph import traverse
+from moorage.graph.index import Index
+from moorage.graph.model import Graph
+from moorage.graph.rights import possible_controllers
+from moorage.kube.discovery import Resource
+from moorage.manifest.definition import Ref
+
+GRACE = 3.0  # for a running controller to write a first status
+
+
+class Grace:
+    """It lasts while a workload that may be the controller is on its way, and for GRACE after that or the write."""
+
+    def __init__(self, clock: Clock, graph: Graph, *, unsettled: Set[Ref], running: Set[Ref]) -> None:
+        self._clock, self._graph, self._unsettled, self._running = clock, graph, unsettled, running
+        self._waiting: set[Ref] = set()  # a workload behind one of these cannot be what it waits for
+        self._ways: dict[Resource, set[Ref]] = {}
+        self._last_under_way: dict[Resource, float] = {}
+
+    def lasts(self, node: Ref, resource: Resource, written_at: float | None) -> bool:
+        self._waiting.add(node)
+        if resource not in self._ways:
+            controllers = possible_controllers(self._index, resource.group, resource.plural)
+            self._ways[resource] = traverse.with_ancestors(self._graph, self._unsettled & set(controllers))
+        now = self._clock.now()
+        if any(each in self._running and each not in self._waiting for each in self._ways[resource]):
+            self._last_under_way[resource] = now
+        return any(now < since + GRACE for since in (written_at, self._last_under_way.get(resource)) if since)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(node.definition for node in self._graph.nodes.values() if node.definition)
