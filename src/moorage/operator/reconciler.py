@@ -174,8 +174,10 @@ class Reconciler:
 
     def _deploy(self, source: Manifest | Sources, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, Result]:
         name, flow = self._install.key.name, self._install.spec.flow
-        options |= self._context.options(self._install)
-        return aio.run_flow(name, flow, source, **options) if flow else aio.apply(name, source, **options)
+        tenancy = self._context.options(self._install)
+        if flow:
+            return aio.run_flow(name, flow, source, **tenancy, **options)
+        return aio.apply(name, source, **tenancy, **options)
 
     async def _after_run(self) -> str | None:
         """Follow what the release holds now, and give its last good revision."""
