@@ -122,7 +122,14 @@ class Reconciler:
             await self._break_stale_lock()
         progress = Progress(install, self._on_progress, latest=record.latest.number if record.latest else 0)
         result = await progress.follow(
-            self._deploy(source.sources, **options, on_failure=install.spec.on_failure, on_event=progress), show
+            self._deploy(
+                source.sources,
+                **self._context.options(install),
+                **options,
+                on_failure=install.spec.on_failure,
+                on_event=progress,
+            ),
+            show,
         )
         if record.latest and result.revision == record.latest.number:
             await self._record_repairs(result)
@@ -145,16 +152,17 @@ class Reconciler:
             return report
         content = await self._store.content(record, latest)
         manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
-        options: ApplyOptions = {
-            "platform": "none",  # what it changed is in the record, and so is the config
-            "prune": False,
-            "wait": False,
-            "ignore_paths": content.settings.ignore_paths,
-            "roll_on_config": content.settings.roll_on_config,
-            "health_rules": content.settings.health_rules,
-            "on_event": Progress(install, self._on_progress, latest=latest.number - 1),
-        }
-        result = await self._deploy(manifest, **options)
+        result = await self._deploy(
+            manifest,
+            **self._context.options(install),
+            platform="none",  # what it changed is in the record, and so is the config
+            prune=False,
+            wait=False,
+            ignore_paths=content.settings.ignore_paths,
+            roll_on_config=content.settings.roll_on_config,
+            health_rules=content.settings.health_rules,
+            on_event=Progress(install, self._on_progress, latest=latest.number - 1),
+        )
         if result.changed:
             await self._record_repairs(result)
             await self._after_run()
@@ -174,10 +182,7 @@ class Reconciler:
 
     def _deploy(self, source: Manifest | Sources, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, Result]:
         name, flow = self._install.key.name, self._install.spec.flow
-        tenancy = self._context.options(self._install)
-        if flow:
-            return aio.run_flow(name, flow, source, **tenancy, **options)
-        return aio.apply(name, source, **tenancy, **options)
+        return aio.run_flow(name, flow, source, **options) if flow else aio.apply(name, source, **options)
 
     async def _after_run(self) -> str | None:
         """Follow what the release holds now, and give its last good revision."""
