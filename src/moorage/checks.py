@@ -11,11 +11,10 @@ from moorage.graph.build import build
 from moorage.graph.bundle import expand
 from moorage.manifest.definition import NOWHERE, Definition, Origin, dig
 from moorage.manifest.findings import Finding
-from moorage.manifest.lint import refuse_errors
+from moorage.manifest.lint import refuse_errors, review
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field
-from moorage.manifest.residue import removals
-from moorage.manifest.review import review
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.shape import checked, is_list
 from moorage.manifest.wrappers import unwrapped

@@ -5,15 +5,14 @@ Any function of an object is one too: it gets a private copy as a dict, and chan
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, Ref, mapping_at, mappings_at
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref, mapping_at, mappings_at
 from moorage.manifest.manifest import SetTransform, Transform
-from moorage.manifest.merging import merged
-from moorage.manifest.moving import MoveTo
+from moorage.manifest.moving import move_to
 from moorage.manifest.names import DNS_LABEL
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.shape import as_json, checked
@@ -21,6 +20,10 @@ from moorage.manifest.shape import as_json, checked
 __all__ = ["Transform", "in_namespace", "owned_by", "patch", "with_annotations", "with_images", "with_labels"]
 
 _IMAGE = re.compile(r"(?P<repository>[^@]*?)(?P<version>(:[^:/@]+)?(@.+)?)")
+# Kubernetes' own lists merge by these. A list takes the first key that every item has, in the object and the patch.
+_MERGE_KEYS = {"volumeMounts": ("mountPath",), "ports": ("containerPort", "port", "name"), "hostAliases": ("ip",)}
+# These lists' items may have names, but the names don't identify them.
+_REPLACED_LISTS = ("subjects",)
 
 
 def in_namespace(namespace: str) -> Transform:
@@ -31,7 +34,7 @@ def in_namespace(namespace: str) -> Transform:
     """
     if not DNS_LABEL.allows(namespace):
         raise InputError(f"{namespace!r} cannot be a namespace: {DNS_LABEL}")
-    return MoveTo(namespace)
+    return SetTransform(partial(move_to, namespace))
 
 
 def owned_by(owner: Json, *, controller: bool = True) -> Transform:
@@ -40,38 +43,26 @@ def owned_by(owner: Json, *, controller: bool = True) -> Transform:
     It passes over what Kubernetes forbids a namespaced owner to own: cluster-scoped objects, and those that name
     another namespace. It also passes over Namespaces and CRDs, which would take their contents with them.
     """
-    ref = checked(owner).ref
+    owner_ref = checked(owner).ref
     if not (uid := owner["metadata"].get("uid")):
-        raise InputError(f"the owner {ref} has no metadata.uid; pass the object as the cluster returns it")
-    reference = {"apiVersion": owner["apiVersion"], "kind": ref.kind, "name": ref.name, "uid": uid}
-    return _OwnedBy(ref, reference | {"controller": controller, "blockOwnerDeletion": True})
+        raise InputError(f"the owner {owner_ref} has no metadata.uid; pass the object as the cluster returns it")
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner_ref.kind, "name": owner_ref.name, "uid": uid}
+    reference |= {"controller": controller, "blockOwnerDeletion": True}
 
+    def own(is_namespaced: Callable[[GroupKind], bool], body: Json) -> None:
+        ref, home = Ref.of(body), owner_ref.namespace
+        if ref == owner_ref or ref.group_kind in kinds.CONTAINERS:
+            return
+        if home and not (is_namespaced(ref.group_kind) and ref.namespace in ("", home)):
+            return
+        others = [other for other in mappings_at(body, "metadata", "ownerReferences") if other.get("uid") != uid]
+        if controller and any(other.get("controller") for other in others):
+            raise InputError(f"{ref} already has a controller; use owned_by(..., controller=False)")
+        body["metadata"]["ownerReferences"] = [*others, reference]
+        if home:  # anywhere else, the garbage collector would find no owner and delete the object
+            body["metadata"]["namespace"] = home
 
-@dataclass(frozen=True)
-class _OwnedBy(SetTransform):
-    owner: Ref
-    reference: Json
-
-    def over(self, definitions: Sequence[Definition]) -> Transform:
-        is_namespaced = is_namespaced_offline(definitions)
-
-        def own(body: Json) -> None:
-            ref = Ref.of(body)
-            home = self.owner.namespace
-            if ref == self.owner or ref.group_kind in (kinds.NAMESPACE, kinds.CRD):
-                return
-            if home and not (is_namespaced(ref.group_kind) and ref.namespace in ("", home)):
-                return
-            others = [
-                o for o in mappings_at(body, "metadata", "ownerReferences") if o.get("uid") != self.reference["uid"]
-            ]
-            if self.reference["controller"] and any(other.get("controller") for other in others):
-                raise InputError(f"{ref} already has a controller; use owned_by(..., controller=False)")
-            body["metadata"]["ownerReferences"] = [*others, self.reference]
-            if home:  # anywhere else, the garbage collector would find no owner and delete the object
-                body["metadata"]["namespace"] = home
-
-        return own
+    return SetTransform(lambda definitions: partial(own, is_namespaced_offline(definitions)))
 
 
 def with_labels(labels: Mapping[str, str | None], *, pods: bool = False) -> Transform:
@@ -88,7 +79,7 @@ def _with_metadata(change: Json, pods: bool) -> Transform:
     def transform(body: Json) -> None:
         template = kinds.pod_template(Ref.of(body).group_kind, body) if pods else {}
         for owner in filter(None, (body, template)):
-            owner["metadata"] = merged(owner.get("metadata"), change)
+            owner["metadata"] = _merged(owner.get("metadata"), change)
 
     return transform
 
@@ -131,18 +122,46 @@ def patch(change: Json | Transform, *, where: Callable[[Json], object]) -> Trans
     In a partial object, None removes a key. Lists of named items, such as containers and env, merge item by item,
     and an item with `"$patch": "delete"` is removed. Any other list is replaced.
     """
-    if callable(change):
-        return _Where(change, where)
-    if not isinstance(partial := as_json(change), dict):
-        raise InputError("a patch is a partial object or a function; for JSON Patch operations, write a function")
-    return _Where(lambda body: merged(body, partial), where)
+    if not callable(change):
+        if not isinstance(fields := as_json(change), dict):
+            raise InputError("a patch is a partial object or a function; for JSON Patch operations, write a function")
+        return patch(lambda body: _merged(body, fields), where=where)
+
+    def over(definitions: Sequence[Definition]) -> Transform:
+        transform = change.over(definitions) if isinstance(change, SetTransform) else change
+        return lambda body: transform(body) if where(body) else None
+
+    return SetTransform(over)
 
 
-@dataclass(frozen=True)
-class _Where(SetTransform):
-    transform: Transform
-    passes: Callable[[Json], object]
+def _merged(value: Any, patch: Any, field: str = "") -> Any:
+    """As a JSON merge patch, where null removes a key, except that lists of named items merge item by item."""
+    if isinstance(patch, dict):
+        result = dict(value) if isinstance(value, dict) else {}
+        for key, change in patch.items():
+            if change is None:
+                result.pop(key, None)
+            else:
+                result[key] = _merged(result.get(key), change, key)
+        return result
+    if isinstance(patch, list) and patch and field not in _REPLACED_LISTS:
+        items = value if isinstance(value, list) else []
+        for key in _MERGE_KEYS.get(field, ("name",)):
+            if all(isinstance(item, dict) and key in item for item in (*items, *patch)):
+                return _merged_items(items, patch, key)
+    return patch
 
-    def over(self, definitions: Sequence[Definition]) -> Transform:
-        change = self.transform.over(definitions) if isinstance(self.transform, SetTransform) else self.transform
-        return lambda body: change(body) if self.passes(body) else None
+
+def _merged_items(items: list[Any], patch: list[Any], key: str) -> list[Any]:
+    def is_same(item: Any, change: Any) -> bool:
+        protocol = item.get("protocol", "TCP")
+        return bool(item[key] == change[key] and protocol == change.get("protocol", protocol))
+
+    for change in patch:
+        if change.get("$patch") == "delete":
+            items = [item for item in items if not is_same(item, change)]
+        elif any(is_same(item, change) for item in items):
+            items = [_merged(item, change) if is_same(item, change) else item for item in items]
+        else:
+            items = [*items, _merged(None, change)]
+    return items

@@ -6,7 +6,8 @@ import pytest
 
 from moorage import InputError, Manifest
 from moorage.manifest.definition import Definition, Origin
-from moorage.manifest.scope import is_namespaced_offline, place
+from moorage.manifest.order import distinct
+from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.secrets import MASK, masked
 from tests.builders import config_map, crd, inside, job, pod, secret, service, thing, widget, workload
 
@@ -98,10 +99,11 @@ def test_nameless_instructions_never_collide():
 def test_placing_fills_and_strips_namespaces_and_finds_duplicates():
     objects = [crd("example.com", scope="Cluster"), inside("x", widget("example.com")), config_map("a")]
     definitions = Manifest([*objects, inside("shop", config_map("a")), widget("other.example.com")]).definitions
-    placed = place(definitions, "shop", is_namespaced_offline(definitions))
-    assert [each.ref.namespace for each in placed] == ["shop", "", "", "shop"]
+    homed = distinct(placed(each, "shop", is_namespaced_offline(definitions)) for each in definitions)
+    assert [each.ref.namespace for each in homed] == ["shop", "", "", "shop"]
+    twice = Manifest([config_map("a", k="v"), inside("shop", config_map("a"))]).definitions
     with pytest.raises(InputError, match="defined twice"):
-        place(Manifest([config_map("a", k="v"), inside("shop", config_map("a"))]).definitions, "shop", lambda _: True)
+        distinct(placed(each, "shop", lambda _: True) for each in twice)
 
 
 @pytest.mark.parametrize(

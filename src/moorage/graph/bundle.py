@@ -7,9 +7,9 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.graph.flows import Instance, Unfolding, token
-from moorage.graph.instructions import Template, read_instructions
+from moorage.graph.instructions import MAIN_FLOW, Template, read_instructions
 from moorage.graph.model import Edge
-from moorage.manifest.definition import Definition, GroupKind, Ref
+from moorage.manifest.definition import Definition, GroupKind, Ref, blaming
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.markers import is_local, read_markers
 from moorage.manifest.order import distinct
@@ -56,7 +56,7 @@ def expand(
         return _bundle(templates, namespace, is_namespaced)
 
     unfolding = Unfolding(instructions._replace(templates=templates), namespace, is_namespaced)
-    main = unfolding.main()
+    main = unfolding.construct(MAIN_FLOW, "default", {})
     staying = {one.name: unfolding.construct(one.flow, one.name, one.args) for one in replicas}
     retired = {one.name: unfolding.construct(one.flow, one.name, one.args) for one in leaving}
     parting = {name: unfolding.destruct(part) for name, part in retired.items()}
@@ -106,7 +106,5 @@ def _named(definition: Definition, policy: Policy) -> Definition:
 
 
 def _markers(definition: Definition) -> tuple[Policy, Ordering]:
-    try:
+    with blaming(definition):
         return read_markers(definition.body)
-    except InputError as error:
-        raise InputError(f"{definition!r}: {error}") from None

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.graph.bundle import Bundle
 from moorage.graph.index import Index
-from moorage.graph.instructions import blaming
-from moorage.graph.links import Paths, barrier, join, reverse
+from moorage.graph.links import Paths, barrier, join
 from moorage.graph.model import Edge, Wait
 from moorage.graph.names import Names
 from moorage.manifest import kinds
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Ref, blaming
 from moorage.manifest.ordering import Ordering
 
 
@@ -61,7 +60,7 @@ def served_by(declared: Sequence[Edge], index: Index) -> tuple[list[Edge], set[R
     if not waits:
         return [], set()
     edges, elsewhere = list[Edge](), set[Ref]()
-    forward, backward = Paths(declared), Paths(reverse(declared))
+    forward, backward = Paths(declared), Paths(declared, backward=True)
     for (service, percent), children in waits.items():
         if not (workloads := index.behind(service)):
             elsewhere.add(service)

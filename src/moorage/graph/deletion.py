@@ -10,7 +10,7 @@ from moorage.graph.acyclic import arrange
 from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites
 from moorage.graph.index import Index
-from moorage.graph.links import Paths, barrier, is_barrier, reverse, through
+from moorage.graph.links import Paths, barrier, is_barrier, through
 from moorage.graph.model import Edge, Graph, Node, Wait
 from moorage.graph.rights import aggregated
 from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
@@ -20,7 +20,6 @@ from moorage.manifest.markers import read_markers
 from moorage.manifest.order import ref_key
 from moorage.manifest.ordering import UNORDERED, Ordering
 from moorage.manifest.policy import DEFAULT_POLICY
-from moorage.manifest.references import CLUSTER_ROLE, INGRESS
 
 
 class _Tier(Enum):
@@ -34,7 +33,7 @@ class _Tier(Enum):
 
 _TIERS = {
     kinds.NAMESPACE: _Tier.NAMESPACES,
-    INGRESS: _Tier.BALANCED,
+    kinds.INGRESS: _Tier.BALANCED,
     **dict.fromkeys(kinds.POD_TEMPLATES, _Tier.WORKLOADS),
     **dict.fromkeys((*kinds.WEBHOOKS, kinds.API_SERVICE), _Tier.CALLERS),
 }
@@ -78,7 +77,7 @@ def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
         *_undoing(list(inferred.named_objects(index))),
         *(
             Edge(role.ref, part.ref, Wait.READY, "would make Kubernetes write the role that aggregates it again")
-            for role in index.of(CLUSTER_ROLE)
+            for role in index.of(kinds.CLUSTER_ROLE)
             for part in aggregated(role, index)
         ),
         *_gone(workloads, "workloads", support, "may be in use until the workloads are gone"),
@@ -115,8 +114,7 @@ def _undoing(edges: list[Edge], reason: str = "is deleted after what depends on 
     def turned(end: Ref) -> Ref:
         return end._replace(name=f"{end.name} undone") if is_barrier(end) else end
 
-    for edge in reverse(reversed(edges)):
-        yield Edge(turned(edge.parent), turned(edge.child), Wait.READY, reason)
+    return (Edge(turned(edge.child), turned(edge.parent), Wait.READY, reason) for edge in reversed(edges))
 
 
 def _waves(orderings: Mapping[Ref, Ordering], index: Index) -> Iterator[Edge]:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.errors import InputError
-from moorage.graph.instructions import MAIN_FLOW, REPLICA_NAME, Dependency, Instructions, Template, blaming
+from moorage.graph.instructions import MAIN_FLOW, REPLICA_NAME, Dependency, Instructions, Template
 from moorage.graph.links import barrier
 from moorage.graph.model import Edge, Wait
 from moorage.graph.names import Names
-from moorage.graph.subgraphs import Subgraph, Vertex, reason_of, subgraphs
+from moorage.graph.subgraphs import Subgraph, Vertex, subgraphs
 from moorage.graph.substitution import filled, filled_body
-from moorage.manifest.definition import GroupKind, Ref
+from moorage.manifest.definition import GroupKind, Ref, blaming
 from moorage.manifest.scope import placed
 
 MAX_STEPS = 100_000  # objects, uses of flows and edges, over all replicas
@@ -81,9 +81,6 @@ class Unfolding:
         self._steps = 0
         # A second template of one object stays too, so that placing them compares the two.
         self.untouched = [each for ref, each in keyed if ref not in self._members or each is not self._templates[ref]]
-
-    def main(self) -> Part:
-        return self.construct(MAIN_FLOW, "default", {})
 
     def construct(self, flow: str, replica: str, args: Args) -> Part:
         if flow not in self._flows:
@@ -170,12 +167,9 @@ class Unfolding:
         return done
 
     def _ref(self, vertex: Vertex, args: Args) -> Ref:
-        group, kind, namespace, name = vertex.ref
-        try:
-            return Ref(group, kind, filled(namespace, args), filled(name, args))
-        except InputError as error:
-            template = self._templates.get(vertex.ref)
-            raise InputError(f"{template.definition if template else vertex.ref}: {error}") from None
+        ref, template = vertex.ref, self._templates.get(vertex.ref)
+        with blaming(template.definition if template else ref):
+            return Ref(ref.group, ref.kind, filled(ref.namespace, args), filled(ref.name, args))
 
     def _count(self, steps: int) -> None:
         self._steps += steps
@@ -188,7 +182,7 @@ class Unfolding:
 
 def _edges(arrivals: list[_Arrival], child: Ref) -> list[Edge]:
     return [
-        Edge(parent, child, _wait(dependency, from_root), reason_of(dependency), True, dependency.percent)
+        Edge(parent, child, _wait(dependency, from_root), dependency.reason, True, dependency.percent)
         for dependency, parent, _, from_root in arrivals
         if parent
     ]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, labels_of, mapping_at
+from moorage.manifest.crds import defined_kind
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref, labels_of, mapping_at
 
 _RUN_TO_AN_END = (kinds.JOB, kinds.CRON_JOB)
 
@@ -31,10 +32,7 @@ class Index:
     @cached_property
     def crds(self) -> dict[GroupKind, Definition]:
         """Each CRD, by the kind that it defines."""
-        return {
-            (str(dig(crd.body, "spec", "group")), str(dig(crd.body, "spec", "names", "kind"))): crd
-            for crd in self.of(kinds.CRD)
-        }
+        return {defined_kind(crd.body): crd for crd in self.of(kinds.CRD)}
 
     def behind(self, service: Ref) -> list[Ref]:
         """The workloads whose pods serve a Service. Charts give their Jobs the same labels, but those serve nothing."""

@@ -11,18 +11,7 @@ from moorage.graph.model import Edge, Wait
 from moorage.graph.rights import aggregated, crds_named
 from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig, labels_of, mappings_at
-from moorage.manifest.references import (
-    BINDINGS,
-    INGRESS,
-    INGRESS_CLASS,
-    PRIORITY_CLASS,
-    REFERRING,
-    STORAGE_CLASS,
-    account_of,
-    bound_accounts,
-    made_secret,
-    references,
-)
+from moorage.manifest.references import REFERRING, account_of, bound_accounts, made_secret, references
 
 Rule = Callable[[Index], Iterable[Edge]]
 
@@ -55,7 +44,7 @@ def named_objects(index: Index) -> Iterator[Edge]:
             if target in index.by_ref:
                 yield Edge(target, ref, Wait.READY if ready else Wait.EXISTS, why)
             # An Ingress doesn't wait: it may be how the certificate's challenge is answered.
-            if target in makers and ref.group_kind != INGRESS:
+            if target in makers and ref.group_kind != kinds.INGRESS:
                 yield Edge(makers[target], ref, Wait.READY, f"needs the Secret {target.name} that it makes")
 
 
@@ -72,9 +61,13 @@ def pod_policies(index: Index) -> Iterator[Edge]:
 
 def default_classes(index: Index) -> Iterator[Edge]:
     users: dict[GroupKind, Callable[[], Iterable[Definition]]] = {
-        STORAGE_CLASS: lambda: filter(_claims_default_storage, index.of(kinds.CLAIM, *kinds.POD_TEMPLATES)),
-        PRIORITY_CLASS: lambda: (w for w in index.workloads if not dig(template_of(w), "spec", "priorityClassName")),
-        INGRESS_CLASS: lambda: (i for i in index.of(INGRESS) if not dig(i.body, "spec", "ingressClassName")),
+        kinds.STORAGE_CLASS: lambda: filter(_claims_default_storage, index.of(kinds.CLAIM, *kinds.POD_TEMPLATES)),
+        kinds.PRIORITY_CLASS: lambda: (
+            w for w in index.workloads if not dig(template_of(w), "spec", "priorityClassName")
+        ),
+        kinds.INGRESS_CLASS: lambda: (
+            i for i in index.of(kinds.INGRESS) if not dig(i.body, "spec", "ingressClassName")
+        ),
     }
     for group_kind, find in users.items():
         if defaults := [found.ref for found in index.of(group_kind) if _is_default(found)]:
@@ -88,7 +81,7 @@ def permissions(index: Index) -> Iterator[Edge]:
     for workload in index.workloads:
         running_as[account_of(workload)].append(workload.ref)
     bindings, holders = defaultdict[Ref, list[Ref]](list), defaultdict[Ref, dict[Ref, None]](dict)
-    for binding in index.of(*BINDINGS):
+    for binding in index.of(*kinds.BINDINGS):
         for account in filter(running_as.__contains__, dict.fromkeys(bound_accounts(binding))):
             bindings[account].append(binding.ref)
             for role in references(binding):

@@ -1,8 +1,7 @@
 """Reads AppController's Definitions, Dependencies and Flows."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -10,7 +9,7 @@ from msgspec import Meta
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, mapping_at
+from moorage.manifest.definition import Definition, Json, blaming, mapping_at
 from moorage.manifest.markers import Settings
 from moorage.manifest.selectors import matches
 from moorage.manifest.wrappers import wrapped_in
@@ -69,6 +68,11 @@ class Dependency(NamedTuple):
     args: dict[str, str]
     source: Definition
 
+    @property
+    def reason(self) -> str:
+        says = f"says Dependency {self.source.ref.name}" if self.source.ref.name else "says a Dependency"
+        return f"runs if it fails, {says}" if self.on_error else f"depends on it, {says}"
+
 
 class Flow(NamedTuple):
     name: str
@@ -121,15 +125,6 @@ def read_instructions(definitions: Iterable[Definition]) -> Instructions:
             _read(definition, found)
     found.flows.setdefault(MAIN_FLOW, Flow(MAIN_FLOW, {}, {}, {}, True, MAIN_FLOW))
     return found
-
-
-@contextmanager
-def blaming(definition: Definition) -> Iterator[None]:
-    """Has an InputError name this object and its place."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{definition!r}: {error}") from None
 
 
 def _read(definition: Definition, found: Instructions) -> None:

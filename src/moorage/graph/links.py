@@ -38,24 +38,21 @@ def join(
     return (Edge(parent, child, wait, reason, hard) for child in children for parent in parents)
 
 
-def reverse(edges: Iterable[Edge]) -> Iterator[Edge]:
-    return (edge._replace(parent=edge.child, child=edge.parent) for edge in edges)
-
-
 class Paths:
-    """Answers what follows from what."""
+    """Answers what follows from what or, `backward`, what comes before it."""
 
-    def __init__(self, edges: Iterable[Edge]) -> None:
-        self._children = defaultdict[Ref, list[Ref]](list)
+    def __init__(self, edges: Iterable[Edge], *, backward: bool = False) -> None:
+        self._next = defaultdict[Ref, list[Ref]](list)
         for edge in edges:
-            self._children[edge.parent].append(edge.child)
+            start, end = (edge.child, edge.parent) if backward else edge[:2]
+            self._next[start].append(end)
 
     def onward(self, starts: Iterable[Ref]) -> set[Ref]:
         """These nodes and all that they lead to."""
         seen = set(stack := list(starts))
         while stack:
-            for child in self._children.get(stack.pop(), ()):
-                if child not in seen:
-                    seen.add(child)
-                    stack.append(child)
+            for node in self._next.get(stack.pop(), ()):
+                if node not in seen:
+                    seen.add(node)
+                    stack.append(node)
         return seen

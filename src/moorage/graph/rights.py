@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from moorage.graph.index import Index, strings_at
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref, mappings_at
-from moorage.manifest.references import BINDINGS, CLUSTER_ROLE, account_of, bound_accounts, references
+from moorage.manifest.references import account_of, bound_accounts, references
 from moorage.manifest.selectors import matches
 
 
@@ -14,7 +14,7 @@ def aggregated(role: Definition, index: Index) -> list[Definition]:
     """The roles whose rules this one takes on."""
     if not (selectors := mappings_at(role.body, "aggregationRule", "clusterRoleSelectors")):
         return []
-    others = (other for other in index.of(CLUSTER_ROLE) if other is not role)
+    others = (other for other in index.of(kinds.CLUSTER_ROLE) if other is not role)
     return [other for other in others if any(matches(selector, other.labels) for selector in selectors)]
 
 
@@ -33,7 +33,7 @@ def crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
 def possible_controllers(index: Index, group: str, plural: str) -> list[Ref]:
     """Every workload but those whose roles are all here, and leave this resource out."""
     roles = defaultdict[Ref, list[Definition | None]](list)
-    for binding in index.of(*BINDINGS):
+    for binding in index.of(*kinds.BINDINGS):
         for account in bound_accounts(binding):
             roles[account] += (index.by_ref.get(role.target) for role in references(binding))
 

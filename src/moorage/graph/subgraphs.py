@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from moorage.errors import InputError, did_you_mean
 from moorage.graph.acyclic import arrange
-from moorage.graph.instructions import MAIN_FLOW, Dependency, Flow, Instructions, Template, blaming
+from moorage.graph.instructions import MAIN_FLOW, Dependency, Flow, Instructions, Template
 from moorage.graph.model import Edge, Node, Wait
 from moorage.graph.names import Names
 from moorage.manifest import kinds
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Ref, blaming
 from moorage.manifest.ordering import Prerequisite
-
-FLOW = (kinds.INSTRUCTIONS, "Flow")
 
 
 class Vertex(NamedTuple):
@@ -24,7 +22,7 @@ class Vertex(NamedTuple):
 
     @property
     def is_flow(self) -> bool:
-        return self.ref.group_kind == FLOW
+        return self.ref.group_kind == kinds.FLOW
 
 
 class Link(NamedTuple):
@@ -81,7 +79,7 @@ def subgraphs(
 
 
 def _root(flow: str) -> Vertex:
-    return Vertex(Ref(*FLOW, "", flow))
+    return Vertex(Ref(*kinds.FLOW, "", flow))
 
 
 def _link(dependency: Dependency, instructions: Instructions, names: Names, namespace: str) -> Link:
@@ -115,7 +113,7 @@ def _subgraph(flow: str, links: Sequence[Link], reached: Iterable[Vertex]) -> Su
     for link in links:
         into[link.child].append(link)
     ids = {vertex: vertex.ref._replace(name=f"{vertex.ref.name}/{vertex.use}".rstrip("/")) for vertex in into}
-    edges = [_edge(ids[link.parent], ids[link.child], link) for link in links if link.child != root]
+    edges = [Edge(ids[parent], ids[child], Wait.READY, each.reason) for parent, child, each in links if child != root]
     order = {node: rank for rank, node in enumerate(arrange([Node(ref) for ref in ids.values()], edges, ()).nodes)}
     vertices = sorted((vertex for vertex in into if vertex != root or into[root]), key=lambda v: order[ids[v]])
     return Subgraph(root, {vertex: into[vertex] for vertex in vertices}, frozenset(vertex.ref for vertex in reached))
@@ -128,17 +126,5 @@ def _refuse_recursion(found: Mapping[tuple[str, str], Subgraph], instructions: I
         for vertex in subgraph.into
         if vertex.is_flow
     ]
-    try:
+    with blaming("a flow cannot use itself, even through others"):
         arrange([Node(_root(name).ref) for name in instructions.flows], uses, ())
-    except InputError as error:
-        raise InputError(f"a flow cannot use itself, even through others: {error}") from None
-
-
-def _edge(parent: Ref, child: Ref, link: Link) -> Edge:
-    return Edge(parent, child, Wait.READY, reason_of(link.dependency))
-
-
-def reason_of(dependency: Dependency) -> str:
-    name = dependency.source.ref.name
-    says = f"says Dependency {name}" if name else "says a Dependency"
-    return f"runs if it fails, {says}" if dependency.on_error else f"depends on it, {says}"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
+from moorage.graph.links import Paths
 from moorage.graph.model import Edge, Graph, Wait
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
@@ -29,19 +30,11 @@ def ranks(graph: Graph) -> dict[Ref, int]:
 
 
 def with_ancestors(graph: Graph, nodes: Iterable[Ref]) -> set[Ref]:
-    found, parents = set(nodes), parents_of(graph)
-    for node in reversed(list(graph.nodes)):
-        if node in found:
-            found.update(edge.parent for edge in parents.get(node, ()))
-    return found
+    return Paths(graph.edges, backward=True).onward(nodes)
 
 
 def with_descendants(graph: Graph, nodes: Iterable[Ref]) -> set[Ref]:
-    found, parents = set(nodes), parents_of(graph)
-    for node in graph.nodes:
-        if any(edge.parent in found for edge in parents.get(node, ())):
-            found.add(node)
-    return found
+    return Paths(graph.edges).onward(nodes)
 
 
 def conditional(graph: Graph) -> set[Ref]:

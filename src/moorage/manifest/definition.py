@@ -1,7 +1,11 @@
 """One object as the user defined it, and its identity."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+
+from moorage.errors import InputError
 
 Json = dict[str, Any]
 GroupKind = tuple[str, str]
@@ -105,3 +109,12 @@ def labels_of(body: Json) -> dict[str, str]:
 
 def annotations_of(body: Json) -> dict[str, str]:
     return mapping_at(body, "metadata", "annotations")
+
+
+@contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Has an InputError begin with this, such as a definition, which shows its object and place."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None

@@ -1,17 +1,28 @@
-"""The checks that stop an apply before its first write."""
+"""The checks of definitions: those that stop an apply before its first write, and lint's whole list."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from moorage.errors import InputError
-from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, GroupKind
-from moorage.manifest.findings import Fault
-from moorage.manifest.markers import policy_of
-from moorage.manifest.scope import custom_scopes
+from moorage.manifest import kinds, products
+from moorage.manifest.definition import Definition, GroupKind, Ref
+from moorage.manifest.findings import Fault, Finding
+from moorage.manifest.markers import is_local, policy_of
+from moorage.manifest.normalise import normalised, residue, shadowed_variables
+from moorage.manifest.references import made_secret, references
+from moorage.manifest.scope import custom_scopes, is_namespaced_offline, placed
 from moorage.manifest.validity import invalid_fields
 from moorage.manifest.versions import removal
+from moorage.manifest.wrappers import unwrapped, wrapped_in
 
 _MOST_LISTED = 20
+# What every cluster or namespace has from the start.
+_BUILT_IN_NAMES = {
+    kinds.SERVICE_ACCOUNT: ("default",),
+    kinds.CONFIG_MAP: ("kube-root-ca.crt",),
+    kinds.CLUSTER_ROLE: ("admin", "cluster-admin", "edit", "view"),
+    kinds.PRIORITY_CLASS: ("system-cluster-critical", "system-node-critical"),
+    (kinds.RBAC, "Role"): ("extension-apiserver-authentication-reader",),
+}
 
 
 def refuse_errors(definitions: Iterable[Definition]) -> None:
@@ -21,7 +32,7 @@ def refuse_errors(definitions: Iterable[Definition]) -> None:
     errors = [
         f"{definition!r}: {fault.found_in(definition).message}"
         for definition in objects
-        for fault in faults(definition, custom_kinds=custom_kinds)
+        for fault in _refusals(definition, custom_kinds)
         if fault.severity == "error"
     ]
     if len(errors) > 1:
@@ -31,22 +42,91 @@ def refuse_errors(definitions: Iterable[Definition]) -> None:
         raise InputError(errors[0])
 
 
-def faults(definition: Definition, *, custom_kinds: Container[GroupKind], is_template: bool = False) -> list[Fault]:
+def review(written: Sequence[Definition], *, namespace: str = "", is_whole: bool = True) -> list[Finding]:
+    """Every finding on objects as written, in input order. Unless they are the whole release, none is missing."""
+    objects = [unwrapped(definition) for definition in written]
+    custom_kinds, is_namespaced = custom_scopes(objects), is_namespaced_offline(objects)
+    homed = [placed(each, namespace, is_namespaced) for each in objects]
+    has_flows = not is_whole or any(each.ref.group_kind == kinds.FLOW for each in objects)
+    present = _present(homed)
+    firsts: dict[Ref, Definition] = {}
+    findings = []
+    for definition, each, home in zip(written, objects, homed, strict=True):
+        found: list[Fault] = []
+        if home.ref.name and (first := firsts.setdefault(home.ref, home)) is not home:
+            found.append(_duplicate(first, home))
+        if each.ref.group != kinds.INSTRUCTIONS and not is_local(each.body):
+            found += _refusals(each, custom_kinds, is_template=has_flows)
+            found += (*_removed_version(each), *_repeated_variables(each))
+            found += _missing_references(home, present) if is_whole else ()
+        if inner := wrapped_in(definition):
+            found = [fault._replace(field=(inner.key, *fault.field)) for fault in found]
+        findings += [fault.found_in(definition) for fault in (*_residue(definition), *found)]
+    return findings
+
+
+def _refusals(definition: Definition, custom_kinds: Container[GroupKind], *, is_template: bool = False) -> list[Fault]:
     """What the server would refuse in one object; failing that, what is wrong with its markers."""
     found = list(invalid_fields(definition, custom_kinds=custom_kinds, is_template=is_template))
     if not any(fault.rule == "invalid-annotation" for fault in found):
-        found += _bad_markers(definition)
+        try:
+            policy_of(definition.body)
+        except InputError as error:
+            found.append(Fault("invalid-marker", (), str(error)))
     return found
-
-
-def _bad_markers(definition: Definition) -> Iterator[Fault]:
-    try:
-        policy_of(definition.body)
-    except InputError as error:
-        yield Fault("invalid-marker", (), str(error))
 
 
 def replacement(api_version: str, kind: str) -> str | None:
     """What to use instead, if Kubernetes has removed this version of the kind."""
     removed = removal(api_version, kind)
     return removed.replacement if removed else None
+
+
+def _residue(definition: Definition) -> Iterator[Fault]:
+    for field in residue(definition):
+        if field[-1] != "status":
+            yield Fault("server-metadata", field, "is set by the cluster, not by a definition", fixable=True)
+        else:
+            rule = "claim-template-status" if "volumeClaimTemplates" in field else "status"
+            yield Fault(rule, field, "is written by controllers, not by a definition", fixable=True)
+
+
+def _duplicate(first: Definition, again: Definition) -> Fault:
+    where = f" in {first.origin}" if first.origin.file else ""
+    if normalised(first, warn=str).body == normalised(again, warn=str).body:
+        return Fault("duplicate", (), f"is already defined{where}, identically", "warning")
+    return Fault("duplicate", (), f"is already defined{where}, differently; keep one of them")
+
+
+def _removed_version(definition: Definition) -> Iterator[Fault]:
+    api_version = definition.body["apiVersion"]
+    if removed := removal(api_version, definition.ref.kind):
+        complaint = f"{api_version} was removed in Kubernetes {removed.release}; use {removed.replacement}"
+        yield Fault("removed-api", ("apiVersion",), complaint)
+
+
+def _repeated_variables(definition: Definition) -> Iterator[Fault]:
+    for field, container in kinds.containers(definition):
+        for entry, name in shadowed_variables(container):
+            yield Fault("duplicate-env", (*field, *entry), f"sets {name}, which a later entry overrides", "warning")
+
+
+def _present(definitions: Sequence[Definition]) -> dict[Ref, set[str]]:
+    """The namespaces in which each kind and name is defined, or will be made."""
+    namespaces: dict[Ref, set[str]] = {}
+    for definition in definitions:
+        made = [made_secret(definition)] if definition.ref.group_kind in products.SECRET_MAKERS else []
+        for each in definition.ref, *made:
+            namespaces.setdefault(each._replace(namespace=""), set()).add(each.namespace)
+    return namespaces
+
+
+def _missing_references(definition: Definition, present: dict[Ref, set[str]]) -> Iterator[Fault]:
+    needed = {each.target: None for each in references(definition) if not each.optional}
+    for target in needed:
+        if target.name in _BUILT_IN_NAMES.get(target.group_kind, ()) or target.name.startswith("system:"):
+            continue
+        homes = present.get(target._replace(namespace=""), set())
+        # An object that names no namespace could end up in any.
+        if "$" not in target.name and not (homes & {"", target.namespace} if target.namespace else homes):
+            yield Fault("missing-reference", (), f"needs {target}, which the definitions lack", "warning")

@@ -1,7 +1,8 @@
 """The immutable set of objects that everything else works on."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
@@ -9,16 +10,16 @@ from moorage.manifest.definition import Definition, Json
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
 from moorage.manifest.shape import as_json, checked, copied, objects_in
-from moorage.manifest.wrappers import unwrapped, wrapped_in
+from moorage.manifest.wrappers import rewrapped, unwrapped
 
 Transform = Callable[[Json], Json | None]
 
 
-class SetTransform(ABC):
+@dataclass(frozen=True)
+class SetTransform:
     """A transform whose effect on one object depends on what else the manifest holds."""
 
-    @abstractmethod
-    def over(self, definitions: Sequence[Definition]) -> Transform: ...
+    over: Callable[[Sequence[Definition]], Transform]
 
     def __call__(self, body: Json) -> Json | None:
         return self.over([checked(body)])(body)
@@ -69,7 +70,8 @@ class Manifest:
 
     def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
         """A manifest that also holds these manifests' objects, or these objects."""
-        parts = [self, *(other if isinstance(other, Manifest) else Manifest(_several(other)) for other in others)]
+        groups = ([other] if isinstance(other, dict) else other for other in others)
+        parts = [self, *(group if isinstance(group, Manifest) else Manifest(group) for group in groups)]
         return Manifest(
             (definition for part in parts for definition in part.definitions),
             warnings=(warning for part in parts for warning in part.warnings),
@@ -90,7 +92,8 @@ class Manifest:
         for transform in transforms:
             if isinstance(transform, SetTransform):
                 transform = transform.over([unwrapped(each) for each in manifest.definitions])
-            manifest = manifest.with_definitions(_transformed(each, transform) for each in manifest.definitions)
+            change = partial(_transformed, transform)
+            manifest = manifest.with_definitions(rewrapped(each, change) for each in manifest.definitions)
         return manifest
 
     def __add__(self, other: "Manifest") -> "Manifest":
@@ -114,10 +117,6 @@ class Manifest:
         return f"<Manifest of {len(self)} object{'' if len(self) == 1 else 's'}>"
 
 
-def _several(objects: Iterable[Json] | Json) -> Iterable[Json]:
-    return [objects] if isinstance(objects, dict) else objects
-
-
 def _definitions_of(objects: Iterable[Json | Definition]) -> Iterator[Definition]:
     if isinstance(objects, str | bytes | Mapping) or not isinstance(objects, Iterable):
         raise InputError("a Manifest is made from a list of objects; to read files, use moorage.load")
@@ -128,9 +127,7 @@ def _definitions_of(objects: Iterable[Json | Definition]) -> Iterator[Definition
             yield from objects_in(as_json(each))
 
 
-def _transformed(definition: Definition, transform: Transform) -> Definition:
-    if inner := wrapped_in(definition):
-        return definition.with_body(definition.body | {inner.key: _transformed(inner.definition, transform).body})
+def _transformed(transform: Transform, definition: Definition) -> Definition:
     if definition.ref.group == kinds.INSTRUCTIONS:  # a label added to a Dependency could move it into a flow
         return definition
     body = copied(definition.body)

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, annotations_of
+from moorage.manifest.definition import Json, Ref, annotations_of, blaming
 from moorage.manifest.durations import parse_duration
 from moorage.manifest.ordering import ARGO_HOOK, UNORDERED, Ordering, items, one_of, ordering_of
 from moorage.manifest.policy import DEFAULT_POLICY, Hook, Policy
@@ -62,10 +62,8 @@ def _keep(key: str, text: str) -> Settings:
 
 
 def _timeout(key: str, text: str) -> Settings:
-    try:
+    with blaming(key):
         seconds = parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
     if seconds <= 0:
         raise InputError(f"{key} must be longer than zero")
     return {"timeout": seconds}

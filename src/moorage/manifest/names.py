@@ -34,7 +34,8 @@ PATH_SEGMENT = NameRule(re.compile(r"(?!\.\.?\Z)[^/%]+"), 8192, "characters othe
 # What a renderer or a shell should have replaced: a mistake even where the server would store it.
 PLACEHOLDER = re.compile(r"\$[({]|\{\{|<no value>")
 
-_RULES: dict[GroupKind, NameRule] = {
+# Every other built-in kind, and each that a CRD defines, takes a SUBDOMAIN.
+BY_KIND: dict[GroupKind, NameRule] = {
     kinds.NAMESPACE: DNS_LABEL,
     kinds.SERVICE: DNS_LABEL,  # newer servers take a leading digit
     kinds.STATEFUL_SET: DNS_LABEL,
@@ -57,16 +58,7 @@ _RULES: dict[GroupKind, NameRule] = {
 }
 
 
-def name_rule(group_kind: GroupKind) -> NameRule:
-    """The rule for a built-in kind, or for one that a CRD defines."""
-    return _RULES.get(group_kind, SUBDOMAIN)
-
-
 @lru_cache(maxsize=4096)
 def is_label_key(key: str) -> bool:
     prefix, slash, name = key.rpartition("/")
     return bool(name) and LABEL_VALUE.allows(name) and (not slash or SUBDOMAIN.allows(prefix))
-
-
-def is_label_value(value: str) -> bool:
-    return LABEL_VALUE.allows(value)

@@ -1,23 +1,68 @@
 """The one form in which a definition is compared, recorded and sent."""
 
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json
-from moorage.manifest.paths import Field, items_at, with_value
-from moorage.manifest.residue import without_residue
+from moorage.manifest.definition import Definition, Json, annotations_of, mapping_at
+from moorage.manifest.paths import Field, items_at, value_at, with_value, without
+from moorage.manifest.secrets import LAST_APPLIED
 from moorage.manifest.wrappers import wrapped_in
+
+_SERVER_SET_METADATA = frozenset(
+    {"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "generation"}
+    | {"managedFields", "resourceVersion", "selfLink", "uid"}
+)
+_RECORDED_ANNOTATIONS = (LAST_APPLIED, "deployment.kubernetes.io/revision")
 
 
 def normalised(definition: Definition, warn: Callable[[str], object]) -> Definition:
     """The definition in normal form; itself if it already is. Invalid values are left for lint to name."""
-    definition = _without_empty_metadata(without_residue(definition))
+    if any(residue(definition)):
+        definition = definition.with_body(without(definition.body, removals(definition)))
+    definition = _without_empty_metadata(definition)
     if inner := wrapped_in(definition):
         return definition.with_body(definition.body | {inner.key: normalised(inner.definition, warn).body})
     if "stringData" in definition.body and definition.ref.group_kind == kinds.SECRET:
         return definition.with_body(_with_encoded_strings(definition.body))
     return _without_shadowed_variables(definition, warn)
+
+
+def residue(definition: Definition) -> Iterator[Field]:
+    """What the cluster writes and an export keeps: each `status` and piece of server-set metadata, in templates too."""
+    body = definition.body
+    if "status" in body:
+        yield ("status",)
+    yield from (("metadata", key) for key in body["metadata"] if key in _SERVER_SET_METADATA)
+    if annotations := annotations_of(body):
+        yield from (("metadata", "annotations", key) for key in _RECORDED_ANNOTATIONS if key in annotations)
+    if template := kinds.POD_TEMPLATES.get(definition.ref.group_kind):
+        # Every second step on the way to the pods is a template: a CronJob has its Job's too.
+        for path in (template[:end] for end in range(2, len(template) + 1, 2)):
+            if "creationTimestamp" in mapping_at(body, *path, "metadata"):
+                yield (*path, "metadata", "creationTimestamp")
+    if definition.ref.kind == "StatefulSet":
+        for field, claim in items_at(body, "spec", "volumeClaimTemplates"):
+            if "status" in claim:
+                yield (*field, "status")
+            yield from (
+                (*field, "metadata", key) for key in mapping_at(claim, "metadata") if key in _SERVER_SET_METADATA
+            )
+    if inner := wrapped_in(definition):
+        yield from ((inner.key, *field) for field in residue(inner.definition))
+
+
+def removals(definition: Definition) -> list[Field]:
+    """The residue; but where it is all that a template's metadata or the annotations hold, that whole mapping."""
+    fields = list(residue(definition))
+    counts = Counter(field[:-1] for field in fields)
+    emptied = [
+        parent
+        for parent, count in counts.items()
+        if parent[1:] and isinstance(parent[-1], str) and len(value_at(definition.body, parent)) == count
+    ]
+    return [*emptied, *(field for field in fields if field[:-1] not in emptied)]
 
 
 def _without_empty_metadata(definition: Definition) -> Definition:

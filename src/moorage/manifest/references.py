@@ -8,15 +8,6 @@ from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, m
 from moorage.manifest.products import NameField
 from moorage.manifest.scope import is_namespaced_offline
 
-CLUSTER_ROLE = (kinds.RBAC, "ClusterRole")
-BINDINGS = ((kinds.RBAC, "RoleBinding"), (kinds.RBAC, "ClusterRoleBinding"))
-INGRESS = ("networking.k8s.io", "Ingress")
-INGRESS_CLASS = ("networking.k8s.io", "IngressClass")
-STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
-PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
-RUNTIME_CLASS = ("node.k8s.io", "RuntimeClass")
-_VALIDATING_POLICY = (kinds.ADMISSION, "ValidatingAdmissionPolicy")
-_MUTATING_POLICY = (kinds.ADMISSION, "MutatingAdmissionPolicy")
 _is_namespaced = is_namespaced_offline(())
 
 
@@ -29,20 +20,21 @@ class Reference(NamedTuple):
     ready: bool = False  # the target must be ready, and not merely exist
 
 
+_STORES = "takes storage from it"
 _READS = "reads its environment from it"
 _POD_SPEC = (
     NameField("serviceAccountName", kinds.SERVICE_ACCOUNT, "runs as it"),
     NameField("serviceAccount", kinds.SERVICE_ACCOUNT, "runs as it"),
     NameField("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),
-    NameField("priorityClassName", PRIORITY_CLASS, "takes its priority from it"),
-    NameField("runtimeClassName", RUNTIME_CLASS, "runs on it"),
+    NameField("priorityClassName", kinds.PRIORITY_CLASS, "takes its priority from it"),
+    NameField("runtimeClassName", kinds.RUNTIME_CLASS, "runs on it"),
     NameField("volumes.configMap.name", kinds.CONFIG_MAP, "mounts it"),
     NameField("volumes.secret.secretName", kinds.SECRET, "mounts it"),
     NameField("volumes.projected.sources.configMap.name", kinds.CONFIG_MAP, "mounts it"),
     NameField("volumes.projected.sources.secret.name", kinds.SECRET, "mounts it"),
     NameField("volumes.persistentVolumeClaim.claimName", kinds.CLAIM, "mounts it"),
     NameField("volumes.csi.nodePublishSecretRef.name", kinds.SECRET, "mounts a volume with it"),
-    NameField("volumes.ephemeral.volumeClaimTemplate.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+    NameField("volumes.ephemeral.volumeClaimTemplate.spec.storageClassName", kinds.STORAGE_CLASS, _STORES),
     NameField("resourceClaims.resourceClaimName", ("resource.k8s.io", "ResourceClaim"), "claims devices with it"),
     NameField(
         "resourceClaims.resourceClaimTemplateName",
@@ -61,27 +53,25 @@ _POD_SPEC = (
     ),
 )
 _FIELDS: dict[GroupKind, tuple[NameField, ...]] = {
-    **dict.fromkeys(BINDINGS, (NameField("roleRef.name", CLUSTER_ROLE, "grants it", any_kind=True),)),
+    **dict.fromkeys(kinds.BINDINGS, (NameField("roleRef.name", kinds.CLUSTER_ROLE, "grants it", any_kind=True),)),
     kinds.SERVICE_ACCOUNT: (NameField("imagePullSecrets.name", kinds.SECRET, "pulls images with it", optional=True),),
     kinds.STATEFUL_SET: (
         NameField("spec.serviceName", kinds.SERVICE, "names its pods under it", optional=True),
-        NameField("spec.volumeClaimTemplates.spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+        NameField("spec.volumeClaimTemplates.spec.storageClassName", kinds.STORAGE_CLASS, _STORES),
     ),
     kinds.CLAIM: (
-        NameField("spec.storageClassName", STORAGE_CLASS, "takes storage from it"),
+        NameField("spec.storageClassName", kinds.STORAGE_CLASS, _STORES),
         NameField("spec.volumeName", kinds.VOLUME, "binds to it"),
     ),
     kinds.AUTOSCALER: (NameField("spec.scaleTargetRef.name", kinds.DEPLOYMENT, "scales it", any_kind=True),),
-    INGRESS: (
-        NameField("spec.ingressClassName", INGRESS_CLASS, "is served by it"),
+    kinds.INGRESS: (
+        NameField("spec.ingressClassName", kinds.INGRESS_CLASS, "is served by it"),
         NameField("spec.tls.secretName", kinds.SECRET, "serves its certificate", optional=True),
     ),
-    (kinds.ADMISSION, "ValidatingAdmissionPolicyBinding"): (
-        NameField("spec.policyName", _VALIDATING_POLICY, "enforces it"),
-    ),
-    (kinds.ADMISSION, "MutatingAdmissionPolicyBinding"): (
-        NameField("spec.policyName", _MUTATING_POLICY, "enforces it"),
-    ),
+    **{
+        (kinds.ADMISSION, f"{policy}Binding"): (NameField("spec.policyName", (kinds.ADMISSION, policy), "enforces it"),)
+        for policy in ("ValidatingAdmissionPolicy", "MutatingAdmissionPolicy")
+    },
     **products.REFERENCES,
 }
 

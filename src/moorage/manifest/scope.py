@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from moorage.manifest import kinds, products
 from moorage.manifest.crds import defined_kind
 from moorage.manifest.definition import Definition, GroupKind, dig
-from moorage.manifest.order import distinct
 
 
 def _group_kinds(table: dict[str, str]) -> frozenset[GroupKind]:
@@ -59,10 +58,3 @@ def placed(definition: Definition, namespace: str, is_namespaced: Callable[[Grou
     if is_namespaced(ref.group_kind):
         return definition if ref.namespace or not namespace else definition.with_metadata(namespace=namespace)
     return definition.with_metadata(namespace=None) if "namespace" in definition.body["metadata"] else definition
-
-
-def place(
-    definitions: Iterable[Definition], namespace: str, is_namespaced: Callable[[GroupKind], bool]
-) -> list[Definition]:
-    """Every object placed, in canonical order. Two that turn out to be the same one must be equal."""
-    return distinct(placed(definition, namespace, is_namespaced) for definition in definitions)

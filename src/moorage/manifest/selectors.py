@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, mapping_at, mappings_at
-from moorage.manifest.names import is_label_key, is_label_value
+from moorage.manifest.names import LABEL_VALUE, is_label_key
 
 _WORD = r"[^\s,()=!<>]"
 _REQUIREMENT = re.compile(
@@ -68,7 +68,7 @@ def _expression(found: re.Match[str]) -> Json | None:
     key = found["absent"] or found["key"]
     operator = found["sign"] or found["comparison"] or found["membership"]
     values = [value.strip() for value in (found["value"] or found["bound"] or found["values"] or "").split(",")]
-    if not is_label_key(key) or not all(map(is_label_value, values)):
+    if not is_label_key(key) or not all(map(LABEL_VALUE.allows, values)):
         return None
     if operator:
         return {"key": key, "operator": _OPERATORS[operator], "values": values}

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from moorage.manifest import kinds, names
-from moorage.manifest.definition import Definition, GroupKind, dig
+from moorage.manifest.definition import Definition, GroupKind, Json, dig
 from moorage.manifest.findings import Fault
 from moorage.manifest.paths import Field, items_at
 from moorage.manifest.shape import type_name
@@ -29,21 +29,14 @@ def invalid_fields(
     yield from _identity(definition, custom_kinds, is_template)
     template = kinds.POD_TEMPLATES.get(group_kind)
     for path in ((), template) if template else ((),):
-        metadata = dig(body, *path, "metadata")
-        if (labels := dig(metadata, "labels")) is not None:
-            yield from _labels(labels, (*path, "metadata", "labels"), is_template)
-        if (annotations := dig(metadata, "annotations")) is not None:
-            yield from _annotations(annotations, (*path, "metadata", "annotations"))
+        yield from _labels(body, (*path, "metadata", "labels"), is_template)
+        yield from _annotations(body, (*path, "metadata", "annotations"))
     if template is not None:
-        yield from _labels(
-            dig(body, "spec", "selector", "matchLabels"), ("spec", "selector", "matchLabels"), is_template
-        )
-        yield from _labels(
-            dig(body, *template, "spec", "nodeSelector"), (*template, "spec", "nodeSelector"), is_template
-        )
+        yield from _labels(body, ("spec", "selector", "matchLabels"), is_template)
+        yield from _labels(body, (*template, "spec", "nodeSelector"), is_template)
         yield from _containers(definition)
     elif group_kind == kinds.SERVICE:
-        yield from _labels(dig(body, "spec", "selector"), ("spec", "selector"), is_template)
+        yield from _labels(body, ("spec", "selector"), is_template)
         yield from _ports(body.get("spec"), ("spec",), "port")
     elif group_kind in _DATA:
         yield from _data(definition, is_template)
@@ -55,7 +48,7 @@ def _filled(text: str, is_template: bool) -> str:
 
 def _identity(definition: Definition, custom_kinds: Container[GroupKind], is_template: bool) -> Iterator[Fault]:
     ref = definition.ref
-    rule = names.name_rule(ref.group_kind)
+    rule = names.BY_KIND.get(ref.group_kind, names.SUBDOMAIN)
     if ref.group_kind == kinds.JOB and dig(definition.body, "spec", "manualSelector"):
         rule = names.SUBDOMAIN
     for key, name, expected in ("name", ref.name, rule), ("namespace", ref.namespace, names.DNS_LABEL):
@@ -71,52 +64,49 @@ def _identity(definition: Definition, custom_kinds: Container[GroupKind], is_tem
                 yield Fault("invalid-name", ("metadata", key), complaint, "warning")
 
 
-def _not_strings(rule: str, pairs: Any, field: Field) -> Iterator[Fault]:
-    """Nulls pass, because they are dropped before anything is sent."""
-    if not isinstance(pairs, dict | None):
-        yield Fault(rule, field, f"is {type_name(pairs)}, not a mapping")
-    for key, value in pairs.items() if isinstance(pairs, dict) else ():
-        if not isinstance(value, str | None):
-            yield _not_a_string(rule, (*field, key), value)
+def _strings(rule: str, body: Json, field: tuple[str, ...]) -> tuple[dict[str, str], list[Fault]]:
+    """The strings in a mapping, and a fault for all else. Nulls pass: they are dropped before anything is sent."""
+    if not isinstance(pairs := dig(body, *field), dict):
+        return {}, [] if pairs is None else [Fault(rule, field, f"is {type_name(pairs)}, not a mapping")]
+    strings = {key: value for key, value in pairs.items() if isinstance(value, str)}
+    others = (key for key, value in pairs.items() if key not in strings and value is not None)
+    return strings, [_not_a_string(rule, (*field, key), pairs[key]) for key in others]
 
 
 def _not_a_string(rule: str, field: Field, value: Any) -> Fault:
     return Fault(rule, field, f"is {type_name(value)}, not a string; put it in quotes")
 
 
-def _strings(pairs: Any) -> list[tuple[str, str]]:
-    return [(key, value) for key, value in pairs.items() if isinstance(value, str)] if isinstance(pairs, dict) else []
-
-
 def _invalid_key(rule: str, field: Field) -> Fault:
     return Fault(rule, field, f"has an invalid key: after an optional DNS name and '/', {names.LABEL_VALUE}")
 
 
-def _labels(labels: Any, field: Field, is_template: bool) -> Iterator[Fault]:
-    yield from _not_strings("invalid-label", labels, field)
-    for key, value in _strings(labels):
+def _labels(body: Json, field: tuple[str, ...], is_template: bool) -> Iterator[Fault]:
+    labels, faults = _strings("invalid-label", body, field)
+    yield from faults
+    for key, value in labels.items():
         if not names.is_label_key(_filled(key, is_template)):
             yield _invalid_key("invalid-label", (*field, key))
-        if not names.is_label_value(_filled(value, is_template)):
+        if not names.LABEL_VALUE.allows(_filled(value, is_template)):
             yield Fault("invalid-label", (*field, key), f"has the invalid value {value!r}: {names.LABEL_VALUE}")
 
 
-def _annotations(annotations: Any, field: Field) -> Iterator[Fault]:
-    yield from _not_strings("invalid-annotation", annotations, field)
-    pairs = _strings(annotations)
-    yield from (
-        _invalid_key("invalid-annotation", (*field, key)) for key, _ in pairs if not names.is_label_key(key.lower())
-    )
-    if (size := sum(len(key) + len(value.encode()) for key, value in pairs)) > _MAX_ANNOTATIONS:
+def _annotations(body: Json, field: tuple[str, ...]) -> Iterator[Fault]:
+    annotations, faults = _strings("invalid-annotation", body, field)
+    yield from faults
+    for key in annotations:
+        if not names.is_label_key(key.lower()):
+            yield _invalid_key("invalid-annotation", (*field, key))
+    if (size := sum(len(key) + len(value.encode()) for key, value in annotations.items())) > _MAX_ANNOTATIONS:
         yield Fault("invalid-annotation", field, f"take {size:,} bytes; the limit is {_MAX_ANNOTATIONS:,}")
 
 
 def _data(definition: Definition, is_template: bool) -> Iterator[Fault]:
     sizes = {}
     for section, is_base64 in _DATA[definition.ref.group_kind].items():
-        pairs = definition.body.get(section)
-        yield from _not_strings("invalid-data", pairs, (section,))
-        for key, value in _strings(pairs):
+        data, faults = _strings("invalid-data", definition.body, (section,))
+        yield from faults
+        for key, value in data.items():
             if not names.DATA_KEY.allows(_filled(key, is_template)):
                 yield Fault("invalid-data", (section, key), f"has an invalid key: {names.DATA_KEY}")
             try:

@@ -1,5 +1,6 @@
 """AppController's `Definition` kind, which holds one object under its lower-case kind."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from moorage.manifest import kinds
@@ -27,3 +28,10 @@ def unwrapped(definition: Definition) -> Definition:
     """The object inside a wrapper, or else the object itself."""
     inner = wrapped_in(definition)
     return inner.definition if inner else definition
+
+
+def rewrapped(definition: Definition, change: Callable[[Definition], Definition]) -> Definition:
+    """What `change` makes of the object, inside its wrapper if it has one."""
+    if inner := wrapped_in(definition):
+        return definition.with_body(definition.body | {inner.key: rewrapped(inner.definition, change).body})
+    return change(definition)

@@ -9,7 +9,7 @@ from moorage.manifest.definition import Definition, Ref, mapping_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.names import DATA_KEY
 from moorage.manifest.shape import type_name
-from moorage.manifest.wrappers import unwrapped, wrapped_in
+from moorage.manifest.wrappers import rewrapped, unwrapped
 
 Config = Mapping[str, Mapping[str, str]]
 
@@ -26,7 +26,7 @@ def overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Mani
         for key, value in values.items():
             config_maps[ref], before = _with_value(config_maps[ref], key, value)
             notes.append(f"config: {ref}: {key} = {json.dumps(value, ensure_ascii=False)} (was {before})")
-    definitions = (_with_content(each, config_maps) for each in manifest.definitions)
+    definitions = (rewrapped(each, lambda old: config_maps.get(old.ref, old)) for each in manifest.definitions)
     return manifest.with_definitions(definitions), notes
 
 
@@ -57,9 +57,3 @@ def _with_value(config_map: Definition, key: str, value: str) -> tuple[Definitio
         body["binaryData"] = {other: content for other, content in binary.items() if other != key}
         return config_map.with_body(body), "binary data"
     return config_map.with_body(body), json.dumps(data[key], ensure_ascii=False) if key in data else "not set"
-
-
-def _with_content(definition: Definition, config_maps: Mapping[Ref, Definition]) -> Definition:
-    if inner := wrapped_in(definition):
-        return definition.with_body(definition.body | {inner.key: _with_content(inner.definition, config_maps).body})
-    return config_maps.get(definition.ref, definition)

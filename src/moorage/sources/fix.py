@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.errors import InputError
+from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field, without
-from moorage.manifest.residue import removals
 from moorage.manifest.shape import is_list, objects_in
 from moorage.sources.spans import Part, Span, parts
 from moorage.sources.yaml_reader import read_documents
