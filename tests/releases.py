@@ -126,3 +126,8 @@ def outcome(result, body):
 def finished_before(result, first, second):
     """Whether the first was ready before the second was started."""
     return outcome(result, first).finished <= outcome(result, second).started
+
+
+async def is_told(release, words):
+    """Whether a run has given these words as some object's reason."""
+    return any(isinstance(event, moorage.Progressed) and words in event.outcome.reason for event in release.events)

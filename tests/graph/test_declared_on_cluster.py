@@ -6,7 +6,7 @@ from moorage import Action, State
 from moorage.kube.resources import PODS
 from tests.builders import annotated, config_map, job, pod, service, thing, workload
 from tests.graph.graphs import argo_hook, dependency, helm_hook, kapp, ours, wave
-from tests.releases import finished_before, outcome, succeeded
+from tests.releases import finished_before, is_told, outcome, succeeded
 from tests.sandbox.waiting import eventually
 
 FLUX = "kustomize.toolkit.fluxcd.io"
@@ -34,7 +34,7 @@ async def test_depends_on_waits_for_ready_or_for_existing(release):
 async def test_an_external_parent_is_waited_for_and_never_owned(release):
     child = ours(config_map("child"), depends_on="job/theirs")
     run = asyncio.create_task(release.apply(child))
-    await asyncio.sleep(0.7)
+    await eventually(lambda: is_told(release, "does not exist yet"))
     assert not await release.live(child)
     await release.outsider_applies(job("theirs"))
     await run

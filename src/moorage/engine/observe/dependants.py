@@ -3,8 +3,8 @@
 Kubernetes cannot list an object's dependants, so this reads what must not be lost, and follows its owners upwards.
 """
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.errors import ClusterError
 from moorage.kube.discovery import Resource
 from moorage.kube.refusals import Cause
-from moorage.kube.resources import CLAIMS, PODS, VOLUMES
+from moorage.kube.resources import CLAIMS, CONFIG_MAPS, PODS, SECRETS, VOLUMES
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Json, Ref, dig
 from moorage.manifest.references import USED_BY_PODS
@@ -34,16 +34,17 @@ async def read_dependants(
     homes, everywhere = {ref.namespace for ref in doomed}, {ref.namespace for ref in members} - {""}
     near = (replace(m, has_status=False) for m in members.values() if m.namespace in homes or "" in homes)
     used_in = {ref.namespace for ref in doomed if ref.group_kind in USED_BY_PODS}
-    live, claims, volumes, pods = await asyncio.gather(
-        context.tasks.spawn((reader or LiveReader(context)).read(near)),
-        context.tasks.spawn(listed(CLAIMS, homes | everywhere if "" in homes else homes)),
-        context.tasks.spawn(listed(VOLUMES, homes & {""})),
-        context.tasks.spawn(listed(PODS, everywhere if "" in used_in else used_in, whole=True)),
-    )
+    reading = context.tasks.spawn((reader or LiveReader(context)).read(near))
+    lists = [
+        listed(resource, homes | everywhere if "" in homes else homes) for resource in (CLAIMS, CONFIG_MAPS, SECRETS)
+    ]
+    lists += listed(VOLUMES, homes & {""}), listed(PODS, everywhere if "" in used_in else used_in, whole=True)
+    *data, pods = await context.tasks.gather(lists)
+    live = await reading
     for ref, refusal in live.unread.items():
         if ref not in doomed and refusal.cause is not Cause.FORBIDDEN:
             raise ClusterError(f"cannot tell whether {ref} would go with it: {refusal.message}")
-    owned = [item for item in (*live.found.values(), *claims, *volumes) if owner_references(item)]
+    owned = [item for item in chain(live.found.values(), *data) if owner_references(item)]
     users = [pod for pod in pods if _is_running(pod) and not doomed.isdisjoint(used_by(pod))]
     return Dependants(owned, users, await read_owners(context, [*owned, *users], live.found.values()))
 

@@ -150,7 +150,7 @@ class Guard:
             if self._stays(item) or self._for_its_users(ref, dependants):
                 return Keep(f"it owns {ref}, which stays and would be deleted with it")
             is_ephemeral = any(owner["kind"] == "Pod" for owner in owner_references(item))
-            if ref not in self.members and not is_ephemeral and not self._may_lose_data(live):
+            if holds_data(item) and ref not in self.members and not is_ephemeral and not self._may_lose_data(live):
                 way = "; use --prune-volumes to delete both" if self.purpose in (Purpose.PRUNE, Purpose.REPLACE) else ""
                 return Keep(f"it owns {ref}, whose data would go with it{way}")
         return None

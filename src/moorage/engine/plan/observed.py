@@ -38,7 +38,7 @@ def used_by(pod: Json) -> set[Ref]:
 class Dependants:
     """What a deletion could take with it, or leave without."""
 
-    owned: Sequence[Json] = ()  # the members, claims and volumes that have an owner
+    owned: Sequence[Json] = ()  # the members, and whatever holds data, that have an owner
     pods: Sequence[Json] = ()  # the running pods that use something which is to go
     owners: Mapping[str, Json | None] = field(default_factory=dict)  # of all those, by UID; None if gone
 
