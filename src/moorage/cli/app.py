@@ -1,16 +1,15 @@
 """The table of commands, and the one place where an error becomes a message."""
 
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import moorage
+from moorage import report
 from moorage.cli import changing, lint, offline, operator, reading, sandbox
-from moorage.cli.groups import GroupedHelp, flattened
+from moorage.cli.groups import Command, GroupedHelp
 from moorage.cli.session import REFUSED
-from moorage.report import lines
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-COMMANDS: dict[str, Callable[..., None]] = {
+COMMANDS: dict[str, Command] = {
     "apply": changing.apply,
     "plan": reading.plan,
     "status": reading.status,
@@ -37,15 +36,15 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "demo": sandbox.demo,
 }
 for name, command in COMMANDS.items():
-    app.command(name, cls=GroupedHelp)(flattened(command))
-app.command("diff", cls=GroupedHelp, hidden=True)(flattened(reading.plan))
+    app.command(name, cls=GroupedHelp)(command)
+app.command("diff", cls=GroupedHelp, hidden=True)(reading.plan)
 app.add_typer(operator.app, name="operator")
 app.add_typer(sandbox.app, name="sandbox")
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        lines.stdout().write(f"moorage {moorage.__version__}\n")
+        report.lines.stdout().write(f"moorage {moorage.__version__}\n")
         raise typer.Exit
 
 
@@ -69,8 +68,6 @@ def run() -> None:
     try:
         app()
     except (moorage.MoorageError, OSError) as error:
-        from moorage.report import words
-
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        lines.stderr().print(words.error(message))
+        report.lines.stderr().print(report.words.error(message))
         sys.exit(REFUSED)

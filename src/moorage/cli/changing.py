@@ -1,38 +1,26 @@
 """The commands that change a cluster."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import moorage
+from moorage import report
 from moorage.cli import options as o
 from moorage.cli.consent import asking
+from moorage.cli.groups import takes
 from moorage.cli.session import show
 from moorage.cli.settings import Settings, pairs
 
-if TYPE_CHECKING:
-    from moorage.report.display import Display
 
-
+@takes(o.Source, o.Shape, o.Access, o.Part, *o.RUNNING, o.Conformance, o.Project, o.Ending)
 def apply(
-    *,
-    name: o.Name = None,
-    source: o.Source,
-    shape: o.Shape,
-    access: o.Access,
-    part: o.Part,
-    pace: o.Pace,
-    waiting: o.Waiting,
-    judging: o.Judging,
-    ownership: o.Ownership,
-    conformance: o.Conformance,
-    yes: o.Yes = False,
-    output: o.Output = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
-    ending: o.Ending,
+    *, name: o.Name = None, settings: Settings, yes: o.Yes = False, output: o.Output = "text", page: o.Report = None
 ) -> None:
     """Deploy a release, wait until it is ready, and prune.
 
@@ -42,30 +30,20 @@ def apply(
       moorage apply shop -f chart/ --values prod.yaml --on-failure rollback
       moorage apply shop -f deploy/ -t 'deployment/web' --report run.html
     """
-    settings = Settings(project, shape, access, part, pace, waiting, judging, ownership, conformance, ending)
-    release, sources = settings.name(name), settings.sources(source)
-    _change(lambda **options: moorage.apply(release, sources, **options), settings, yes, output, report, source)
+    _change(partial(moorage.apply, settings.name(name), settings.sources()), settings, yes, output, page)
 
 
+@takes(o.Source, o.Shape, o.Access, *o.RUNNING, o.Conformance, o.Project, o.Ending)
 def run(
     *,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The release.")],
     flow: Annotated[str, typer.Argument(metavar="FLOW", help="An exported flow.")],
     args: Annotated[o.Texts, o.flag("Flow", "--arg", "KEY=VALUE", "An argument of the flow. Repeats.")] = None,
     replicas: Annotated[o.Text, o.flag("Flow", "--replicas", "COUNT", "3, +1 or -2. Default: at least one.")] = None,
-    source: o.Source,
-    shape: o.Shape,
-    access: o.Access,
-    pace: o.Pace,
-    waiting: o.Waiting,
-    judging: o.Judging,
-    ownership: o.Ownership,
-    conformance: o.Conformance,
+    settings: Settings,
     yes: o.Yes = False,
     output: o.Output = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
-    ending: o.Ending,
+    page: o.Report = None,
 ) -> None:
     """Run or scale a flow.
 
@@ -74,26 +52,19 @@ def run(
       moorage run etcd member -f graph/ --replicas=3
       moorage run etcd member -f graph/ --replicas=-1 --arg zone=b
     """
-    settings = Settings(project, shape, access, pace, waiting, judging, ownership, conformance, ending)
     settings.options |= {"args": pairs("--arg", args or ()), "replicas": replicas}
-    sources = settings.sources(source)
-    _change(lambda **options: moorage.run_flow(name, flow, sources, **options), settings, yes, output, report, source)
+    _change(partial(moorage.run_flow, name, flow, settings.sources()), settings, yes, output, page)
 
 
+@takes(o.Access, *o.RUNNING, o.Project, o.Ending)
 def rollback(
     *,
     name: o.Name = None,
     revision: o.Number = None,
-    access: o.Access,
-    pace: o.Pace,
-    waiting: o.Waiting,
-    judging: o.Judging,
-    ownership: o.Ownership,
+    settings: Settings,
     yes: o.Yes = False,
     output: o.Output = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
-    ending: o.Ending,
+    page: o.Report = None,
 ) -> None:
     """Go back to an earlier revision.
 
@@ -104,23 +75,19 @@ def rollback(
       moorage rollback shop
       moorage rollback shop 3 --yes
     """
-    settings = Settings(project, access, pace, waiting, judging, ownership, ending)
-    _change(lambda **options: moorage.rollback(settings.name(name), revision, **options), settings, yes, output, report)
+    _change(partial(moorage.rollback, settings.name(name), revision), settings, yes, output, page)
 
 
+@takes(o.Access, o.Part, o.Pace, o.Waiting, o.Project)
 def delete(
     *,
     name: o.Name = None,
     orphan: Annotated[bool, o.flag("Options", "--orphan", None, "Leave the objects; only stop managing them.")] = False,
     no_hooks: Annotated[bool, o.flag("Options", "--no-hooks", None, "Run no pre-delete or post-delete hook.")] = False,
-    access: o.Access,
-    part: o.Part,
-    pace: o.Pace,
-    waiting: o.Waiting,
+    settings: Settings,
     yes: o.Yes = False,
     output: o.Output = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
+    page: o.Report = None,
 ) -> None:
     """Remove a release, in reverse order.
 
@@ -131,21 +98,13 @@ def delete(
       moorage delete shop -n shop
       moorage delete shop --orphan
     """
-    settings = Settings(project, access, part, pace, waiting)
     settings.options |= {"orphan": orphan, "hooks": not no_hooks}
-    _change(lambda **options: moorage.delete(settings.name(name), **options), settings, yes, output, report)
+    _change(partial(moorage.delete, settings.name(name)), settings, yes, output, page)
 
 
-def _change(
-    operation: "Callable[..., moorage.Result]",
-    settings: Settings,
-    yes: bool,
-    output: str,
-    report: Path | None,
-    source: o.Source | None = None,
-) -> None:
-    def perform(display: "Display") -> moorage.Result:
-        with asking(display, yes=yes, piped="-" in ((source and source.paths) or ())) as confirm:
-            return operation(on_event=display, confirm=confirm, **settings.options)
+def _change(call: Callable[..., moorage.Result], settings: Settings, yes: bool, output: str, page: Path | None) -> None:
+    def perform(display: report.display.Display) -> moorage.Result:
+        with asking(display, yes=yes, piped="-" in settings.paths) as confirm:
+            return call(on_event=display, confirm=confirm, **settings.options)
 
-    show(perform, output=output, report=report)
+    show(perform, output=output, page=page)

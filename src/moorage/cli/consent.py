@@ -9,16 +9,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import moorage
+from moorage import report
 
-if TYPE_CHECKING:
-    from moorage.report.display import Display
+Confirm = Callable[["moorage.Result"], bool]
 
 
 @contextmanager
-def asking(display: Display, *, yes: bool, piped: bool) -> Iterator[Callable[[moorage.Result], bool] | None]:
+def asking(display: report.display.Display, *, yes: bool, piped: bool) -> Iterator[Confirm | None]:
     """The library's `confirm` option, or None where nobody can answer. `piped` says that stdin holds the sources."""
     with ExitStack() as stack:
         keyboard = None

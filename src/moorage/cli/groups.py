@@ -2,34 +2,37 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import fields
 from functools import wraps
 from typing import Any
 
 from typer.core import TyperCommand
 
+from moorage.cli.settings import Settings
 
-def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    """Let each parameter that is a dataclass stand for its fields, which are declared like Typer parameters."""
-    groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
-    flat: list[inspect.Parameter] = []
-    for parameter in inspect.signature(command, eval_str=True).parameters.values():
-        group = parameter.annotation
-        if isinstance(group, type) and is_dataclass(group):
-            members = inspect.signature(group).parameters
-            groups[parameter.name] = group, list(members)
-            flat += members.values()
-        else:
-            flat.append(parameter)
+Command = Callable[..., None]
 
-    @wraps(command)
-    def call(**values: Any) -> None:
-        built = {name: group(*map(values.pop, members)) for name, (group, members) in groups.items()}
-        command(**built, **values)
+_LAST = ("project", "keep_revisions")  # in the help, these follow a command's own options
 
-    call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
-    call.__annotations__ = {each.name: each.annotation for each in flat}
-    return call
+
+def takes(*groups: type) -> Callable[[Command], Command]:
+    """Put these dataclasses' fields, annotated as for Typer, in the place of `settings`. One not given is None."""
+    shared = [flag.replace(default=None) for group in groups for flag in inspect.signature(group).parameters.values()]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**values: Any) -> None:
+            given = [group(*(values.pop(field.name) for field in fields(group))) for group in groups]
+            command(settings=Settings(*given), **values)
+
+        own = inspect.signature(command, eval_str=True).parameters.values()
+        flat = [flag for each in own for flag in (shared if each.name == "settings" else [each])]
+        flat.sort(key=lambda flag: flag.name in _LAST)
+        call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in flat}
+        return call
+
+    return decorate
 
 
 class GroupedHelp(TyperCommand):

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Literal, NoReturn
 
 import typer
 
 import moorage
+from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
+from moorage.cli.groups import takes
 from moorage.cli.settings import Settings
-from moorage.report import lines
 
 
+@takes(o.Source, o.Placing, o.Project)
 def lint(
     *,
     files: Annotated[o.Texts, typer.Argument(metavar="[SRC]...", help="More sources, as with -f.")] = None,
-    source: o.Source,
-    placing: o.Placing,
+    settings: Settings,
     fix: Annotated[bool, o.flag("Options", "--fix", None, "Strip status and server-set metadata in place.")] = False,
     each_file: Annotated[
         bool, o.flag("Options", "--each-file", None, "Check files one by one, skipping all but plain manifests.")
@@ -28,7 +28,6 @@ def lint(
     output: Annotated[
         Literal["text", "json", "sarif"], o.flag("Options", "-o --output", "FORMAT", "text, json or sarif.")
     ] = "text",
-    project: o.ProjectFile = None,
 ) -> None:
     """Check definitions, without a cluster.
 
@@ -40,16 +39,14 @@ def lint(
       moorage lint --fix exported.yaml
       moorage lint -f deploy/ -o sarif > lint.sarif
     """
-    from moorage.report import findings
-
-    settings = Settings(project, placing)
-    sources = settings.sources(replace(source, paths=[*(source.paths or ()), *(files or ())]))
+    sources = settings.sources(*files or ())
     check = moorage.fix if fix else moorage.lint
     found = check(sources, name=settings.name(None, default="release"), each_file=each_file, **settings.options)
     if output == "text":
-        lines.stdout().print([*findings.finding_lines(found), findings.summary_line(found)])
+        report.lines.stdout().print([*report.findings.finding_lines(found), report.findings.summary_line(found)])
     else:
-        session.print_json((findings.sarif_document if output == "sarif" else findings.findings_document)(found))
+        as_document = report.findings.sarif_document if output == "sarif" else report.findings.findings_document
+        session.print_json(as_document(found))
     _exit(found)
 
 
@@ -62,14 +59,12 @@ def fn() -> None:
     Example:
       kpt fn eval deploy/ --exec "moorage fn"
     """
-    from moorage.report import findings
-
     if sys.stdin.isatty():
         raise moorage.InputError("fn reads a ResourceList from standard input; to check files, use moorage lint")
     reply, found = moorage.run_function(sys.stdin.buffer.read())
-    lines.stdout().write(reply)
+    report.lines.stdout().write(reply)
     # kustomize drops the results, and shows only this.
-    lines.stderr().print(findings.finding_lines([each for each in found if not each.fixed]))
+    report.lines.stderr().print(report.findings.finding_lines([each for each in found if not each.fixed]))
     _exit(found)
 
 

@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import moorage
-from moorage.cli.groups import GroupedHelp, flattened
-from moorage.cli.options import Text, Texts, flag
-from moorage.report import lines
-
-if TYPE_CHECKING:
-    from moorage.operator.config import Settings
+from moorage import report
+from moorage.cli.groups import GroupedHelp, takes
+from moorage.cli.options import Context, Kubeconfig, Switch, Text, Texts, flag
+from moorage.cli.settings import Settings
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,42 +28,26 @@ app = typer.Typer(
 @dataclass
 class Setup:
     namespace: Annotated[
-        str, flag("Operator", "-n --namespace", "NAME", "Its own, for its Lease. Default: moorage-system.")
-    ] = "moorage-system"
-    selector: Annotated[str, flag("Operator", "-l --selector", "SELECTOR", "Serve only these Installs.")] = ""
-    observe: Annotated[bool, flag("Operator", "--observe", None, "Only report what it would do.")] = False
-    allow_urls: Annotated[Texts, flag("Operator", "--allow-url", "PREFIX", "Allow these url sources. Repeats.")] = None
-    allow_git: Annotated[Texts, flag("Operator", "--allow-git", "PREFIX", "Allow these git sources. Repeats.")] = None
-    workers: Annotated[int, flag("Operator", "--workers", "N", "Installs at work at once. Default: 4.", min=1)] = 4
-    timeout: Annotated[str, flag("Operator", "--timeout", "DURATION", "For each run. Default: 10m.")] = "10m"
-
-    def settings(self, cluster: moorage.Cluster) -> "Settings":
-        from moorage.operator.config import Settings
-
-        if not (timeout := moorage.parse_duration(self.timeout)):
-            raise moorage.InputError("the timeout must be above zero")
-        return Settings(
-            namespace=self.namespace,
-            cluster=cluster,
-            selector=self.selector,
-            observe=self.observe,
-            allow_urls=tuple(self.allow_urls or ()),
-            allow_git=tuple(self.allow_git or ()),
-            workers=self.workers,
-            timeout=timeout,
-        )
+        Text, flag("Operator", "-n --namespace", "NAME", "Its own, for its Lease. Default: moorage-system.")
+    ]
+    selector: Annotated[Text, flag("Operator", "-l --selector", "SELECTOR", "Serve only these Installs.")]
+    observe: Annotated[Switch, flag("Operator", "--observe", None, "Only report what it would do.")]
+    allow_urls: Annotated[Texts, flag("Operator", "--allow-url", "PREFIX", "Allow these url sources. Repeats.")]
+    allow_git: Annotated[Texts, flag("Operator", "--allow-git", "PREFIX", "Allow these git sources. Repeats.")]
+    workers: Annotated[int | None, flag("Operator", "--workers", "N", "Installs at work at once. Default: 4.", min=1)]
+    timeout: Annotated[Text, flag("Operator", "--timeout", "DURATION", "For each run. Default: 10m.")]
 
 
 @app.command(cls=GroupedHelp)
-@flattened
+@takes(Setup)
 def run(
     *,
-    setup: Setup,
+    settings: Settings,
     listen: Annotated[
         str, flag("Operator", "--listen", "HOST:PORT", "For probes and metrics. Default: a free port on loopback.")
     ] = "127.0.0.1:0",
-    kubeconfig: Annotated[Path | None, flag("Cluster", "--kubeconfig", "FILE", "As in kubectl.")] = None,
-    context: Annotated[Text, flag("Cluster", "--context", "NAME", "As in kubectl.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Reconcile the Installs of every namespace, until SIGTERM.
 
@@ -79,17 +60,17 @@ def run(
         raise moorage.InputError(
             'the operator needs the "operator" extra: in moorage\'s folder, run pip install ".[operator]"'
         )
-    from moorage.operator import main
+    from moorage.operator import config, main
 
-    if not main.run(setup.settings(moorage.Cluster(kubeconfig, context)), listen=listen):
+    if not main.run(config.Settings(cluster=moorage.Cluster(kubeconfig, context), **settings.options), listen=listen):
         raise typer.Exit(1)
 
 
 @app.command(cls=GroupedHelp)
-@flattened
+@takes(Setup)
 def manifests(
     *,
-    setup: Setup,
+    settings: Settings,
     image: Annotated[
         Text, flag("Options", "--image", "IMAGE", "Built from the Containerfile. Default: localhost/moorage:VERSION.")
     ] = None,
@@ -100,7 +81,7 @@ def manifests(
     Example:
       moorage operator manifests -n moorage-system --image registry.example.com/moorage:1 | kubectl apply -f -
     """
-    from moorage.operator.manifests import manifests
+    from moorage.operator import config, manifests
 
-    objects = manifests(setup.settings(moorage.Cluster()), image=image or f"localhost/moorage:{moorage.__version__}")
-    lines.stdout().write(moorage.to_yaml(objects))
+    image = image or f"localhost/moorage:{moorage.__version__}"
+    report.lines.stdout().write(moorage.to_yaml(manifests.manifests(config.Settings(**settings.options), image=image)))

@@ -20,80 +20,83 @@ Switch = bool | None
 
 Name = Annotated[Text, typer.Argument(metavar="NAME", help="The release. Default: the name in moorage.yaml.")]
 Number = Annotated[int | None, typer.Argument(metavar="REVISION", min=1, help="A number from `moorage history`.")]
-Files = Annotated[
-    Texts, flag("Sources", "-f --filename", "SRC", "A file, folder, URL, chart, or - for stdin. Repeats.")
-]
-ProjectFile = Annotated[Path | None, flag("Options", "--project", "FILE", "Default: moorage.yaml, if it is here.")]
 Output = Annotated[Literal["text", "json"], flag("Options", "-o --output", "FORMAT", "text or json.")]
 Syntax = Annotated[Literal["yaml", "json"], flag("Options", "-o --output", "FORMAT", "yaml or json.")]
 Report = Annotated[Path | None, flag("Options", "--report", "FILE", "Also write a self-contained HTML report.")]
 Yes = Annotated[bool, flag("Options", "-y --yes", None, "On a terminal, don't show the plan and ask first.")]
 Namespace = Annotated[Text, flag("Cluster", "-n --namespace", "NAME", "Holds the release, and objects that name none.")]
+Kubeconfig = Annotated[Path | None, flag("Cluster", "--kubeconfig", "FILE", "As in kubectl.")]
+Context = Annotated[Text, flag("Cluster", "--context", "NAME", "As in kubectl.")]
+
+
+@dataclass
+class Project:
+    project: Annotated[Path | None, flag("Options", "--project", "FILE", "Default: moorage.yaml, if it is here.")]
 
 
 @dataclass
 class Access:
-    namespace: Namespace = None
-    kubeconfig: Annotated[Path | None, flag("Cluster", "--kubeconfig", "FILE", "As in kubectl.")] = None
-    context: Annotated[Text, flag("Cluster", "--context", "NAME", "As in kubectl.")] = None
-    impersonate: Annotated[Text, flag("Cluster", "--as", "USER", "Act as this user.")] = None
-    impersonate_groups: Annotated[Texts, flag("Cluster", "--as-group", "GROUP", "And in this group. Repeats.")] = None
+    namespace: Namespace
+    kubeconfig: Kubeconfig
+    context: Context
+    impersonate: Annotated[Text, flag("Cluster", "--as", "USER", "Act as this user.")]
+    impersonate_groups: Annotated[Texts, flag("Cluster", "--as-group", "GROUP", "And in this group. Repeats.")]
 
 
 @dataclass
 class Placing:
-    namespace: Annotated[Text, flag("Sources", "-n --namespace", "NAME", "For objects that name none.")] = None
+    namespace: Annotated[Text, flag("Sources", "-n --namespace", "NAME", "For objects that name none.")]
 
 
 @dataclass
 class Source:
-    paths: Files = None
-    values: Annotated[Texts, flag("Sources", "--values", "FILE", "Helm values. Repeats.")] = None
-    set: Annotated[Texts, flag("Sources", "--set", "KEY=VALUE", "One Helm value. Repeats.")] = None
-    chart_version: Annotated[Text, flag("Sources", "--chart-version", "VERSION", "Of a chart reference.")] = None
-    ext_str: Annotated[Texts, flag("Sources", "-V --ext-str", "KEY=TEXT", "A Jsonnet external variable.")] = None
-    ext_code: Annotated[Texts, flag("Sources", "--ext-code", "KEY=CODE", "The same, as code.")] = None
-    tla_str: Annotated[Texts, flag("Sources", "--tla-str", "KEY=TEXT", "A Jsonnet top-level argument.")] = None
-    tla_code: Annotated[Texts, flag("Sources", "--tla-code", "KEY=CODE", "The same, as code.")] = None
-    environment: Annotated[Text, flag("Sources", "--environment", "NAME", "Which inline Tanka environment.")] = None
+    paths: Annotated[
+        Texts, flag("Sources", "-f --filename", "SRC", "A file, folder, URL, chart, or - for stdin. Repeats.")
+    ]
+    values: Annotated[Texts, flag("Sources", "--values", "FILE", "Helm values. Repeats.")]
+    set: Annotated[Texts, flag("Sources", "--set", "KEY=VALUE", "One Helm value. Repeats.")]
+    chart_version: Annotated[Text, flag("Sources", "--chart-version", "VERSION", "Of a chart reference.")]
+    ext_str: Annotated[Texts, flag("Sources", "-V --ext-str", "KEY=TEXT", "A Jsonnet external variable.")]
+    ext_code: Annotated[Texts, flag("Sources", "--ext-code", "KEY=CODE", "The same, as code.")]
+    tla_str: Annotated[Texts, flag("Sources", "--tla-str", "KEY=TEXT", "A Jsonnet top-level argument.")]
+    tla_code: Annotated[Texts, flag("Sources", "--tla-code", "KEY=CODE", "The same, as code.")]
+    environment: Annotated[Text, flag("Sources", "--environment", "NAME", "Which inline Tanka environment.")]
 
 
 @dataclass
 class Shape:
     platform: Annotated[
         Text, flag("Sources", "--platform", "NAME", "auto, none or a name. Default: auto; none without a cluster.")
-    ] = None
-    config: Annotated[Texts, flag("Sources", "--config", "CONFIGMAP/KEY=VALUE", "Set a key of a ConfigMap.")] = None
+    ]
+    config: Annotated[Texts, flag("Sources", "--config", "CONFIGMAP/KEY=VALUE", "Set a key of a ConfigMap.")]
 
 
 @dataclass
 class Part:
     targets: Annotated[
         Texts, flag("Part of a release", "-t --target", "REGEX", "Match kind/name; a leading ! excludes. Repeats.")
-    ] = None
-    selector: Annotated[Text, flag("Part of a release", "-l --selector", "SELECTOR", "Match labels.")] = None
+    ]
+    selector: Annotated[Text, flag("Part of a release", "-l --selector", "SELECTOR", "Match labels.")]
 
 
 @dataclass
 class Pace:
-    timeout: Annotated[Text, flag("Waiting", "--timeout", "DURATION", "For the whole run. Default: 10m.")] = None
-    concurrency: Annotated[int | None, flag("Waiting", "--concurrency", "N", "Requests at once. Default: 64.")] = None
+    timeout: Annotated[Text, flag("Waiting", "--timeout", "DURATION", "For the whole run. Default: 10m.")]
+    concurrency: Annotated[int | None, flag("Waiting", "--concurrency", "N", "Requests at once. Default: 64.")]
 
 
 @dataclass
 class Judging:
-    health_rules: Annotated[Path | None, flag("Waiting", "--health-rules", "FILE", "Your readiness rules.")] = None
+    health_rules: Annotated[Path | None, flag("Waiting", "--health-rules", "FILE", "Your readiness rules.")]
 
 
 @dataclass
 class Waiting:
-    wait: Annotated[
-        Switch, flag("Waiting", "--wait/--no-wait", None, "With --no-wait, wait only for prerequisites.")
-    ] = None
+    wait: Annotated[Switch, flag("Waiting", "--wait/--no-wait", None, "With --no-wait, wait only for prerequisites.")]
     fail_after: Annotated[
         Text,
         flag("Waiting", "--fail-after", "DURATION", "Give up on a crash loop or image pull. Default: 2m; off: never."),
-    ] = None
+    ]
 
 
 @dataclass
@@ -101,32 +104,35 @@ class Ending:
     on_failure: Annotated[
         Literal["continue", "abort", "rollback"] | None,
         flag("Waiting", "--on-failure", "POLICY", "continue, abort or rollback. Default: continue."),
-    ] = None
-    keep_revisions: Annotated[int | None, flag("Options", "--keep-revisions", "N", "Default: 10.")] = None
+    ]
+    keep_revisions: Annotated[int | None, flag("Options", "--keep-revisions", "N", "Default: 10.")]
 
 
 @dataclass
 class Conformance:
     ignore_paths: Annotated[
         Texts, flag("Safety", "--ignore-path", "KIND/NAME:PATH", "Leave this field to others. Repeats.")
-    ] = None
+    ]
     roll_on_config: Annotated[
         Switch, flag("Safety", "--roll-on-config", None, "Restart workloads whose ConfigMap or Secret changes.")
-    ] = None
+    ]
 
 
 @dataclass
 class Ownership:
-    prune: Annotated[Switch, flag("Safety", "--prune/--no-prune", None, "Delete what the sources dropped.")] = None
-    allow_empty: Annotated[Switch, flag("Safety", "--allow-empty", None, "Accept sources with no objects.")] = None
-    adopt: Annotated[Switch, flag("Safety", "--adopt", None, "Take over objects that exist already.")] = None
+    prune: Annotated[Switch, flag("Safety", "--prune/--no-prune", None, "Delete what the sources dropped.")]
+    allow_empty: Annotated[Switch, flag("Safety", "--allow-empty", None, "Accept sources with no objects.")]
+    adopt: Annotated[Switch, flag("Safety", "--adopt", None, "Take over objects that exist already.")]
     create_namespace: Annotated[
         Switch, flag("Safety", "--create-namespace", None, "Create the release's namespace if it is missing.")
-    ] = None
-    prune_volumes: Annotated[Switch, flag("Safety", "--prune-volumes", None, "Prune claims and volumes too.")] = None
+    ]
+    prune_volumes: Annotated[Switch, flag("Safety", "--prune-volumes", None, "Prune claims and volumes too.")]
     allow_replace: Annotated[
         Switch, flag("Safety", "--allow-replace", None, "Delete and create an object to change an immutable field.")
-    ] = None
+    ]
     grant_privilege: Annotated[
         Switch, flag("Safety", "--grant-privilege", None, "Let the platform grant privileges that it needs.")
-    ] = None
+    ]
+
+
+RUNNING = Pace, Waiting, Judging, Ownership  # of every command that deploys

@@ -3,31 +3,24 @@
 from typing import Annotated, Literal
 
 import moorage
+from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
-from moorage.cli.offline import print_objects
+from moorage.cli.groups import takes
 from moorage.cli.settings import Settings
-from moorage.report import lines
 
 
+@takes(o.Source, o.Shape, o.Access, o.Part, o.Pace, o.Judging, o.Ownership, o.Conformance, o.Project)
 def plan(
     *,
     name: o.Name = None,
-    source: o.Source,
-    shape: o.Shape,
-    access: o.Access,
-    part: o.Part,
-    pace: o.Pace,
-    judging: o.Judging,
-    ownership: o.Ownership,
-    conformance: o.Conformance,
+    settings: Settings,
     exit_code: Annotated[bool, o.flag("Options", "--exit-code", None, "Exit with 3 if there are changes.")] = False,
     full: Annotated[bool, o.flag("Options", "--full", None, "Show new objects in full.")] = False,
     output: Annotated[
         Literal["text", "json", "markdown"], o.flag("Options", "-o --output", "FORMAT", "text, json or markdown.")
     ] = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
+    page: o.Report = None,
 ) -> None:
     """Show what apply would do, field by field (also: diff).
 
@@ -36,31 +29,24 @@ def plan(
       moorage plan shop -f deploy/
       moorage plan shop -f deploy/ --exit-code -o markdown > comment.md
     """
-    settings = Settings(project, shape, access, part, pace, judging, ownership, conformance)
-    release, sources = settings.name(name), settings.sources(source)
+    release, sources = settings.name(name), settings.sources()
     session.show(
         lambda on_event: moorage.plan(release, sources, on_event=on_event, **settings.options),
         output=output,
-        report=report,
+        page=page,
         full=full,
         if_changed=session.CHANGES_FOUND if exit_code else 0,
     )
 
 
+@takes(o.Source, o.Shape, o.Access, o.Part, o.Pace, o.Judging, o.Conformance, o.Project)
 def status(
     *,
     name: o.Name = None,
-    source: o.Source,
-    shape: o.Shape,
-    access: o.Access,
-    part: o.Part,
-    pace: o.Pace,
-    judging: o.Judging,
-    conformance: o.Conformance,
+    settings: Settings,
     watch: Annotated[bool, o.flag("Options", "-w --watch", None, "Go on printing changes until Ctrl-C.")] = False,
     output: o.Output = "text",
-    report: o.Report = None,
-    project: o.ProjectFile = None,
+    page: o.Report = None,
 ) -> None:
     """Show each object's state, and any drift.
 
@@ -71,25 +57,22 @@ def status(
       moorage status shop --watch
       moorage status shop -f deploy/ -o json
     """
-    settings = Settings(project, shape, access, part, pace, judging, conformance)
-    release, sources = settings.name(name), settings.sources(source) if source.paths else None
+    release, sources = settings.name(name), settings.sources() if settings.paths else None
     if watch:
-        from moorage.cli.watch import follow
-
-        follow(moorage.aio.watch(release, sources, **settings.options), output=output, report=report)
+        session.follow(moorage.aio.watch(release, sources, **settings.options), output=output, page=page)
     session.show(
         lambda on_event: moorage.status(release, sources, on_event=on_event, **settings.options),
         output=output,
-        report=report,
+        page=page,
     )
 
 
+@takes(o.Access, o.Project)
 def releases(
     *,
     all_namespaces: Annotated[bool, o.flag("Options", "-A --all-namespaces", None, "Look everywhere.")] = False,
-    access: o.Access,
+    settings: Settings,
     output: o.Output = "text",
-    project: o.ProjectFile = None,
 ) -> None:
     """List releases.
 
@@ -98,46 +81,33 @@ def releases(
       moorage list -n shop
       moorage list -A -o json
     """
-    from moorage.report.display import Display
-    from moorage.report.tables import release_lines
-
-    options = Settings(project, access).options
-    found = moorage.releases(all_namespaces=all_namespaces, on_event=Display(lines.stderr()), **options)
+    display = report.display.Display(report.lines.stderr())
+    found = moorage.releases(all_namespaces=all_namespaces, on_event=display, **settings.options)
     if output == "json":
         session.print_json({"releases": found})
     elif found:
-        lines.stdout().print(release_lines(found))
+        report.lines.stdout().print(report.tables.release_lines(found))
     else:
-        lines.stderr().print(
-            [("No releases." if all_namespaces else "No releases here; -A looks in every namespace.",)]
-        )
+        session.say("No releases." if all_namespaces else "No releases here; -A looks in every namespace.")
 
 
-def history(*, name: o.Name = None, access: o.Access, output: o.Output = "text", project: o.ProjectFile = None) -> None:
+@takes(o.Access, o.Project)
+def history(*, name: o.Name = None, settings: Settings, output: o.Output = "text") -> None:
     """List a release's revisions: who, when, and what changed.
 
     \b
     Example:
       moorage history shop
     """
-    from moorage.report.tables import history_lines
-
-    settings = Settings(project, access)
     revisions = moorage.history(settings.name(name), **settings.options)
     if output == "json":
         session.print_json({"revisions": revisions})
     else:
-        lines.stdout().print(history_lines(revisions))
+        report.lines.stdout().print(report.tables.history_lines(revisions))
 
 
-def show(
-    *,
-    name: o.Name = None,
-    revision: o.Number = None,
-    access: o.Access,
-    output: o.Syntax = "yaml",
-    project: o.ProjectFile = None,
-) -> None:
+@takes(o.Access, o.Project)
+def show(*, name: o.Name = None, revision: o.Number = None, settings: Settings, output: o.Syntax = "yaml") -> None:
     """Print a revision's objects, with Secrets masked.
 
     \b
@@ -145,5 +115,4 @@ def show(
       moorage show shop
       diff <(moorage show shop 3) <(moorage show shop 4)
     """
-    settings = Settings(project, access)
-    print_objects(moorage.show(settings.name(name), revision, **settings.options), output)
+    session.print_objects(moorage.show(settings.name(name), revision, **settings.options), output)

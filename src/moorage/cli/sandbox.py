@@ -3,17 +3,14 @@
 import shlex
 from contextlib import chdir
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import moorage
+from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
-from moorage.report import lines
-
-if TYPE_CHECKING:
-    from moorage.report.display import Display
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,7 +43,7 @@ def up(version: Version = None) -> None:
     """
     from moorage.sandbox import detached
 
-    _say(
+    session.say(
         "The sandbox is up. Its control plane is real; its node is simulated and runs no containers."
         if detached.up(version)
         else "The sandbox is already up, and was left as it is.",
@@ -67,7 +64,7 @@ def env(shell: Shell = "sh") -> None:
     from moorage.sandbox import detached
 
     path = shlex.quote(str(detached.kubeconfig()))
-    lines.stdout().write(f"set -gx KUBECONFIG {path}\n" if shell == "fish" else f"export KUBECONFIG={path}\n")
+    report.lines.stdout().write(f"set -gx KUBECONFIG {path}\n" if shell == "fish" else f"export KUBECONFIG={path}\n")
 
 
 @app.command()
@@ -80,10 +77,10 @@ def down() -> None:
     """
     from moorage.sandbox import detached
 
-    _say("The sandbox is gone." if detached.down() else "No sandbox was running.")
+    session.say("The sandbox is gone." if detached.down() else "No sandbox was running.")
 
 
-def demo(output: o.Output = "text", report: o.Report = None) -> None:
+def demo(output: o.Output = "text", page: o.Report = None) -> None:
     """Deploy a small example to a temporary sandbox.
 
     The example is listed in the wrong order on purpose. The sandbox is removed afterwards.
@@ -95,20 +92,15 @@ def demo(output: o.Output = "text", report: o.Report = None) -> None:
     """
     from moorage.sandbox.sandbox import Sandbox
 
-    if report:
-        session.refuse_unwritable(report)
+    session.refuse_unwritable(page)
     example = Path(moorage.__file__).parent / "sandbox" / "demo"
-    _say("Starting a sandbox: a real control plane, with a simulated node that runs no containers.")
+    session.say("Starting a sandbox: a real control plane, with a simulated node that runs no containers.")
     with Sandbox() as sandbox:
-        _say(f"Applying {example}")
+        session.say(f"Applying {example}")
 
-        def deploy(display: "Display") -> moorage.Result:
+        def deploy(display: "report.display.Display") -> moorage.Result:
             with chdir(example.parent):  # so that a report to pass on names demo/FILE, not the user's folders
                 sources = moorage.Sources([Path(example.name)])
                 return moorage.apply("harbour", sources, cluster=sandbox.cluster, on_event=display)
 
-        session.show(deploy, output=output, report=report)
-
-
-def _say(*texts: str) -> None:
-    lines.stderr().print((text,) for text in texts)
+        session.show(deploy, output=output, page=page)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import moorage
-from moorage.cli.options import Access, Part, Source
+from moorage.cli.options import Access, Part, Project, Source
 
 PROJECT_FILE = Path("moorage.yaml")
 
@@ -16,11 +16,12 @@ PROJECT_FILE = Path("moorage.yaml")
 class Settings:
     """`options` holds the keyword arguments that these groups of flags stand for, and no others."""
 
-    def __init__(self, project: Path | None, *groups: object) -> None:
-        found = project or (PROJECT_FILE if PROJECT_FILE.exists() else None)
-        self._project = moorage.read_project(found) if found else None
+    def __init__(self, *groups: object) -> None:
         self.options: dict[str, Any] = {}
-        for group in groups:
+        self._project = next((_read(group.project) for group in groups if isinstance(group, Project)), None)
+        self._source = next((group for group in groups if isinstance(group, Source)), None)
+        self.paths = (self._source and self._source.paths) or []  # as given with -f
+        for group in (each for each in groups if not isinstance(each, Project | Source)):
             for key, value in _keywords(group).items():
                 if (value := _merge(self._project and getattr(self._project, key, None), value)) is not None:
                     self.options[key] = value
@@ -32,12 +33,13 @@ class Settings:
             return name
         raise moorage.InputError("name the release, on the command line or in moorage.yaml")
 
-    def sources(self, flags: Source) -> moorage.Sources:
-        if not flags.paths and not self._project:
+    def sources(self, *more: str) -> moorage.Sources:
+        paths = [*self.paths, *more]
+        if not paths and not self._project:
             raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
         base = self._project.sources if self._project else moorage.Sources(())
-        merged = {key: _merge(getattr(base, key), value) for key, value in _keywords(flags).items()}
-        merged["paths"] = flags.paths or base.paths
+        merged = {key: _merge(getattr(base, key), value) for key, value in _keywords(self._source).items()}
+        merged["paths"] = paths or base.paths
         return replace(base, **merged)
 
 
@@ -46,6 +48,10 @@ def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:
     if not all(key and equals for key, equals, _ in split):
         raise moorage.InputError(f"{flag} takes KEY=VALUE")  # what was given may be a password
     return {key: value for key, _, value in split}
+
+
+def _read(named: Path | None) -> moorage.Project | None:
+    return moorage.read_project(named or PROJECT_FILE) if named or PROJECT_FILE.exists() else None
 
 
 def _keywords(group: object) -> dict[str, Any]:

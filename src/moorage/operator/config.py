@@ -1,7 +1,9 @@
 """How one operator is set up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.definition import Json
 from moorage.manifest.selectors import parse_selector
@@ -21,16 +23,18 @@ RENDER_SECONDS = 30.0
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    namespace: str  # its own: it holds the Lease, and is the key of its entry in every status
+    namespace: str = "moorage-system"  # its own: it holds the Lease, and is the key of its entry in every status
     cluster: Cluster = field(default_factory=Cluster)
     selector: str = ""
     observe: bool = False
-    allow_urls: tuple[str, ...] = ()
-    allow_git: tuple[str, ...] = ()
+    allow_urls: Sequence[str] = ()
+    allow_git: Sequence[str] = ()
     workers: int = 4
     timeout: float = 600
 
     def __post_init__(self) -> None:
+        if not self.timeout:
+            raise InputError("the timeout must be above zero")
         check_names(self.name, self.namespace)
         for prefix in (*self.allow_urls, *self.allow_git):
             parse_prefix(prefix)

@@ -1,1 +1,5 @@
-"""Events and results as terminal text, JSON, Markdown and HTML."""
+"""Events and results as terminal text, JSON, Markdown and HTML. Each module is imported on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

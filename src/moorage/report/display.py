@@ -1,22 +1,18 @@
 """The listener that shows a run's events, and says each note and warning once."""
 
-from typing import TYPE_CHECKING
-
+from moorage import report
 from moorage.engine.events import Event, Finished, Notice, Planned, Progressed
 from moorage.engine.results import Result
 from moorage.report.lines import Screen, paragraph
 from moorage.report.log import Log
 from moorage.report.words import note, plan_line, warning
 
-if TYPE_CHECKING:
-    from moorage.report.live import Board
-
 
 class Display:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self.result: Result | None = None  # known even when the run ends in an interruption
-        self._progress: Log | Board | None = None
+        self._progress: Log | report.live.Board | None = None
         self._said: set[str] = set()
         self._plan_shown = False
 
@@ -39,9 +35,7 @@ class Display:
 
     def preview(self, plan: Result) -> None:
         """Show the whole plan, for the user to agree to."""
-        from moorage.report.plan import plan_lines
-
-        lines = list(plan_lines(plan))
+        lines = list(report.plan.plan_lines(plan))
         self.screen.print(lines)
         if len(lines) > self.screen.console.height // 2:  # what was said before has left the window, or nearly
             self._said.clear()
@@ -62,9 +56,7 @@ class Display:
                 self.screen.print([plan_line(plan)])
         self._plan_shown = False
         if self.screen.is_terminal and self.screen.console.is_interactive:
-            from moorage.report import live
-
-            self._progress = live.Board(plan, self.screen)
+            self._progress = report.live.Board(plan, self.screen)
         else:
             self._progress = Log(plan, self.screen)
 

@@ -1,0 +1,13 @@
+from . import display as display
+from . import document as document
+from . import drawings as drawings
+from . import findings as findings
+from . import html as html
+from . import lines as lines
+from . import live as live
+from . import markdown as markdown
+from . import plan as plan
+from . import summary as summary
+from . import tables as tables
+from . import tree as tree
+from . import words as words
