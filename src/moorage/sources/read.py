@@ -95,11 +95,11 @@ def read_source(source: Source, reading: Reading) -> Iterable[Definition]:
 
             return build(path, reading)
         case Form.CHART:
-            from moorage.sources.helm import render_chart
+            from moorage.sources.charts import render_chart
 
             return render_chart(path, reading)
         case Form.REMOTE_CHART:
-            from moorage.sources.helm import render_remote_chart
+            from moorage.sources.charts import render_remote_chart
 
             return render_remote_chart(source.where, reading)
         case Form.TANKA:
