@@ -6,6 +6,7 @@ from functools import partial
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
@@ -32,7 +33,7 @@ class Manifest:
     an API version, kind or name, or defined twice differently, is an InputError. Iterating yields copies, as dicts.
     """
 
-    __slots__ = ("_definitions", "_empty_sources", "_warnings")
+    __slots__ = ("_charts", "_definitions", "_empty_sources", "_warnings")
 
     def __init__(
         self,
@@ -40,14 +41,17 @@ class Manifest:
         *,
         warnings: Iterable[str] = (),
         empty_sources: Iterable[str] = (),
+        charts: Iterable[Chart] = (),
     ) -> None:
-        noted, empty = list(warnings), list(empty_sources)
+        noted, empty, rendered = list(warnings), list(empty_sources), list(charts)
         if isinstance(objects, Manifest):
             noted += objects.warnings
             empty += objects.empty_sources
+            rendered += objects.charts
         self._definitions = tuple(distinct(normalised(each, noted.append) for each in _definitions_of(objects)))
         self._warnings = tuple(dict.fromkeys(noted))
         self._empty_sources = tuple(dict.fromkeys(empty))
+        self._charts = tuple(dict.fromkeys(rendered))
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
@@ -64,9 +68,15 @@ class Manifest:
         """The named sources that yielded no objects. While there is one, pruning needs `allow_empty`."""
         return self._empty_sources
 
+    @property
+    def charts(self) -> tuple[Chart, ...]:
+        """The Helm charts among its sources."""
+        return self._charts
+
     def with_definitions(self, definitions: Iterable[Definition], *, warnings: Iterable[str] = ()) -> "Manifest":
         """Internal: other objects, with all that is known about this manifest's input."""
-        return Manifest(definitions, warnings=(*self._warnings, *warnings), empty_sources=self._empty_sources)
+        noted = (*self._warnings, *warnings)
+        return Manifest(definitions, warnings=noted, empty_sources=self._empty_sources, charts=self._charts)
 
     def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
         """A manifest that also holds these manifests' objects, or these objects."""
@@ -76,6 +86,7 @@ class Manifest:
             (definition for part in parts for definition in part.definitions),
             warnings=(warning for part in parts for warning in part.warnings),
             empty_sources=(name for part in parts for name in part.empty_sources),
+            charts=(chart for part in parts for chart in part.charts),
         )
 
     def filter(self, *predicates: Callable[[Json], object]) -> "Manifest":

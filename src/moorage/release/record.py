@@ -11,6 +11,7 @@ import msgspec
 from moorage.errors import ClusterError
 from moorage.graph.bundle import Replica
 from moorage.health.rules import HealthRule
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Json, Ref
 from moorage.release.revision import Revision
 
@@ -63,11 +64,12 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     health_rules: tuple[HealthRule, ...] = ()
 
 
-class Content(msgspec.Struct, frozen=True):
+class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a revision deploys."""
 
     objects: list[Json]
     settings: Settings
+    charts: tuple[Chart, ...] = ()  # no part of the revision's digest
 
 
 class Blob(msgspec.Struct, frozen=True, omit_defaults=True):

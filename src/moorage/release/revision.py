@@ -17,3 +17,4 @@ class Revision(msgspec.Struct, frozen=True, rename="camel"):
     changes: dict[str, int]  # action → how many objects
     changed: tuple[str, ...]  # the first few, such as "update Deployment shop/web"
     digest: str  # of the definitions and settings: equal digests mean equal content
+    source: str = ""  # its charts, such as nginx-1.2.3

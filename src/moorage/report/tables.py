@@ -62,9 +62,10 @@ def release_lines(releases: Iterable[Revision]) -> Iterator[Line]:
 
 
 def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
+    columns = 6 if any(each.source for each in revisions) else 5
     header, *rows = _table(
-        ("REVISION", "WHEN", "RESULT", "OPERATION", "BY"),
-        [(each.number, each.at, each.result, each.operation, each.by) for each in revisions],
+        ("REVISION", "WHEN", "RESULT", "OPERATION", "BY", "SOURCE")[:columns],
+        [(each.number, each.at, each.result, each.operation, each.by, each.source)[:columns] for each in revisions],
     )
     yield header
     for revision, row in zip(revisions, rows, strict=True):

@@ -32,7 +32,7 @@ def read(sources: Sources, target: Callable[[], Target]) -> Manifest:
     with _collector_paused():
         found = _read_all(reading)
         empty = [_shown(given, reading) for given, each in zip(sources.paths, found, strict=True) if not each]
-        return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty)
+        return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty, charts=reading.charts)
 
 
 def documents(sources: Sources, target: Callable[[], Target]) -> list[Definition]:

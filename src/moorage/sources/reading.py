@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from moorage.errors import InputError
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.shape import objects_in
 from moorage.sources.fetch.urls import public_name
@@ -25,6 +26,7 @@ class Reading:
     target: Callable[[], Target] = Target.named
     budget: Budget = field(default_factory=Budget)
     warnings: list[str] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
     texts: dict[str, str] | None = None  # if given, it collects the text of each of the user's own files
     started: float = field(default_factory=time.monotonic)
 

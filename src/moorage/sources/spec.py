@@ -69,6 +69,7 @@ class Target:
     kube_version: str = ""
     api_versions: frozenset[str] = frozenset()
     upgrade: bool = False
+    revision: int = 1
 
     @classmethod
     def named(cls, release: str | None = None, namespace: str | None = None) -> Self:

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+import msgspec
+
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
@@ -77,6 +79,10 @@ class SourceInputs:
             self._context.options.platform or "auto", self._context.client, self._context.mapper.discovery
         )
 
+    async def _next_revision(self, record: Record) -> tuple[int, bool]:
+        """Its number, and whether it is an upgrade."""
+        return record.latest.number + 1 if record.latest else 1, record.is_installed
+
     async def _read(self, reading: Awaitable[Record]) -> Manifest:
         if isinstance(self._source, Manifest):
             return self._source
@@ -85,7 +91,8 @@ class SourceInputs:
         async def describe() -> Target:
             record, (_, namespace, name), client = await reading, context.release, context.client
             apis = context.mapper.discovery.api_versions
-            return Target(name, namespace, client.cluster, await client.version(), apis, record.is_installed)
+            revision, upgrade = await self._next_revision(record)
+            return Target(name, namespace, client.cluster, await client.version(), apis, upgrade, revision)
 
         def target() -> Target:
             nonlocal asked
@@ -159,7 +166,8 @@ def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json
     return Manifest(
         [d for d, seen in olds if seen.ref not in taken and seen.ref not in dropped]
         + [d for d, seen in news if seen.ref in taken]
-        + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS]
+        + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS],
+        charts=(msgspec.structs.replace(chart, inputs="") for chart in new.charts),  # no one rendering gave these
     )
 
 
@@ -173,4 +181,4 @@ async def _with_stored_versions(context: Context, older: Manifest, newer: Manife
         known = {version.get("name") for version in mappings_at(definition.body, "spec", "versions")}
         if lacking := set(dig(live, "status", "storedVersions") or ()) - known:
             held[definition.ref] = f"{definition.ref} stays at its newer form: objects are stored as {min(lacking)}"
-    return Manifest(current[d.ref] if d.ref in held else d for d in older.definitions), tuple(held.values())
+    return older.with_definitions(current[d.ref] if d.ref in held else d for d in older.definitions), (*held.values(),)

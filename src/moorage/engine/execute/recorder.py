@@ -85,4 +85,5 @@ def _pending(plan: Plan, by: str) -> Revision:
         changes=dict(Counter(str(o.action) for o in acting)),
         changed=tuple([f"{o.action} {o.ref}" for o in acting if o.action and o.action.writes][:CHANGES_NAMED]),
         digest=plan.digest,
+        source=plan.source,
     )

@@ -28,7 +28,7 @@ async def read_revision(context: Context, record: Record, revision: Revision) ->
     """With the flows' replicas as they are now."""
     content = await context.store.content(record, revision)
     origin = Origin(f"revision {revision.number}")
-    manifest = Manifest(Definition.of(body, origin) for body in content.objects)
+    manifest = Manifest((Definition.of(body, origin) for body in content.objects), charts=content.charts)
     context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
     return Inputs(manifest, content.settings, (*record.replicas, *record.leaving))
 

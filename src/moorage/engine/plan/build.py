@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.engine.plan import outcomes
 from moorage.engine.plan.deletions import deletion_order, deletions_of, made_to_go
-from moorage.engine.plan.desired import DesiredState
+from moorage.engine.plan.desired import DesiredState, Inputs
 from moorage.engine.plan.guard import Guard, Purpose, holds_data
 from moorage.engine.plan.model import Awaited, Deletion, HealthCheck, Phase, PhaseName, Plan, Problem, Step
 from moorage.engine.plan.objects import unmatched_paths
@@ -43,7 +43,8 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         raise InputError("the selection matches no object of the release")
     builder = _Phases(state, observed, health)
     phases = list(builder.of_delete(steps, deletions) if state.is_delete else builder.of_apply(steps, deletions))
-    needs_content = state.verb in ("apply", "plan") and not observed.has_content
+    has_content = observed.has_content and not (state.operation and inputs.manifest.charts)  # those may be others
+    needs_content = state.verb in ("apply", "plan") and not has_content
     main = next((phase for phase in phases if phase.name is PhaseName.APPLY), None)
     is_due = state.operation or needs_content or inputs.leaving or any(each.is_due for each in deletions.values())
     leaves_out = inputs.only and any(r not in state.main and not d.policy.hook for r, d in state.objects.items())
@@ -58,7 +59,8 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         operation=_operation_label(state),
         revision=(record.latest.number if record.latest else 0) + bool(state.operation),
         digest=state.digest,
-        content=Content([d.body for d in inputs.manifest.definitions], inputs.settings) if needs_content else None,
+        source=_source(state),
+        content=_content(inputs) if needs_content else None,
         replicas=record.replicas if state.is_delete else inputs.replicas,
         leaving=record.leaving if state.is_delete else inputs.leaving,
         is_whole=not inputs.only,
@@ -202,6 +204,17 @@ def _operation_label(state: DesiredState) -> str:
     if state.operation == "rollback":
         return f"rollback to {state.inputs.rollback_to}"
     return f"run {state.inputs.flow}" if state.operation and state.inputs.flow else state.operation or ""
+
+
+def _source(state: DesiredState) -> str:
+    sources = {revision.number: revision.source for revision in state.record.revisions}
+    if state.is_delete or state.inputs.rollback_to:
+        return sources.get(state.inputs.rollback_to or max(sources, default=0), "")
+    return ", ".join(map(str, state.inputs.manifest.charts))
+
+
+def _content(inputs: Inputs) -> Content:
+    return Content([d.body for d in inputs.manifest.definitions], inputs.settings, inputs.manifest.charts)
 
 
 def _has_markers(desired: Desired, member: Member | None) -> bool:

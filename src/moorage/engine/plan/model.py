@@ -165,6 +165,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     operation: str  # of the revision that it makes; empty if it makes none
     revision: int  # the latest, once it has run
     digest: str
+    source: str
     content: Content | None  # None if the record holds it already
     replicas: tuple[Replica, ...]
     leaving: tuple[Replica, ...]
