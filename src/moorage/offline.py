@@ -43,7 +43,7 @@ def render(
     config: Config | None = None,
 ) -> Manifest:
     """The final objects: configured, checked, and with flows expanded. Namespaces are filled in if one is given."""
-    bundle, manifest, notes = _bundle(source, name, namespace, "", platform, config)
+    bundle, manifest, notes = _bundle(source, name, namespace, "", platform or "none", config or {})
     crds = {defined_kind(d.body): d.body for d in bundle.definitions if d.ref.group_kind == kinds.CRD}
 
     def final(definition: Definition) -> Definition:
@@ -65,14 +65,14 @@ def dependencies(
     config: Config | None = None,
 ) -> Graph:
     """The graph that a first install follows."""
-    return build(_bundle(source, name, namespace, "default", platform, config)[0], "install")
+    return build(_bundle(source, name, namespace, "default", platform or "none", config or {})[0], "install")
 
 
 def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRule] = ()) -> Result:
     """The state of live objects as given, in their order."""
     check_rules(health_rules)
     if isinstance(objects, Sources):
-        given = documents(objects, lambda: Target.named())
+        given = documents(objects, Target.named)
     else:
         given = [definition for each in objects for definition in objects_in(as_json(each))]
 
@@ -84,19 +84,14 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
 
 
 def _bundle(
-    source: Manifest | Sources,
-    name: str | None,
-    namespace: str | None,
-    fallback: str,
-    platform: str | None,
-    config: Config | None,
+    source: Manifest | Sources, name: str | None, namespace: str | None, fallback: str, platform: str, config: Config
 ) -> tuple[Bundle, Manifest, tuple[str, ...]]:
     if isinstance(source, Sources):
         namespace = namespace or aim(source, None)[1]
         source = load(source, name=name, namespace=namespace)
     if not isinstance(source, Manifest):
         raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
-    manifest, notes = _configured(source, platform or "none", config or {}, namespace or "default")
+    manifest, notes = _configured(source, platform, config, namespace or "default")
     is_namespaced = is_namespaced_offline(manifest.definitions)
     bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
     refuse_errors(bundle.definitions)
@@ -111,10 +106,10 @@ def _configured(manifest: Manifest, platform: str, config: Config, namespace: st
 
     from moorage.platforms.choose import choose
     from moorage.platforms.configure import configure
+    from moorage.platforms.platform import Site
 
     async def run() -> tuple[Manifest, tuple[str, ...]]:
-        chosen = await choose(platform, None, None)
-        return await configure(manifest, platform=chosen, config=config, client=None, namespace=namespace)
+        return await configure(Site(None, None, manifest, namespace=namespace), await choose(platform, None), config)
 
     with ThreadPoolExecutor(1) as thread:  # the caller may be in an event loop of its own
         return thread.submit(asyncio.run, run()).result()

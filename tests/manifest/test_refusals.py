@@ -6,7 +6,8 @@ import moorage
 from moorage import InputError, Manifest
 from moorage.kube.errors import ApiError
 from moorage.manifest.definition import Ref
-from moorage.manifest.lint import refuse_errors, replacement
+from moorage.manifest.lint import refuse_errors
+from moorage.manifest.versions import removal
 from tests.builders import SHARED_DATA, annotated, config_map, crd, inside, job, pod, service, thing, widget, workload
 
 
@@ -108,9 +109,9 @@ def test_all_errors_come_at_once_up_to_a_screenful():
 
 
 def test_removed_versions_name_their_replacement():
-    assert replacement("extensions/v1beta1", "Ingress") == "networking.k8s.io/v1"
-    assert replacement("extensions/v1beta1", "Deployment") == "apps/v1"
-    assert replacement("networking.k8s.io/v1beta1", "ServiceCIDR") is None
+    assert removal("extensions/v1beta1", "Ingress").replacement == "networking.k8s.io/v1"
+    assert removal("extensions/v1beta1", "Deployment").replacement == "apps/v1"
+    assert removal("networking.k8s.io/v1beta1", "ServiceCIDR") is None
 
 
 @pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the public samples are not here")

@@ -181,4 +181,4 @@ def test_a_broken_platform_is_named_and_can_be_avoided(install, code):
 
 async def test_an_unknown_platform_suggests_near_ones():
     with pytest.raises(InputError, match="did you mean openshift"):
-        await choose("openshfit", None, None)
+        await choose("openshfit", None)

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from moorage import InputError, Sources
-from moorage.sources.read import Target, documents, read
+from moorage.sources.read import documents, read
+from moorage.sources.spec import Target
 
 OFFLINE = Target("shop", "store")
 

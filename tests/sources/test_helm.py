@@ -11,7 +11,7 @@ import moorage
 from moorage import Cluster, to_yaml
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
-from moorage.sources.read import Target
+from moorage.sources.spec import Target
 from tests.builders import config_map, crd, inside, widget
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
 

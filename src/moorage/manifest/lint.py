@@ -76,12 +76,6 @@ def _refusals(definition: Definition, custom_kinds: Container[GroupKind], *, is_
     return found
 
 
-def replacement(api_version: str, kind: str) -> str | None:
-    """What to use instead, if Kubernetes has removed this version of the kind."""
-    removed = removal(api_version, kind)
-    return removed.replacement if removed else None
-
-
 def _residue(definition: Definition) -> Iterator[Fault]:
     for field in residue(definition):
         if field[-1] != "status":

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from moorage.manifest.kinds import ADMISSION
+
 
 class Removal(NamedTuple):
     release: str
@@ -10,6 +12,7 @@ class Removal(NamedTuple):
 
 _ANY_KIND = "*"
 _WORKLOADS = "DaemonSet Deployment ReplicaSet"
+_WEBHOOKS = "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
 _FLOW_CONTROL = "flowcontrol.apiserver.k8s.io"
 _TABLE = (
     ("apps/v1beta1", _ANY_KIND, "1.16", "apps/v1"),
@@ -21,12 +24,7 @@ _TABLE = (
     ("extensions/v1beta1", "HorizontalPodAutoscaler", "1.6", "autoscaling/v2"),
     ("extensions/v1beta1", "Job", "1.6", "batch/v1"),
     ("batch/v2alpha1", _ANY_KIND, "1.21", "batch/v1"),
-    (
-        "admissionregistration.k8s.io/v1beta1",
-        "MutatingWebhookConfiguration ValidatingWebhookConfiguration",
-        "1.22",
-        "admissionregistration.k8s.io/v1",
-    ),
+    (f"{ADMISSION}/v1beta1", _WEBHOOKS, "1.22", f"{ADMISSION}/v1"),
     ("apiextensions.k8s.io/v1beta1", _ANY_KIND, "1.22", "apiextensions.k8s.io/v1"),
     ("apiregistration.k8s.io/v1beta1", _ANY_KIND, "1.22", "apiregistration.k8s.io/v1"),
     ("authentication.k8s.io/v1beta1", "TokenReview", "1.22", "authentication.k8s.io/v1"),

@@ -4,28 +4,22 @@ import asyncio
 import pkgutil
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
 
 from moorage.errors import InputError, did_you_mean
 from moorage.platforms import shipped
 from moorage.platforms.platform import Platform, Site, blaming
 
-if TYPE_CHECKING:
-    from moorage.kube.client import Client
-    from moorage.kube.discovery import Discovery
-
 ENTRY_POINTS = "moorage.platforms"
 
 
-async def choose(choice: str | None, client: "Client | None", discovery: "Discovery | None") -> Platform | None:
+async def choose(choice: str | None, site: Site | None) -> Platform | None:
     """The platform of that name; for "auto" or None, the first that recognises the cluster; for "none", None."""
-    choice = choice or "auto"
-    if choice == "none" or (choice == "auto" and client is None):
+    if choice and choice != "auto":
+        return None if choice == "none" else _load(choice.lower())
+    if site is None:
         return None
-    if choice != "auto":
-        return _load(choice.lower())
     platforms = [_load(name) for name in installed()]
-    detected = await asyncio.gather(*(_detect(platform, Site(client, discovery)) for platform in platforms))
+    detected = await asyncio.gather(*(_detect(platform, site) for platform in platforms))
     return next((platform for platform, found in zip(platforms, detected, strict=True) if found), None)
 
 

@@ -1,43 +1,32 @@
 """A platform's changes and then the user's, all made before the first write, and a note for each."""
 
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.definition import Definition, Origin, Ref, mapping_at
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.names import DATA_KEY
 from moorage.manifest.paths import Field, show_field
-from moorage.manifest.wrappers import unwrapped
-from moorage.platforms.overrides import Config, overridden
+from moorage.manifest.shape import type_name
+from moorage.manifest.wrappers import rewrapped, unwrapped
 from moorage.platforms.platform import Platform, Site, blaming
 
-if TYPE_CHECKING:
-    from moorage.kube.client import Client
-    from moorage.kube.discovery import Discovery
+Config = Mapping[str, Mapping[str, str]]
 
 
-async def configure(
-    manifest: Manifest,
-    *,
-    platform: Platform | None,
-    config: Config,
-    client: "Client | None",
-    namespace: str,
-    grant_privilege: bool = False,
-    discovery: "Discovery | None" = None,
-) -> tuple[Manifest, tuple[str, ...]]:
-    """The manifest as it is to be applied, and notes that say what changed."""
-    notes: list[str] = []
+async def configure(site: Site, platform: Platform | None, config: Config) -> tuple[Manifest, tuple[str, ...]]:
+    """The site's manifest as it is to be applied, and notes that say what changed."""
+    manifest, notes = site.manifest, list[str]()
     if platform:
-        discovery = discovery or (await client.discover() if client else None)
-        site = Site(client, discovery, manifest, namespace=namespace, grant_privilege=grant_privilege)
         with blaming(platform.name):
             adapted = await _adapted(platform, site)
         notes += (f"{platform.name}: {note}" for note in (*_changes(manifest, adapted), *site.notes))
         manifest = adapted
     if config:
-        manifest, overrides = overridden(manifest, config, namespace)
+        manifest, overrides = _overridden(manifest, config, site.namespace)
         notes += overrides
     return manifest, tuple(dict.fromkeys(notes))
 
@@ -84,3 +73,48 @@ def _differences(old: Any, new: Any, field: Field) -> Iterator[tuple[Field, Any,
 
 def _shown(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Manifest, list[str]]:
+    """The manifest with these values, and a note for each. A name is `[NAMESPACE/]NAME`, and may omit `config-`."""
+    objects = [unwrapped(definition) for definition in manifest.definitions]
+    config_maps = {each.ref: each for each in objects if each.ref.group_kind == kinds.CONFIG_MAP}
+    notes = []
+    for name, values in config.items():
+        ref = _meant(name, list(config_maps), namespace)
+        if not isinstance(values, Mapping):
+            raise InputError(f"config {name} is {type_name(values)}, not a mapping of keys to values")
+        for key, value in values.items():
+            config_maps[ref], before = _with_value(config_maps[ref], key, value)
+            notes.append(f"config: {ref}: {key} = {_shown(value)} (was {before})")
+    definitions = (rewrapped(each, lambda old: config_maps.get(old.ref, old)) for each in manifest.definitions)
+    return manifest.with_definitions(definitions), notes
+
+
+def _meant(wanted: str, known: list[Ref], default_namespace: str) -> Ref:
+    namespace, _, name = wanted.rpartition("/")
+    qualified = {ref: f"{ref.namespace or default_namespace}/{ref.name}" for ref in known}
+    for spelling in name, f"config-{name}":
+        found = [ref for ref in known if ref.name == spelling and namespace in ("", ref.namespace or default_namespace)]
+        if len(found) > 1:
+            choices = " or ".join(qualified[ref] for ref in found)
+            raise InputError(f"config: several namespaces have a ConfigMap {spelling}; write {choices}")
+        if found:
+            return found[0]
+    names = qualified.values() if namespace else [ref.name for ref in known]
+    hint = did_you_mean(wanted, names) or did_you_mean(f"config-{wanted}", names)
+    raise InputError(f"config: the definitions hold no ConfigMap {wanted}{hint}")
+
+
+def _with_value(config_map: Definition, key: str, value: str) -> tuple[Definition, str]:
+    """The changed ConfigMap, and a description of what the key held."""
+    if not isinstance(key, str) or not DATA_KEY.allows(key):
+        raise InputError(f"config: {key!r} cannot be a key of {config_map.ref}: {DATA_KEY}")
+    if not isinstance(value, str):
+        raise InputError(f"config: the value for {key} in {config_map.ref} is {type_name(value)}, not a string")
+    data, binary = mapping_at(config_map.body, "data"), mapping_at(config_map.body, "binaryData")
+    body = config_map.body | {"data": data | {key: value}}
+    if key in binary:
+        body["binaryData"] = {other: content for other, content in binary.items() if other != key}
+        return config_map.with_body(body), "binary data"
+    return config_map.with_body(body), json.dumps(data[key], ensure_ascii=False) if key in data else "not set"

@@ -43,21 +43,17 @@ def fix_file(path: Path) -> None:
 
 
 def _replace(path: Path, old: bytes, new: bytes) -> None:
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".moorage-")
-    draft = Path(name)
-    try:
-        with os.fdopen(handle, "wb") as file:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".moorage-") as folder:
+        with (draft := Path(folder, path.name)).open("wb") as file:
             file.write(new)
             file.flush()
-            os.fsync(handle)
+            os.fsync(file)
         with suppress(PermissionError):  # only root may give a file away
             os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         shutil.copymode(path, draft)
         if path.read_bytes() != old:
             raise InputError(f"{path} changed while it was being fixed, and is left alone; run again")
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _residue_in(document: Any) -> list[Field]:

@@ -1,24 +1,23 @@
 """`moorage.yaml`: what a repository says about its release, so that `moorage apply` needs no arguments."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Meta
 
 from moorage.errors import InputError, did_you_mean
-from moorage.health.rules import HealthRule, check_expression
+from moorage.health.rules import HealthRule, check_rules
 from moorage.manifest.definition import Origin
+from moorage.manifest.paths import Field
 from moorage.sources.locate import PROJECT_FILE, is_remote, is_repository_chart
 from moorage.sources.reading import Reading
+from moorage.sources.spans import line_in
 from moorage.sources.spec import Sources
 from moorage.sources.yaml_reader import read_documents
 
-T = TypeVar("T")
+T = TypeVar("T", "_File", list[HealthRule])
 
 
 class Project(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,9 +61,7 @@ def json_schema() -> dict[str, Any]:
 def read_project(path: str | Path = PROJECT_FILE) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`. An unknown key is an InputError."""
     path = Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
-    text = _Text.of(path)
-    file = text.convert(_File, dict, "one mapping, with at least the key sources")
-    base = path.parent
+    file, base = _read(path, _File, dict, "one mapping, with at least the key sources"), path.parent
     sources = Sources(
         [each if _is_reference(each, base) else base / each for each in file.sources],
         values=[each if is_remote(each) else base / each for each in file.values],
@@ -83,7 +80,7 @@ def read_project(path: str | Path = PROJECT_FILE) -> Project:
         platform=file.platform,
         config=file.config,
         ignore_paths=tuple(file.ignore_paths),
-        health_rules=text.checked_rules(file.health_rules, ["healthRules"]),
+        health_rules=tuple(file.health_rules),
     )
 
 
@@ -93,67 +90,42 @@ def _is_reference(source: str, base: Path) -> bool:
 
 def read_health_rules(path: str | Path) -> tuple[HealthRule, ...]:
     """The rules in a file that holds a list of them, as under `healthRules` in `moorage.yaml`."""
-    file = _Text.of(Path(path))
-    return file.checked_rules(file.convert(list[HealthRule], list, "a list of health rules"), [])
+    return tuple(_read(Path(path), list[HealthRule], list, "a list of health rules"))
 
 
-@dataclass(frozen=True)
-class _Text:
-    """A settings file, for errors that name the line."""
+def _read(path: Path, form: type[T], outermost: type, expected: str) -> T:
+    """The settings in a file, checked. An error names the line."""
+    text = Reading(Sources([path])).text(path)
 
-    name: str
-    text: str
+    def error(problem: str, field: Field) -> InputError:
+        return InputError(f"{Origin(str(path), line_in(text, field))}: {problem}")
 
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        return cls(str(path), Reading(Sources([path])).text(path))
-
-    def convert(self, form: type[T], outermost: type, expected: str) -> T:
-        values = [document.value for document in read_documents(self.text, self.name)]
-        if len(values) != 1 or not isinstance(given := values[0], outermost):
-            raise InputError(f"{self.name}: expected {expected}")
-        if isinstance(given, dict):
-            given = {key: value for key, value in given.items() if value is not None}
+    values = [document.value for document in read_documents(text, str(path))]
+    if len(values) != 1 or not isinstance(given := values[0], outermost):
+        raise InputError(f"{path}: expected {expected}")
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if value is not None}
+    try:
+        settings = msgspec.convert(given, form)
+    except msgspec.ValidationError as invalid:
+        raise error(*_explained(str(invalid))) from None
+    under: Field = ("healthRules",) if form is _File else ()
+    for index, rule in enumerate(settings.health_rules if isinstance(settings, _File) else settings):
         try:
-            return msgspec.convert(given, form)
-        except msgspec.ValidationError as error:
-            raise self.error(*_explained(str(error))) from None
-
-    def checked_rules(self, rules: list[HealthRule], steps: list[str]) -> tuple[HealthRule, ...]:
-        for index, rule in enumerate(rules):
-            try:
-                for expression in filter(None, (rule.in_progress, rule.failed, rule.current)):
-                    check_expression(expression)
-            except InputError as error:
-                raise self.error(str(error), [*steps, str(index)]) from None
-        return tuple(rules)
-
-    def error(self, problem: str, steps: list[str]) -> InputError:
-        return InputError(f"{Origin(self.name, _line(self.text, steps))}: {problem}")
+            check_rules([rule])
+        except InputError as invalid:
+            raise error(str(invalid), (*under, index)) from None
+    return settings
 
 
-def _explained(error: str) -> tuple[str, list[str]]:
+def _explained(error: str) -> tuple[str, Field]:
     """msgspec's message, such as "Expected `str`, got `int` - at `$.set[0]`", as a problem and the steps to it."""
     problem, _, at = error.partition(" - at `$")
-    steps = re.findall(r"\w+", at)
+    steps = tuple(int(step) if step.isdigit() else step for step in re.findall(r"\w+", at))
     if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
         known = (HealthRule if steps else _File).__struct_encode_fields__
-        return f"unknown key {unknown[1]!r}{did_you_mean(unknown[1], known)}", [*steps, unknown[1]]
+        return f"unknown key {unknown[1]!r}{did_you_mean(unknown[1], known)}", (*steps, unknown[1])
     if missing := re.fullmatch("Object missing required field `(.*)`", problem):
         return f"the key {missing[1]} is missing", steps
     advice = "; put the value in quotes" if re.match("Expected `str.*got `(int|float|bool)", problem) else ""
     return f"{at.strip('.`')}: {problem[0].lower()}{problem[1:].replace('`', '')}{advice}", steps
-
-
-def _line(text: str, steps: list[str]) -> int:
-    """The line of the deepest of these keys and indexes that is written out."""
-    line = 0
-    with suppress(yaml.YAMLError, LookupError):
-        node = next(yaml.compose_all(text, yaml.CBaseLoader))
-        for step in steps:
-            if isinstance(node, yaml.MappingNode):
-                start, node = {key.value: (key, value) for key, value in node.value}[step]
-            else:
-                start = node = node.value[int(step)]
-            line = start.start_mark.line + 1
-    return line

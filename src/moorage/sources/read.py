@@ -17,8 +17,6 @@ from moorage.sources.reading import Reading
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode
 
-__all__ = ["Target", "aim", "documents", "read"]
-
 # A values file that no chart reads is a mistake worth a word.
 _OPTIONS = {
     "Helm chart": ({Form.CHART, Form.REMOTE_CHART}, ("values", "set", "chart_version")),

@@ -48,22 +48,23 @@ class Span:
             yield from inner.scalars()
 
 
+@dataclass(repr=False)
 class Part:
     """The text between two `---` lines, exactly as written. Offsets count from its start."""
 
-    def __init__(self, text: str, offset: int, line: int) -> None:
-        self.text = text
-        self.offset = offset
-        self.line = line
+    text: str
+    offset: int
+    line: int
 
     @cached_property
     def roots(self) -> list[Span]:
-        """A span for each document that is a mapping; none at all if libyaml can't follow the text."""
+        """A span for each document that is a mapping or a list; none at all if libyaml can't follow the text."""
         pieces = [(0, len(self.text))]
         with suppress(ValueError):  # JSON values may follow one another, which YAML forbids
             pieces = [(start, end) for _, start, end in json_values(self.text)]
         try:
-            return [root for start, end in pieces for root in _documents(self.text[start:end], start) if root.entries]
+            roots = (root for start, end in pieces for root in _documents(self.text[start:end], start))
+            return [root for root in roots if root.entries or root.items]
         except yaml.YAMLError:
             return []
 
@@ -95,6 +96,12 @@ def parts(text: str) -> Iterator[Part]:
         start, end = (starts[index] if index < len(starts) else len(text) for index in (first, after))
         start += text.startswith("\ufeff", start, end)
         yield Part(text[start:end], start, line)
+
+
+def line_in(text: str, path: Field) -> int:
+    """The line of a field of the text's one document; failing that, of its nearest parent, or 0."""
+    lines = [part.line_at(key.start) for part in parts(text) for root in part.roots for key, _ in root.follow(path)]
+    return lines[-1] if lines else 0
 
 
 def _documents(text: str, offset: int) -> Iterator[Span]:

@@ -1,6 +1,5 @@
 """Objects to YAML that moorage, kubectl and other YAML readers all read back as the same values."""
 
-import io
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -32,19 +31,17 @@ def _escaped(code: int) -> str:
 
 def document(body: Json, *, quoted: re.Pattern[str] = _OTHER_BREAKS) -> str:
     """One document. Text that holds a match of `quoted` goes in double quotes, the one style that has escapes."""
-    text = io.StringIO()
     start = yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)
     end = yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
-    yaml.emit((*start, *_events(body, quoted), *end), text, yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING)
-    return text.getvalue()
+    events = (*start, *_events(body, quoted), *end)
+    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING))
 
 
 def _events(value: Any, quoted: re.Pattern[str]) -> Iterator[yaml.Event]:
     match value:
         case str():
-            yield yaml.ScalarEvent(
-                None, None, (True, True), value, style='"' if quoted.search(value) else _style(value)
-            )
+            style = '"' if quoted.search(value) else _style(value)
+            yield yaml.ScalarEvent(None, None, (True, True), value, style=style)
         case dict():
             yield yaml.MappingStartEvent(None, None, True)
             for key in sorted(value):

@@ -19,7 +19,7 @@ from moorage.manifest.scope import placed
 from moorage.manifest.wrappers import unwrapped
 from moorage.platforms.choose import choose
 from moorage.platforms.configure import configure
-from moorage.platforms.platform import Platform
+from moorage.platforms.platform import Platform, Site
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.read import read
@@ -57,15 +57,9 @@ class SourceInputs:
         choosing = context.tasks.spawn(self._platform(reading))
         written = await self._read(reading)
         context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
-        manifest, notes = await configure(
-            written,
-            platform=await choosing,
-            config=options.config,
-            client=context.unfenced,
-            discovery=context.mapper.discovery,
-            namespace=context.release.namespace,
-            grant_privilege=options.grant_privilege,
-        )
+        platform, discovery, namespace = await choosing, context.mapper.discovery, context.release.namespace
+        site = Site(context.unfenced, discovery, written, namespace=namespace, grant_privilege=options.grant_privilege)
+        manifest, notes = await configure(site, platform, options.config)
         context.events.warn(*manifest.warnings)
         record = await reading
         settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
@@ -73,9 +67,7 @@ class SourceInputs:
 
     async def _platform(self, reading: Awaitable[Record]) -> Platform | None:
         await reading
-        return await choose(
-            self._context.options.platform or "auto", self._context.client, self._context.mapper.discovery
-        )
+        return await choose(self._context.options.platform, Site(self._context.client, self._context.mapper.discovery))
 
     async def _read(self, reading: Awaitable[Record]) -> Manifest:
         if isinstance(self._source, Manifest):

@@ -7,9 +7,9 @@ from moorage.kube.discovery import Discovery, Resource
 from moorage.manifest import kinds
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig
-from moorage.manifest.lint import replacement
 from moorage.manifest.nulls import has_nulls
 from moorage.manifest.scope import is_namespaced_offline
+from moorage.manifest.versions import removal
 
 
 def scopes(discovery: Discovery, definitions: Sequence[Definition]) -> Callable[[GroupKind], bool]:
@@ -79,8 +79,8 @@ class Resources:
 
     def _hint(self, definition: Definition) -> str:
         group, kind = definition.ref.group_kind
-        if newer := replacement(definition.body["apiVersion"], kind):
-            return f"; use {newer}"
+        if removed := removal(definition.body["apiVersion"], kind):
+            return f"; use {removed.replacement}"
         if crd := self.crds.get((group, kind)):
             return f"; its CRD serves {', '.join(served_versions(crd)) or 'no version'}"
         if elsewhere := sorted(r.api_version for r in self.discovery.resources if r.kind == kind):

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.errors import InputError, did_you_mean
-from moorage.manifest.definition import Definition, Json, Origin, dig, mapping_at
+from moorage.manifest.definition import Definition, GroupKind, Json, Origin, dig, mapping_at
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.shape import objects_in, type_name
 from moorage.sources.locate import TANKA_ROOTS
@@ -58,10 +58,7 @@ def render_environment(entry: Path, reading: Reading) -> list[Definition]:
     environment = open_environment(entry, reading)
     found = list(_objects(evaluate(environment.objects, reading), environment.name, ""))
     is_namespaced = is_namespaced_offline(found)
-    spec = environment.spec
-    return [
-        placed(_with_defaults(each, spec.resource_defaults), _namespace(each, spec), is_namespaced) for each in found
-    ]
+    return [_with_defaults(each, environment.spec, is_namespaced) for each in found]
 
 
 def open_environment(entry: Path, reading: Reading) -> Environment:
@@ -104,9 +101,8 @@ def _inline(name: str, program: Program, reading: Reading) -> Environment:
         return Environment(name, Spec(), program)
     names = [str(dig(each, "metadata", "name")) for each in listed]
     # Tanka, too, takes part of a name where no name is equal.
-    chosen = [i for i, each in enumerate(names) if each == wanted] or [
-        i for i, each in enumerate(names) if (wanted or "") in each
-    ]
+    equal = [index for index, each in enumerate(names) if each == wanted]
+    chosen = equal or [index for index, each in enumerate(names) if (wanted or "") in each]
     if not chosen:
         hint = did_you_mean(wanted or "", names) or f"; it has {', '.join(names) or 'none'}"
         raise InputError(f"{name} has no environment {wanted!r}{hint}")
@@ -141,14 +137,8 @@ def _objects(value: Any, name: str, path: str) -> Iterator[Definition]:
         raise InputError(f"{name}: {path or 'the output'} is {type_name(value)}, outside any Kubernetes object")
 
 
-def _with_defaults(definition: Definition, defaults: _Defaults) -> Definition:
-    fields = {
-        key: default | mapping_at(definition.body, "metadata", key)
-        for key, default in (("labels", defaults.labels), ("annotations", defaults.annotations))
-        if default
-    }
-    return definition.with_metadata(**fields)
-
-
-def _namespace(definition: Definition, spec: Spec) -> str:
-    return "" if definition.annotations.get("tanka.dev/namespaced") == "false" else spec.namespace
+def _with_defaults(definition: Definition, spec: Spec, is_namespaced: Callable[[GroupKind], bool]) -> Definition:
+    namespace = "" if definition.annotations.get("tanka.dev/namespaced") == "false" else spec.namespace
+    defaults = {"labels": spec.resource_defaults.labels, "annotations": spec.resource_defaults.annotations}
+    fields = {key: pairs | mapping_at(definition.body, "metadata", key) for key, pairs in defaults.items() if pairs}
+    return placed(definition.with_metadata(**fields), namespace, is_namespaced)
