@@ -19,7 +19,7 @@ from moorage.engine.ssa.ownership import Ownership, is_terminating, not_ours
 from moorage.engine.ssa.request import Desired, new_object
 from moorage.errors import InputError
 from moorage.graph import traverse
-from moorage.graph.model import Graph
+from moorage.graph.model import Graph, Wait
 from moorage.health.state import State
 from moorage.kube.refusals import Cause
 from moorage.manifest import kinds
@@ -120,7 +120,11 @@ class _Phases:
         needed = traverse.with_ancestors(graph, _writing_nodes(graph, steps)) if outside else ()
         awaited = [Awaited(n, *state.resources.outside(n, state.release.namespace)) for n in outside if n in needed]
         shown = [self._outcome(step, ref in conditional) for ref, step in steps.items()]
-        problems = (self._problem(step, ref in blocked, ref in conditional) for ref, step in steps.items())
+        # A failure that some branch is there to handle is left to happen.
+        handled = traverse.with_ancestors(graph, [edge.parent for edge in graph.edges if edge.wait is Wait.FAILED])
+        problems = (
+            self._problem(step, ref in blocked, ref in conditional or ref in handled) for ref, step in steps.items()
+        )
         return Phase(
             name,
             tuple(graph.nodes.values()),
@@ -149,13 +153,13 @@ class _Phases:
         is_served = self._state.resources.discovery.find(*step.ref.group_kind, step.desired.resource.version)
         return "" if is_served else "its kind is not served yet"
 
-    def _problem(self, step: Step, is_blocked: bool, is_conditional: bool) -> Problem | None:
+    def _problem(self, step: Step, is_blocked: bool, may_fail: bool) -> Problem | None:
         """Why it is known not to go through."""
         if step.live and step.ownership is Ownership.FOREIGN and not self._state.options.adopt:
             return Problem(step.ref, f"{step.desired.definition!r} {not_ours(step.live)}")
         if not step.refusal or step.deferred:
             return None
-        may_fail = is_conditional or step.desired.policy.on_error != "fail"
+        may_fail |= step.desired.policy.on_error != "fail"
         # `plan` shows a new object's refusal in its place. `apply` tries it at its turn if anything may change by then.
         if step.is_new and (
             self._state.verb == "plan" or may_fail or not (is_blocked or step.refusal.cause in _LASTING)
