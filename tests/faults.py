@@ -30,8 +30,7 @@ from yarl import URL
 
 from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
-from moorage.kube.login import Login
-from moorage.kube.tls import tls_context
+from moorage.kube.login import Login, tls_context
 
 
 class Fault(Enum):

@@ -18,7 +18,7 @@ from moorage.operator.config import Settings
 from moorage.operator.install import INSTALLS, Install
 from moorage.operator.manifests import manifests
 from moorage.sandbox import programs
-from tests.builders import inside, thing
+from tests.builders import config_map, inside, thing
 from tests.sandbox.waiting import eventually, gone, observed
 
 RBAC = "rbac.authorization.k8s.io"
@@ -200,6 +200,13 @@ class Tenant:
 
     async def has(self, name, **data):
         await observed(self.client, CONFIG_MAPS, self.namespace, name, lambda body: body.get("data", {}) == data)
+
+    async def operator_catches_up(self):
+        """Have it install and repair a second release, whose events come after all earlier ones on the same watches."""
+        await self.install(config_map("witness"), name="witness")
+        await self.ready("witness")
+        await self.client.delete(CONFIG_MAPS, self.namespace, "witness")
+        await self.has("witness")
 
     async def events(self):
         found = await self.client.list(EVENTS, self.namespace, fields="involvedObject.kind=Install")

@@ -101,7 +101,7 @@ async def test_an_install_is_served_only_while_it_is_in_the_shard(tenant, operat
     await tenant.ready()
     await tenant.client.patch(INSTALLS, tenant.namespace, "shop", {"metadata": {"labels": {SHARD: "other"}}})
     await tenant.client.delete(CONFIG_MAPS, tenant.namespace, "settings")
-    await asyncio.sleep(1)
+    await tenant.operator_catches_up()
     assert not await tenant.get(CONFIG_MAPS, "settings")
     await tenant.client.patch(INSTALLS, tenant.namespace, "shop", {"metadata": {"labels": {SHARD: operator.shard}}})
     await tenant.has("settings")

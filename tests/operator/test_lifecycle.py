@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 
 import pytest
@@ -107,7 +106,7 @@ async def test_suspend_and_prune(tenant):
     await tenant.until(lambda each: each.status["observedGeneration"] == 2)
     await tenant.client.delete(CONFIG_MAPS, tenant.namespace, "kept")
     await tenant.source(config_map("kept", n="2"))
-    await asyncio.sleep(1)
+    await tenant.operator_catches_up()
     assert not await tenant.get(CONFIG_MAPS, "kept")
     await tenant.change(suspend=False)
     await tenant.ready(version="2")

@@ -160,8 +160,7 @@ async def test_gits_errors_hide_a_urls_query(check_out):
 async def test_a_config_map_says_when_it_yields_nothing(client, namespace, tools, files, empty):
     packed = {name: base64.b64encode(data).decode() for name, data in files.items()}
     await client.create(CONFIG_MAPS, inside(namespace, thing("v1", "ConfigMap", "files", binaryData=packed)))
-    install = Install(
-        inside(namespace, thing("v1", "Install", "a", spec={"source": {"configMapRef": {"name": "files"}}}))
-    )
+    metadata = {"namespace": namespace, "name": "a", "uid": "1", "generation": 1}
+    install = Install({"metadata": metadata, "spec": {"source": {"configMapRef": {"name": "files"}}}})
     async with fetched(install, client, config.Settings(namespace=namespace)) as source:
         assert moorage.load(source.sources).empty_sources == empty

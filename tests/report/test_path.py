@@ -1,7 +1,7 @@
 import pytest
 
 from moorage import Action, State
-from moorage.report.path import critical_steps
+from moorage.report.timeline import critical_steps
 from tests.report.results import edge, outcome, result
 
 

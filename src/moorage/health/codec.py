@@ -58,6 +58,10 @@ def has_reporter(entry: object) -> bool:
     return isinstance(entry, dict) and any(name in entry for name in (*_REPORTER, *_SUBRESOURCES))
 
 
+def cut(reason: str) -> str:
+    return reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
+
+
 def _entries(stored: Json, depth: int) -> dict[str, ControllerStatus]:
     if depth > MAX_DEPTH:
         return {}
@@ -87,7 +91,7 @@ def _encode(status: ControllerStatus, depth: int) -> Json:
     kept = gravest[:MAX_SUBRESOURCES] if depth < MAX_DEPTH else []
     entry = {
         "state": status.state,
-        "reason": status.reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore"),
+        "reason": cut(status.reason),
         "reportedBy": status.reported_by,
         "subresourceStatuses": {key: _encode(subresource, depth + 1) for key, subresource in kept},
         "details": dict(status.details),

@@ -85,6 +85,3 @@ def _program(expression: str) -> Any:
     except ValueError as error:
         detail = str(error).partition("ERROR: <input>:")[2].partition("\n")[0].partition(" expecting ")[0]
         raise InputError(f"{expression!r} is not valid CEL: {detail or error}") from None
-
-
-Rule = HealthRule  # the short name, inside the package

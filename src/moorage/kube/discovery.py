@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from moorage.manifest.definition import GroupKind
+from moorage.manifest.definition import GroupKind, Json, dig
 
 ACCEPT = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
@@ -61,20 +61,12 @@ class Discovery:
         )
 
 
-class _Kind(msgspec.Struct):
-    kind: str = ""
-
-
-class _Subresource(msgspec.Struct):
-    subresource: str
-
-
 class _Resource(msgspec.Struct, rename="camel"):
     resource: str
     scope: str = ""
-    response_kind: _Kind | None = None
+    response_kind: dict[str, str] | None = None
     verbs: frozenset[str] | None = None
-    subresources: tuple[_Subresource, ...] = ()
+    subresources: tuple[Json, ...] = ()
 
 
 class _Version(msgspec.Struct):
@@ -83,12 +75,8 @@ class _Version(msgspec.Struct):
     resources: tuple[_Resource, ...] = ()
 
 
-class _Name(msgspec.Struct):
-    name: str = ""
-
-
 class _Group(msgspec.Struct):
-    metadata: _Name = msgspec.field(default_factory=_Name)
+    metadata: Json = {}
     versions: tuple[_Version, ...] = ()
 
 
@@ -102,7 +90,7 @@ def parse_discovery(documents: Iterable[bytes]) -> Discovery:
     unavailable = {}
     for document in documents:
         for group in msgspec.json.decode(document, type=_Document).items or ():
-            name = group.metadata.name
+            name = group.metadata.get("name", "")
             for version in group.versions:
                 if version.freshness == "Stale":
                     unavailable[name] = f"the server behind APIService {version.version}.{name} is not answering"
@@ -113,13 +101,13 @@ def parse_discovery(documents: Iterable[bytes]) -> Discovery:
 
 def _resources(group: str, version: _Version) -> Iterable[Resource]:
     for entry in version.resources:
-        if entry.response_kind and entry.response_kind.kind:  # without one, the entry only holds subresources
+        if kind := dig(entry.response_kind, "kind"):  # without one, the entry only holds subresources
             yield Resource(
                 group,
                 version.version,
-                entry.response_kind.kind,
+                kind,
                 entry.resource,
                 namespaced=entry.scope == "Namespaced",
-                has_status=any(each.subresource == "status" for each in entry.subresources),
+                has_status=any(each.get("subresource") == "status" for each in entry.subresources),
                 verbs=entry.verbs or frozenset(),
             )

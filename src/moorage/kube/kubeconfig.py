@@ -4,13 +4,15 @@ import os
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import yaml
 from msgspec.structs import replace
 
 from moorage.errors import InputError
+
+S = TypeVar("S", bound="_Section")
 
 
 class _Section(msgspec.Struct, frozen=True, rename="kebab"):
@@ -114,7 +116,7 @@ def load_kubeconfig(explicit: str | Path | None) -> Kubeconfig:
         file, folder = _read(path, required=bool(explicit)), path.absolute().parent
         merged.current_context = merged.current_context or file.current_context
         for entry in file.clusters:
-            merged.clusters.setdefault(entry.name, _anchored_endpoint(entry.cluster, folder))
+            merged.clusters.setdefault(entry.name, _anchored(entry.cluster, folder, "certificate_authority"))
         for entry in file.users:
             merged.users.setdefault(entry.name, _anchored_user(entry.user, folder))
         for entry in file.contexts:
@@ -149,22 +151,12 @@ def _read(path: Path, *, required: bool) -> _File:
         raise InputError(f"{path} is not a valid kubeconfig: it must be one plain YAML document") from None
 
 
-def _anchored(path: str, folder: Path) -> str:
-    return path and str(folder / path)
-
-
-def _anchored_endpoint(endpoint: Endpoint, folder: Path) -> Endpoint:
-    return replace(endpoint, certificate_authority=_anchored(endpoint.certificate_authority, folder))
+def _anchored(section: S, folder: Path, *paths: str) -> S:
+    """With each of these fields, where it is set, made absolute."""
+    return replace(section, **{name: str(folder / path) for name in paths if (path := getattr(section, name))})
 
 
 def _anchored_user(user: User, folder: Path) -> User:
-    plugin = user.exec
-    if plugin and os.sep in plugin.command:  # a bare name is looked up on PATH
-        plugin = replace(plugin, command=_anchored(plugin.command, folder))
-    return replace(
-        user,
-        client_certificate=_anchored(user.client_certificate, folder),
-        client_key=_anchored(user.client_key, folder),
-        token_file=_anchored(user.token_file, folder),
-        exec=plugin,
-    )
+    if user.exec and os.sep in user.exec.command:  # a bare name is looked up on PATH
+        user = replace(user, exec=_anchored(user.exec, folder, "command"))
+    return _anchored(user, folder, "client_certificate", "client_key", "token_file")

@@ -1,27 +1,23 @@
 """What all of an operator's Installs share."""
 
-from contextlib import AbstractAsyncContextManager
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
-from typing import TypedDict
 
+from moorage.engine.events import Listener
+from moorage.engine.options import ClusterOptions
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
+from moorage.operator import metrics
 from moorage.operator.config import Settings
 from moorage.operator.informers import Informers
 from moorage.operator.install import Install
-from moorage.operator.pool import Pool
 from moorage.operator.recorder import Recorder
 
 REQUESTS_AT_ONCE = 8  # of one run; each takes a connection
-
-
-class Tenancy(TypedDict):
-    """What every call of the engine for one Install is given."""
-
-    cluster: Cluster | None
-    namespace: str | None
-    timeout: float
-    concurrency: int
+IDLE_AFTER = 1.0  # seconds with no sign of progress: it is waiting for a download, a lock or a pod
+LONGEST_HOLD = 10.0
 
 
 class Context:
@@ -37,13 +33,45 @@ class Context:
     def as_tenant(self, install: Install) -> AbstractAsyncContextManager[Client]:
         return connect(self._cluster(install))
 
-    def options(self, install: Install) -> Tenancy:
+    def options(self, install: Install, on_event: Listener | None = None) -> ClusterOptions:
+        """What every call of the engine for one Install is given."""
         return {
             "cluster": self._cluster(install),
             "namespace": install.target,
             "timeout": self.settings.timeout,
             "concurrency": REQUESTS_AT_ONCE,
+            "on_event": on_event,
         }
 
     def _cluster(self, install: Install) -> Cluster:
         return replace(self.settings.cluster, impersonate=install.account)
+
+
+class Pool:
+    """A bound on how many reconciles are at work. One that only waits is not at work."""
+
+    def __init__(self, count: int) -> None:
+        self._free = asyncio.Semaphore(count)
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[Callable[[], None]]:
+        """Wait for a slot. The block keeps it by calling what this yields; otherwise it goes on without one."""
+        with metrics.QUEUED.track_inprogress():
+            await self._free.acquire()
+        loop = asyncio.get_running_loop()
+        began = active = loop.time()
+
+        def on_progress() -> None:
+            nonlocal active
+            active = loop.time()
+
+        async def keep() -> None:
+            while (left := min(active + IDLE_AFTER, began + LONGEST_HOLD) - loop.time()) > 0:
+                await asyncio.sleep(left)
+
+        keeping = asyncio.create_task(keep())
+        keeping.add_done_callback(lambda _: self._free.release())
+        try:
+            yield on_progress
+        finally:
+            keeping.cancel()

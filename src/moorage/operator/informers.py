@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -76,25 +76,10 @@ class Informer:
 
 class Informers:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._open: dict[Scope, Informer] = {}
+        self.cluster = cluster
+        self.open: dict[Scope, Informer] = {}
         self._resources: dict[tuple[str, str, str], Resource | None] = {}
-
-    def join(self, scope: Scope, address: str, listener: Listener) -> Informer:
-        if scope not in self._open:
-            self._open[scope] = Informer(self._cluster, scope)
-            metrics.WATCHES.inc()
-        self._open[scope].listeners.setdefault(address, set()).add(listener)
-        return self._open[scope]
-
-    def leave(self, scope: Scope, address: str, listener: Listener) -> None:
-        listeners = self._open[scope].listeners
-        listeners[address].remove(listener)
-        if not listeners[address]:
-            del listeners[address]
-        if not listeners:
-            self._open.pop(scope).task.cancel()
-            metrics.WATCHES.dec()
+        metrics.WATCHES.set_function(lambda: len(self.open))
 
     async def scopes_of(self, members: Iterable[Member], tenant: Client) -> set[Scope]:
         places = {((m.group, m.kind, m.version), m.namespace) for m in members}
@@ -118,20 +103,21 @@ class Subscription:
     async def follow(self, scopes: Iterable[Scope], address: str) -> bool:
         """Listen to just these, from the return on. Say whether any is new."""
         wanted = {(scope, address) for scope in scopes}
-        new = wanted - self._joined.keys()
-        self._joined |= {each: self._informers.join(*each, self._listener) for each in new}
-        self._leave(self._joined.keys() - wanted)
-        try:
+        for each in (new := wanted - self._joined.keys()):
+            self._join(*each)
+        for each in self._joined.keys() - wanted:
+            self._leave(*each)
+        with suppress(TimeoutError):
             async with asyncio.timeout(START_WITHIN):
                 for informer in self._joined.values():
                     await informer.started.wait()
-        except TimeoutError:
-            for informer in self._joined.values():
-                informer.started.set()  # so that it tells its listeners when it does start
+        for informer in self._joined.values():
+            informer.started.set()  # so that a slow one tells its listeners when it does start
         return bool(new)
 
     def close(self) -> None:
-        self._leave(set(self._joined))
+        for each in list(self._joined):
+            self._leave(*each)
 
     @property
     def warnings(self) -> list[str]:
@@ -141,7 +127,16 @@ class Subscription:
             if informer.error
         )
 
-    def _leave(self, places: set[tuple[Scope, str]]) -> None:
-        for place in places:
-            del self._joined[place]
-            self._informers.leave(*place, self._listener)
+    def _join(self, scope: Scope, address: str) -> None:
+        if scope not in self._informers.open:
+            self._informers.open[scope] = Informer(self._informers.cluster, scope)
+        self._joined[scope, address] = informer = self._informers.open[scope]
+        informer.listeners.setdefault(address, set()).add(self._listener)
+
+    def _leave(self, scope: Scope, address: str) -> None:
+        listeners = self._joined.pop((scope, address)).listeners
+        listeners[address].remove(self._listener)
+        if not listeners[address]:
+            del listeners[address]
+        if not listeners:
+            self._informers.open.pop(scope).task.cancel()

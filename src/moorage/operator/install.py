@@ -1,6 +1,5 @@
 """The Install resource, as the operator reads it."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -58,11 +57,23 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     suspend: bool = False
 
 
-@dataclass(frozen=True)
 class Install:
     """Only `spec` can raise, so an Install that a newer version wrote can still be reported on and deleted."""
 
-    body: Json = field(repr=False)
+    def __init__(self, body: Json) -> None:
+        self.body = body
+        self.metadata, self.status = mapping_at(body, "metadata"), mapping_at(body, "status")
+        namespace = self.metadata["namespace"]
+        self.key = Key(namespace, self.metadata["name"])
+        self.uid: str = self.metadata["uid"]
+        self.generation: int = self.metadata["generation"]
+        self.spec_version = self.uid, self.generation  # moves with the spec, and when a deletion begins
+        self.finalizers: list[str] = self.metadata.get("finalizers", [])
+        self.is_deleted = "deletionTimestamp" in self.metadata
+        self.target: str = dig(body, "spec", "targetNamespace") or namespace
+        self.account = f"{ACCOUNTS}{namespace}:{dig(body, 'spec', 'serviceAccountName') or 'default'}"
+        named = mappings_at(body, "spec", "dependsOn")
+        self.dependencies = [Key(each.get("namespace") or namespace, each["name"]) for each in named]
 
     @classmethod
     async def read(cls, client: Client, key: Key) -> Self | None:
@@ -75,52 +86,6 @@ class Install:
             return msgspec.convert(self.body.get("spec"), Spec)
         except msgspec.ValidationError as error:
             raise InputError(f"this version of the operator cannot read the spec: {error}") from None
-
-    @property
-    def metadata(self) -> Json:
-        return mapping_at(self.body, "metadata")
-
-    @property
-    def key(self) -> Key:
-        return Key(self.metadata["namespace"], self.metadata["name"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.metadata["uid"])
-
-    @property
-    def spec_version(self) -> tuple[str, int]:
-        """Moves with the spec, and when a deletion begins."""
-        return self.uid, self.generation
-
-    @property
-    def generation(self) -> int:
-        return int(self.metadata["generation"])
-
-    @property
-    def target(self) -> str:
-        return str(dig(self.body, "spec", "targetNamespace") or self.key.namespace)
-
-    @property
-    def account(self) -> str:
-        return f"{ACCOUNTS}{self.key.namespace}:{dig(self.body, 'spec', 'serviceAccountName') or 'default'}"
-
-    @property
-    def dependencies(self) -> list[Key]:
-        named = mappings_at(self.body, "spec", "dependsOn")
-        return [Key(each.get("namespace") or self.key.namespace, each["name"]) for each in named]
-
-    @property
-    def finalizers(self) -> list[str]:
-        return list(self.metadata.get("finalizers", ()))
-
-    @property
-    def is_deleted(self) -> bool:
-        return "deletionTimestamp" in self.metadata
-
-    @property
-    def status(self) -> Json:
-        return mapping_at(self.body, "status")
 
     def condition(self, name: str) -> Json:
         return next((each for each in mappings_at(self.status, "conditions") if each.get("type") == name), {})

@@ -1,18 +1,22 @@
-"""The operator as a process: signals, the election, and an orderly end."""
+"""The operator as a process: signals, probes, the election, and an orderly end."""
 
 import asyncio
 import gc
 import signal
 from asyncio.sslproto import SSLProtocol
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 
-from moorage.errors import ClusterError
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from moorage.errors import ClusterError, InputError
 from moorage.kube.client import connect
 from moorage.operator.config import Settings
 from moorage.operator.context import Context
 from moorage.operator.controller import Controller
 from moorage.operator.logs import log, log_as_json
-from moorage.operator.probes import serving
 from moorage.release.lock import hold
 from moorage.version import __version__
 
@@ -39,7 +43,7 @@ async def _serve(settings: Settings, listen: str) -> bool:
         context = Context(client, settings)
         controller = Controller(context)
         log("starting", version=__version__, server=client.server, lease=f"{settings.namespace}/{settings.name}")
-        async with serving(controller, listen):
+        async with _serving(controller, listen):
             works = stop.wait(), controller.watch(), _lead(context, controller)
             tasks = [asyncio.create_task(work) for work in works]
             done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -66,3 +70,35 @@ async def _lead(context: Context, controller: Controller) -> None:
             await controller.lead()
     except ClusterError as error:
         log(str(error), level="error")
+
+
+@asynccontextmanager
+async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
+    """/healthz, /readyz and /metrics. In HOST:PORT, no host stands for every interface, and port 0 for any free one."""
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 1 << 16):
+        raise InputError(f"cannot listen on {address!r}: write HOST:PORT, such as 127.0.0.1:8080")
+
+    async def healthz(_: web.Request) -> web.Response:
+        return _answer(controller.trouble)
+
+    async def readyz(_: web.Request) -> web.Response:
+        return _answer(controller.trouble or ("" if controller.has_listed else "the Installs are not listed yet"))
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
+        log("serving probes and metrics", port=runner.addresses[0][1])
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _answer(trouble: str) -> web.Response:
+    return web.Response(status=503 if trouble else 200, text=f"{trouble or 'ok'}\n")

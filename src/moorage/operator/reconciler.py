@@ -124,10 +124,9 @@ class Reconciler:
         result = await progress.follow(
             self._deploy(
                 source.sources,
-                **self._context.options(install),
+                **self._context.options(install, progress),
                 **options,
                 on_failure=install.spec.on_failure,
-                on_event=progress,
             ),
             show,
         )
@@ -154,14 +153,13 @@ class Reconciler:
         manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
         result = await self._deploy(
             manifest,
-            **self._context.options(install),
+            **self._context.options(install, Progress(install, self._on_progress, latest=latest.number - 1)),
             platform="none",  # what it changed is in the record, and so is the config
             prune=False,
             wait=False,
             ignore_paths=content.settings.ignore_paths,
             roll_on_config=content.settings.roll_on_config,
             health_rules=content.settings.health_rules,
-            on_event=Progress(install, self._on_progress, latest=latest.number - 1),
         )
         if result.changed:
             await self._record_repairs(result)

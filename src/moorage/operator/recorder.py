@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from moorage.errors import ClusterError, InputError
+from moorage.health.codec import cut
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import EVENTS
@@ -11,7 +12,7 @@ from moorage.manifest.definition import dig
 from moorage.operator.config import Settings
 from moorage.operator.install import FINALIZER, INSTALLS, MANAGER, Install
 from moorage.operator.logs import log
-from moorage.operator.status import Condition, Report, cut, with_conditions, with_entry
+from moorage.operator.status import Condition, Report, with_conditions, with_entry
 from moorage.version import __version__
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from moorage.engine.results import Action, Outcome, Result
-from moorage.health.codec import MAX_REASON_BYTES, ControllerState, ControllerStatus, encode_status
+from moorage.health.codec import ControllerState, ControllerStatus, cut, encode_status
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, mapping_at, mappings_at
@@ -79,9 +79,8 @@ def preview_of(plan: Result) -> Report:
     if not plan.ok:
         condition = Condition("Rejected", "WouldFail", plan.error)
     elif writes:
-        condition = Condition(
-            "Pending", "WouldChange", "would " + _few([f"{o.action} {o.ref}" for o in writes.values()])
-        )
+        changes = [f"{o.action} {o.ref}" for o in writes.values()]
+        condition = Condition("Pending", "WouldChange", f"would {_few(changes)}")
     else:
         condition = Condition("Accepted", "Unchanged", "would change nothing")
     return Report(condition, Objects(entries), plan.warnings)
@@ -108,10 +107,6 @@ def with_conditions(status: Json, report: Report, *, generation: int, now: str) 
     conditions = [*ours.values(), *(each for each in old if str(each.get("type")) not in ours)]
     merged = status | {"observedGeneration": generation, "conditions": conditions, **report.fields}
     return {name: value for name, value in merged.items() if value is not None or name not in report.fields}
-
-
-def cut(message: str) -> str:
-    return message.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
 
 
 def _condition(name: str, condition: Condition, old: list[Json], generation: int, now: str) -> Json:

@@ -50,9 +50,9 @@ async def _remove(context: Context, install: Install, on_progress: Callable[[], 
             await context.recorder.write_status(install, Report(condition, objects))
 
     await show(Objects())
-    progress, options = Progress(install, on_progress), context.options(install)
+    progress = Progress(install, on_progress)
     try:
-        result = await progress.follow(aio.delete(install.key.name, on_event=progress, **options), show)
+        result = await progress.follow(aio.delete(install.key.name, **context.options(install, progress)), show)
     except NoSuchReleaseError:
         return Condition("Accepted", "Uninstalled", f"there is no {_release(install)} to remove")
     if not result.ok:

@@ -1,19 +1,16 @@
 """Lint's findings as text, JSON and SARIF."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
+from moorage.manifest.findings import Finding
+from moorage.report.document import present
 from moorage.report.lines import Line, labelled
 from moorage.report.words import counted
 from moorage.version import __version__
-
-if TYPE_CHECKING:
-    from moorage.manifest.findings import Finding
 
 RULES = {
     "status": "A definition has a status",
@@ -74,19 +71,18 @@ def findings_document(findings: Sequence[Finding]) -> dict[str, Any]:
 
 def _entry(finding: Finding) -> dict[str, Any]:
     ref = finding.ref
-    entry = {
-        "rule": finding.rule,
-        "severity": finding.severity,
-        "file": finding.file,
-        "line": finding.line,
-        "apiVersion": finding.api_version,
-        **({"kind": ref.kind, "namespace": ref.namespace, "name": ref.name} if ref else {}),
-        "path": finding.path,
-        "message": finding.message,
-        "fixable": finding.fixable,
-        "fixed": finding.fixed,
-    }
-    return {key: value for key, value in entry.items() if value}
+    return present(
+        rule=finding.rule,
+        severity=finding.severity,
+        file=finding.file,
+        line=finding.line,
+        apiVersion=finding.api_version,
+        **{"kind": ref.kind, "namespace": ref.namespace, "name": ref.name} if ref else {},
+        path=finding.path,
+        message=finding.message,
+        fixable=finding.fixable,
+        fixed=finding.fixed,
+    )
 
 
 def sarif_document(findings: Sequence[Finding]) -> dict[str, Any]:

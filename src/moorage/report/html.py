@@ -16,8 +16,7 @@ from moorage.report import diff, plan, words
 from moorage.report.document import present
 from moorage.report.failures import failures as find_failures
 from moorage.report.lines import printable
-from moorage.report.path import critical_steps
-from moorage.report.timeline import timeline
+from moorage.report.timeline import critical_steps, timeline
 from moorage.report.tree import explain
 from moorage.version import __version__
 
@@ -45,18 +44,15 @@ def page(subject: Result | Graph) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_harmless
     )
-    environment.filters |= {
-        "duration": words.duration,
-        "counted": words.counted,
-        "explain": explain,
-        "look": words.look,
-    }
+    filters = words.duration, words.counted, words.look, explain, plan.remarks, diff.beside_diff, diff_rows
+    environment.filters |= {each.__name__: each for each in filters}
     return environment.from_string(_asset("report.html")).render(
         result=result,
         graph=graph,
         index=index,
         data={"nodes": nodes, "edges": edges, "path": path},
         groups=_groups(nodes),
+        action_looks=words.ACTIONS,
         folded=len(nodes) > FOLD_ABOVE,
         style=style,
         script=script,
@@ -70,38 +66,26 @@ def _account(result: Result) -> Json:
     """What a result adds to a graph."""
     is_plan = result.command == "plan"
     failures, untried = ([], []) if is_plan else find_failures(result)
+    drifted = {failure.outcome.ref for failure in failures if result.command == "status"}  # its card shows the diff
     changed = [o for o in result.objects if o.changes or o.action in (Action.REPLACE, Action.DELETE, Action.KEEP)]
-    drifted = {f.outcome.ref: _diff_rows(f.outcome) for f in failures if result.command == "status"}
-    changed = [outcome for outcome in changed if outcome.ref not in drifted]  # its card shows the diff
     changed.sort(key=lambda outcome: -plan.ORDER.index(outcome.action) if outcome.action in plan.ORDER else 0)
-    shared = plan.shared_notes(result)
-    changes = [
-        (o, words.ACTIONS[o.action or Action.UPDATE], plan.remarks(o, but=shared), _diff_rows(o)) for o in changed
-    ]
-    new = [change for change in changes if change[0].action is Action.CREATE]
-    new_by_namespace = defaultdict(list)
-    if len(new) > FOLD_ABOVE:
-        changes = [change for change in changes if change[0].action is not Action.CREATE]
-        for change in sorted(new, key=lambda change: (change[0].ref.namespace, str(change[0].ref))):
-            new_by_namespace[change[0].ref.namespace].append(change)
+    changed = [outcome for outcome in changed if outcome.ref not in drifted]
+    is_many = sum(outcome.action is Action.CREATE for outcome in changed) > FOLD_ABOVE
     return {
         "states": {} if is_plan else words.count_states(result.objects),
         "actions": words.count_actions(result.objects, planned=is_plan) if result.command != "status" else {},
-        "failures": [
-            (f, diff.beside_diff(f.outcome) if drifted else f.causes, drifted.get(f.outcome.ref)) for f in failures
-        ],
+        "failures": failures,
         "untried": untried,
         "not_made": {*untried, *(ref for failure in failures for ref in failure.skipped)},
-        "warnings": result.warnings,
-        "notes": [*shared.values(), *result.notes],
+        "shared_notes": plan.shared_notes(result),
         "timeline": timeline(result),
-        "changes": changes,
-        "new_by_namespace": new_by_namespace,
+        "changes": [o for o in changed if not (is_many and o.action is Action.CREATE)],
+        "many_new": sorted((o for o in changed if is_many and o.action is Action.CREATE), key=lambda o: str(o.ref)),
         "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
     }
 
 
-def _diff_rows(outcome: Outcome) -> list[diff.Row]:
+def diff_rows(outcome: Outcome) -> list[diff.Row]:
     rows = (row for change in outcome.changes for row in diff.rows(change))
     if outcome.action is not Action.CREATE:
         return list(rows)

@@ -9,7 +9,7 @@ from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.report.failures import failures
 from moorage.report.lines import BLANK, Line, Span, paragraph
-from moorage.report.path import NO_TIME, Step, critical_steps
+from moorage.report.timeline import NO_TIME, Step, critical_steps
 from moorage.report.words import KEPT, STATES, count_actions, count_states, counted, duration, named, some, tally
 
 MOST_FAILURES = 20

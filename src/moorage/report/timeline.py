@@ -1,18 +1,24 @@
-"""The geometry of a run's timeline. Positions are percentages of its length."""
+"""A run in time: its critical path, and the geometry of its bars. Positions are percentages of its length."""
 
 from collections import Counter
-from dataclasses import dataclass
 from math import floor, log10
+from typing import NamedTuple
 
-from moorage.engine.results import Outcome, Result
-from moorage.report.path import Step, critical_steps, end_of
+from moorage.engine.results import Action, Outcome, Result
 
+NO_TIME = 0.05  # seconds; less is shown as 0.0
 MOST_ROWS = 30
 MOST_OF_A_KIND = 6  # while other kinds have no row: sixty slow CRDs would hide every workload
 
 
-@dataclass(frozen=True)
-class Bar:
+class Step(NamedTuple):
+    outcome: Outcome
+    start: float
+    seconds: float  # until the next step could start, which may be before this one is ready
+    why: str  # it had to wait for the step before
+
+
+class Bar(NamedTuple):
     outcome: Outcome
     critical: bool
     seconds: float
@@ -20,16 +26,37 @@ class Bar:
     width: float
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     bars: list[Bar]  # in the order of starting
     rows: list[Bar]  # those that get a label: the critical path, failures, and then the slowest of each kind
     ticks: list[tuple[float, str]]
     steps: list[Step]
 
 
+def critical_steps(result: Result) -> list[Step]:
+    """The critical path as steps whose times add up to the run's."""
+    path = [(o, o.released_by.reason if o.released_by else "") for o in result.critical_path]
+    if not path:
+        return []
+    times = [*(outcome.started or 0 for outcome, _ in path), _end_of(path[-1][0], result)]
+    steps = [Step(o, times[n], max(times[n + 1] - times[n], 0), why) for n, (o, why) in enumerate(path)]
+    while len(steps) > 1 and _is_idle(steps[-1]):
+        steps.pop()
+    while len(steps) > 1 and _is_idle(steps[0]):
+        del steps[0]
+    return [steps[0]._replace(why=""), *steps[1:]]
+
+
+def _end_of(outcome: Outcome, result: Result) -> float:
+    return result.seconds if outcome.finished is None else outcome.finished
+
+
+def _is_idle(step: Step) -> bool:
+    return step.outcome.action is Action.UNCHANGED and step.outcome.settled and step.seconds < NO_TIME
+
+
 def timeline(result: Result) -> Timeline | None:
-    spans = [(o, o.started, end_of(o, result)) for o in result.objects]
+    spans = [(o, o.started, _end_of(o, result)) for o in result.objects]
     timed = sorted(((start, end, o) for o, start, end in spans if start is not None), key=lambda span: span[:2])
     length = max((end for _, end, _ in timed), default=0)
     if not length:

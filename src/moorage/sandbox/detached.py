@@ -23,39 +23,43 @@ from moorage.sandbox import components, launch, programs  # noqa: E402
 
 STOP_LIMIT = 30  # seconds
 
+_FOLDER = user_state_path("moorage", ensure_exists=True) / "sandbox"
+_PIPE = _FOLDER.with_suffix(".orders")
+_LOCK = FileLock(_FOLDER.with_suffix(".lock"))
+
 
 def up(version: str | None) -> bool:
     """Starts the sandbox unless it is running, and says whether it did."""
-    with _lock():
+    with _LOCK:
         if _tell(""):
             return False
         found = programs.find(version, controllers=True)
         _clear()
-        _folder().mkdir(mode=0o700)
-        os.mkfifo(_pipe(), 0o600)
-        orders = os.open(_pipe(), os.O_RDWR)  # as a writer too, the supervisor never sees the input end
+        _FOLDER.mkdir(mode=0o700)
+        os.mkfifo(_PIPE, 0o600)
+        orders = os.open(_PIPE, os.O_RDWR)  # as a writer too, the supervisor never sees the input end
         try:
-            launch.launch(_folder(), found, orders=orders)
+            launch.launch(_FOLDER, found, orders=orders)
         finally:
             os.close(orders)
         return True
 
 
 def kubeconfig() -> Path:
-    with _lock():
+    with _LOCK:
         if not _tell(""):
             raise InputError("no sandbox is running; start one with `moorage sandbox up`")
-        return _folder() / components.KUBECONFIG
+        return _FOLDER / components.KUBECONFIG
 
 
 def down() -> bool:
     """Ends the sandbox and removes its data, and says whether it was running."""
-    with _lock():
+    with _LOCK:
         was_running = _tell(STOP)
         deadline = time.monotonic() + STOP_LIMIT
         while _tell(""):
             if time.monotonic() > deadline:
-                raise ClusterError(f"the sandbox has not stopped after {STOP_LIMIT} s; its logs are in {_folder()}")
+                raise ClusterError(f"the sandbox has not stopped after {STOP_LIMIT} s; its logs are in {_FOLDER}")
             time.sleep(0.02)
         _clear()
         return was_running
@@ -64,7 +68,7 @@ def down() -> bool:
 def _tell(order: str) -> bool:
     """Whether a supervisor was there to be told."""
     try:
-        pipe = os.open(_pipe(), os.O_WRONLY | os.O_NONBLOCK)
+        pipe = os.open(_PIPE, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENXIO):
             return False
@@ -75,17 +79,5 @@ def _tell(order: str) -> bool:
 
 
 def _clear() -> None:
-    shutil.rmtree(_folder(), ignore_errors=True)
-    _pipe().unlink(missing_ok=True)
-
-
-def _folder() -> Path:
-    return user_state_path("moorage", ensure_exists=True) / "sandbox"
-
-
-def _pipe() -> Path:
-    return _folder().with_suffix(".orders")
-
-
-def _lock() -> FileLock:
-    return FileLock(_folder().with_suffix(".lock"))
+    shutil.rmtree(_FOLDER, ignore_errors=True)
+    _PIPE.unlink(missing_ok=True)

@@ -34,13 +34,8 @@ async def tend_certificate(authority: trustme.CA, view: View, certificate: Json)
         return
     issued = authority.issue_cert("simulated.invalid")
     files = {"ca.crt": authority.cert_pem, "tls.crt": issued.cert_chain_pems[0], "tls.key": issued.private_key_pem}
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"namespace": namespace, "name": spec["secretName"]},
-        "data": {key: encoded(blob.bytes()) for key, blob in files.items()},
-    }
-    await view.client.apply(SECRETS, secret, manager=NAME)
+    data = {key: encoded(blob.bytes()) for key, blob in files.items()}
+    await _publish(view, SECRETS, namespace, spec["secretName"], data)
     await _mark_ready(view, CERTIFICATES, certificate)
 
 
@@ -49,13 +44,12 @@ async def publish_istio_root(authority: trustme.CA, view: View, namespace: Json)
     if "deletionTimestamp" in namespace["metadata"] or view.get(CONFIG_MAPS, name, _ISTIO_ROOT):
         return
     if any(ready_pods(view, *_ISTIOD)):
-        root = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"namespace": name, "name": _ISTIO_ROOT},
-            "data": {"root-cert.pem": authority.cert_pem.bytes().decode()},
-        }
-        await view.client.apply(CONFIG_MAPS, root, manager=NAME)
+        await _publish(view, CONFIG_MAPS, name, _ISTIO_ROOT, {"root-cert.pem": authority.cert_pem.bytes().decode()})
+
+
+async def _publish(view: View, resource: Resource, namespace: str, name: str, data: dict[str, str]) -> None:
+    body = {"apiVersion": "v1", "kind": resource.kind, "metadata": {"namespace": namespace, "name": name}, "data": data}
+    await view.client.apply(resource, body, manager=NAME)
 
 
 def _is_current(obj: Json) -> bool:
@@ -71,6 +65,5 @@ async def _mark_ready(view: View, resource: Resource, obj: Json) -> None:
         "observedGeneration": obj["metadata"]["generation"],
         "lastTransitionTime": now(),
     }
-    await view.client.patch(
-        resource, *place(obj), {"status": {"conditions": [ready]}}, manager=NAME, subresource="status"
-    )
+    patch = {"status": {"conditions": [ready]}}
+    await view.client.patch(resource, *place(obj), patch, manager=NAME, subresource="status")

@@ -5,7 +5,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, field
 
 from moorage.errors import ClusterError
 from moorage.kube.client import Client
@@ -31,26 +30,17 @@ class Mirror:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
         self.client = client
         self._tasks = tasks
-        self._objects: dict[Resource, dict[str, dict[str, Json]]] = defaultdict(lambda: defaultdict(dict))
-        self._readers: dict[Topic, set[asyncio.Event]] = defaultdict(set)
+        self.objects: dict[Resource, dict[str, dict[str, Json]]] = defaultdict(lambda: defaultdict(dict))
+        self.readers: dict[Topic, set[asyncio.Event]] = defaultdict(set)
         self._clocks: dict[str, dict[str, float]] = {}
 
-    def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
-        return self._objects[resource][namespace].get(name)
-
-    def all(self, resource: Resource, namespace: str) -> Collection[Json]:
-        return self._objects[resource][namespace].values()
-
     def everywhere(self, resource: Resource) -> list[Json]:
-        return [obj for named in self._objects[resource].values() for obj in named.values()]
+        return [obj for named in self.objects[resource].values() for obj in named.values()]
 
     def age(self, obj: Json, clock: str) -> float:
         """Seconds on one of this object's clocks. Each starts when it is first read."""
         now = time.monotonic()
         return now - self._clocks.get(obj["metadata"]["uid"], {}).setdefault(clock, now)
-
-    def subscribe(self, topic: Topic, changed: asyncio.Event) -> None:
-        self._readers[topic].add(changed)
 
     def follow(
         self, resource: Resource, stand_in: StandIn | None = None, *, metadata_only: bool = False, custom: bool = False
@@ -59,26 +49,24 @@ class Mirror:
         self._tasks.create_task(self._follow(resource, stand_in, metadata_only, custom))
 
     async def _follow(self, resource: Resource, stand_in: StandIn | None, metadata_only: bool, custom: bool) -> None:
+        view = View(self)
         while True:
-            if custom:
-                await View(self).appearance(CRDS, "", f"{resource.plural}.{resource.group}")
+            while custom and not view.get(CRDS, "", f"{resource.plural}.{resource.group}"):
+                await view.change()
             try:
                 async for event in self.client.watch(resource, metadata_only=metadata_only):
                     if isinstance(event, Listed):
-                        self._replace(resource, event.items, stand_in)
+                        listed = {place(item): item for item in event.items}
+                        for key in {*map(place, self.everywhere(resource)), *listed}:
+                            self._store(resource, *key, listed.get(key), stand_in)
                     else:
                         self._store(resource, *place(event.object), None if event.deleted else event.object, stand_in)
             except ClusterError as error:
                 log.warning("watching %s: %s", resource.plural, error)
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def _replace(self, resource: Resource, items: Collection[Json], stand_in: StandIn | None) -> None:
-        listed = {place(item): item for item in items}
-        for key in {*map(place, self.everywhere(resource)), *listed}:
-            self._store(resource, *key, listed.get(key), stand_in)
-
     def _store(self, resource: Resource, namespace: str, name: str, new: Json | None, stand_in: StandIn | None) -> None:
-        named = self._objects[resource][namespace]
+        named = self.objects[resource][namespace]
         old = named.pop(name, None)
         if new:
             named[name] = new
@@ -88,7 +76,7 @@ class Mirror:
                 self._clocks[_uid(new)] = {}
                 self._tasks.create_task(self._tend((resource, namespace, name), _uid(new), stand_in))
         for topic in ((resource, namespace, name), (resource, namespace, ANY_NAME)):
-            for changed in self._readers.pop(topic, ()):
+            for changed in self.readers.pop(topic, ()):
                 changed.set()
 
     async def _tend(self, topic: Topic, uid: str, stand_in: StandIn) -> None:
@@ -104,24 +92,20 @@ class Mirror:
             await view.change()
 
 
-@dataclass(frozen=True)
 class View:
     """One reader's access to the mirror. Whatever it reads, it is woken for."""
 
-    mirror: Mirror
-    _changed: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def client(self) -> Client:
-        return self.mirror.client
+    def __init__(self, mirror: Mirror) -> None:
+        self.mirror, self.client = mirror, mirror.client
+        self._changed = asyncio.Event()
 
     def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
-        self.mirror.subscribe((resource, namespace, name), self._changed)
-        return self.mirror.get(resource, namespace, name)
+        self.mirror.readers[resource, namespace, name].add(self._changed)
+        return self.mirror.objects[resource][namespace].get(name)
 
     def all(self, resource: Resource, namespace: str) -> Collection[Json]:
-        self.mirror.subscribe((resource, namespace, ANY_NAME), self._changed)
-        return self.mirror.all(resource, namespace)
+        self.mirror.readers[resource, namespace, ANY_NAME].add(self._changed)
+        return self.mirror.objects[resource][namespace].values()
 
     def again_in(self, seconds: float) -> None:
         asyncio.get_running_loop().call_later(seconds, self._changed.set)
@@ -129,10 +113,6 @@ class View:
     async def change(self) -> None:
         await self._changed.wait()
         self._changed.clear()
-
-    async def appearance(self, resource: Resource, namespace: str, name: str) -> None:
-        while not self.get(resource, namespace, name):
-            await self.change()
 
 
 def _uid(obj: Json | None) -> str:

@@ -15,7 +15,7 @@ from moorage.kube.resources import PODS, SERVICES
 from moorage.manifest.definition import dig
 from moorage.sandbox.node import kubelet, stages, webhooks
 from moorage.sandbox.node.backends import backends
-from moorage.sandbox.node.mirror import Mirror, place
+from moorage.sandbox.node.mirror import Mirror, View, place
 from moorage.sandbox.node.orders import orders_of
 
 _LARGEST_REVIEW = 1 << 28  # a conversion holds a whole list
@@ -23,7 +23,7 @@ _LARGEST_REVIEW = 1 << 28  # a conversion holds a whole list
 
 class Tunnel:
     def __init__(self, mirror: Mirror, authority: trustme.CA) -> None:
-        self._mirror = mirror
+        self._mirror, self._view = mirror, View(mirror)
         self._authority = authority
         self._tls = cache(self._make_tls)
 
@@ -67,7 +67,7 @@ class Tunnel:
     def _answers(self, namespace: str, service: str) -> bool:
         return any(
             self._mirror.age(pod, kubelet.READY_CLOCK) >= orders_of(pod).webhook_after
-            for pod in backends(self._mirror, namespace, service)
+            for pod in backends(self._view, namespace, service)
         )
 
     def _make_tls(self, host: str) -> ssl.SSLContext:
@@ -83,7 +83,7 @@ class Tunnel:
 
     async def _logs(self, request: web.Request) -> web.Response:
         namespace, name, container = (request.match_info[part] for part in ("namespace", "pod", "container"))
-        pod = self._mirror.get(PODS, namespace, name)
+        pod = self._view.get(PODS, namespace, name)
         if not pod or pod["status"]["phase"] == "Pending":
             raise web.HTTPBadRequest(text=f'container "{container}" in pod "{name}" is waiting to start')
         if request.query.get("previous") == "true" and stages.stage_of(pod) != stages.CRASHING:

@@ -23,6 +23,7 @@ async def provision(view: View, claim: Json) -> None:
     if not is_due or spec.get("volumeName") or "deletionTimestamp" in claim["metadata"]:
         return
     namespace, name = place(claim)
+    storage_class = view.get(STORAGE_CLASSES, "", spec["storageClassName"])
     volume = {
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -33,9 +34,7 @@ async def provision(view: View, claim: Json) -> None:
             "accessModes": spec["accessModes"],
             "volumeMode": spec["volumeMode"],
             "storageClassName": spec["storageClassName"],
-            "persistentVolumeReclaimPolicy": dig(
-                view.get(STORAGE_CLASSES, "", spec["storageClassName"]), "reclaimPolicy"
-            ),
+            "persistentVolumeReclaimPolicy": dig(storage_class, "reclaimPolicy"),
             "hostPath": {"path": "/simulated"},
         },
     }
@@ -44,9 +43,6 @@ async def provision(view: View, claim: Json) -> None:
 
 async def reclaim(view: View, volume: Json) -> None:
     is_ours = annotations_of(volume).get(_MADE_BY) == PROVISIONER and "deletionTimestamp" not in volume["metadata"]
-    is_spent = (dig(volume, "status", "phase"), volume["spec"]["persistentVolumeReclaimPolicy"]) == (
-        "Released",
-        "Delete",
-    )
-    if is_ours and is_spent:
+    is_released = dig(volume, "status", "phase") == "Released"
+    if is_ours and is_released and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete":
         await view.client.delete(VOLUMES, *place(volume), uid=volume["metadata"]["uid"])

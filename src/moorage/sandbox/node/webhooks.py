@@ -31,11 +31,8 @@ def answer(path: str, review: Json) -> Json:
     elif path == "/deny":
         response = {"allowed": False, "status": {"code": 403, "message": "denied by the simulated webhook"}}
     elif path == "/inject" and request.get("object"):
-        response = {
-            "allowed": True,
-            "patchType": "JSONPatch",
-            "patch": encoded(json.dumps(_injection(request)).encode()),
-        }
+        patch = encoded(json.dumps(_injection(request)).encode())
+        response = {"allowed": True, "patchType": "JSONPatch", "patch": patch}
     else:
         response = {"allowed": True}
     return {"apiVersion": review["apiVersion"], "kind": review["kind"], "response": {"uid": request["uid"]} | response}
