@@ -46,6 +46,7 @@ OPTIONS = {
     "config": {},
     "health_rules": (),
     "fail_after": 120,
+    "stable_for": 0,
     "keep_revisions": 10,
     "confirm": None,
     "on_event": None,

@@ -188,3 +188,12 @@ async def test_the_server_refuses_a_bad_spec(tenant, spec, message):
     await tenant.install(suspend=True)
     with pytest.raises(ApiError, match=message):
         await tenant.change(**spec)
+
+
+async def test_an_install_is_not_ready_until_its_workloads_have_stayed_ready(tenant):
+    await tenant.install(workload("web"), stableFor="20s")
+    await tenant.reports("Installing", saying="has to stay so for 20 s")
+    [pod] = await tenant.client.list(PODS, tenant.namespace)
+    failing = {"metadata": {"annotations": {"sandbox.moorage.dev/fail": "CrashLoopBackOff"}}}
+    await tenant.client.patch(PODS, tenant.namespace, pod["metadata"]["name"], failing)
+    await tenant.reports("InstallFailed", saying="did not stay ready for 20 s")

@@ -101,6 +101,9 @@ class Waiting:
 
 @dataclass
 class Ending:
+    stable_for: Annotated[
+        Text, flag("Waiting", "--stable-for", "DURATION", "Changed workloads must stay ready this long.")
+    ]
     on_failure: Annotated[
         Literal["continue", "abort", "rollback"] | None,
         flag("Waiting", "--on-failure", "POLICY", "continue, abort or rollback. Default: continue."),

@@ -101,6 +101,7 @@ def _config(flag: str, given: list[str]) -> dict[str, dict[str, str]]:
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "timeout": _duration,
+    "stable_for": _duration,
     "fail_after": lambda flag, text: 0 if text == "off" else _duration(flag, text),
     "config": _config,
     "health_rules": lambda _, path: tuple(moorage.read_health_rules(path)),

@@ -57,6 +57,7 @@ class DeleteOptions(_Selecting, total=False):
 
 
 class RollbackOptions(DeleteOptions, _Owning, total=False):
+    stable_for: float
     on_failure: OnFailure
     keep_revisions: int
 
@@ -89,6 +90,7 @@ class Options:
     config: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     health_rules: Sequence[HealthRule] = ()
     fail_after: float | None = 120
+    stable_for: float = 0
     keep_revisions: int = 10
     confirm: Callable[[Result], bool] | None = None
     on_event: Listener | None = None
@@ -97,6 +99,7 @@ class Options:
         for holds, rule in (
             (isinstance(self.cluster, Cluster | None), "cluster must be a moorage.Cluster, such as Cluster(path)"),
             (isinstance(self.timeout, int | float) and self.timeout > 0, "the timeout must be seconds, above zero"),
+            (isinstance(self.stable_for, int | float) and self.stable_for >= 0, "stable_for must be seconds, or 0"),
             (self.concurrency > 0, "the concurrency must be at least 1"),
             (1 <= self.keep_revisions <= MAX_REVISIONS, f"between 1 and {MAX_REVISIONS} revisions can be kept"),
             (self.on_failure in ("continue", "abort", "rollback"), "on_failure must be continue, abort or rollback"),
@@ -104,4 +107,8 @@ class Options:
         ):
             if not holds:
                 raise InputError(rule)
+        if self.stable_for and not self.wait:
+            raise InputError("a run that does not wait cannot see its workloads stay ready; choose one or the other")
+        if self.stable_for >= self.timeout:
+            raise InputError(f"to stay ready for {self.stable_for:g} s takes a timeout longer than {self.timeout:g} s")
         check_rules(self.health_rules)

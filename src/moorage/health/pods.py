@@ -1,11 +1,14 @@
 """Whether a pod is ready, and what holds it up."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.health.fields import READY, conditions_of, count_at, joined, one_line, outdated, progressing, text_at
 from moorage.health.state import Health, State
 from moorage.manifest.definition import Json, mapping_at, mappings_at
 
+AFTER_RESTART = 10.0  # seconds that a restarted container must stay up
+AFTER_START = 1.5  # the kubelet looks once a second, and calls a container with no probe ready until it sees the exit
 # The kubelet's reasons for a waiting container that time alone doesn't mend.
 _STUCK = frozenset(
     {
@@ -22,6 +25,11 @@ class Trouble(NamedTuple):
     container: str = ""
     has_logs: bool = False  # the container ran and failed
     previous: bool = False  # those logs are of its previous run
+    is_running: bool = False  # and not ready
+
+    @property
+    def gravity(self) -> tuple[bool, ...]:
+        return self.fatal, self.has_logs, self.is_running
 
 
 def trouble(pod: Json) -> Trouble | None:
@@ -29,10 +37,34 @@ def trouble(pod: Json) -> Trouble | None:
     status = mapping_at(pod, "status")
     if status.get("phase") == "Succeeded":
         return None
-    containers = mappings_at(status, "initContainerStatuses") + mappings_at(status, "containerStatuses")
-    troubles = [found for found in (_of_pod(status), *map(_of_container, containers)) if found]
-    gravest = max(troubles, key=lambda found: (found.fatal, found.has_logs), default=None)
+    troubles = [found for found in (_of_pod(status), *map(_of_container, _containers(pod))) if found]
+    gravest = max(troubles, key=lambda found: found.gravity, default=None)
     return gravest._replace(message=one_line(gravest.message)) if gravest else None
+
+
+def last_exit(pod: Json) -> Trouble | None:
+    """The latest exit of a container that was meant to go on, even if its code was 0 or it is running again."""
+    exits = [(c, "state") for c in mappings_at(pod, "status", "containerStatuses")]
+    exits += [(c, "lastState") for c in _containers(pod)]
+    exits.sort(key=lambda pair: text_at(*pair, "terminated", "finishedAt"), reverse=True)
+    for status, state in exits:
+        if ended := mapping_at(status, state, "terminated"):
+            name, previous = text_at(status, "name"), state == "lastState"
+            message = joined("Just restarted" * previous, _exit(name, ended))
+            return Trouble(one_line(message), False, name, has_logs=True, previous=previous)
+    return None
+
+
+def unproven(pod: Json) -> Iterator[tuple[Json, float]]:
+    """The status of each container that may look ready between two crashes, and the seconds that it must stay up."""
+    specs = mappings_at(pod, "spec", "initContainers") + mappings_at(pod, "spec", "containers")
+    probed = {spec.get("name") for spec in specs if spec.keys() & {"readinessProbe", "startupProbe"}}
+    for status in _containers(pod):
+        has_process = status.get("containerID") and "running" in mapping_at(status, "state")  # not so if simulated
+        if count_at(status, "restartCount"):
+            yield status, AFTER_RESTART
+        elif has_process and status.get("name") not in probed:
+            yield status, AFTER_START
 
 
 def pod_health(pod: Json, *, until_exit: bool = False) -> Health:
@@ -49,6 +81,10 @@ def pod_health(pod: Json, *, until_exit: bool = False) -> Health:
     if found:
         return progressing(found.message)
     return progressing(ready.cause if ready and ready.reason else phase or "Pending")
+
+
+def _containers(pod: Json) -> list[Json]:
+    return mappings_at(pod, "status", "initContainerStatuses") + mappings_at(pod, "status", "containerStatuses")
 
 
 def _of_pod(status: Json) -> Trouble | None:
@@ -75,7 +111,7 @@ def _of_container(status: Json) -> Trouble | None:
     if looping and count_at(last, "exitCode") and not ended and status.get("ready") is not True:
         return Trouble(joined("Restarting", _exit(name, last)), True, name, has_logs=True, previous=True)
     if status.get("ready") is False and not ended:
-        return Trouble(f"container {name} is not ready", fatal=False, container=name)
+        return Trouble(f"container {name} is not ready", fatal=False, container=name, is_running=True)
     return None
 
 

@@ -6,6 +6,9 @@ from moorage.health.fields import READY, conditions_of, count_at, outdated, prog
 from moorage.health.state import Health, State
 from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, dig, mapping_at
+from moorage.manifest.paths import with_value
+
+_AVAILABLE = ("availableReplicas", "readyReplicas", "numberAvailable", "numberReady")
 
 
 def workload_health(group_kind: GroupKind, obj: Json, percent: int) -> Health:
@@ -21,6 +24,14 @@ def workload_health(group_kind: GroupKind, obj: Json, percent: int) -> Health:
     if progress and progress.reason == "ProgressDeadlineExceeded":
         return Health(State.FAILED, f"progress deadline exceeded: {reason}")
     return progressing(reason)
+
+
+def with_available(obj: Json, most: int) -> Json:
+    """The workload or pod as it would be reported if no more than this many pods were ready."""
+    if obj["kind"] == "Pod":
+        return obj if most else with_value(obj, ("status", "conditions"), None)
+    status = mapping_at(obj, "status")
+    return obj | {"status": status | {field: min(status[field], most) for field in _AVAILABLE if field in status}}
 
 
 def _deployment(spec: Json, status: Json, percent: int) -> Health:
@@ -77,3 +88,4 @@ WORKLOADS: dict[GroupKind, Callable[[Json, Json, int], Health]] = {
     ("apps", "ReplicaSet"): _replica_set,
     ("", "ReplicationController"): _replica_set,
 }
+LONG_RUNNING = frozenset({*WORKLOADS, kinds.POD})

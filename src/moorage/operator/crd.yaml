@@ -109,6 +109,11 @@ spec:
                     - {rule: "duration(self) >= duration('1s')", message: the interval must be at least 1s}
                 prune: {type: boolean, description: "Delete what the source has dropped. Default: true."}
                 onFailure: {type: string, enum: [continue, abort, rollback], description: "Default: continue."}
+                stableFor:
+                  description: "How long the workloads that changed must stay ready, such as 30s. Default: 0s."
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$'
                 dependsOn:
                   description: Installs that must be Ready before this one's source is applied.
                   type: array

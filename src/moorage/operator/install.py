@@ -53,6 +53,7 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     interval: str = "5m"
     prune: bool = True
     on_failure: OnFailure = "continue"
+    stable_for: str = "0s"
     depends_on: tuple[Named, ...] = ()
     suspend: bool = False
 

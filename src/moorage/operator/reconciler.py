@@ -11,6 +11,7 @@ from moorage.errors import MoorageError
 from moorage.kube.client import Client
 from moorage.kube.resources import LEASES
 from moorage.manifest.definition import Definition, Origin, dig
+from moorage.manifest.durations import parse_duration
 from moorage.manifest.manifest import Manifest
 from moorage.operator import metrics, preconditions
 from moorage.operator.context import Context
@@ -127,6 +128,7 @@ class Reconciler:
                 **self._context.options(install, progress),
                 **options,
                 on_failure=install.spec.on_failure,
+                stable_for=parse_duration(install.spec.stable_for),
             ),
             show,
         )

@@ -16,9 +16,12 @@ from moorage.engine.ssa.managers import applied_by
 from moorage.engine.wait.diagnosis import Diagnosis
 from moorage.engine.wait.grace import GRACE
 from moorage.engine.wait.informers import Informers, Topic
+from moorage.engine.wait.uptime import discounted, reported_age, unsteady
 from moorage.errors import ClusterError
 from moorage.health.state import State
+from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.resources import SECRETS
+from moorage.manifest.definition import Json
 from moorage.release.applyset import parent_name
 
 CALM = 0.3  # changes come in bursts
@@ -34,7 +37,7 @@ async def status(context: Context, read_inputs: ReadInputs) -> Result:
 async def watch(context: Context, read_inputs: ReadInputs) -> AsyncIterator[Result]:
     proposal = await make_plan(context, "status", read_inputs)
     informers = _informers(context, proposal.plan)
-    diagnosis, shown = Diagnosis(context, informers), None
+    diagnosis, shown = Diagnosis(context, _informers(context, proposal.plan)), None  # not every pod is news
     while True:
         await context.tasks.gather(_follow(informers, *each) for each in _topics(proposal.plan, informers))
         informers.news.clear()
@@ -71,8 +74,15 @@ async def _report(context: Context, proposal: Proposal, diagnosis: Diagnosis) ->
         outcome = replace(outcome, action=None, changes=outcome.changes if step.live else ())
         if outcome.state is State.UNREPORTED and _age(step) < GRACE:
             return replace(outcome, state=State.PROGRESSING, settled=False)
+        doubtful: list[Json] = []
+        if outcome.state is State.READY and step.live and step.ref.group_kind in LONG_RUNNING:
+            pods = await diagnosis.pods_of(step.live)
+            doubtful = unsteady(pods, reported_age)
+            state, reason = proposal.plan.health(step.desired, discounted(step.live, pods, doubtful))
+            outcome = replace(outcome, state=state, reason=context.redactor.text(reason), settled=state.settled)
         if outcome.state in (State.PROGRESSING, State.FAILED) and step.live:
-            return replace(outcome, details=context.redactor.value((await diagnosis.explain(step.live)).details))
+            cause = await diagnosis.explain(step.live, doubtful=doubtful)
+            return replace(outcome, details=context.redactor.value(cause.details))
         return outcome
 
     async with context.in_time():

@@ -13,6 +13,7 @@ from moorage.engine.plan.guard import Purpose
 from moorage.engine.plan.model import Phase, Step
 from moorage.engine.plan.outcomes import standing
 from moorage.engine.results import Action
+from moorage.engine.ssa.managers import applied_by
 from moorage.engine.ssa.request import Desired
 from moorage.engine.wait.grace import Grace
 from moorage.engine.wait.informers import Topic
@@ -21,6 +22,7 @@ from moorage.errors import ClusterError
 from moorage.graph import traverse
 from moorage.graph.model import Edge, Node, Wait
 from moorage.health.state import State
+from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.discovery import Resource
 from moorage.kube.refusals import classify
 from moorage.kube.retry import retry
@@ -43,6 +45,10 @@ class Applier:
         grace = Grace(run.context.clock, scheduler.graph, unsettled=unsettled, running=scheduler.running)
         self._readiness = Readiness(run.context, scheduler.graph, self._judge, run.progress, run.informers, grace)
         self._last_seen: dict[Ref, Json] = {}
+        self._affected = traverse.with_descendants(
+            scheduler.graph, (node for node, step in self._steps.items() if step.action.writes)
+        )
+        self._first_write = ""  # by the server's clock
         self._unreported: set[str] = set()
         self._webhooks: defaultdict[Ref, set[Ref]] = defaultdict(set)
         for edge in scheduler.graph.edges:
@@ -109,13 +115,24 @@ class Applier:
     async def _attempt(self, node: Node, ref: Ref, step: Step | None, *, afresh: bool) -> Ending:
         try:
             async with asyncio.timeout(node.policy.timeout):
-                return await (self._bring(node, step, afresh) if step else self._await_outside(node))
+                ending = await (self._bring(node, step, afresh) if step else self._await_outside(node))
+            if step and ending.state is State.READY and self._has_to_stay_ready(step):
+                self._scheduler.release(node.id, lambda edge: edge.wait is Wait.READY)  # or each would pay it in turn
+                topic = self._informers.members(step.desired.resource)
+                return await self._readiness.stay_ready(node.id, step.desired, topic, self._last_seen[ref])
         except TimeoutError:
             last, live = self._progress.outcomes[ref], self._last_seen.get(ref)
             details = last.details or (await self._readiness.explain_now(live) if live else ())
             return Ending(State.FAILED, f"not ready after {node.policy.timeout:g} s: {last.reason}", details)
         except ClusterError as error:
             return Ending(State.FAILED, classify(error).message)
+        return ending
+
+    def _has_to_stay_ready(self, step: Step) -> bool:
+        """After a failure every workload has to, or a second run would pass what the first one refused."""
+        is_service = step.ref.group_kind in LONG_RUNNING and not step.desired.policy.hook
+        is_new = step.action.writes or self._run.follows_failure
+        return bool(self._context.options.stable_for) and is_service and is_new and step.ref in self._last_seen
 
     async def _bring(self, node: Node, step: Step, afresh: bool) -> Ending:
         step = await self._writer.checked(step)
@@ -124,6 +141,7 @@ class Applier:
             webhooks, priority = self._webhooks.get(node.id, ()), self._scheduler.ranks[node.id]
             live = await self._writer.write(step, webhooks=webhooks, priority=priority, afresh=afresh)
             self._progress.stamp(step.ref, written=self._context.clock.now())
+            self._first_write = self._first_write or applied_by(live or {}).get("time", "")
         if live is None or step.action is Action.KEEP:
             return Ending(*standing(step, self._judge))
         ending = await self._await_ready(node, desired, self._informers.members(desired.resource), live, written=writes)
@@ -165,7 +183,8 @@ class Applier:
             if met := {p for p in shares if self._judge(desired, now, p).state.settled and not node.awaits_pods}:
                 self._scheduler.release(node.id, lambda edge: edge.wait is Wait.READY and edge.percent in met)
 
-        return await self._readiness.wait(node.id, desired, topic, live, written=written, on_news=on_news)
+        since = self._first_write if written or node.id in self._affected else ""
+        return await self._readiness.wait(node.id, desired, topic, live, written=written, since=since, on_news=on_news)
 
     async def _warm_up(self, resource: Resource, namespace: str) -> None:
         with suppress(ClusterError):

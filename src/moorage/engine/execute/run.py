@@ -33,6 +33,7 @@ class Run:
         self.informers = Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         self.guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
+        self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))
         self.error = ""  # what ended it, if no single object is to blame
 
     @property

@@ -2,22 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse, islice
+from math import inf
 from typing import NamedTuple
 
 from moorage.engine.context import Context
 from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.engine.wait.informers import Informer, Informers, Topic
 from moorage.errors import ClusterError
-from moorage.health.pods import Trouble, trouble
+from moorage.health.pods import Trouble, last_exit, trouble
 from moorage.kube.resources import EVENTS, PODS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, labels_of, mappings_at
 
 ALL_PODS = Topic(PODS)
 _WARNINGS = Topic(EVENTS, fields="type=Warning")
-_INDEX_FOR = 1.0  # seconds; a thousand waiting workloads share one pass over the pods
+_LOGS_FOR = 5.0  # seconds between two reads of one log
+_PROBE_FAILED = "Unhealthy"
+_IN_THE_WAY = "it is of an earlier revision, and holds the rollout back until it is ready or deleted"
 _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 _OWN_FAULT = re.compile("Image|Unschedulable|FailedScheduling")
 
@@ -35,56 +39,72 @@ class Diagnosis:
 
     def __init__(self, context: Context, informers: Informers) -> None:
         self._context, self._informers = context, informers
-        self._indexes: dict[Informer, tuple[float, dict[Key, list[Json]]]] = {}
-        self._logs: dict[tuple[str, int], tuple[str, ...]] = {}
+        self._indexes: dict[Informer, tuple[object, int, defaultdict[Key, list[Ref]]]] = {}
+        self._logs: dict[tuple[str, Trouble], tuple[float, tuple[str, ...]]] = {}
 
-    async def explain(self, live: Json, *, fresh: bool = False) -> Cause:
+    async def pods_of(self, live: Json) -> list[Json]:
         ref = Ref.of(live)
-        pods = []
-        if ref.group_kind in kinds.POD_TEMPLATES:
-            pods = await self._related(ALL_PODS, ref.namespace, (ref.namespace, ref.kind, ref.name), fresh)
-        troubled = [(pod, found) for pod in _current(pods) if (found := trouble(pod))]
-        if not troubled:
-            return Cause(await self._warning(live))
-        pod, worst = max(troubled, key=lambda pair: (pair[1].fatal, pair[1].has_logs))
-        warning = () if worst.fatal else await self._warning(pod)
-        details = (f"pod {pod['metadata']['name']}: {worst.message}", *warning, *await self._last_words(pod, worst))
-        still_starting = "ContainerCreating" in worst.message and not warning
-        return Cause(details, worst.fatal, still_starting or bool(_OWN_FAULT.search(worst.message)))
+        if ref.group_kind == kinds.POD:
+            return [live]
+        if ref.group_kind not in kinds.POD_TEMPLATES:
+            return []
+        return await self._related(ALL_PODS, ref.namespace, (ref.namespace, ref.kind, ref.name))
 
-    async def _warning(self, live: Json) -> tuple[str, ...]:
+    async def explain(self, live: Json, *, doubtful: Sequence[Json] = (), since: str = "") -> Cause:
+        """`doubtful` pods may look well although they have crashed. Events from before `since` do not count."""
+        is_ordered = dig(live, "spec", "podManagementPolicy") == "OrderedReady"  # so any unready pod holds it up
+        pods = _newest_first(await self.pods_of(live))
+        troubled = [(pod, found) for pod in (pods if is_ordered else _current(pods)) if (found := trouble(pod))]
+        troubled += [(pod, found) for pod in doubtful if (found := last_exit(pod))]
+        if not troubled:
+            return Cause(await self._warning(live, since))
+        pod, worst = max(troubled, key=lambda pair: pair[1].gravity)
+        has_started = worst.fatal or worst.has_logs or worst.is_running  # so what held up its start is over
+        warning = await self._warning(pod, since, _PROBE_FAILED if has_started else "")
+        ref = Ref.of(pod)
+        headline = f"pod {ref.name}: {worst.message}"
+        if is_ordered and labels_of(pod).get("controller-revision-hash") != dig(live, "status", "updateRevision"):
+            headline += f"; {_IN_THE_WAY}: kubectl delete pod -n {ref.namespace} {ref.name}"
+        still_starting = "ContainerCreating" in worst.message and not warning
+        own_fault = still_starting or bool(_OWN_FAULT.search(worst.message))
+        return Cause((headline, *warning, *await self._last_words(pod, worst)), worst.fatal, own_fault)
+
+    async def _warning(self, live: Json, since: str, reason: str = "") -> tuple[str, ...]:
         namespace = Ref.of(live).namespace
-        events = await self._related(_WARNINGS, namespace, uid_of(live), fresh=False) if namespace else []
-        latest = max(events, key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "", default=None)
-        return (f"{latest.get('reason')}: {latest.get('message')}",) if latest else ()
+        events = await self._related(_WARNINGS, namespace, uid_of(live)) if namespace else []
+        latest = max((e for e in events if reason in ("", e.get("reason"))), key=_last_time, default=None)
+        if not latest or _last_time(latest) < since.removesuffix("Z"):  # some times have a fraction
+            return ()
+        return (f"{latest.get('reason')}: {latest.get('message')}",)
 
     async def _last_words(self, pod: Json, found: Trouble) -> tuple[str, ...]:
-        if not found.has_logs:
+        if not found.has_logs and not found.is_running:
             return ()
-        run = uid_of(pod), sum(c.get("restartCount", 0) for c in mappings_at(pod, "status", "containerStatuses"))
-        if run not in self._logs:
-            self._logs[run] = ()
+        ref, key, now = Ref.of(pod), (uid_of(pod), found), self._context.clock.now()
+        read_at, lines = self._logs.get(key, (-inf, ()))
+        if now - read_at >= _LOGS_FOR:
             with suppress(ClusterError):
-                ref = Ref.of(pod)
                 text = await self._context.client.logs(
                     ref.namespace, ref.name, found.container, previous=found.previous
                 )
-                self._logs[run] = tuple(f"{found.container} | {line}" for line in text.splitlines())
-        return self._logs[run]
+                lines = tuple(f"{found.container} | {line}" for line in text.splitlines())
+            self._logs[key] = now, lines
+        return lines
 
-    async def _related(self, topic: Topic, namespace: str, key: Key, fresh: bool) -> list[Json]:
+    async def _related(self, topic: Topic, namespace: str, key: Key) -> list[Json]:
+        """Between two lists a watch only adds names, so a thousand workloads share one pass over each pod."""
         try:
             informer = await self._informers.of(topic, namespace)
         except ClusterError:
             return []
-        now = self._context.clock.now()
-        if fresh or informer not in self._indexes or now - self._indexes[informer][0] > _INDEX_FOR:
-            index = defaultdict(list)
-            for item in informer.present():
-                for owner in _keys(item):
-                    index[owner].append(item)
-            self._indexes[informer] = now, index
-        return self._indexes[informer][1].get(key, [])
+        listed, count, index = self._indexes.get(informer, (None, 0, defaultdict(list)))
+        if listed is not (seen := informer.seen):
+            count, index = 0, defaultdict(list)
+        for ref in islice(reversed(seen), len(seen) - count):
+            for owner in _keys(seen[ref].object):
+                index[owner].append(ref)
+        self._indexes[informer] = seen, len(seen), index
+        return [seen[ref].object for ref in index.get(key, ()) if not seen[ref].deleted]
 
 
 def _keys(item: Json) -> Iterator[Key]:
@@ -92,16 +112,21 @@ def _keys(item: Json) -> Iterator[Key]:
         yield dig(item, "involvedObject", "uid")
         return
     namespace = item["metadata"]["namespace"]
-    yield namespace, "Pod", item["metadata"]["name"]
     for owner in mappings_at(item, "metadata", "ownerReferences"):
         yield namespace, owner["kind"], owner["name"]
         if owner["kind"] == "ReplicaSet" and (suffix := labels_of(item).get("pod-template-hash")):
             yield namespace, "Deployment", owner["name"].removesuffix(f"-{suffix}")
 
 
+def _newest_first(pods: list[Json]) -> list[Json]:
+    return sorted(filterfalse(is_terminating, pods), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+
+
 def _current(pods: list[Json]) -> list[Json]:
-    """The pods of the newest revision, newest first. An older one's trouble may be what this run mends."""
-    staying = [pod for pod in pods if not is_terminating(pod)]
-    staying.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
-    revisions = [[labels_of(pod).get(label) for label in _REVISION_LABELS] for pod in staying]
-    return [pod for pod, revision in zip(staying, revisions, strict=True) if revision == revisions[0]]
+    """The pods of the first one's revision. An older one's trouble may be what this run mends."""
+    revisions = [[labels_of(pod).get(label) for label in _REVISION_LABELS] for pod in pods]
+    return [pod for pod, revision in zip(pods, revisions, strict=True) if revision == revisions[0]]
+
+
+def _last_time(event: Json) -> str:
+    return dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime") or ""

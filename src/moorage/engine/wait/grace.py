@@ -19,17 +19,17 @@ class Grace:
 
     def __init__(self, clock: Clock, graph: Graph, *, unsettled: Set[Ref], running: Set[Ref]) -> None:
         self._clock, self._graph, self._unsettled, self._running = clock, graph, unsettled, running
-        self._waiting: set[Ref] = set()  # a workload behind one of these cannot be what it waits for
+        self.idle: set[Ref] = set()  # running, but bringing no controller nearer: in their grace, or ready already
         self._ways: dict[Resource, set[Ref]] = {}
         self._last_under_way: dict[Resource, float] = {}
 
     def lasts(self, node: Ref, resource: Resource, written_at: float | None) -> bool:
-        self._waiting.add(node)
+        self.idle.add(node)
         if resource not in self._ways:
             controllers = possible_controllers(self._index, resource.group, resource.plural)
             self._ways[resource] = traverse.with_ancestors(self._graph, self._unsettled & set(controllers))
         now = self._clock.now()
-        if any(each in self._running and each not in self._waiting for each in self._ways[resource]):
+        if any(each in self._running and each not in self.idle for each in self._ways[resource]):
             self._last_under_way[resource] = now
         return any(now < since + GRACE for since in (written_at, self._last_under_way.get(resource)) if since)
 

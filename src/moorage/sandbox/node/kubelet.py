@@ -8,11 +8,12 @@ from moorage.sandbox.node import stages
 from moorage.sandbox.node.mirror import View, place
 from moorage.sandbox.node.needs import first_lack
 from moorage.sandbox.node.orders import USUAL_START, Orders, orders_of
-from moorage.sandbox.node.stages import COMPLETED, CRASHING, CREATING, FAILED, RUNNING, Stage
+from moorage.sandbox.node.stages import COMPLETED, CRASHING, CREATING, FAILED, RUNNING, UNHEALTHY, Stage
 
 NAME = "simulated-node"  # of the Node, and of the manager of every field that a stand-in writes
 PORT = 10250  # only a name for the kubelet's end of the tunnel: nothing listens there
 READY_CLOCK = "ready"
+FLICKER = 0.5  # seconds that a crashing container is up, and then down
 
 _ROOM = {"cpu": "100000", "memory": "1Pi", "ephemeral-storage": "1Pi", "pods": "100000"}
 NODE = {
@@ -53,7 +54,11 @@ def log_of(pod: Json, container: str) -> list[str]:
     """What a container that never ran has to say."""
     orders = orders_of(pod)
     lines = [f"simulated container {container} started", *orders.log.splitlines()]
-    return [*lines, "simulated failure: exit code 1"] if orders.fail else lines
+    return (
+        [*lines, "simulated failure: exit code 1"]
+        if orders.crashes or orders.fail not in ("", UNHEALTHY.reason)
+        else lines
+    )
 
 
 async def _next_stage(view: View, pod: Json) -> Stage | None:
@@ -71,6 +76,17 @@ async def _next_stage(view: View, pod: Json) -> Stage | None:
         if (left := orders.start_after - view.mirror.age(pod, "startable")) > 0:
             view.again_in(left)
             return CREATING if orders.start_after > USUAL_START else None  # too brief to be worth a write
+    if orders.fail == UNHEALTHY.reason:
+        await _warn(view, pod, UNHEALTHY.reason, "Readiness probe failed: connection refused")
+        return UNHEALTHY
+    if (restarts := stages.restarts_of(pod)) < orders.crashes and (stage := stages.stage_of(pod)) in (
+        RUNNING,
+        CRASHING,
+    ):
+        if (left := FLICKER - view.mirror.age(pod, f"{stage} {restarts}")) > 0:
+            view.again_in(left)
+            return None
+        return CRASHING if stage == RUNNING else RUNNING
     return _outcome(pod, orders)
 
 

@@ -7,14 +7,15 @@ from moorage.manifest.definition import Json, annotations_of
 from moorage.manifest.durations import parse_duration
 
 PREFIX = "sandbox.moorage.dev/"
-FAILURES = ("ImagePullBackOff", "CrashLoopBackOff", "Error")
+FAILURES = ("ImagePullBackOff", "CrashLoopBackOff", "Error", "Unhealthy")
 USUAL_START = 0.2  # seconds
-_KEYS = ("fail", "log", "start-after", "webhook-after")
+_KEYS = ("crashes", "fail", "log", "start-after", "webhook-after")
 
 
 @dataclass(frozen=True)
 class Orders:
     fail: str = ""
+    crashes: int = 0
     log: str = ""
     start_after: float = USUAL_START
     webhook_after: float = 0.0
@@ -27,9 +28,12 @@ def orders_of(pod: Json) -> Orders:
         return Orders(mistake=f"unknown annotation {PREFIX}{key}{did_you_mean(key, _KEYS)}")
     if given.get("fail", "") not in ("", *FAILURES):
         return Orders(mistake=f"{PREFIX}fail must be one of {', '.join(FAILURES)}")
+    if not given.get("crashes", "0").isdecimal():
+        return Orders(mistake=f"{PREFIX}crashes must be a whole number")
     try:
         return Orders(
             fail=given.get("fail", ""),
+            crashes=int(given.get("crashes", "0")),
             log=given.get("log", ""),
             start_after=parse_duration(given.get("start-after", str(USUAL_START))),
             webhook_after=parse_duration(given.get("webhook-after", "0")),

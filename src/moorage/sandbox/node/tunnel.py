@@ -86,7 +86,7 @@ class Tunnel:
         pod = self._view.get(PODS, namespace, name)
         if not pod or pod["status"]["phase"] == "Pending":
             raise web.HTTPBadRequest(text=f'container "{container}" in pod "{name}" is waiting to start')
-        if request.query.get("previous") == "true" and stages.stage_of(pod) != stages.CRASHING:
+        if request.query.get("previous") == "true" and not (stages.restarts_of(pod) or orders_of(pod).crashes):
             raise web.HTTPBadRequest(text=f'previous terminated container "{container}" in pod "{name}" not found')
         lines = kubelet.log_of(pod, container)
         skipped = max(0, len(lines) - int(request.query.get("tailLines", len(lines))))
