@@ -103,8 +103,8 @@ def delete(
 
 
 def _change(call: Callable[..., moorage.Result], settings: Settings, yes: bool, output: str, page: Path | None) -> None:
-    def perform(display: report.display.Display) -> moorage.Result:
-        with asking(display, yes=yes, piped="-" in settings.paths) as confirm:
-            return call(on_event=display, confirm=confirm, **settings.options)
+    def perform(on_event: report.display.Display) -> moorage.Result:
+        with asking(on_event, yes=yes, piped="-" in settings.paths) as confirm:
+            return call(on_event=on_event, confirm=confirm, **settings.options)
 
     show(perform, output=output, page=page)

@@ -60,7 +60,7 @@ def health(
       kubectl get deployments,jobs -o yaml | moorage health -f -
       moorage health -f widget.yaml --health-rules rules.yaml
     """
-    session.show(lambda _: moorage.judge(moorage.Sources(files), **settings.options), output=output)
+    session.show(lambda on_event: moorage.judge(moorage.Sources(files), **settings.options), output=output)
 
 
 @takes(o.Source, o.Shape, o.Placing, o.Project)

@@ -1,5 +1,6 @@
 """The commands that only read a cluster."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import moorage
@@ -29,14 +30,8 @@ def plan(
       moorage plan shop -f deploy/
       moorage plan shop -f deploy/ --exit-code -o markdown > comment.md
     """
-    release, sources = settings.name(name), settings.sources()
-    session.show(
-        lambda on_event: moorage.plan(release, sources, on_event=on_event, **settings.options),
-        output=output,
-        page=page,
-        full=full,
-        if_changed=session.CHANGES_FOUND if exit_code else 0,
-    )
+    call = partial(moorage.plan, settings.name(name), settings.sources(), **settings.options)
+    session.show(call, output=output, page=page, full=full, if_changed=session.CHANGES_FOUND if exit_code else 0)
 
 
 @takes(o.Source, o.Shape, o.Access, o.Part, o.Pace, o.Judging, o.Conformance, o.Project)
@@ -60,11 +55,7 @@ def status(
     release, sources = settings.name(name), settings.sources() if settings.paths else None
     if watch:
         session.follow(moorage.aio.watch(release, sources, **settings.options), output=output, page=page)
-    session.show(
-        lambda on_event: moorage.status(release, sources, on_event=on_event, **settings.options),
-        output=output,
-        page=page,
-    )
+    session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)
 
 
 @takes(o.Access, o.Project)

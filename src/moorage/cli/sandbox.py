@@ -98,9 +98,9 @@ def demo(output: o.Output = "text", page: o.Report = None) -> None:
     with Sandbox() as sandbox:
         session.say(f"Applying {example}")
 
-        def deploy(display: "report.display.Display") -> moorage.Result:
+        def deploy(on_event: "report.display.Display") -> moorage.Result:
             with chdir(example.parent):  # so that a report to pass on names demo/FILE, not the user's folders
                 sources = moorage.Sources([Path(example.name)])
-                return moorage.apply("harbour", sources, cluster=sandbox.cluster, on_event=display)
+                return moorage.apply("harbour", sources, cluster=sandbox.cluster, on_event=on_event)
 
         session.show(deploy, output=output, page=page)

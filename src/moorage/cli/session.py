@@ -20,18 +20,18 @@ INTERRUPTED = 130
 
 
 def show(
-    run: Callable[[report.display.Display], moorage.Result],
+    run: Callable[..., moorage.Result],
     *,
     output: str = "text",
     page: Path | None = None,
     full: bool = False,
     if_changed: int = 0,
 ) -> NoReturn:
-    """Call `run` with a listener for its events, print what it returns, and exit."""
+    """Call `run` with a listener as `on_event`, print what it returns, and exit."""
     refuse_unwritable(page)
     display = report.display.Display(report.lines.stderr())
     try:
-        result = run(display)
+        result = run(on_event=display)
     except KeyboardInterrupt:
         if not display.result:
             say("Interrupted before any object was changed.")

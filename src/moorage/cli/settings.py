@@ -17,11 +17,12 @@ class Settings:
     """`options` holds the keyword arguments that these groups of flags stand for, and no others."""
 
     def __init__(self, *groups: object) -> None:
-        self.options: dict[str, Any] = {}
-        self._project = next((_read(group.project) for group in groups if isinstance(group, Project)), None)
-        self._source = next((group for group in groups if isinstance(group, Source)), None)
+        by_type: dict[type, Any] = {type(group): group for group in groups}
+        self._project = _read(by_type.pop(Project).project) if Project in by_type else None
+        self._source: Source | None = by_type.pop(Source, None)
         self.paths = (self._source and self._source.paths) or []  # as given with -f
-        for group in (each for each in groups if not isinstance(each, Project | Source)):
+        self.options: dict[str, Any] = {}
+        for group in by_type.values():
             for key, value in _keywords(group).items():
                 if (value := _merge(self._project and getattr(self._project, key, None), value)) is not None:
                     self.options[key] = value

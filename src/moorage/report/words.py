@@ -1,7 +1,8 @@
 """The words, marks and colours that every display shares."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from moorage.engine.results import Action, Outcome, Result
@@ -102,16 +103,9 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def note(text: str) -> Iterator[Line]:
-    return labelled(("note:", "cyan"), text)
-
-
-def warning(text: str) -> Iterator[Line]:
-    return labelled(("warning:", "bold yellow"), text)
-
-
-def error(text: str) -> Iterator[Line]:
-    return labelled(("error:", "bold red"), text)
+note = partial(labelled, ("note:", "cyan"))
+warning = partial(labelled, ("warning:", "bold yellow"))
+error = partial(labelled, ("error:", "bold red"))
 
 
 def plan_line(plan: Result) -> Line:
