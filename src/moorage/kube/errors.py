@@ -9,16 +9,6 @@ import msgspec
 from moorage.errors import ClusterError
 from moorage.manifest.definition import Json, dig, mappings_at
 
-# These come as a 500 or a 429, but they are the answer about one object: sending it again changes nothing.
-_ANSWERS = (
-    "failed calling webhook",
-    "admission webhook",
-    "conversion webhook",
-    "failed to create typed",
-    "failed to create manager",
-    "failed to convert",
-)
-
 
 class Unreachable(ClusterError):
     """No answer came from the API server. A write may or may not have happened."""
@@ -75,11 +65,6 @@ class ApiError(ClusterError):
         if retry_after.isdecimal():
             error.retry_after = int(retry_after)
         return error
-
-    @property
-    def is_transient(self) -> bool:
-        """Whether the server was busy or unwell, rather than judging the request."""
-        return self.status in (429, 500, 502, 503, 504) and not any(answer in self.message for answer in _ANSWERS)
 
     @property
     def is_cold_cache(self) -> bool:
