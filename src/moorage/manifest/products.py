@@ -83,6 +83,14 @@ REWRITTEN_WEBHOOK_FIELDS = {
     "knative.dev": ("rules", "namespaceSelector", "objectSelector", "reinvocationPolicy", "clientConfig.service.path"),
 }
 
+# By field manager: the terms that a cloud adds to every webhook's `namespaceSelector`.
+ADDED_NAMESPACE_TERMS = {
+    "admissionsenforcer": (  # AKS
+        {"key": "control-plane", "operator": "NotIn", "values": ["true"]},
+        {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]},
+    ),
+}
+
 # Parts of the annotation keys that ask a controller to fill in an object's `caBundle`.
 CA_INJECTION_MARKERS = ("inject-ca",)
 

@@ -16,9 +16,11 @@ from moorage.engine.plan.deletions import selected
 from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.observed import Contents, Dependants, LiveObjects, Observed
 from moorage.engine.plan.steps import creates_to_check, evident_steps
+from moorage.engine.ssa.ignored import without_placeholders
+from moorage.engine.ssa.managers import MANAGER, stamp
 from moorage.engine.ssa.ownership import is_terminating
 from moorage.engine.ssa.request import Desired
-from moorage.errors import ClusterError, MoorageError
+from moorage.errors import ClusterError, InputError, MoorageError
 from moorage.graph.bundle import Bundle
 from moorage.kube.discovery import Resource
 from moorage.kube.refusals import Cause, Refusal, classify
@@ -26,7 +28,8 @@ from moorage.kube.resources import CRDS, NAMESPACES, STORAGE_CLASSES
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, Ref
-from moorage.release.record import Member
+from moorage.manifest.nulls import drop_nulls
+from moorage.release.record import DamagedRecordError, Member
 
 
 async def read_crds(context: Context, resources: Collection[Resource]) -> dict[GroupKind, Json]:
@@ -54,7 +57,8 @@ async def observe(context: Context, state: DesiredState, reader: LiveReader) -> 
     runner = DryRunner(context, members, doomed, state.inputs.rollback_to is not None)
     creates = list(creates_to_check(state, (evident[ref] for ref in state.main), in_doubt))
     deletes = going if state.verb == "plan" else []
-    updating = spawn(context.tasks.gather(runner.update(chosen[ref]) for ref in in_doubt))
+    changing = await _with_earlier(context, state, [chosen[ref] for ref in in_doubt], live)
+    updating = spawn(context.tasks.gather(map(runner.update, changing)))
     checks = [*(_check_create(context, each, live, missing) for each in creates), *map(runner.delete, deletes)]
     checking = spawn(context.tasks.gather(checks))
     previous = spawn(_previous(context, state, len(going)))
@@ -121,6 +125,29 @@ async def _previous(context: Context, state: DesiredState, going: int) -> Bundle
     except MoorageError as error:
         context.events.warn(f"pruning in the order that the live objects imply, since {error}")
         return None
+
+
+async def _with_earlier(
+    context: Context, state: DesiredState, objects: list[Desired], live: LiveObjects
+) -> list[Desired]:
+    """An object that was edited or restored no longer shows all that a new definition drops. The revisions do."""
+    record = state.record
+    found: dict[Ref, list[Json]] = {
+        each.ref: []
+        for each in objects
+        if (member := record.inventory.get(each.ref))
+        and not member.digest.startswith(each.digest)
+        and member.stamp != stamp(live.found.get(each.ref, {}), MANAGER)
+    }
+    for revision in {r.digest: r for r in (record.last_good(), record.latest) if r and found}.values():
+        try:
+            inputs = await read_revision(context, record, revision)
+            for definition in inputs.expand(context.mapper.discovery, state.release.namespace).definitions:
+                if definition.ref in found:
+                    found[definition.ref].append(drop_nulls(without_placeholders(definition), None))
+        except (DamagedRecordError, InputError) as error:
+            context.events.warn(f"a dropped field that someone has edited may stay, since {error}")
+    return [replace(each, earlier=tuple(found.get(each.ref, ()))) for each in objects]
 
 
 async def _has_content(context: Context, state: DesiredState) -> bool:

@@ -8,11 +8,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from moorage.engine.context import Context
+from moorage.engine.ssa.dropped import defined, stays_headless
+from moorage.engine.ssa.fieldsets import Field, field_of, leftovers
+from moorage.engine.ssa.managers import entries, fields_of, others
 from moorage.engine.ssa.ownership import Ownership
-from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request
+from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request, to_keep
 from moorage.engine.ssa.takeover import Takeover, added_by_hand, foreseen
 from moorage.errors import ClusterError
-from moorage.kube.refusals import Cause, classify
+from moorage.kube.errors import ApiError
+from moorage.kube.refusals import Cause, Refusal, classify
 from moorage.manifest.definition import Json
 
 _NOT_PATCHED = {"apiVersion", "kind", "metadata", "status"}
@@ -30,47 +34,60 @@ class UpdateDryRun:
 
     async def run(self) -> Updated:
         """Raises the server's refusal if no takeover gets round it."""
-        request = self._request(Takeover())
+        desired, live, request = self._desired, self._live, self._request(Takeover())
+        is_ours = self._ownership is Ownership.OWNED
+        if is_ours and stays_headless(live, desired.body, defined(live, desired.earlier)):
+            cause = {"field": "spec.clusterIP", "message": "Forbidden: `None` was dropped, which cannot be changed"}
+            raise ApiError(422, "Invalid", cause["message"], [cause])
         try:
             merged = await self._context.client.apply(
-                self._desired.resource, request.body, manager=request.manager, dry_run=True
+                desired.resource, request.body, manager=request.manager, dry_run=True
             )
         except ClusterError as error:
             if not _is_invalid(error) or self._ownership is Ownership.BORROWED:
                 raise
-            return await self._clearing_the_way(request, error)
+            return await self._clearing_the_way(error, is_tried=not request.takeover)
+        takeover = Takeover(assumed=tuple(others(merged)) if is_ours and not entries(live) else ())
         try:
-            return await self._try(Takeover(), merged)
+            return await self._try(takeover, merged)
         except ClusterError as error:
             if (refusal := classify(error)).cause is not Cause.IMMUTABLE:
-                raise
-            # The object conforms with these fields in it, so they are no reason to replace it.
-            spared = tuple(tuple(f"f:{key}" for key in path) for path in refusal.fields)
+                return await self._clearing_the_way(error, is_tried=True)
+        # An adopted object conforms with these fields in it, so they are no reason to replace it.
         with suppress(ClusterError):
-            return await self._try(Takeover(spared=spared), merged)
-        return await self._try(Takeover(spared=((),)), merged)
+            return await self._try(takeover._replace(spared=tuple(map(field_of, refusal.fields))), merged)
+        return await self._try(takeover._replace(spared=((),)), merged)
 
-    async def _clearing_the_way(self, request: ApplyRequest, refusal: ClusterError) -> Updated:
-        """Seize as few as will do of the fields that were added by hand, such as a port whose number was edited."""
-        if request.takeover:
+    async def _clearing_the_way(self, refusal: ClusterError, *, is_tried: bool) -> Updated:
+        """Seize as few fields as will do. Those added by hand come first, such as a port whose number was edited."""
+        if not is_tried:
             try:
                 return await self._try(Takeover())
             except ClusterError as error:
                 refusal = error
-        if not _is_invalid(refusal) or not (suspects := added_by_hand(self._live, request.body)):
-            raise refusal
+        body = to_keep(self._desired, self._live)
+        by_hand, left = tuple(added_by_hand(self._live, body)), self._leftovers(body, classify(refusal))
+        for suspects in dict.fromkeys((by_hand, left, left + by_hand)) if _is_invalid(refusal) else ():
+            if best := await self._if_valid(suspects):
+                for suspect in suspects:
+                    best = await self._if_valid(tuple(f for f in best.takeover.seized if f != suspect)) or best
+                return best
+        raise refusal
+
+    def _leftovers(self, body: Json, refusal: Refusal) -> tuple[Field, ...]:
+        """Defaults and controllers' fields near the refused ones, which may belong to what was dropped."""
+        live, blocks = self._live, [field_of(path[:-1]) for path in refusal.fields if refusal.cause is Cause.INVALID]
+        found = leftovers(live, body, defined(live, self._desired.earlier), fields_of(*entries(live)))
+        inner = (field for field in found if field[1:] and field[0] != "f:metadata")
+        return tuple(field for field in inner if any(field[: len(block)] == block[: len(field)] for block in blocks))
+
+    async def _if_valid(self, seized: tuple[Field, ...]) -> Updated | None:
         try:
-            best = await self._try(Takeover(tuple(suspects)))
-        except ClusterError:
-            raise refusal from None
-        for suspect in suspects:
-            if fewer := tuple(field for field in best.takeover.seized if field != suspect):
-                try:
-                    best = await self._try(Takeover(fewer))
-                except ClusterError as error:
-                    if not _is_invalid(error):
-                        raise
-        return best
+            return await self._try(Takeover(seized)) if seized else None
+        except ClusterError as error:
+            if classify(error).is_transient:
+                raise
+            return None
 
     async def _try(self, takeover: Takeover, merged: Json | None = None) -> Updated:
         """`merged` is the server's own result without any takeover, if it has one."""

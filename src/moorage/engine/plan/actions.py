@@ -1,5 +1,6 @@
 """What is to be done about one object: create, update, replace or nothing."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -11,15 +12,20 @@ from moorage.engine.plan.observed import DryRun
 from moorage.engine.plan.replacement import differs_only_in_size
 from moorage.engine.results import Action
 from moorage.engine.ssa.diff import changes, replacement_changes
+from moorage.engine.ssa.dropped import defined, dropped, keepers
+from moorage.engine.ssa.fieldsets import Field, path_of
 from moorage.engine.ssa.managers import applied_by, predecessors, stamp
 from moorage.engine.ssa.ownership import Ownership, is_terminating, manager_for, ownership_of, uid_of
-from moorage.engine.ssa.request import Desired, apply_request
+from moorage.engine.ssa.request import Desired, apply_request, to_keep
 from moorage.errors import InputError, first_few
 from moorage.kube.refusals import Cause
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json
 from moorage.manifest.markers import policy_of
+from moorage.manifest.paths import show_path
 from moorage.release.record import Member
+
+_ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "nodePort", "healthCheckNodePort")
 
 
 def conforming(desired: Desired, live: Json, ownership: Ownership, release_id: str) -> Member:
@@ -67,7 +73,12 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
         return from_inventory(desired, live, member, release_id) or Step(desired, Action.KEEP, live, member=member)
 
     ownership = ownership_of(live, member, release_id)
-    step = Step(desired, Action.UPDATE, live, ownership, notes=_adoption(live, ownership), takeover=dry_run.takeover)
+    notes = (
+        tuple(_staying(desired, live, dry_run.after or {}))
+        if ownership is Ownership.OWNED
+        else _adoption(live, ownership)
+    )
+    step = Step(desired, Action.UPDATE, live, ownership, notes=notes, takeover=dry_run.takeover)
     evidence = conforming(desired, live, ownership, release_id)
     unchanged = replace(step, action=Action.UNCHANGED, member=evidence)
     # Some declared fields may be right without being ours, and then our stamp would not show an edit to them.
@@ -90,7 +101,8 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
     ours, ours_after = (applied_by(each, manager).get("fieldsV1") for each in (live, after))
     if ours == ours_after and (ours or ownership is Ownership.BORROWED):
         return unchanged
-    return unproven if may_stand else replace(step, notes=("no value changes, only which fields the release manages",))
+    notes += ("no value changes, only which fields the release manages",)
+    return unproven if may_stand else replace(step, notes=notes)
 
 
 def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
@@ -99,7 +111,7 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
     orphans = differs_only_in_size(live, step.desired.body)
     guard = guard.remaking(step.ref, step.desired.policy, Purpose.REPLACE, orphans=orphans)
     if keep := guard.check(live, dry_run.dependants):
-        return replace(step, notes=(*_culprits(step), keep.reason))
+        return replace(step, notes=(*_culprits(step, live), keep.reason))
     loses_claims = step.ref.group_kind == kinds.STATEFUL_SET and holds_data(live) and not orphans
     resizes = () if loses_claims else dry_run.resizes
     notes = (
@@ -112,11 +124,24 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
     return replace(step, action=Action.REPLACE, refusal=None, notes=notes, resizes=resizes, orphans=orphans)
 
 
-def _culprits(step: Step) -> tuple[str, ...]:
+def _culprits(step: Step, live: Json) -> tuple[str, ...]:
     """The server may name only a whole template, and a refused plan shows no diff."""
     refused = tuple(f"{'.'.join(path)}." for path in (step.refusal.fields if step.refusal else ()))
-    paths = [change.path for change in step.changes if change.path.startswith(refused)]
+    gone = (show_path(path_of(field)) for field in _dropped(step.desired, live, live))
+    paths = [path for path in dict.fromkeys((*(c.path for c in step.changes), *gone)) if path.startswith(refused)]
     return (f"it differs in {first_few(paths)}",) if paths else ()
+
+
+def _dropped(desired: Desired, live: Json, within: Json) -> Iterator[Field]:
+    return dropped(within, to_keep(desired, live), defined(live, desired.earlier))
+
+
+def _staying(desired: Desired, live: Json, after: Json) -> Iterator[str]:
+    for field in _dropped(desired, live, after):
+        if names := keepers(live, field):
+            yield f"{show_path(path_of(field))} was dropped, but stays: {' and '.join(names)} manages it"
+        elif desired.ref.group_kind == kinds.SERVICE and field[-1][2:] in _ALLOCATED:
+            yield f"{show_path(path_of(field))} was dropped, but stays: the Service keeps its addresses"
 
 
 def _adoption(live: Json, ownership: Ownership) -> tuple[str, ...]:

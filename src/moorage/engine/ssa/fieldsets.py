@@ -1,12 +1,13 @@
 """Sets of fields as `managedFields` writes them, and what an apply does with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
 import msgspec
 
-from moorage.manifest.definition import Json
+from moorage.manifest.definition import Json, mapping_at
+from moorage.manifest.paths import Named, Path
 
 Field = tuple[str, ...]  # the keys down to one field, such as ("f:spec", "f:ports", 'k:{"port":80}')
 
@@ -33,6 +34,29 @@ def holding(field: Field) -> Json:
     return {field[0]: holding(field[1:])} if field else {".": {}}
 
 
+def field_of(keys: Iterable[str]) -> Field:
+    return tuple(f"f:{key}" for key in keys)
+
+
+def path_of(field: Field) -> Path:
+    def item(identity: Any) -> Named:
+        key, value = min(identity.items()) if isinstance(identity, dict) else ("value", identity)
+        return Named(key, str(value))
+
+    return tuple(key[2:] if key[:2] == "f:" else item(msgspec.json.decode(key[2:])) for key in field)
+
+
+def at(fields: Json, field: Field) -> Json:
+    """What the set has below this field."""
+    return mapping_at(fields, *field)
+
+
+def holds(fields: Json, field: Field) -> bool:
+    """Any field below a mapping's key holds it in place. A list's item is held only by a manager of the item itself."""
+    inner = at(fields, field[:-1]).get(field[-1])
+    return inner is not None and (field[-1].startswith("f:") or not inner or "." in inner)
+
+
 def within(fields: Json, field: Field) -> Json:
     """The part of the set that is this field or lies below it."""
     if not field:
@@ -42,12 +66,16 @@ def within(fields: Json, field: Field) -> Json:
     return {field[0]: inner}
 
 
-def without(fields: Json, field: Field) -> Json:
+def without(fields: Json, *unwanted: Field) -> Json:
+    return reduce(_without, unwanted, fields)
+
+
+def _without(fields: Json, field: Field) -> Json:
     if not field:
         return {}
     if field[0] not in fields or (field[1:] and not fields[field[0]]):
         return fields
-    inner = without(fields[field[0]], field[1:])
+    inner = _without(fields[field[0]], field[1:])
     return {key: value for key, value in (fields | {field[0]: inner}).items() if key != field[0] or value}
 
 
@@ -60,33 +88,39 @@ def extras(live: Any, wanted: Any, fields: Json) -> Iterator[Field]:
             yield from ((key, *rest) for rest in extras(old, new, fields[key]))
 
 
+def leftovers(live: Any, wanted: Any, ours: Json, anyone: Json) -> Iterator[Field]:
+    """The keys that only `live` has, beside one of `ours` that `wanted` drops or a plain value that it changes."""
+    parts = _parts(live, wanted, anyone) or []
+    switches = (
+        key in ours if new is _ABSENT else new != old and not isinstance(new, dict | list) for key, old, new in parts
+    )
+    is_switched = any(switches)
+    for key, old, new in parts:
+        if new is not _ABSENT:  # a mapping that nobody manages holds only defaults, and is not one whole value
+            yield from ((key, *rest) for rest in leftovers(old, new, ours.get(key, {}), anyone.get(key, {"f:": {}})))
+        elif is_switched and key.startswith("f:"):
+            yield (key,)
+
+
 def applied(live: Any, wanted: Any, ours: Json, theirs: Json, is_merged: bool) -> Any:
     """`live` after an apply of `wanted` by the manager of `ours`, before the server's defaults.
 
     With `is_merged`, the server has put `wanted` into it already, and only the removals are left to do.
     """
     if (parts := _parts(live, wanted, union(ours, theirs))) is None:
-        return live if is_merged and live is not _ABSENT else wanted
+        # A plain value may have lost to its twin in the merge, and the twin may be about to go.
+        return live if is_merged and isinstance(live, dict | list) else wanted
     kept = []
     for key, old, new in parts:
         if new is not _ABSENT:
             kept.append((key, applied(old, new, ours.get(key, {}), theirs.get(key, {}), is_merged)))
-        elif _is_dropped(key, ours, theirs):
+        elif holds(ours, (key,)) and not holds(theirs, (key,)):
             continue
         elif ours.get(key) and theirs.get(key) and isinstance(old, dict | list):
             kept.append((key, applied(old, type(old)(), ours[key], theirs[key], is_merged)))
         else:
             kept.append((key, old))
     return {key[2:]: value for key, value in kept} if isinstance(live, dict) else [value for _, value in kept]
-
-
-def _is_dropped(key: str, ours: Json, theirs: Json) -> bool:
-    """Any field below a mapping's key holds it in place. A list's item is held only by a manager of the item itself."""
-
-    def holds(fields: Json) -> bool:
-        return key in fields and (key.startswith("f:") or not fields[key] or "." in fields[key])
-
-    return holds(ours) and not holds(theirs)
 
 
 def _parts(live: Any, wanted: Any, fields: Json) -> list[_Part] | None:

@@ -53,7 +53,24 @@ def yielded(definition: Definition, live: Json, ignored: tuple[Path, ...]) -> tu
             body = with_value(body, path, None)
         elif value_at(body, path) is not None or is_ours(live, path):  # leaving it out would remove it
             body, copied = with_value(body, path, value_at(live, path)), True
+    for path in _extended_selectors(body, live) if definition.ref.group_kind in kinds.WEBHOOKS else ():
+        body, copied = with_value(body, path, value_at(live, path)), True
     return body, copied
+
+
+def _extended_selectors(body: Json, live: Json) -> Iterator[Path]:
+    """The selectors that are as defined but for a cloud's terms. Any other is sent as defined, and extended anew."""
+
+    def without_terms(selector: Any, terms: list[Json]) -> tuple[Json, list[Json]]:
+        own = [term for term in mappings_at(selector, "matchExpressions") if term not in terms]
+        return mapping_at(selector, "matchLabels"), own
+
+    for path in expand(("webhooks", ..., "namespaceSelector"), body):
+        ours, theirs = value_at(body, path), value_at(live, path)
+        known = (term for manager in rivals(live, path) for term in products.ADDED_NAMESPACE_TERMS.get(manager, ()))
+        added = [term for term in known if term not in mappings_at(ours, "matchExpressions")]
+        if added and without_terms(theirs, added) == without_terms(ours, added):
+            yield path
 
 
 def _is_in_a_new_item(live: Json, path: Path) -> bool:

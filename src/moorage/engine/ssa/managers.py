@@ -4,8 +4,10 @@ from typing import Any
 
 import msgspec
 
+from moorage.engine.ssa.fieldsets import field_of, holds, union
 from moorage.manifest.definition import Json, mapping_at, mappings_at
 from moorage.manifest.paths import Path, Segment, value_at
+from moorage.release.applyset import PART_OF
 from moorage.release.record import digest_of
 
 MANAGER = "moorage"
@@ -38,8 +40,7 @@ def stamp(live: Json, manager: str) -> str:
 
 def rivals(live: Json, path: Path, *, exactly: bool = False) -> list[str]:
     """The other managers of the field or, unless `exactly`, of an indivisible value around it."""
-    others = (e for e in entries(live) if not e.get("manager", "").startswith(MANAGER))
-    return [e.get("manager", "") for e in others if _manages(e, live, path, exactly)]
+    return [e.get("manager", "") for e in others(live) if _manages(e, live, path, exactly)]
 
 
 def is_ours(live: Json, path: Path) -> bool:
@@ -59,8 +60,22 @@ def entries(live: Json) -> list[Json]:
     return mappings_at(live, "metadata", "managedFields")
 
 
+def others(live: Json) -> list[Json]:
+    return [entry for entry in entries(live) if not entry.get("manager", "").startswith(MANAGER)]
+
+
+def fields_of(*managed: Json) -> Json:
+    return union(*(mapping_at(entry, "fieldsV1") for entry in managed))
+
+
 def is_predecessor(entry: Json) -> bool:
-    return entry.get("manager") in PREDECESSORS and not entry.get("subresource")
+    return (entry.get("manager") in PREDECESSORS or is_restorer(entry)) and not entry.get("subresource")
+
+
+def is_restorer(entry: Json) -> bool:
+    """Whether it made the object from a copy, as a backup tool does. It then manages every field, even our label."""
+    has_label = holds(mapping_at(entry, "fieldsV1"), field_of(("metadata", "labels", PART_OF)))
+    return has_label and not entry.get("manager", "").startswith(MANAGER)
 
 
 def _manages(entry: Json, live: Json, path: Path, exactly: bool) -> bool:

@@ -28,10 +28,10 @@ def is_terminating(live: Json | None) -> bool:
 
 def ownership_of(live: Json, member: Member | None, release_id: str) -> Ownership:
     label = labels_of(live).get(PART_OF)
-    recorded = member is not None and not member.borrowed
+    recorded = member.uid if member and not member.borrowed else ""  # a line without one is only an intention
     if label == release_id and (recorded or applied_by(live)):
         return Ownership.OWNED
-    if not label and member and recorded and member.uid == uid_of(live):  # someone removed the label: that is drift
+    if not label and recorded and recorded == uid_of(live):  # someone removed the label: that is drift
         return Ownership.OWNED
     ref = Ref.of(live)
     shared = ref.group_kind == kinds.NAMESPACE or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES

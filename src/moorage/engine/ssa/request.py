@@ -4,21 +4,20 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.engine.ssa.fieldsets import Field
+from moorage.engine.ssa.dropped import defined, to_seize
 from moorage.engine.ssa.ignored import yielded
-from moorage.engine.ssa.managers import applied_by
+from moorage.engine.ssa.managers import entries
 from moorage.engine.ssa.ownership import Ownership, manager_for
 from moorage.engine.ssa.takeover import Takeover, taken_over
 from moorage.kube.discovery import Resource
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref, mapping_at
-from moorage.manifest.paths import parse_path, value_at, with_value
+from moorage.manifest.paths import expand, parse_path, value_at, with_value
 from moorage.manifest.policy import Policy
 from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
 
-# Each holds a `type`, and a `rollingUpdate` that the server defaults and then forbids beside any other type.
-_STRATEGIES = {kinds.DEPLOYMENT: ("spec", "strategy"), kinds.STATEFUL_SET: ("spec", "updateStrategy")}
+_LABEL = ("metadata", "labels", PART_OF)
 
 
 class Desired(msgspec.Struct, frozen=True):
@@ -31,6 +30,7 @@ class Desired(msgspec.Struct, frozen=True):
     digest: str
     needs_status: bool  # its metadata alone does not show its health
     declares_status: bool
+    earlier: tuple[Json, ...] = ()  # its last definitions, if the live object no longer shows which fields they had
 
     @property
     def ref(self) -> Ref:
@@ -69,22 +69,28 @@ def apply_request(
 ) -> ApplyRequest:
     body, pinned, managed = desired.body, False, None
     if live and ownership is not Ownership.BORROWED:
-        seized, spared = takeover or Takeover()
+        seized, spared, assumed = takeover or Takeover()
         if desired.ref.group_kind in kinds.VOLUMES:  # its spec says where the data is, and what becomes of it
             spared += (("f:spec",),)
-        adopt = ownership is Ownership.FOREIGN or not applied_by(live)  # ours, but restored from a backup
-        managed = taken_over(live, Takeover(seized + _leftovers(desired, live), spared), adopt=adopt)
+        live = _managed_as(live, entries(live) or list(assumed))
+        adopt = ownership is Ownership.FOREIGN
+        adopted = _managed_as(live, taken_over(live, Takeover(spared=spared), adopt=adopt))
+        seized += tuple(to_seize(adopted, to_keep(desired, live), defined(adopted, desired.earlier)))
+        managed = taken_over(live, Takeover(seized, spared), adopt=adopt)
     if live:  # as it is once the takeover is done: a yielded field that becomes ours has to be sent, or it would go
-        taken = with_value(live, ("metadata", "managedFields"), managed) if managed else live
-        body, pinned = yielded(desired.definition, taken, tuple(map(parse_path, desired.ignored)))
+        body, pinned = yielded(desired.definition, _managed_as(live, managed), tuple(map(parse_path, desired.ignored)))
     if ownership is not Ownership.BORROWED:
-        body = with_value(body, ("metadata", "labels", PART_OF), release_id)
+        body = with_value(body, _LABEL, release_id)
     return ApplyRequest(body, manager_for(ownership, release_id), pinned, managed)
 
 
-def _leftovers(desired: Desired, live: Json) -> tuple[Field, ...]:
-    body, strategy = desired.body, _STRATEGIES.get(desired.ref.group_kind)
-    if not strategy or value_at(body, (*strategy, "type")) in (None, "RollingUpdate"):
-        return ()
-    rolling = (*strategy, "rollingUpdate")
-    return (tuple(f"f:{key}" for key in rolling),) if value_at(live, rolling) and not value_at(body, rolling) else ()
+def to_keep(desired: Desired, live: Json) -> Json:
+    """The body with the live fields that it lacks and yet has not dropped."""
+    body = desired.body
+    for path in (path for pattern in (_LABEL, *map(parse_path, desired.ignored)) for path in expand(pattern, live)):
+        body = with_value(body, path, value_at(live, path))
+    return body
+
+
+def _managed_as(live: Json, managed: list[Json] | None) -> Json:
+    return with_value(live, ("metadata", "managedFields"), managed) if managed else live

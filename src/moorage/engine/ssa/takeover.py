@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from moorage.engine.ssa.fieldsets import Field, applied, extras, holding, union, within, without
-from moorage.engine.ssa.managers import MANAGER, applied_by, entries, is_controller, is_predecessor
-from moorage.manifest.definition import Json, mapping_at
+from moorage.engine.ssa.managers import MANAGER, applied_by, entries, fields_of, is_controller, is_predecessor, others
+from moorage.manifest.definition import Json
 
 
 class Takeover(NamedTuple):
@@ -12,6 +12,7 @@ class Takeover(NamedTuple):
 
     seized: tuple[Field, ...] = ()  # taken from whoever has them, since the definition is invalid beside them
     spared: tuple[Field, ...] = ()  # left to the old tool on adoption, since they cannot be removed
+    assumed: tuple[Json, ...] = ()  # the managedFields that the server would give an object that has none
 
 
 def taken_over(live: Json, takeover: Takeover, *, adopt: bool) -> list[Json] | None:
@@ -19,37 +20,26 @@ def taken_over(live: Json, takeover: Takeover, *, adopt: bool) -> list[Json] | N
     ours = applied_by(live)
     gained, kept = [holding(field) for field in takeover.seized], []
     for entry in (entry for entry in entries(live) if entry is not ours):
-        left = _fields(entry)
+        left = fields_of(entry)
         if adopt and is_predecessor(entry):
-            gained.append(_without_all(left, takeover.spared))
+            gained.append(without(left, *takeover.spared))
             left = union(*(within(left, field) for field in takeover.spared))
-        if left := _without_all(left, takeover.seized):
+        if left := without(left, *takeover.seized):
             kept.append(entry | {"fieldsV1": left})
     if not any(gained):
         return None
     fresh = {"manager": MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
-    return [*kept, fresh | ours | {"fieldsV1": union(_fields(ours), *gained)}]
+    return [*kept, fresh | ours | {"fieldsV1": union(fields_of(ours), *gained)}]
 
 
 def added_by_hand(live: Json, body: Json) -> list[Field]:
     """The fields that the body lacks, and that only people and deploy tools have set."""
-    others = [entry for entry in entries(live) if not entry.get("manager", "").startswith(MANAGER)]
-    by_hand = union(*(_fields(entry) for entry in others if not is_controller(entry.get("manager", ""))))
-    controlled = union(*(_fields(entry) for entry in others if is_controller(entry.get("manager", ""))))
+    by_hand = fields_of(*(entry for entry in others(live) if not is_controller(entry.get("manager", ""))))
+    controlled = fields_of(*(entry for entry in others(live) if is_controller(entry.get("manager", ""))))
     return [field for field in extras(live, body, by_hand) if not within(controlled, field)]
 
 
 def foreseen(live: Json, body: Json, managed: list[Json], *, is_merged: bool) -> Json:
     """The object as an apply of the body would leave it if these were its managedFields, ours being the last."""
-    *theirs, ours = map(_fields, managed)
+    *theirs, ours = map(fields_of, managed)
     return dict(applied(live, body, ours, union(*theirs, {"f:metadata": {"f:name": {}}}), is_merged))
-
-
-def _fields(entry: Json) -> Json:
-    return mapping_at(entry, "fieldsV1")
-
-
-def _without_all(fields: Json, unwanted: tuple[Field, ...]) -> Json:
-    for field in unwanted:
-        fields = without(fields, field)
-    return fields

@@ -1,0 +1,67 @@
+"""The fields that a definition has dropped, which an apply removes only if nothing else holds them in place."""
+
+from collections.abc import Iterator, Sequence
+
+from moorage.engine.ssa.fieldsets import Field, at, extras, field_of, holds, union, without
+from moorage.engine.ssa.managers import applied_by, fields_of, is_controller, is_restorer, others
+from moorage.manifest import kinds, products
+from moorage.manifest.definition import Json, Ref, dig, mapping_at
+
+_SHARED_MAPS = ("f:metadata", "f:labels", "f:annotations")  # their keys have nothing to do with one another
+_TWINS = ("serviceAccountName", "serviceAccount")  # the server fills in each from the other, and the first wins
+
+
+def defined(live: Json, earlier: Sequence[Json]) -> Json:
+    """The fields that the release has set. An edit or a restore takes them out of our entry, but not the revisions."""
+    theirs = without(fields_of(*others(live)), ("f:status",))
+    once_ours = (without(theirs, *extras(live, body, theirs)) for body in earlier)
+    return union(fields_of(applied_by(live)), *once_ours)
+
+
+def dropped(live: Json, body: Json, fields: Json) -> Iterator[Field]:
+    """Those of the fields that the body lacks: a block whole, unless others have a part of their own in it."""
+    anyone, edited = fields_of(*others(live)), fields_of(*(e for e in others(live) if not is_restorer(e)))
+
+    def parts(field: Field) -> Iterator[Field]:
+        is_list = any(key[:2] in ("k:", "v:") for key in at(anyone, field))
+        is_shared = is_list or len(field) == 1 or field[-1] in _SHARED_MAPS
+        if field[-1][:2] == "f:" and at(anyone if is_shared else edited, field):
+            for key in sorted(at(fields, field).keys() - {"."}):
+                yield from parts((*field, key))
+        else:
+            yield field
+
+    for field in extras(live, body, without(fields, ("f:status",))):
+        yield from parts(field)
+
+
+def to_seize(live: Json, body: Json, fields: Json) -> Iterator[Field]:
+    """What has to become ours alone, for the dropped fields to go."""
+    theirs = fields_of(*others(live))
+    yield from (field for field in dropped(live, body, fields) if holds(theirs, field) and not keepers(live, field))
+    if (template := kinds.POD_TEMPLATES.get(Ref.of(live).group_kind)) is not None:
+        old, new = (mapping_at(each, *template, "spec") for each in (live, body))
+        twins = {name: field_of((*template, "spec", name)) for name in _TWINS}
+        is_defined = any(name in new or holds(fields, field) for name, field in twins.items())
+        if is_defined and _account(old) != _account(new) and not new.get(_TWINS[0]):
+            stale = [field for name, field in twins.items() if name not in new]
+            yield from () if any(keepers(live, field) for field in stale) else stale
+
+
+def keepers(live: Json, field: Field) -> list[str]:
+    """The controllers that manage the field. One that only adds to our value has no claim to the rest of it."""
+    names = (e["manager"] for e in others(live) if holds(fields_of(e), field) and not is_restorer(e))
+    return [name for name in names if is_controller(name) and name not in products.ADDED_NAMESPACE_TERMS]
+
+
+def stays_headless(live: Json, body: Json, fields: Json) -> bool:
+    """The server keeps a Service's address if an update has none, and it takes `None` for one."""
+    spec = mapping_at(body, "spec")
+    was_asked = any(holds(fields, ("f:spec", key)) for key in ("f:clusterIP", "f:clusterIPs"))
+    is_asked = spec.get("clusterIP") or spec.get("clusterIPs") or spec.get("type") == "ExternalName"
+    is_headless = Ref.of(live).group_kind == kinds.SERVICE and dig(live, "spec", "clusterIP") == "None"
+    return is_headless and was_asked and not is_asked
+
+
+def _account(pod: Json) -> str:
+    return next(filter(None, map(pod.get, _TWINS)), "default")
