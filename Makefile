@@ -14,7 +14,7 @@ help:
 	@echo "make test    run the tests; ARGS='-m \"not cluster\"' for the pure part"
 	@echo "make lint    check style, types and imports"
 	@echo "make bench   time moorage beside kubectl and kapp; ARGS=--help for the choices"
-	@echo "make soak    run 200 rounds of random operations under faults"
+	@echo "make soak    run 300 rounds of random operations under faults; ROUNDS=1 FIRST=17 for one seed"
 
 demo: $(INSTALLED)
 	$(BIN)/moorage demo $(ARGS)
@@ -32,7 +32,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(INSTALLED)
-	MOORAGE_SOAK_ROUNDS=200 $(BIN)/pytest tests/soak --timeout 0 $(ARGS)
+	MOORAGE_SOAK_ROUNDS=$(or $(ROUNDS),300) MOORAGE_SOAK_FIRST=$(or $(FIRST),0) $(BIN)/pytest tests/soak -s --timeout 0 $(ARGS)
 
 $(INSTALLED): pyproject.toml requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
