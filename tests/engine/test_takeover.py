@@ -46,9 +46,7 @@ def test_within_and_without_split_a_set(members, field):
 
 
 @seeded
-@given(
-    st.fixed_dictionaries(dict.fromkeys((MANAGER, "helm", "controller"), members)), members, members, st.booleans()
-)
+@given(st.fixed_dictionaries(dict.fromkeys((MANAGER, "helm", "controller"), members)), members, members, st.booleans())
 def test_a_takeover_moves_just_the_seized_and_the_adopted_fields(owned, seized, spared, adopt):
     managed = [{"manager": name, "operation": "Apply", "fieldsV1": set_of(owned[name])} for name in owned]
     live = {"apiVersion": "v1", "metadata": {"managedFields": managed}}
