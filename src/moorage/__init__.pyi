@@ -10,6 +10,7 @@ from .api import rollback as rollback
 from .api import run_flow as run_flow
 from .api import show as show
 from .api import status as status
+from .api import test as test
 from .checks import fix as fix
 from .checks import lint as lint
 from .checks import run_function as run_function

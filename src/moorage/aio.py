@@ -27,6 +27,7 @@ from moorage.engine.options import (
     PlanOptions,
     RollbackOptions,
     StatusOptions,
+    TestOptions,
 )
 from moorage.engine.results import Result
 from moorage.kube.cluster import Cluster
@@ -47,6 +48,7 @@ __all__ = [
     "run_flow",
     "show",
     "status",
+    "test",
     "watch",
 ]
 
@@ -105,6 +107,12 @@ async def run_flow(
         return await change(
             context, "run", "apply", partial(SourceInputs(context, source).to_run, flow, args or {}, count)
         )
+
+
+async def test(name: str, **options: Unpack[TestOptions]) -> Result:
+    """Run the latest revision's test hooks, one at a time, until one fails."""
+    async with _context(name, None, options) as context:
+        return await change(context, "test", "test", partial(recorded, context))
 
 
 async def history(name: str, **options: Unpack[ClusterOptions]) -> list[Revision]:

@@ -112,7 +112,7 @@ def _review_release(written: Sequence[Definition], namespace: str) -> list[Findi
             manifest = Manifest(written)
             is_namespaced = is_namespaced_offline(map(unwrapped, manifest.definitions))
             bundle = expand(manifest, namespace=namespace or "default", is_namespaced=is_namespaced)
-            refuse_errors(bundle.definitions)
+            refuse_errors(bundle.objects)
             build(bundle, "install")
         except InputError as error:
             file, line = _place_of(str(error), written)

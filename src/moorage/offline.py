@@ -53,7 +53,7 @@ def render(
         schema = schema_of(crds.get(definition.ref.group_kind), definition.version) if is_custom else None
         return definition.with_body(drop_nulls(definition.body, schema))
 
-    return manifest.with_definitions(map(final, bundle.definitions), warnings=notes)
+    return manifest.with_definitions(map(final, bundle.objects), warnings=notes)
 
 
 def dependencies(
@@ -94,7 +94,7 @@ def _bundle(
     manifest, notes = _configured(source, platform, config, namespace or "default")
     is_namespaced = is_namespaced_offline(manifest.definitions)
     bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
-    refuse_errors(bundle.definitions)
+    refuse_errors(bundle.objects)
     return bundle, manifest, notes
 
 

@@ -112,7 +112,6 @@ def test_depends_on(text, meaning):
         ("config.kubernetes.io/depends-on", "Job/a", "GROUP/KIND/NAME"),
         ("argocd.argoproj.io/sync-wave", "1.5", "whole number"),
         ("argocd.argoproj.io/hook", "Presync", "did you mean PreSync"),
-        ("helm.sh/hook", "pre-instal", "did you mean pre-install"),
         ("kapp.k14s.io/change-rule.x", "upsert after g", "upserting"),
     ],
 )

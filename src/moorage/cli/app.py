@@ -26,6 +26,7 @@ COMMANDS: dict[str, Command] = {
     "list": reading.releases,
     "history": reading.history,
     "rollback": changing.rollback,
+    "test": changing.test,
     "show": reading.show,
     "run": changing.run,
     "render": offline.render,

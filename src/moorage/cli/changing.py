@@ -102,6 +102,20 @@ def delete(
     _change(partial(moorage.delete, settings.name(name)), settings, yes, output, page)
 
 
+@takes(o.Access, o.Part, o.Pace, o.Project)
+def test(*, name: o.Name = None, settings: Settings, output: o.Output = "text", page: o.Report = None) -> None:
+    """Run the release's Helm test hooks.
+
+    They run one at a time. Exits with 1 at the first that fails, and shows its last log lines.
+
+    \b
+    Examples:
+      moorage test shop
+      moorage test shop -t 'pod/.*-connection'
+    """
+    _change(partial(moorage.test, settings.name(name)), settings, True, output, page)
+
+
 def _change(call: Callable[..., moorage.Result], settings: Settings, yes: bool, output: str, page: Path | None) -> None:
     def perform(on_event: report.display.Display) -> moorage.Result:
         with asking(on_event, yes=yes, piped="-" in settings.paths) as confirm:

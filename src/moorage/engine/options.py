@@ -50,9 +50,12 @@ class PlanOptions(StatusOptions, _Owning, total=False):
     create_namespace: bool
 
 
-class DeleteOptions(_Selecting, total=False):
-    wait: bool
+class TestOptions(_Selecting, total=False):
     fail_after: float | None
+
+
+class DeleteOptions(TestOptions, total=False):
+    wait: bool
     confirm: Callable[[Result], bool] | None
 
 

@@ -17,7 +17,7 @@ from moorage.manifest.ordering import Ordering
 from moorage.manifest.policy import Operation
 
 
-def build(bundle: Bundle, operation: Operation | None) -> Graph:
+def build(bundle: Bundle, operation: Operation | None, *, wait: bool = True) -> Graph:
     """Every object, the hooks of this operation, and all edges. A cycle that cannot be broken is an InputError."""
     appearances = {}
     for ref, ordering in bundle.orderings.items():
@@ -25,12 +25,14 @@ def build(bundle: Bundle, operation: Operation | None) -> Graph:
             appearances[ref] = moments_in(ordering.moments or (), operation) if operation else []
         elif any(moment.startswith("pre-") and moment != "pre-delete" for moment in ordering.moments or ()):
             appearances[ref] = [BEFORE]  # marked as a hook, but it holds data: it only keeps its place
-    return _graph(bundle, {ref: appearances.get(ref, (DURING,)) for ref in bundle.policies})
+    return _graph(bundle, {ref: appearances.get(ref, (DURING,)) for ref in bundle.policies}, wait=wait)
 
 
 def hooks(bundle: Bundle, moment: str) -> Graph:
-    """Only the hooks of "pre-delete", "post-delete" or "fail"."""
+    """Only the hooks of "pre-delete", "post-delete", "fail" or "test"."""
     chosen = [ref for ref, policy in bundle.policies.items() if policy.hook and moment in policy.hook.moments]
+    if moment == "test":  # a claim that is marked as one is no hook to make afresh, but the test needs it
+        chosen += bundle.tests
     return _graph(bundle, dict.fromkeys(chosen, (DURING,)), partial=True)
 
 
@@ -49,7 +51,7 @@ def merged(graphs: Mapping[str, Graph]) -> Graph:
     return arrange(list(nodes.values()), [e for e in edges if e.hard], [e for e in edges if not e.hard])
 
 
-def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: bool = False) -> Graph:
+def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: bool = False, wait: bool = True) -> Graph:
     index = Index(definition for definition in bundle.definitions if moments.get(definition.ref))
     orderings = {ref: bundle.orderings[ref] for ref in index.by_ref if ref in bundle.orderings}
     stages, repeats = _staged(orderings, moments, index)
@@ -64,7 +66,7 @@ def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: boo
     to_pods, awaited = served_by(named, index)
     named += [*to_pods, *group_rules(orderings, "upsert")]
 
-    declared = list(dict.fromkeys([*named, *stage_edges(stages)]))
+    declared = list(dict.fromkeys([*named, *stage_edges(stages, wait=wait)]))
     spoken_for = {edge[:2] for edge in named}  # the user's word on a pair replaces what is inferred of it
     required = [*(edge for rule in inferred.REQUIRED for edge in rule(index)), *declared]
     optional = [edge for rule in inferred.OPTIONAL for edge in rule(index)]
@@ -73,6 +75,7 @@ def _graph(bundle: Bundle, moments: Mapping[Ref, Sequence[int]], *, partial: boo
 
     nodes = {ref: Node(ref, found, bundle.policies[ref], False, ref in awaited) for ref, found in index.by_ref.items()}
     nodes |= {node: Node(node, index.by_ref[ref], bundle.policies[ref]) for node, ref in repeats.items()}
+    nodes |= {ref: Node(ref, None, node.policy, True) for ref, node in nodes.items() if node.policy.external}
     others = {edge.parent for edge in (*declared, *optional)}.union(edge.child for edge in declared).difference(nodes)
     extra = [Node(ref, external=not is_barrier(ref), awaits_pods=ref in awaited) for ref in sorted(others, key=ref_key)]
     return arrange([*extra, *nodes.values()], required, optional)

@@ -9,12 +9,13 @@ from moorage.errors import InputError
 from moorage.graph.flows import Instance, Unfolding, token
 from moorage.graph.instructions import MAIN_FLOW, Template, read_instructions
 from moorage.graph.model import Edge
+from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, GroupKind, Ref, blaming
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.markers import is_local, read_markers
 from moorage.manifest.order import distinct
-from moorage.manifest.ordering import UNORDERED, Ordering
-from moorage.manifest.policy import Policy
+from moorage.manifest.ordering import UNORDERED, Ordering, hook_marker
+from moorage.manifest.policy import Hook, Policy
 from moorage.manifest.scope import placed
 
 _PREFIX_LENGTH = 55  # with its token, a hook's name still fits the label that a Job puts on its pods
@@ -30,6 +31,8 @@ class Replica(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A hook that shares its name with an earlier definition goes by another ref here. Its body has the real name."""
+
     definitions: tuple[Definition, ...]  # every object to send, hooks included, in canonical order
     policies: Mapping[Ref, Policy]
     namespace: str
@@ -39,6 +42,17 @@ class Bundle:
     retired: tuple[Edge, ...] = ()  # the order in which the leaving replicas were made
     of_replica: Mapping[str, frozenset[Ref]] = field(default_factory=dict)
     transient: frozenset[Ref] = frozenset()  # here only to see leaving replicas off
+    tests: frozenset[Ref] = (
+        frozenset()
+    )  # the hooks that only a test runs, whether or not they are among the definitions
+
+    @property
+    def objects(self) -> list[Definition]:
+        """The definitions, each under its real name."""
+        return [
+            each if each.ref.name == each.body["metadata"]["name"] else each.with_body(each.body)
+            for each in self.definitions
+        ]
 
 
 def expand(
@@ -48,12 +62,13 @@ def expand(
     is_namespaced: Callable[[GroupKind], bool],
     replicas: Sequence[Replica] = (),
     leaving: Sequence[Replica] = (),
+    with_tests: bool = False,
 ) -> Bundle:
     """Unwrap Definitions, make the flows' objects, leave out what is never applied, and place everything."""
     instructions = read_instructions(manifest.definitions)
     templates = list(_applicable(instructions.templates))
     if not (instructions.dependencies or replicas or leaving):
-        return _bundle(templates, namespace, is_namespaced)
+        return _bundle(templates, namespace, is_namespaced, with_tests)
 
     unfolding = Unfolding(instructions._replace(templates=templates), namespace, is_namespaced)
     main = unfolding.construct(MAIN_FLOW, "default", {})
@@ -67,7 +82,9 @@ def expand(
     for part in reversed(running):  # where names coincide, the oldest replica's object stands
         instances |= part.objects
     return replace(
-        _bundle([*unfolding.untouched, *(each.made() for each in instances.values())], namespace, is_namespaced),
+        _bundle(
+            [*unfolding.untouched, *(each.made() for each in instances.values())], namespace, is_namespaced, with_tests
+        ),
         declared=tuple(edge for part in running for edge in part.edges),
         retired=tuple(edge for part in retired.values() for edge in part.edges),
         of_replica={name: frozenset(part.objects) for name, part in staying.items()}
@@ -76,16 +93,38 @@ def expand(
     )
 
 
-def _bundle(templates: Iterable[Template], namespace: str, is_namespaced: Callable[[GroupKind], bool]) -> Bundle:
-    definitions, policies, orderings = [], {}, {}
-    for template, settings in templates:
-        definitions.append(definition := placed(template, namespace, is_namespaced))
+def _bundle(
+    templates: Iterable[Template], namespace: str, is_namespaced: Callable[[GroupKind], bool], with_tests: bool
+) -> Bundle:
+    objects = [(placed(template, namespace, is_namespaced), settings) for template, settings in templates]
+    overrides = {definition.ref: settings for definition, settings in objects if settings}
+    definitions, policies, orderings, tests = [], dict[Ref, Policy](), {}, set()
+    for definition in distinct(definition for definition, _ in objects):
         policy, ordering = _markers(definition)
-        if settings or definition.ref not in policies:
-            policies[definition.ref] = replace(policy, **settings) if settings else policy
+        if ordering.moments == {"test"}:
+            tests.add(definition.ref)
+            if not with_tests:
+                continue
+        if settings := overrides.get(definition.ref):
+            policy = replace(policy, **settings)
+        if first := policies.get(definition.ref):
+            if not policy.hook:  # it holds data, so it is made once, whichever marker it has
+                continue
+            if not first.hook and definition.ref.group_kind not in kinds.RUN_ONCE:
+                policy, ordering = _in_place(policy, policy.hook, ordering)
+            name = f"{definition.ref.name} ({hook_marker(definition.annotations)})"
+            definition = replace(definition, ref=definition.ref._replace(name=name))
+        definitions.append(definition)
+        policies[definition.ref] = policy
         if ordering is not UNORDERED:
             orderings[definition.ref] = ordering
-    return Bundle(tuple(distinct(definitions)), policies, namespace, is_namespaced, orderings)
+    return Bundle(tuple(definitions), policies, namespace, is_namespaced, orderings, tests=frozenset(tests))
+
+
+def _in_place(policy: Policy, hook: Hook, ordering: Ordering) -> tuple[Policy, Ordering]:
+    """For the twin of an ordinary object. Once that has been written, it stands for the hook too."""
+    moments = hook.moments - {"post-install", "post-upgrade", "post-rollback"}
+    return replace(policy, hook=Hook(moments, in_place=True)), replace(ordering, moments=moments)
 
 
 def _applicable(templates: Iterable[Template]) -> Iterator[Template]:

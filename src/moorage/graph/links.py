@@ -17,6 +17,11 @@ def is_barrier(ref: Ref) -> bool:
     return ref.group_kind == BARRIER
 
 
+def is_like(ref: Ref, gate: Ref) -> bool:
+    """Whether it is that barrier, of whichever release."""
+    return ref[:3] == gate[:3] and ref.name.startswith(gate.name)
+
+
 def through(
     parents: Sequence[Ref], gate: Ref, children: Sequence[Ref], wait: Wait, reason: str, *, hard: bool = False
 ) -> Iterator[Edge]:

@@ -14,6 +14,8 @@ from moorage.manifest.order import Key, ref_key
 from moorage.manifest.ordering import Ordering
 
 BEFORE, DURING, AFTER = -1, 0, 1
+# Helm's post-hooks need the objects written, and only prefer them ready: the pods may be waiting for a hook's work.
+ALL_WRITTEN, ALL_READY = barrier("all written", "post-hooks"), barrier("all ready", "post-hooks")
 
 
 class Stage(NamedTuple):
@@ -53,20 +55,28 @@ def hoisted(stages: Mapping[Ref, Stage], index: Index) -> dict[Ref, Stage]:
     return result
 
 
-def stage_edges(stages: Mapping[Ref, Stage]) -> Iterator[Edge]:
+def stage_edges(stages: Mapping[Ref, Stage], *, wait: bool = True) -> Iterator[Edge]:
     members = defaultdict[Stage, list[Ref]](list)
     for ref, stage in stages.items():
         members[stage].append(ref)
     gates: list[Ref] = []
     for earlier, later in pairwise(sorted(members)):
         reason = f"comes in {later}, after {earlier}"
+        # A stage that is all skipped on purpose still passes on the end of the one before it.
+        parents, children = [*gates, *members[earlier]], members[later]
         if earlier.alone and len(members[earlier]) == 1:
-            yield from (Edge(members[earlier][0], child, Wait.READY, reason, True) for child in members[later])
+            [hook] = members[earlier]  # Helm waits only for a Job or a Pod, so a stalled run may give up on any other
+            yield from (Edge(hook, child, Wait.READY, reason, hook.group_kind in kinds.RUN_ONCE) for child in children)
+            if gates == [ALL_READY] and not later.alone:
+                yield from (Edge(ALL_READY, child, Wait.READY, reason, True) for child in children)
+        elif later.alone and earlier[:2] < later[:2] == (DURING, AFTER):
+            gates = [ALL_READY] if wait else []
+            for gate, until in [(ALL_WRITTEN, Wait.EXISTS), *((gate, Wait.READY) for gate in gates)]:
+                yield from (Edge(parent, gate, until, "stands for it", True) for parent in parents)
+                yield from (Edge(gate, child, Wait.READY, reason, gate == ALL_WRITTEN) for child in children)
         else:
-            # A stage that is all skipped on purpose still passes on the end of the one before it.
-            gate = barrier(f"end of {earlier}")
-            yield from through([*gates, *members[earlier]], gate, members[later], Wait.READY, reason, hard=True)
-            gates = [gate]
+            gates = [barrier(f"end of {earlier}")]
+            yield from through(parents, gates[0], children, Wait.READY, reason, hard=True)
 
 
 def moments_in(moments: Iterable[str], operation: str) -> list[int]:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from moorage.graph.links import Paths
+from moorage.graph.links import Paths, is_like
 from moorage.graph.model import Edge, Graph, Wait
+from moorage.graph.stages import ALL_READY, ALL_WRITTEN
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
 
@@ -47,6 +48,13 @@ def conditional(graph: Graph) -> set[Ref]:
             if follows(edge.hard and edge.parent in found for edge in edges):
                 found.add(node.id)
     return found
+
+
+def before_post_hooks(holding: Mapping[Ref, list[Edge]], running: Collection[Ref]) -> list[Edge]:
+    """The waits to drop so that Helm's post-hooks go ahead: for readiness, and for writes that are being refused."""
+    edges = [edge for edges in holding.values() for edge in edges]
+    for_readiness = (edge for edge in edges if is_like(edge.parent, ALL_READY) and not edge.hard)
+    return [*for_readiness, *(edge for edge in edges if is_like(edge.child, ALL_WRITTEN) and edge.parent in running)]
 
 
 def to_give_up(graph: Graph, holding: Mapping[Ref, list[Edge]], stuck: Collection[Ref]) -> list[Edge]:

@@ -8,6 +8,7 @@ from moorage.manifest.definition import Definition, GroupKind, Ref
 from moorage.manifest.findings import Fault, Finding
 from moorage.manifest.markers import is_local, policy_of
 from moorage.manifest.normalise import normalised, residue, shadowed_variables
+from moorage.manifest.ordering import hook_marker, odd_hook_markers
 from moorage.manifest.references import made_secret, references
 from moorage.manifest.scope import custom_scopes, is_namespaced_offline, placed
 from moorage.manifest.validity import invalid_fields
@@ -49,15 +50,16 @@ def review(written: Sequence[Definition], *, namespace: str = "", is_whole: bool
     homed = [placed(each, namespace, is_namespaced) for each in objects]
     has_flows = not is_whole or any(each.ref.group_kind == kinds.FLOW for each in objects)
     present = _present(homed)
-    firsts: dict[Ref, Definition] = {}
+    firsts: dict[tuple[Ref, str], Definition] = {}
     findings = []
     for definition, each, home in zip(written, objects, homed, strict=True):
         found: list[Fault] = []
-        if home.ref.name and (first := firsts.setdefault(home.ref, home)) is not home:
+        if home.ref.name and (first := firsts.setdefault((home.ref, hook_marker(home.annotations)), home)) is not home:
             found.append(_duplicate(first, home))
         if each.ref.group != kinds.INSTRUCTIONS and not is_local(each.body):
             found += _refusals(each, custom_kinds, is_template=has_flows)
             found += (*_removed_version(each), *_repeated_variables(each))
+            found += (Fault("invalid-marker", (), oddity, "warning") for oddity in odd_hook_markers(each.annotations))
             found += _missing_references(home, present) if is_whole else ()
         if inner := wrapped_in(definition):
             found = [fault._replace(field=(inner.key, *fault.field)) for fault in found]

@@ -8,7 +8,16 @@ from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, annotations_of, blaming
 from moorage.manifest.durations import parse_duration
-from moorage.manifest.ordering import ARGO_HOOK, UNORDERED, Ordering, items, one_of, ordering_of
+from moorage.manifest.ordering import (
+    ARGO_HOOK,
+    HELM_DELETE_POLICIES,
+    HELM_HOOK,
+    UNORDERED,
+    Ordering,
+    items,
+    one_of,
+    ordering_of,
+)
 from moorage.manifest.policy import DEFAULT_POLICY, Hook, Policy
 
 Markers = dict[str, str]
@@ -44,6 +53,8 @@ _THEIRS: dict[str, dict[str, Settings]] = {
         **dict.fromkeys(("fallback-on-replace", "always-replace"), _REPLACE),
         "skip": {"write": "if-absent"},
     },
+    "kapp.k14s.io/exists": dict.fromkeys(("", "true"), _KEEP | {"write": "never", "external": True}),
+    "kapp.k14s.io/noop": dict.fromkeys(("", "true"), _KEEP | {"write": "never"}),
     "kapp.k14s.io/disable-wait": {"": {"wait": False}, "true": {"wait": False}},
     f"{_FLUX}prune": {"disabled": _KEEP},
     f"{_FLUX}force": {"enabled": _REPLACE},
@@ -148,7 +159,8 @@ def _ours(markers: Markers) -> Settings:
 
 def _hook(markers: Markers, moments: frozenset[str]) -> Hook:
     key, choices = f"{ARGO_HOOK}-delete-policy", ("HookSucceeded", "HookFailed", "BeforeHookCreation")
-    if key not in markers:
-        key, choices = "helm.sh/hook-delete-policy", ("hook-succeeded", "hook-failed", "before-hook-creation")
-    chosen = {one_of(key, item, choices) for item in items(markers.get(key, ""))}
+    if key in markers:
+        chosen = {one_of(key, item, choices) for item in items(markers[key])}
+    else:
+        choices, chosen = HELM_DELETE_POLICIES, set(items(markers.get(f"{HELM_HOOK}-delete-policy", "").lower()))
     return Hook(moments, delete_on_success=choices[0] in chosen, delete_on_failure=choices[1] in chosen)

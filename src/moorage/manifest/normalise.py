@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, annotations_of, mapping_at
+from moorage.manifest.ordering import odd_hook_markers
 from moorage.manifest.paths import Field, items_at, value_at, with_value, without
 from moorage.manifest.secrets import LAST_APPLIED
 from moorage.manifest.wrappers import wrapped_in
@@ -22,6 +23,8 @@ def normalised(definition: Definition, warn: Callable[[str], object]) -> Definit
     if any(residue(definition)):
         definition = definition.with_body(without(definition.body, removals(definition)))
     definition = _without_empty_metadata(definition)
+    for oddity in odd_hook_markers(definition.annotations):
+        warn(f"{definition!r}: {oddity}")
     if inner := wrapped_in(definition):
         return definition.with_body(definition.body | {inner.key: normalised(inner.definition, warn).body})
     if "stringData" in definition.body and definition.ref.group_kind == kinds.SECRET:

@@ -6,6 +6,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.ordering import hook_marker
 
 _KINDS = (
     *("Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodSecurityPolicy", "PodDisruptionBudget"),
@@ -25,19 +26,23 @@ def ref_key(ref: Ref) -> Key:
 
 def canonical_key(definition: Definition) -> Key:
     ref = definition.ref
-    # Only their content tells nameless objects apart.
-    content = b"" if ref.name else msgspec.json.encode(definition.body, order="sorted")
-    prefix = definition.body["metadata"].get("generateName") or ""
+    # Only their content tells nameless objects apart, and only their moments the hooks that share a name.
+    content = (
+        hook_marker(definition.annotations).encode()
+        if ref.name
+        else msgspec.json.encode(definition.body, order="sorted")
+    )
+    prefix = "" if ref.name else definition.body["metadata"].get("generateName") or ""
     return _RANKS.get(ref.kind, len(_RANKS)), ref.kind, ref.namespace, ref.name, prefix, ref.group, content
 
 
 def distinct(definitions: Iterable[Definition]) -> list[Definition]:
     """These in canonical order, with equal copies collapsed. Copies that differ are an InputError."""
-    seen: dict[Ref | Key, Definition] = {}
+    seen: dict[Key, Definition] = {}
     for definition in definitions:
-        first = seen.setdefault(definition.ref if definition.ref.name else canonical_key(definition), definition)
+        first = seen.setdefault(canonical_key(definition), definition)
         if first is not definition and first.body != definition.body:
             places = [str(copy.origin) or "code" for copy in (first, definition)]
             where = f": in {places[0]} and in {places[1]}" if places != ["code", "code"] else ""
             raise InputError(f"{definition.ref} is defined twice, differently{where}; keep one of them")
-    return sorted(seen.values(), key=canonical_key)
+    return [seen[key] for key in sorted(seen)]

@@ -1,7 +1,7 @@
 """Where an object's annotations place it in a run, whichever tool's words they use."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from moorage.errors import InputError, did_you_mean
 
 HELM_HOOK = "helm.sh/hook"
 ARGO_HOOK = "argocd.argoproj.io/hook"
+_HELM_WEIGHT = "helm.sh/hook-weight"
 
 _CHANGES = ("install", "upgrade", "rollback")
 # A moment without "pre-" or "post-" is the operation itself. A hook with no moments never runs.
@@ -23,8 +24,11 @@ _ARGO_MOMENTS: dict[str, tuple[str, ...]] = {
 }
 _HELM_MOMENTS: dict[str, tuple[str, ...]] = {
     **{f"{when}-{what}": (f"{when}-{what}",) for when in ("pre", "post") for what in (*_CHANGES, "delete")},
-    **dict.fromkeys(("test", "test-success", "test-failure"), ()),
+    **dict.fromkeys(("test", "test-success"), ("test",)),
+    "test-failure": (),
 }
+HELM_DELETE_POLICIES = ("hook-succeeded", "hook-failed", "before-hook-creation")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 _PHASES = {"pre": -1, "post": 1}
 
 _OURS = re.compile(
@@ -103,21 +107,49 @@ def _family(annotations: Mapping[str, str], key: str) -> list[tuple[str, str]]:
     return sorted(item for item in annotations.items() if item[0] == key or item[0].startswith(f"{key}."))
 
 
+def hook_marker(annotations: Mapping[str, str]) -> str:
+    """When it runs, as written. Hooks may share a name with each other, and with an ordinary object."""
+    moments = annotations.get(ARGO_HOOK) or annotations.get(HELM_HOOK)
+    return f"{moments}, weight {annotations.get(_HELM_WEIGHT, 0)}" if moments else ""
+
+
+def odd_hook_markers(annotations: Mapping[str, str]) -> Iterator[str]:
+    """What Helm accepts in silence, and most likely not as it was meant."""
+    if HELM_HOOK not in annotations or ARGO_HOOK in annotations:
+        return
+    for name in _helm_moments(annotations):
+        if name not in _HELM_MOMENTS:
+            hint = did_you_mean(name, _HELM_MOMENTS)
+            yield f"{HELM_HOOK} {name!r} is unknown, so the object is never applied, as in Helm{hint}"
+    if not _WHOLE_NUMBER.fullmatch(weight := str(annotations.get(_HELM_WEIGHT, "")).strip() or "0"):
+        yield f"{_HELM_WEIGHT} {weight!r} is no whole number, so it counts as 0, as in Helm"
+    for name in items(str(annotations.get(f"{HELM_HOOK}-delete-policy", "")).lower()):
+        if name not in HELM_DELETE_POLICIES:
+            hint = did_you_mean(name, HELM_DELETE_POLICIES)
+            yield f"{HELM_HOOK}-delete-policy {name!r} is unknown, and has no effect{hint}"
+
+
+def _helm_moments(annotations: Mapping[str, str]) -> list[str]:
+    """Helm 2's crd-install only asked for what every CRD gets here."""
+    return [name for name in items(str(annotations.get(HELM_HOOK) or "").lower()) if name != "crd-install"]
+
+
 def _moments(annotations: Mapping[str, str]) -> frozenset[str] | None:
     if ARGO_HOOK in annotations:
-        key, known, names = ARGO_HOOK, _ARGO_MOMENTS, items(annotations[ARGO_HOOK])
-    else:  # Helm 2's crd-install only asked for what every CRD gets here
-        names = [name for name in items(annotations.get(HELM_HOOK, "").lower()) if name != "crd-install"]
-        key, known = HELM_HOOK, _HELM_MOMENTS
-    return frozenset(moment for name in names for moment in known[one_of(key, name, known)]) if names else None
+        known, names = _ARGO_MOMENTS, [one_of(ARGO_HOOK, name, _ARGO_MOMENTS) for name in items(annotations[ARGO_HOOK])]
+    elif not _HELM_MOMENTS.keys() >= set(names := _helm_moments(annotations)):
+        return frozenset()
+    else:
+        known = _HELM_MOMENTS
+    return frozenset(moment for name in names for moment in known[name]) if names else None
 
 
 def _wave(annotations: Mapping[str, str], *, is_hook: bool) -> int:
     key = "argocd.argoproj.io/sync-wave"
     if is_hook and key not in annotations:
-        key = "helm.sh/hook-weight"
-    text = annotations.get(key, "").strip() or "0"
-    if not re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+        weight = annotations.get(_HELM_WEIGHT, "").strip()
+        return int(weight) if _WHOLE_NUMBER.fullmatch(weight) else 0
+    if not _WHOLE_NUMBER.fullmatch(text := annotations.get(key, "").strip() or "0"):
         raise InputError(f"{key} must be a whole number, not {text!r}")
     return int(text)
 

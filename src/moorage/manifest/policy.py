@@ -10,9 +10,10 @@ Operation = Literal["install", "upgrade", "rollback", "delete"]
 class Hook:
     """An object that is made afresh at a moment of a release's life, rather than kept conforming."""
 
-    moments: frozenset[str]  # "pre-" or "post-" with an Operation, or "fail"
+    moments: frozenset[str]  # "pre-" or "post-" with an Operation, or "fail" or "test"
     delete_on_success: bool = False
     delete_on_failure: bool = False
+    in_place: bool = False  # an ordinary object has its name, so it is never deleted
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Policy:
     roll_on_config: bool = False
     ignore_paths: tuple[str, ...] = ()
     hook: Hook | None = None
+    external: bool = False  # it stands for an object that something else makes, and is only waited for
 
 
 DEFAULT_POLICY = Policy()

@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -102,16 +103,21 @@ class Record:
     leaving: tuple[Replica, ...] = ()  # scaled away, and not yet gone
     version: str = ""  # the parent's resourceVersion
     inventory_blob: Blob | None = None  # None if it is missing or damaged
+    helm_revision: int = 0  # the latest of a Helm release of this name that is about to be adopted
 
     @property
     def latest(self) -> Revision | None:
         return self.revisions[-1] if self.revisions else None
 
     @property
+    def next_number(self) -> int:
+        return (self.latest.number if self.latest else self.helm_revision) + 1
+
+    @property
     def is_installed(self) -> bool:
-        """Whether a revision was deployed, and no delete has begun since."""
-        good = self.last_good()
-        return good is not None and not any(r.operation == "delete" and r.number > good.number for r in self.revisions)
+        """Whether it was ever deployed, by moorage or by Helm before it, and no delete has begun since."""
+        since = list(takewhile(lambda revision: revision.operation != "delete", reversed(self.revisions)))
+        return any(r.result == "deployed" or r.operation == "upgrade" for r in since) or bool(self.helm_revision)
 
     def last_good(self, before: int | None = None) -> Revision | None:
         good = (r for r in reversed(self.revisions) if r.result == "deployed" and (before is None or r.number < before))

@@ -81,7 +81,7 @@ async def _confirm(context: Context, summary: Result, agreed: Set[object]) -> Se
 async def _roll_back_if_asked(failed: Run) -> int | None:
     """Still under the lock. Says which revision the release is back at."""
     context, record = failed.context, failed.recorder.record
-    if context.options.on_failure != "rollback" or failed.command == "delete" or failed.result.ok:
+    if context.options.on_failure != "rollback" or failed.command in ("delete", "test") or failed.result.ok:
         return None
     if not failed.plan.operation:
         context.events.warn("this run changed no definition, so nothing was rolled back; `moorage rollback` goes back")

@@ -73,7 +73,7 @@ class SourceInputs:
 
     async def _next_revision(self, record: Record) -> tuple[int, bool]:
         """Its number, and whether it is an upgrade."""
-        return record.latest.number + 1 if record.latest else 1, record.is_installed
+        return record.next_number, record.is_installed
 
     async def _read(self, reading: Awaitable[Record]) -> Manifest:
         if isinstance(self._source, Manifest):

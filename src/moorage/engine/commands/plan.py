@@ -38,12 +38,12 @@ async def make_plan(context: Context, verb: Verb, read_inputs: ReadInputs) -> Pr
     async with context.in_time():
         reading = context.tasks.spawn(read_release())
         inputs, record = await read_inputs(reading), await reading
-        bundle = inputs.expand(context.mapper.discovery, context.release.namespace)
+        bundle = inputs.expand(context.mapper.discovery, context.release.namespace, with_tests=verb == "test")
         context.redactor.learn(definition.body for definition in bundle.definitions)
         definitions = to_write(verb, inputs, bundle)
         try:
-            refuse_errors(definitions)
-            resources = Resources(context.mapper.discovery, definitions, to_read=verb == "status")
+            refuse_errors(definition.with_body(definition.body) for definition in definitions)
+            resources = Resources(context.mapper.discovery, definitions, to_read=verb in ("status", "test"))
         except InputError as error:
             raise InputError(f"{error}; {WITHOUT_HOOKS}") if verb == "delete" else error from None
         crds = await read_crds(context, resources.schemas_needed(definitions))
@@ -52,7 +52,7 @@ async def make_plan(context: Context, verb: Verb, read_inputs: ReadInputs) -> Pr
         if not plan.is_read_only or not all(outcome.settled for outcome in plan.outcomes):
             await learn_earlier_secrets(context, record)
     context.events.warn(*plan.warnings)
-    main = plan.phase(PhaseName.APPLY)
+    main = plan.phase(PhaseName.APPLY) or plan.phase(PhaseName.TEST)
     if verb != "status":
         refuse_problems(context, main)
     fields = {

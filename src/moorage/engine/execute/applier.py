@@ -20,7 +20,9 @@ from moorage.engine.wait.informers import Topic
 from moorage.engine.wait.readiness import TICK, Ending, Readiness
 from moorage.errors import ClusterError
 from moorage.graph import traverse
+from moorage.graph.links import is_like
 from moorage.graph.model import Edge, Node, Wait
+from moorage.graph.stages import ALL_READY
 from moorage.health.state import State
 from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.discovery import Resource
@@ -31,6 +33,7 @@ from moorage.manifest.crds import defined_kind
 from moorage.manifest.definition import GroupKind, Json, Ref
 
 SHORTEST_STALL, LONGEST_STALL = 5.0, 45.0  # between these, a quarter of the timeout
+STALL_BEFORE_POST_HOOKS = 20.0
 _ON_ERROR = {"fail": Verdict.FAILED, "ignore": Verdict.IGNORED, "ignore-all": Verdict.CUT_OFF}
 
 
@@ -38,7 +41,7 @@ class Applier:
     def __init__(self, run: Run, phase: Phase, scheduler: Scheduler) -> None:
         self._run, self._context, self._progress, self._informers = run, run.context, run.progress, run.informers
         self._scheduler, self._writer, self._judge = scheduler, Writer(run), run.plan.health
-        steps = {step.ref: step for step in phase.steps}
+        steps = {step.desired.node: step for step in phase.steps}
         self._steps = {n.id: steps[n.definition.ref] for n in phase.nodes if n.definition and n.definition.ref in steps}
         self._awaited = {awaited.node: awaited for awaited in phase.awaited}
         unsettled = {ref for ref, outcome in run.progress.outcomes.items() if not outcome.settled}
@@ -194,6 +197,8 @@ class Applier:
         """An object that needed no write keeps its own state: nothing was skipped."""
         if ref := self.subject(node):
             known = self._progress.outcomes[ref]
+            if known.state is State.FAILED and known.finished is not None:  # a hook, at its earlier moment
+                return
             if known.action and not known.action.writes and known.settled:
                 self._progress.finish(ref, known.state, known.reason, settled=True, finished=None)
             else:
@@ -215,16 +220,19 @@ class Applier:
             await asyncio.sleep(TICK)
             if moves != scheduler.moves:
                 moves, since = scheduler.moves, now()
-            elif now() - since >= patience:
-                stuck = set(filter(self.subject, scheduler.running)) - self._readiness.on_their_own
+                continue
+            stuck = set(filter(self.subject, scheduler.running)) - self._readiness.on_their_own
+            if stuck and now() - since >= min(patience, STALL_BEFORE_POST_HOOKS):
+                for edge in traverse.before_post_hooks(scheduler.holding(), stuck):
+                    self._give_up(edge)
+            if moves == scheduler.moves and now() - since >= patience:
                 for edge in traverse.to_give_up(scheduler.graph, scheduler.holding(), stuck):
                     self._give_up(edge)
                 since = now()
 
     def _give_up(self, edge: Edge) -> None:
         if (step := self._steps.get(edge.child)) and step.action.writes:
-            self._context.events.warn(
-                f"the run stalled, so {edge.child} no longer waits for {edge.parent} ({edge.reason})"
-            )
+            parent = "the rest to be ready" if is_like(edge.parent, ALL_READY) else f"{edge.parent} ({edge.reason})"
+            self._context.events.warn(f"the run stalled, so {edge.child} no longer waits for {parent}")
         self._webhooks[edge.child].discard(edge.parent)
         self._scheduler.release(edge.parent, edge.__eq__)

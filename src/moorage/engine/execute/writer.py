@@ -20,6 +20,7 @@ from moorage.engine.ssa.managers import entries
 from moorage.engine.ssa.ownership import (
     BUILT_INTO_NAMESPACES,
     Ownership,
+    is_left_by_helm,
     is_terminating,
     not_ours,
     ownership_of,
@@ -190,7 +191,7 @@ class Writer:
     async def _own(self, desired: Desired, live: Json) -> Ownership:
         """Refuse another's object, or else see to it that the record has its adoption before it is written."""
         if (ownership := self._ownership(live)) is Ownership.FOREIGN:
-            if not self._context.options.adopt:
+            if not (self._context.options.adopt or is_left_by_helm(live, desired.policy)):
                 raise ClusterError(not_ours(live))
             self._inventory.adopt(desired)  # it may have come since the plan
             await self._run.recorder.cover(desired.ref)

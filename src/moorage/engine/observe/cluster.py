@@ -63,7 +63,7 @@ async def observe(context: Context, state: DesiredState, reader: LiveReader) -> 
     checking = spawn(context.tasks.gather(checks))
     previous = spawn(_previous(context, state, len(going)))
     dependants, contents = await _reach_of(context, state, doomed, reader)
-    refusals = zip([each.ref for each in creates] + [each.ref for each in deletes], await checking, strict=True)
+    refusals = zip([each.node for each in creates] + [each.ref for each in deletes], await checking, strict=True)
     return Observed(
         live,
         dict(zip(in_doubt, await updating, strict=True)),

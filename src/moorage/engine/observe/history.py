@@ -7,7 +7,8 @@ from dataclasses import replace
 from moorage.engine.context import Context
 from moorage.engine.plan.desired import Inputs
 from moorage.errors import MoorageError
-from moorage.manifest.definition import Definition, Origin, Ref
+from moorage.kube.resources import SECRETS
+from moorage.manifest.definition import Definition, Origin, Ref, labels_of
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.wrappers import unwrapped
 from moorage.release.record import DamagedRecordError, Member, Record
@@ -21,6 +22,8 @@ async def read_record(context: Context) -> Record:
     if record.version and not record.inventory_blob:
         context.events.warn("the release's inventory is damaged, so it is rebuilt from the revisions")
         return replace(record, inventory=await _inventory_from_revisions(context, record))
+    if context.options.adopt and not record.latest:
+        return replace(record, helm_revision=await _helm_revision(context))
     return record
 
 
@@ -41,6 +44,15 @@ async def learn_earlier_secrets(context: Context, record: Record) -> None:
             context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
 
 
+async def _helm_revision(context: Context) -> int:
+    """The latest, if Helm has ever deployed a release of this name. Its record's labels say enough."""
+    _, namespace, name = context.release
+    listing = context.client.list(SECRETS, namespace, labels=f"owner=helm,name={name}", metadata_only=True)
+    revisions = [labels for labels in map(labels_of, await listing) if labels.get("version", "").isdecimal()]
+    is_deployed = any(labels.get("status") == "deployed" for labels in revisions)
+    return max(int(labels["version"]) for labels in revisions) if is_deployed else 0
+
+
 async def _inventory_from_revisions(context: Context, record: Record) -> dict[Ref, Member]:
     """With no UIDs, only what moorage has applied and labelled counts. What never was deployed may be adopted."""
     members = {}
@@ -48,6 +60,6 @@ async def _inventory_from_revisions(context: Context, record: Record) -> dict[Re
         with suppress(MoorageError):
             inputs = await read_revision(context, record, revision)
             adopted = 0 if revision.result == "deployed" else revision.number
-            for definition in inputs.expand(context.mapper.discovery, context.release.namespace).definitions:
+            for definition in inputs.expand(context.mapper.discovery, context.release.namespace).objects:
                 members[definition.ref] = Member(*definition.ref, definition.version, adopted=adopted)
     return members

@@ -15,7 +15,7 @@ from moorage.engine.plan.observed import Observed
 from moorage.engine.plan.obstacles import clear_the_way
 from moorage.engine.plan.steps import against_new_schemas, final_steps
 from moorage.engine.results import Action, Outcome
-from moorage.engine.ssa.ownership import Ownership, is_terminating, not_ours
+from moorage.engine.ssa.ownership import Ownership, is_left_by_helm, is_terminating, not_ours
 from moorage.engine.ssa.request import Desired, new_object
 from moorage.errors import InputError
 from moorage.graph import traverse
@@ -39,10 +39,13 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
     deletions = deletions_of(
         state, observed, replace(guard, purpose=Purpose.DELETE if state.is_delete else Purpose.PRUNE, rolling=rolling)
     )
-    if inputs.only and not state.main and not deletions and (record.version or not state.is_delete):
+    if inputs.only and not any(state.chosen.values()) and not deletions and (record.version or not state.is_delete):
         raise InputError("the selection matches no object of the release")
     builder = _Phases(state, observed, health)
-    phases = list(builder.of_delete(steps, deletions) if state.is_delete else builder.of_apply(steps, deletions))
+    if state.verb == "test":
+        phases = list(builder.of_hooks(PhaseName.TEST, steps))
+    else:
+        phases = list(builder.of_delete(steps, deletions) if state.is_delete else builder.of_apply(steps, deletions))
     has_content = observed.has_content and not (state.operation and inputs.manifest.charts)  # those may be others
     needs_content = state.verb in ("apply", "plan") and not has_content
     main = next((phase for phase in phases if phase.name is PhaseName.APPLY), None)
@@ -57,13 +60,13 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         is_read_only=bool(main and not is_due and record.inventory_blob and _cannot_write(main)),
         new_namespace=namespace,
         operation=_operation_label(state),
-        revision=(record.latest.number if record.latest else 0) + bool(state.operation),
+        revision=record.next_number if state.operation else record.latest.number if record.latest else 0,
         digest=state.digest,
         source=_source(state),
         content=_content(inputs) if needs_content else None,
         replicas=record.replicas if state.is_delete else inputs.replicas,
         leaving=record.leaving if state.is_delete else inputs.leaving,
-        is_whole=not inputs.only,
+        is_whole=not inputs.only and main is not None,
         is_partial=bool(leaves_out and not (record.latest and record.latest.result == "deployed")),
         erases_record=state.is_delete and not inputs.only,
         marked=tuple(d for ref, d in state.objects.items() if _has_markers(d, record.inventory.get(ref))),
@@ -86,22 +89,25 @@ class _Phases:
         yield self._writing(PhaseName.APPLY, graph, main, blocked)
         last = [*(d for ref, d in deletions.items() if ref not in first), *made_to_go(self._state)]
         yield from self._deleting(PhaseName.PRUNE, last)
-        yield from self._hooks(PhaseName.FAIL, steps)
+        yield from self.of_hooks(PhaseName.FAIL, steps)
 
     def of_delete(
         self, steps: Mapping[PhaseName, dict[Ref, Step]], deletions: Mapping[Ref, Deletion]
     ) -> Iterator[Phase]:
+        kept = {ref for ref, each in deletions.items() if each.keep}
         hooks = list(made_to_go(self._state))
         # The last hooks run when all else is gone but the Namespaces, which they may need.
         namespaces = {ref: each for ref, each in deletions.items() if hooks and ref.group_kind == kinds.NAMESPACE}
         lost = {ref.name for ref, each in namespaces.items() if not each.live or is_terminating(each.live)}
-        yield from self._hooks(PhaseName.PRE_DELETE, steps)
+        yield from self.of_hooks(PhaseName.PRE_DELETE, steps)
         yield from self._deleting(PhaseName.PRUNE, (each for ref, each in deletions.items() if ref not in namespaces))
         if not any(hook.ref.namespace in lost for hook in hooks):
-            yield from self._hooks(PhaseName.POST_DELETE, steps)
-        yield from self._deleting(PhaseName.CLEAN_UP, [*namespaces.values(), *hooks])
+            yield from self.of_hooks(PhaseName.POST_DELETE, steps)
+        yield from self._deleting(
+            PhaseName.CLEAN_UP, [*namespaces.values(), *(each for each in hooks if each.ref not in kept)]
+        )
 
-    def _hooks(self, name: PhaseName, steps: Mapping[PhaseName, dict[Ref, Step]]) -> Iterator[Phase]:
+    def of_hooks(self, name: PhaseName, steps: Mapping[PhaseName, dict[Ref, Step]]) -> Iterator[Phase]:
         if name in steps:
             yield self._writing(name, self._state.graphs[name], steps[name])
 
@@ -120,8 +126,13 @@ class _Phases:
         state, conditional = self._state, traverse.conditional(graph)
         outside = [node.id for node in graph.nodes.values() if node.external]
         needed = traverse.with_ancestors(graph, _writing_nodes(graph, steps)) if outside else ()
-        awaited = [Awaited(n, *state.resources.outside(n, state.release.namespace)) for n in outside if n in needed]
-        shown = [self._outcome(step, ref in conditional) for ref, step in steps.items()]
+        awaited = [
+            Awaited(n, *state.resources.outside(n, state.release.namespace))
+            for n in outside
+            if n in needed or graph.nodes[n].policy.external
+        ]
+        own = ((node, step) for node, step in steps.items() if node == step.ref or step.ref not in steps)
+        shown = [self._outcome(step, node in conditional) for node, step in own]
         # A failure that some branch is there to handle is left to happen.
         handled = traverse.with_ancestors(graph, [edge.parent for edge in graph.edges if edge.wait is Wait.FAILED])
         problems = (
@@ -157,7 +168,8 @@ class _Phases:
 
     def _problem(self, step: Step, is_blocked: bool, may_fail: bool) -> Problem | None:
         """Why it is known not to go through."""
-        if step.live and step.ownership is Ownership.FOREIGN and not self._state.options.adopt:
+        may_take = self._state.options.adopt or (step.live and is_left_by_helm(step.live, step.desired.policy))
+        if step.live and step.ownership is Ownership.FOREIGN and not may_take:
             return Problem(step.ref, f"{step.desired.definition!r} {not_ours(step.live)}")
         if not step.refusal or step.deferred:
             return None
@@ -226,7 +238,9 @@ def _has_markers(desired: Desired, member: Member | None) -> bool:
 
 
 def _warnings(state: DesiredState, deletions: Iterable[Deletion]) -> Iterator[str]:
-    if not state.is_delete:
+    if state.verb == "test" and not state.graphs:
+        yield f"release {state.release.name} has no test hooks"
+    elif not state.is_delete:
         yield from unmatched_paths(state.inputs.settings.ignore_paths, list(state.objects))
     elif volumes := [d.ref for d in deletions if d.live and not d.keep and holds_data(d.live)]:
         names = (f"the claims of {ref}" if ref.group_kind == kinds.STATEFUL_SET else str(ref) for ref in volumes)

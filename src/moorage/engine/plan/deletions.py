@@ -48,7 +48,7 @@ def deletions_of(state: DesiredState, observed: Observed, guard: Guard) -> dict[
 def made_to_go(state: DesiredState) -> Iterable[Deletion]:
     """What the run itself makes and then deletes: a delete's hooks, and the objects that see leaving replicas off."""
     refs: Collection[Ref] = state.objects if state.is_delete else () if state.inputs.only else state.bundle.transient
-    return (Deletion(state.objects[ref].member) for ref in sorted(refs))
+    return (Deletion(state.objects[node].member) for node in sorted(refs))
 
 
 def deletion_order(state: DesiredState, observed: Observed, deletions: Mapping[Ref, Deletion]) -> Graph:

@@ -23,7 +23,7 @@ from moorage.release.applyset import Release
 from moorage.release.record import Member, Record, Settings, digest_of
 
 # "plan" is an apply whose creates and deletes are all checked by the server, and "orphan" a delete of the record alone.
-Verb = Literal["apply", "plan", "status", "delete", "orphan"]
+Verb = Literal["apply", "plan", "status", "delete", "orphan", "test"]
 
 _DELETE_HOOKS = (PhaseName.PRE_DELETE, PhaseName.POST_DELETE)
 
@@ -43,7 +43,7 @@ class Inputs:
     rollback_to: int | None = None
     hooks: bool = True  # whether a delete runs its hooks
 
-    def expand(self, discovery: Discovery, namespace: str) -> Bundle:
+    def expand(self, discovery: Discovery, namespace: str, *, with_tests: bool = False) -> Bundle:
         is_namespaced = scopes(discovery, self.manifest.definitions)
         return expand(
             self.manifest,
@@ -51,6 +51,7 @@ class Inputs:
             is_namespaced=is_namespaced,
             replicas=self.replicas,
             leaving=self.leaving,
+            with_tests=with_tests,
         )
 
 
@@ -85,7 +86,7 @@ class DesiredState:
 
     @cached_property
     def digest(self) -> str:
-        if self.is_delete:
+        if self.is_delete or self.verb == "test":
             return self.record.latest.digest if self.record.latest else ""
         objects = [desired.digest for ref, desired in self.objects.items() if ref not in self.bundle.transient]
         instructions = [d.body for d in self.inputs.manifest.definitions if d.ref.group == kinds.INSTRUCTIONS]
@@ -97,7 +98,7 @@ class DesiredState:
         latest = self.record.latest
         if self.verb == "delete":
             return "delete" if latest and not self.inputs.only else None
-        if self.verb in ("status", "orphan"):
+        if self.verb in ("status", "orphan", "test"):
             return None
         if self.inputs.rollback_to is not None:
             return "rollback"
@@ -115,7 +116,9 @@ class DesiredState:
             # The first hooks of a delete that was cut short have run, and what they need may be gone.
             resumed = bool(self.record.latest and self.record.latest.operation == "delete")
             return self._hook_graphs(_DELETE_HOOKS[resumed:] if self.objects else ())
-        main = build(self.bundle, None if self.inputs.flow else self.operation)
+        if self.verb == "test":
+            return self._hook_graphs([PhaseName.TEST])
+        main = build(self.bundle, None if self.inputs.flow else self.operation, wait=self.options.wait)
         return {PhaseName.APPLY: main, **self._hook_graphs([PhaseName.FAIL] if self.operation else [])}
 
     @cached_property
@@ -143,9 +146,11 @@ class DesiredState:
     def dropped(self) -> Sequence[Member]:
         """The members that are no longer defined, before any selection."""
         members = self.record.inventory.values()
-        if self.is_delete or self.verb == "status":
+        if self.verb not in ("apply", "plan"):
             return list(members) if self.is_delete else []
-        dropped = [member for member in members if member.ref not in self.objects]
+        dropped = [
+            member for member in members if member.ref not in self.objects and member.ref not in self.bundle.tests
+        ]
         scaled_away = self._used_by([replica.name for replica in self.inputs.leaving])
 
         def is_pruned(member: Member) -> bool:

@@ -121,8 +121,8 @@ class Guard:
             return self._not_to_replace(live)
         if ref.group_kind in kinds.RUN_ONCE:  # it holds nothing, and only a new one runs again
             return None
-        if holds_data(live):
-            return Keep("it holds data")
+        if holds_data(live) or (self.policy.hook and self.policy.hook.in_place):
+            return Keep("it holds data" if holds_data(live) else "an ordinary object has its name")
         if ownership is Ownership.FOREIGN or (member and member.adopted > self.proven):
             return Keep("it was there before the release adopted it")
         return Keep("it has a keep marker") if self._is_marked(_policy(live)) or self._is_marked(self.policy) else None

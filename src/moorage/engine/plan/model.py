@@ -102,6 +102,7 @@ class PhaseName(StrEnum):
     PRUNE = "prune"
     POST_DELETE = "post-delete"
     CLEAN_UP = "clean-up"  # deletes those hooks, and the Namespaces that they needed
+    TEST = "test"
     FAIL = "fail"
 
     @property

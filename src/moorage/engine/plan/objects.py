@@ -57,9 +57,9 @@ def desired_objects(
         digest = digest_of([body, repr(tuple(_naming(definition, parse_path, path) for path in paths))])
         if policy.ready_when:
             _naming(definition, check_expression, policy.ready_when)
-        final = Definition(ref, body, definition.origin)
+        final = definition.with_body(body)
         whole = needs_status(body) or ref.group_kind in ruled or bool(policy.ready_when)
-        objects[ref] = Desired(final, resource, policy, paths, digest, whole, reports.get(resource, True))
+        objects[ref] = Desired(final, resource, policy, paths, digest, whole, reports.get(resource, True), ref)
     return objects
 
 

@@ -1,13 +1,16 @@
 """Which resource serves each kind: the cluster's own, or one that the release itself brings."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 from moorage.errors import ClusterError, InputError, did_you_mean
 from moorage.kube.discovery import Discovery, Resource
 from moorage.manifest import kinds
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig
+from moorage.manifest.markers import policy_of, read_markers
 from moorage.manifest.nulls import has_nulls
+from moorage.manifest.ordering import Ordering
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.versions import removal
 
@@ -23,8 +26,11 @@ class Resources:
     def __init__(self, discovery: Discovery, definitions: Sequence[Definition], *, to_read: bool = False) -> None:
         """With `to_read`, a kind that is no longer served is no error: its objects are missing, or unknown."""
         self.discovery, self._to_read = discovery, to_read
-        self.crds = {defined_kind(d.body): d.body for d in definitions if d.ref.group_kind == kinds.CRD}
+        self._definitions = definitions
+        crds = [d for d in definitions if d.ref.group_kind == kinds.CRD]
+        self.crds = {defined_kind(d.body): d.body for d in crds if not policy_of(d.body).external}
         self._promised = {dig(d.body, "spec", "group") for d in definitions if d.ref.group_kind == kinds.API_SERVICE}
+        self._promised |= {d.ref.name.partition(".")[2] for d in crds if policy_of(d.body).external}
         self.by_ref = {definition.ref: self._resource(definition) for definition in definitions}
 
     def schemas_needed(self, definitions: Iterable[Definition]) -> set[Resource]:
@@ -67,8 +73,7 @@ class Resources:
         namespaced = bool(definition.ref.namespace)
         if (crd := self.crds.get((group, kind))) and version in served_versions(crd):
             return Resource(group, version, kind, dig(crd, "spec", "names", "plural"), namespaced)
-        may_come = group in self._promised or "moorage.dev/depends-on" in definition.annotations
-        if may_come and not crd and group not in kinds.BUILT_IN_GROUPS:
+        if not crd and group not in kinds.BUILT_IN_GROUPS and (group in self._promised or self._follows(definition)):
             return Resource(group, version, kind, "", namespaced)
         if self._to_read:
             return self.discovery.find(group, kind) or Resource(group, version, kind, "", namespaced)
@@ -76,6 +81,19 @@ class Resources:
             raise ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
         api_version = definition.body["apiVersion"]
         raise InputError(f"{definition!r}: the cluster has no {kind} in {api_version}{self._hint(definition)}")
+
+    def _follows(self, definition: Definition) -> bool:
+        """Whether it is declared to come after other objects, one of which may register its kind."""
+        ordering = read_markers(definition.body)[1]
+        moments = ordering.moments or ()
+        is_late = any(moment.startswith("post-") for moment in moments) or _stage(ordering) > self._first_stage
+        return is_late or bool(ordering.prerequisites or ordering.rules)
+
+    @cached_property
+    def _first_stage(self) -> tuple[int, bool, int]:
+        """That makes pods."""
+        workloads = (d for d in self._definitions if d.ref.group_kind in kinds.POD_TEMPLATES)
+        return min((_stage(read_markers(d.body)[1]) for d in workloads), default=(1, True, 0))
 
     def _hint(self, definition: Definition) -> str:
         group, kind = definition.ref.group_kind
@@ -88,3 +106,8 @@ class Resources:
         siblings = [r.kind for r in self.discovery.resources if r.group == group]
         siblings += [k for g, k in self.crds if g == group]
         return did_you_mean(kind, siblings) or "; add its CRD to the release, or install that first"
+
+
+def _stage(ordering: Ordering) -> tuple[int, bool, int]:
+    is_pre_hook = any(moment in ("pre-install", "pre-upgrade") for moment in ordering.moments or ())
+    return ordering.phase, not is_pre_hook, ordering.wave

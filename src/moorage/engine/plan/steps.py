@@ -12,13 +12,14 @@ from moorage.engine.plan.model import Step
 from moorage.engine.plan.observed import LiveObjects, Observed
 from moorage.engine.plan.replacement import addresses
 from moorage.engine.results import Action
-from moorage.engine.ssa.ownership import Ownership, is_terminating
+from moorage.engine.ssa.ownership import Ownership, is_terminating, ownership_of
 from moorage.engine.ssa.request import Desired
 from moorage.kube.refusals import Cause, Refusal
 from moorage.manifest import kinds, products
 from moorage.manifest.crds import defined_kind, schema_of, unknown_fields
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Json, Ref, labels_of
 from moorage.manifest.paths import show_path
+from moorage.release.applyset import PART_OF
 
 # Mappings whose keys are the user's own words, so that no key of theirs can be an unknown field.
 _FREE_MAPS = {"labels", "annotations", "data", "binaryData", "matchLabels", "nodeSelector", "properties"}
@@ -30,15 +31,19 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
     namespaces = {each.ref.name for each in going if each.ref.group_kind == kinds.NAMESPACE}
     custom_kinds = {defined_kind(each.body) for each in going if each.ref.group_kind == kinds.CRD}
 
-    def step(ref: Ref, desired: Desired) -> Step | None:
-        member = state.record.inventory.get(ref)
+    from_crds_folders = {name for chart in state.inputs.manifest.charts for name in chart.crds}
+
+    def step(desired: Desired) -> Step | None:
+        ref, member, found = desired.ref, state.record.inventory.get(desired.ref), live.found.get(desired.ref)
         if refusal := live.unread.get(ref):
             return Step(desired, Action.UPDATE if member else Action.CREATE, refusal=refusal)
         if ref.namespace in namespaces or ref.group_kind in custom_kinds:  # it is going with them
             return Step(desired, Action.CREATE)
-        return from_inventory(desired, live.found.get(ref), member, state.release.id)
+        if found and ref.group_kind == kinds.CRD and ref.name in from_crds_folders and _is_anothers(found, state):
+            return _shared(desired, found, state, "another's CRD, which is used as it is, as Helm does for crds/")
+        return from_inventory(desired, found, member, state.release.id)
 
-    return {ref: step(ref, desired) for ref, desired in objects.items()}
+    return {node: step(desired) for node, desired in objects.items()}
 
 
 def creates_to_check(state: DesiredState, steps: Iterable[Step | None], in_doubt: Iterable[Ref]) -> Iterator[Desired]:
@@ -77,6 +82,11 @@ def final_steps(
     steps = {ref: step or from_dry_run(observed.dry_runs[ref], guard) for ref, step in evident.items()}
     if state.operation == "install" and any(step.live and not step.desired.policy.hook for step in steps.values()):
         steps |= {ref: _spared(step, state) for ref, step in steps.items() if _may_hold_a_key(step, state)}
+    for node, step in steps.items():
+        if step.live and _is_equal_crd(step) and _is_anothers(step.live, state):
+            steps[node] = _shared(step.desired, step.live, state, "another's CRD, which is equal and so is shared")
+        elif node != step.ref and step.ref in steps and not steps[step.ref].desired.policy.hook:
+            steps[step.ref] = replace(steps[step.ref], deferred=True)  # its twin, a hook, is written before it
     for ref in steps.keys() & observed.refusals.keys():
         if steps[ref].action.writes:
             steps[ref] = replace(steps[ref], refusal=observed.refusals[ref], is_new=True)
@@ -95,10 +105,33 @@ def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
                 yield replace(step, refusal=Refusal(Cause.MALFORMED, message), is_new=is_new, deferred=False)
 
 
+def _is_equal_crd(step: Step) -> bool:
+    """But for its labels and annotations. An account that may not dry-run it goes by the fields that it defines."""
+    is_judged = step.ref.group_kind == kinds.CRD and (not step.refusal or step.refusal.cause is Cause.FORBIDDEN)
+    return is_judged and step.action is Action.UPDATE and all(c.path.startswith("metadata.") for c in step.changes)
+
+
+def _is_anothers(crd: Json, state: DesiredState) -> bool:
+    """Adopting one that could be shared would only break the release that has it."""
+    ownership = ownership_of(crd, state.record.inventory.get(Ref.of(crd)), state.release.id)
+    is_adopted = state.options.adopt and PART_OF not in labels_of(crd)
+    return ownership is Ownership.FOREIGN and not is_adopted and not is_terminating(crd)
+
+
+def _shared(desired: Desired, live: Json, state: DesiredState, note: str) -> Step:
+    member = conforming(desired, live, Ownership.BORROWED, state.release.id)
+    return Step(desired, Action.UNCHANGED, live, Ownership.BORROWED, member, notes=(note,))
+
+
 def _may_hold_a_key(step: Step, state: DesiredState) -> bool:
     """Whether an install hook is about to remake data that the objects already there may depend on."""
     hook = step.desired.policy.hook
-    if not (hook and step.action is Action.REPLACE and step.ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)):
+    if not (
+        hook
+        and not hook.in_place
+        and step.action is Action.REPLACE
+        and step.ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)
+    ):
         return False
     # One that every upgrade remakes is kept only from a run that has never seen it.
     return not (step.ref in state.record.inventory and any(moment.endswith("upgrade") for moment in hook.moments))

@@ -4,7 +4,9 @@ from enum import StrEnum, auto
 
 from moorage.engine.ssa.managers import MANAGER, applied_by, predecessors
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, dig, labels_of
+from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of
+from moorage.manifest.ordering import HELM_HOOK
+from moorage.manifest.policy import Policy
 from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
 
@@ -51,6 +53,11 @@ def may_delete(live: Json, member: Member, release_id: str) -> bool:
     """
     owned = ownership_of(live, member, release_id) is Ownership.OWNED and not member.borrowed
     return owned and (member.uid == uid_of(live) or member.restored or bool(applied_by(live)))
+
+
+def is_left_by_helm(live: Json, policy: Policy) -> bool:
+    """Whether it is an earlier copy of this hook, which Helm too would clear away without asking whose it is."""
+    return bool(policy.hook) and HELM_HOOK in annotations_of(live) and PART_OF not in labels_of(live)
 
 
 def not_ours(live: Json) -> str:

@@ -30,6 +30,7 @@ class Desired(msgspec.Struct, frozen=True):
     digest: str
     needs_status: bool  # its metadata alone does not show its health
     declares_status: bool
+    node: Ref  # its ref, unless it is a hook that shares its name
     earlier: tuple[Json, ...] = ()  # its last definitions, if the live object no longer shows which fields they had
 
     @property
