@@ -72,6 +72,7 @@ class Result:
     seconds: float = 0.0
     graph: Graph | None = field(default=None, repr=False)
     server: str = ""  # the address of the cluster
+    chart_notes: str = ""  # the charts' NOTES.txt, after a successful install or upgrade
 
     @property
     def ok(self) -> bool:

@@ -26,6 +26,7 @@ def result_document(result: Result) -> Json:
         interrupted=result.interrupted,
         error=result.error,
         notes=result.notes,
+        chartNotes=result.chart_notes,
         warnings=result.warnings,
     )
     return document | {"objects": [_object(outcome, with_changes) for outcome in result.objects]}

@@ -21,7 +21,7 @@ UNPROVEN = {STATES[state] for state in (State.FAILED, State.PROGRESSING, State.T
 
 
 def summary_lines(result: Result) -> Iterator[Line]:
-    for section in (_failure_lines, _kept_lines, _path_lines):
+    for section in (_failure_lines, _kept_lines, _path_lines, _chart_note_lines):
         if lines := list(section(result)):
             yield from (*lines, BLANK)
     yield last_line(result)
@@ -73,6 +73,13 @@ def _kept_lines(result: Result) -> Iterator[Line]:
     for reason, refs in by_reason.items():
         yield KEPT.span, f" Kept {some(refs)}"
         yield from paragraph(reason, indent=4, style="dim")
+
+
+def _chart_note_lines(result: Result) -> Iterator[Line]:
+    """Not wrapped, since they often hold commands to copy."""
+    if result.chart_notes:
+        yield (("Notes from the chart", "bold"),)
+        yield from ((line.expandtabs(),) for line in result.chart_notes.splitlines())
 
 
 def _path_lines(result: Result) -> Iterator[Line]:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,10 +13,13 @@ from moorage.kube.cluster import Cluster
 from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
 from moorage.sources.fetch.urls import public_name
+from moorage.sources.limits import Budget
 from moorage.sources.locate import Form, Source, locate, locate_one
 from moorage.sources.reading import Reading
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode
+
+_ReadOne = Callable[[Source, Reading], Iterable[Definition]]
 
 # A values file that no chart reads is a mistake worth a word.
 _OPTIONS = {
@@ -26,17 +30,45 @@ _OPTIONS = {
 
 def read(sources: Sources, target: Callable[[], Target]) -> Manifest:
     """The objects of all sources. Blocks; calls `target` only if a chart needs it, and at most once."""
-    reading = Reading(sources, cache(target))
-    with _collector_paused():
-        found = _read_all(reading)
-        empty = [_shown(given, reading) for given, each in zip(sources.paths, found, strict=True) if not each]
-        return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty, charts=reading.charts)
+    return Reader(sources).read(target)
+
+
+class Reader:
+    """Reads and fetches each source once, and renders the charts anew each time that it is asked."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._reading = Reading(sources)
+        self._again: dict[Source, Callable[[], Iterable[Definition]]] = {}
+
+    def read(self, target: Callable[[], Target]) -> Manifest:
+        reading = self._reading
+        reading.target, reading.budget, reading.charts = cache(target), Budget(), []
+        reading.started = time.monotonic()
+        with _collector_paused():
+            found = _read_all(reading, self._read_source)
+            paths = reading.sources.paths
+            empty = [_shown(given, reading) for given, each in zip(paths, found, strict=True) if not each]
+            return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty, charts=reading.charts)
+
+    def _read_source(self, source: Source, reading: Reading) -> Iterator[Definition]:
+        if source in self._again:
+            yield from self._again[source]()
+            return
+        charts, found = len(reading.charts), []
+        for definition in read_source(source, reading):
+            found.append(definition)
+            yield definition
+        if len(reading.charts) == charts:
+            self._again[source] = lambda: found
+        elif source.form is not Form.TANKA:  # which has to be evaluated around its charts
+            render = reading.renderers.pop()
+            self._again[source] = lambda: render(reading.target())
 
 
 def documents(sources: Sources, target: Callable[[], Target]) -> list[Definition]:
     """The same objects as they were written: in input order, not normalised, duplicates kept."""
     with _collector_paused():
-        return list(chain(*_read_all(Reading(sources, cache(target)))))
+        return list(chain(*_read_all(Reading(sources, cache(target)), read_source)))
 
 
 def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str | None]:
@@ -55,14 +87,14 @@ def aim(sources: Sources, cluster: Cluster | None) -> tuple[Cluster | None, str 
     return guard(environments, reading, cluster)
 
 
-def _read_all(reading: Reading) -> list[list[Definition]]:
+def _read_all(reading: Reading, read_one: _ReadOne) -> list[list[Definition]]:
     """The objects of each of the user's paths."""
     located = [locate_one(given, reading) for given in reading.sources.paths]
     for what, (forms, options) in _OPTIONS.items():
         if not any(source.form in forms for source in chain(*located)):
             unused = (option.replace("_", "-") for option in options if getattr(reading.sources, option))
             reading.warnings += [f"--{option} has no effect: no source is a {what}" for option in unused]
-    return [list(_counted(sources, reading)) for sources in located]
+    return [list(_counted(sources, reading, read_one)) for sources in located]
 
 
 def _shown(given: str | Path, reading: Reading) -> str:
@@ -71,9 +103,9 @@ def _shown(given: str | Path, reading: Reading) -> str:
     return "<stdin>" if given == "-" else public_name(given)
 
 
-def _counted(sources: list[Source], reading: Reading) -> Iterator[Definition]:
+def _counted(sources: list[Source], reading: Reading, read_one: _ReadOne) -> Iterator[Definition]:
     for source in sources:
-        for definition in read_source(source, reading):
+        for definition in read_one(source, reading):
             reading.budget.count_object(definition.origin)
             yield definition
 

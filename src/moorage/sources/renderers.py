@@ -45,7 +45,7 @@ def run(
         started(
             command,
             what=what,
-            env={"HOME": home, "TMPDIR": home, **(variables or {})} if reading.root else _own_environment(),
+            env=({"HOME": home, "TMPDIR": home} if reading.root else _own_environment()) | dict(variables or {}),
             cwd=home if reading.root else None,
             seconds=seconds,
             max_file_bytes=MAX_BYTES if reading.root else None,

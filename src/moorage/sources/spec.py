@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
+from moorage.manifest.chart import Chart
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
     "paths": ((str, PathLike), "paths and URLs; for objects, use Manifest"),
@@ -70,6 +71,7 @@ class Target:
     api_versions: frozenset[str] = frozenset()
     upgrade: bool = False
     revision: int = 1
+    deployed: tuple[Chart, ...] = ()
 
     @classmethod
     def named(cls, release: str | None = None, namespace: str | None = None) -> Self:

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import msgspec
 
+from moorage.engine.commands.rendering import Rendering, stable_rendering
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
@@ -24,7 +26,7 @@ from moorage.platforms.configure import configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
-from moorage.sources.read import read
+from moorage.sources.read import Reader
 from moorage.sources.spec import Sources, Target
 
 # It is given the record while that is still being read, so that it can read the sources meanwhile.
@@ -37,10 +39,11 @@ class SourceInputs:
     def __init__(self, context: Context, source: Manifest | Sources) -> None:
         if not isinstance(source, Manifest | Sources):
             raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
-        self._context, self._source = context, source
+        self._context = context
+        self._source = source if isinstance(source, Manifest) else Reader(source)
 
     async def to_apply(self, reading: Awaitable[Record]) -> Inputs:
-        context, inputs, record = self._context, await self.to_compare(reading), await reading
+        context, inputs, record = self._context, await self.to_compare(reading, if_deployed=True), await reading
         if not inputs.manifest and not context.options.allow_empty:
             raise InputError("the sources hold no objects; use --allow-empty if the release is meant to be empty")
         if inputs.only and record.latest:
@@ -54,18 +57,44 @@ class SourceInputs:
         unfinished = (r for r in inputs.leaving if (r.flow, r.name) not in {(s.flow, s.name) for s in staying})
         return replace(inputs, flow=flow, replicas=tuple(staying), leaving=(*unfinished, *leaving))
 
-    async def to_compare(self, reading: Awaitable[Record]) -> Inputs:
+    async def to_compare(self, reading: Awaitable[Record], *, if_deployed: bool = False) -> Inputs:
+        """Charts are compared with the latest revision, or with `if_deployed` only with one that succeeded."""
         context, options = self._context, self._context.options
+        settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
         choosing = context.tasks.spawn(self._platform(reading))
-        written = await self._read(reading)
-        context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
-        platform, discovery, namespace = await choosing, context.mapper.discovery, context.release.namespace
-        site = Site(context.unfenced, discovery, written, namespace=namespace, grant_privilege=options.grant_privilege)
-        manifest, notes = await configure(site, platform, options.config)
+
+        @cache
+        def latest() -> Awaitable[Manifest]:
+            return context.tasks.spawn(self._latest(reading, if_deployed))
+
+        async def render(as_stored: bool) -> Rendering:
+            written = await self._read(reading, latest if as_stored else None)
+            context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
+            return await configure(
+                written,
+                platform=await choosing,
+                config=options.config,
+                client=context.unfenced,
+                discovery=context.mapper.discovery,
+                namespace=context.release.namespace,
+                grant_privilege=options.grant_privilege,
+            )
+
+        if isinstance(self._source, Manifest):
+            manifest, notes = await render(False)
+        else:
+            manifest, notes = await stable_rendering(render, latest, settings, options.config)
         context.events.warn(*manifest.warnings)
         record = await reading
-        settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
-        return Inputs(manifest, settings, record.replicas, record.leaving, notes, options.only, written.empty_sources)
+        return Inputs(manifest, settings, record.replicas, record.leaving, notes, options.only, manifest.empty_sources)
+
+    async def _latest(self, reading: Awaitable[Record], if_deployed: bool) -> Manifest:
+        """The latest revision's manifest if it has charts and may stand, or else an empty one."""
+        record = await reading
+        if (latest := record.latest) and latest.source and (latest.result == "deployed" or not if_deployed):
+            with suppress(DamagedRecordError):
+                return (await read_revision(self._context, record, latest)).manifest
+        return Manifest()
 
     async def _platform(self, reading: Awaitable[Record]) -> Platform | None:
         await reading
@@ -75,24 +104,25 @@ class SourceInputs:
         """Its number, and whether it is an upgrade."""
         return record.next_number, record.is_installed
 
-    async def _read(self, reading: Awaitable[Record]) -> Manifest:
+    async def _read(self, reading: Awaitable[Record], latest: Callable[[], Awaitable[Manifest]] | None) -> Manifest:
         if isinstance(self._source, Manifest):
             return self._source
-        context, loop, asked = self._context, asyncio.get_running_loop(), False
+        context, loop = self._context, asyncio.get_running_loop()
 
         async def describe() -> Target:
             record, (_, namespace, name), client = await reading, context.release, context.client
-            apis = context.mapper.discovery.api_versions
             revision, upgrade = await self._next_revision(record)
-            return Target(name, namespace, client.cluster, await client.version(), apis, upgrade, revision)
+            deployed = (await latest()).charts if latest else ()
+            version = await client.version()
+            return Target(
+                name, namespace, client.cluster, version, upgrade=upgrade, revision=revision, deployed=deployed
+            )
 
         def target() -> Target:
-            nonlocal asked
-            asked = True
             return asyncio.run_coroutine_threadsafe(describe(), loop).result()
 
-        manifest = await asyncio.to_thread(read, self._source, target)
-        if not asked or "-" in self._source.paths:  # only what looks at the cluster could come out differently
+        manifest = await asyncio.to_thread(self._source.read, target)
+        if not manifest.charts:  # nothing else could come out differently
             self._source = manifest
         return manifest
 

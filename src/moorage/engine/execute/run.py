@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from moorage.engine.context import Context
 from moorage.engine.execute.deleter import Deleter
@@ -41,9 +42,10 @@ class Run:
         latest = self.recorder.record.latest
         fields = {field: getattr(self.summary, field) for field in ("notes", "digest", "graph")}
         outcomes = self.progress.outcomes.values()
-        return self.context.result(
+        result = self.context.result(
             self.command, outcomes, error=self.error, revision=latest and latest.number, **fields
         )
+        return replace(result, chart_notes=self.context.redactor.text(self.plan.chart_notes)) if result.ok else result
 
     def deleter_for(self, desired: Desired, purpose: Purpose, *, orphans: bool = False) -> Deleter:
         """For an object that is still defined."""

@@ -72,6 +72,7 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         marked=tuple(d for ref, d in state.objects.items() if _has_markers(d, record.inventory.get(ref))),
         proven=state.proven,
         notes=inputs.notes,
+        chart_notes=_chart_notes(state),
         warnings=(*warnings, *_warnings(state, deletions.values())),
     )
 
@@ -227,6 +228,11 @@ def _source(state: DesiredState) -> str:
     if state.is_delete or state.inputs.rollback_to:
         return sources.get(state.inputs.rollback_to or max(sources, default=0), "")
     return ", ".join(map(str, state.inputs.manifest.charts))
+
+
+def _chart_notes(state: DesiredState) -> str:
+    charts = state.inputs.manifest.charts if state.operation in ("install", "upgrade") else ()
+    return "\n\n".join(chart.notes for chart in charts if chart.notes)
 
 
 def _content(inputs: Inputs) -> Content:

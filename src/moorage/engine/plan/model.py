@@ -177,6 +177,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     proven: int  # the revision up to which adoptions stand
 
     notes: tuple[str, ...]
+    chart_notes: str  # to be shown once it has succeeded
     warnings: tuple[str, ...]
 
     def phase(self, name: PhaseName) -> Phase | None:

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from moorage.errors import InputError
+from moorage.manifest.chart import Chart
 from moorage.sources import limits
 from moorage.sources.json_reader import count_values, json_values
 from moorage.sources.reading import Reading
@@ -115,6 +116,7 @@ class _Answer(msgspec.Struct):
     text: str = ""
     error: str = ""
     warnings: list[str] = []
+    charts: list[Chart] = []
 
 
 def _in_child(program: Program, name: str, reading: Reading) -> str:
@@ -126,6 +128,7 @@ def _in_child(program: Program, name: str, reading: Reading) -> str:
     if answer.error:
         raise InputError(reading.values.hidden_in(answer.error))
     reading.warnings += answer.warnings
+    reading.charts += answer.charts
     return answer.text
 
 
@@ -133,7 +136,8 @@ def _serve_parent() -> None:
     program, root = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Program, str | None])
     reading = Reading(Sources([], root=Path(root) if root else None))
     try:
-        answer = _Answer(_in_process(program, reading.name(Path(program.entry)), reading), warnings=reading.warnings)
+        text = _in_process(program, reading.name(Path(program.entry)), reading)
+        answer = _Answer(text, warnings=reading.warnings, charts=reading.charts)
     except InputError as error:
         answer = _Answer(error=str(error))
     sys.stdout.buffer.write(msgspec.json.encode(answer))

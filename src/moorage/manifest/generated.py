@@ -1,0 +1,128 @@
+"""What a chart generates, such as passwords, certificates and times: whatever differs between its renderings."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from moorage.manifest import kinds
+from moorage.manifest.chart import HOOK, hook_name
+from moorage.manifest.definition import Definition, Json, mapping_at
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.paths import Field, show_field
+
+_CHECKSUM = re.compile("[0-9a-f]{8,}")
+# Parts of these stay the same for a while, and then don't.
+_DATED = re.compile(
+    r"-----BEGIN .*?-----END |\d{4}[-/]\d\d[-/]\d\d|(?:\w{3},? +){,2}(?:\d+ +\w{3} \d{4} |\d+ )?\S*\d\d:\d\d:\d\d",
+    re.DOTALL,
+)
+_WORD = re.compile(r"[\w+/=.$-]+")
+
+
+def is_reproduced(stored: Manifest, renderings: Sequence[Manifest]) -> bool:
+    """Whether these differ from what is stored only in what they generate, and in the charts' hooks."""
+    checksums = {checksum for chart in stored.charts for checksum in chart.checksums}
+    return _fits(_by_kind(stored), [_by_kind(each) for each in renderings], checksums)
+
+
+def generated_checksums(first: Manifest, second: Manifest) -> tuple[str, ...]:
+    """A chart that keeps its password with `lookup` hashes a second, unused one when it is installed.
+
+    Later renderings agree on another hash, and only this tells that the first was generated.
+    """
+    return tuple(sorted(set(_checksums(first)) - set(_checksums(second))))
+
+
+def generated_anew(first: Manifest, second: Manifest) -> Iterator[str]:
+    """A note for each object that an upgrade writes with new values. It names their fields."""
+    again = {(each.ref, hook_name(each)): each for each in second.definitions}
+    for each in first.definitions:
+        if "upgrade" not in str(each.annotations.get(HOOK, "upgrade")):
+            continue
+        if not (other := again.get((each.ref, hook_name(each)))):
+            yield f"{each.ref}: its name is generated anew"
+        elif each.ref.name and (fields := [show_field(field) for field in _differing(each.body, other.body, ())]):
+            yield f"{each.ref}: {', '.join(fields)} {'is' if len(fields) == 1 else 'are'} generated anew"
+
+
+def _differing(one: Any, other: Any, field: Field) -> Iterator[Field]:
+    if one == other:
+        return
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        for key in one:
+            yield from _differing(one[key], other[key], (*field, key))
+    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        for index, pair in enumerate(zip(one, other, strict=True)):
+            yield from _differing(*pair, (*field, index))
+    else:
+        yield field
+
+
+def _checksums(manifest: Manifest) -> Iterator[str]:
+    for each in manifest.definitions:
+        template = kinds.POD_TEMPLATES.get(each.ref.group_kind, ())
+        annotations = each.annotations | mapping_at(each.body, *template, "metadata", "annotations")
+        yield from (value for value in annotations.values() if isinstance(value, str) and _CHECKSUM.fullmatch(value))
+
+
+def _by_kind(manifest: Manifest) -> Json:
+    hooks = {name for chart in manifest.charts for name in chart.hooks}
+    found: Json = {}
+    for each in manifest.definitions:
+        if hook_name(each) not in hooks:
+            objects = found.setdefault(f"{each.ref.kind}.{each.ref.group}", {})
+            objects.setdefault(str(each.ref), []).append(_readable(each))
+    return found
+
+
+def _readable(definition: Definition) -> Json:
+    if definition.ref.group_kind == kinds.SECRET:
+        with suppress(ValueError, TypeError):
+            data = mapping_at(definition.body, "data").items()
+            return definition.body | {"data": {key: base64.b64decode(value).decode("latin-1") for key, value in data}}
+    return definition.body
+
+
+def _fits(stored: Any, rendered: Sequence[Any], checksums: set[str]) -> bool:
+    """Whether another rendering could have given `stored`."""
+    if stored in rendered or (isinstance(stored, str) and stored in checksums):
+        return True
+    if all(isinstance(each, dict) for each in (stored, *rendered)):
+        return _mapping_fits(stored, rendered, checksums)
+    if all(isinstance(each, list) for each in (stored, *rendered)) and len(set(map(len, rendered))) == 1:
+        items = zip(stored, *rendered, strict=True)
+        return len(stored) == len(rendered[0]) and all(_fits(old, new, checksums) for old, *new in items)
+    if all(each == rendered[0] for each in rendered):
+        return False
+    return _text_fits(stored, rendered) if all(isinstance(each, str) for each in (stored, *rendered)) else True
+
+
+def _mapping_fits(stored: Json, rendered: Sequence[Json], checksums: set[str]) -> bool:
+    """The keys that not every rendering has are generated, as the names of some objects are."""
+    fixed = set(rendered[0]).intersection(*rendered)
+    if not all(key in stored and _fits(stored[key], [each[key] for each in rendered], checksums) for key in fixed):
+        return False
+    old, *new = ([value for key, value in each.items() if key not in fixed] for each in (stored, *rendered))
+    if len(set(map(len, new))) > 1:
+        return True
+    return len(old) == len(new[0]) and (len(old) != 1 or _fits(old[0], [each[0] for each in new], checksums))
+
+
+def _text_fits(stored: str, rendered: Sequence[str]) -> bool:
+    """Beside what is generated, a file or a URL may hold what `lookup` found."""
+    old, *new = (_DATED.sub("", text).split("\n") for text in (stored, *rendered))
+    if not all(text.replace("\n", "").replace("\t", "").replace("\r", "").isprintable() for text in rendered):
+        return True  # random bytes
+    if len(set(map(len, new))) > 1:
+        return _fixed_words(["\n".join(lines) for lines in new]) <= set(_WORD.findall("\n".join(old)))
+    return len(old) == len(new[0]) and all(
+        line == lines[0] if len(set(lines)) == 1 else _fixed_words(lines) <= set(_WORD.findall(line))
+        for line, *lines in zip(old, *new, strict=True)
+    )
+
+
+def _fixed_words(texts: Sequence[str]) -> set[str]:
+    first, *others = map(_WORD.findall, texts)
+    return set(first).intersection(*others)
