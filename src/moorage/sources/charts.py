@@ -1,7 +1,7 @@
 """Getting a chart, and telling Helm the user's values."""
 
-import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,42 +10,58 @@ from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.shape import as_json
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.helm import find_helm, scratch_folder, template
-from moorage.sources.locate import is_remote
+from moorage.sources.locate import is_chart_name, is_remote
+from moorage.sources.pull import pulled
 from moorage.sources.reading import Reading
-from moorage.sources.renderers import run
+from moorage.sources.spec import assigned_files
+from moorage.sources.subcharts import with_dependencies
 from moorage.sources.yaml_reader import decode, read_documents
 from moorage.sources.yaml_writer import to_yaml
 
 
 def render_chart(chart: Path, reading: Reading, name: str = "") -> list[Definition]:
     """A chart's folder or archive, with the user's values, for the target release."""
-    name = name or reading.name(chart)
+    name, sources = name or reading.name(chart), reading.sources
     find_helm(name)  # say so before waiting for the cluster
-    values = [_values(file, reading) for file in reading.sources.values]
-    flags = ["--include-crds", *(f"--set={expression}" for expression in reading.sources.set)]
-    return template(chart, reading.target(), reading, name=name, values=values, flags=flags)
+    values = [_values(file, reading) for file in sources.values]
+    files = [(key, _content(file, reading)) for each in sources.set_file for key, file in assigned_files(each)]
+    assignments = {"--set-json": sources.set_json, "--set": sources.set, "--set-string": sources.set_string}
+    flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
+    flags += [] if sources.skip_crds else ["--include-crds"]
+    with with_dependencies(chart, reading) as whole:
+        return template(whole, reading.target(), reading, name=name, values=values, flags=flags, files=files)
 
 
 def render_remote_chart(reference: str, reading: Reading) -> list[Definition]:
-    """`oci://…`, `repository/name`, or the URL of an archive."""
-    name = public_name(reference)
-    with scratch_folder() as scratch:
-        if reference.lower().startswith(("http://", "https://")):
-            (scratch / "chart.tgz").write_bytes(reading.download(reference))
+    """`oci://…`, `repository/name`, the URL of an archive, or a name in the sources' repository."""
+    name, sources = public_name(reference), reading.sources
+    repo = sources.repo if is_chart_name(reference) else None
+    with ExitStack() as stack:
+        if reference.lower().startswith(("http://", "https://")) and not sources.ca_file:
+            archive = stack.enter_context(scratch_folder()) / "chart.tgz"
+            archive.write_bytes(reading.download(reference))
         else:
-            _pull(reference, scratch, reading)
-        return render_chart(next(scratch.glob("*.tgz")), reading, name)
+            try:
+                archive = stack.enter_context(pulled(reference, sources.chart_version, reading, repo=repo))
+            except InputError as error:
+                raise InputError(f"{_doubt(reference, repo)}{error}") from None
+        return render_chart(archive, reading, name)
 
 
-def _pull(reference: str, folder: Path, reading: Reading) -> None:
-    name, version = public_name(reference), reading.sources.chart_version
-    flags = [f"--destination={folder}", *([f"--version={version}"] if version else [])]
-    reading.values.add([part for part in re.split("[:/@?#&=]", reference) if part not in name], "credentials")
-    try:
-        run([find_helm(name), "pull", *flags, "--", reference], reading, what=f"helm pull {name}")
-    except InputError as error:
-        prefix = "" if is_remote(reference) else f"{name}: no such file or folder; taken as a chart, "
-        raise InputError(f"{prefix}{error}") from None
+def _doubt(reference: str, repo: str | None) -> str:
+    """What to say first, if a path may have been meant."""
+    if repo:
+        return f"{reference}: write ./{reference} for the folder; taken as a chart, " * Path(reference).exists()
+    return "" if is_remote(reference) else f"{public_name(reference)}: no such file or folder; taken as a chart, "
+
+
+def _content(file: str, reading: Reading) -> bytes:
+    """For --set-file, which Helm also takes for files that are not text."""
+    if is_remote(file) and reading.root:
+        raise InputError("--set-file names a URL, and a confined source may fetch nothing")
+    data = reading.download(file) if is_remote(file) else reading.data((reading.root or Path()) / file)
+    reading.values.add(data.decode(errors="replace"), "secret")
+    return data
 
 
 def _values(file: str | Path | Mapping[str, Any], reading: Reading) -> str:

@@ -7,6 +7,7 @@ import base64
 import json
 import re
 import string
+from contextlib import suppress
 
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.spec import Sources
@@ -15,16 +16,22 @@ _SECRET_KEY = re.compile("pass|secret|token|key|credential", re.IGNORECASE)
 _COMMON = re.compile("[A-Za-z]{0,7}|.{0,3}")  # hiding a log level of "error" would only garble the message
 _LITERAL = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
 _PLACE = r"(?<![\w./-])[\w./-]+\.(?:ya?ml|tpl|jsonnet|libsonnet)[:\d-]*|\.Values[\w.]*"
-_BAD_SET = "failed parsing --set data"
+_JSON_SCALAR = re.compile(r'("(?:[^"\\]|\\.)*"|[\d.]+)(\s*:)?')
+_BAD_SET = re.compile("failed parsing --set(-string)? data")
 
 
 class GivenValues:
     def __init__(self, sources: Sources) -> None:
         self._texts: set[str] = set()
-        for expression in sources.set:
+        for expression in *sources.set, *sources.set_string:
             for assignment in expression, *re.split(r"(?<!\\),", expression):
                 key, _, value = assignment.partition("=")
                 self.add(re.sub(r"\\(.)", r"\1", value or key), key)
+        for expression in sources.set_json:
+            self.add(expression, "secret")  # Helm repeats the whole of one that it cannot parse
+            for scalar, is_key in _JSON_SCALAR.findall(expression):
+                with suppress(ValueError):
+                    self.add([] if is_key else json.loads(scalar), expression)
         self.add([dict(sources.ext_str), dict(sources.tla_str)])
         for key, code in (*sources.ext_code.items(), *sources.tla_code.items()):
             self.add([code, *map("".join, _LITERAL.findall(code))], key)
@@ -44,7 +51,7 @@ class GivenValues:
 
     def hidden_in(self, message: str) -> str:
         """The message without the values, as written, quoted or in base64, and without URLs' credentials."""
-        if _BAD_SET in message:  # what Helm quotes as a key is the rest of a value
+        if _BAD_SET.search(message):  # what Helm quotes as a key is the rest of a value
             message = re.sub(r'"(?:[^"\\]|\\.)*"', '"***"', message) + "\nWrite KEY=VALUE, and a value's comma as \\,"
         forms = {form for text in self._texts for form in _forms(text) if form in message}
         if values := "|".join(map(re.escape, sorted(forms, key=len, reverse=True))):

@@ -34,6 +34,7 @@ class Source(NamedTuple):
 _MARKERS = dict.fromkeys(KUSTOMIZATIONS, Form.KUSTOMIZE) | {"Chart.yaml": Form.CHART, "main.jsonnet": Form.TANKA}
 _MANIFESTS = (".yaml", ".yml", ".json")
 ARCHIVES = (".tgz", ".tar.gz")
+_FILES = (*_MANIFESTS, *ARCHIVES, ".jsonnet")
 _NOT_MANIFESTS = frozenset({PROJECT_FILE, *TANKA_ROOTS, "jsonnetfile.lock.json", "chartfile.yaml"})
 _JSONNET_LIBRARIES = frozenset({"lib", "vendor"})
 _REMOTE = re.compile(r"(https?|oci)://", re.IGNORECASE)
@@ -48,9 +49,15 @@ def is_repository_chart(given: str, base: Path) -> bool:
     """Whether this is more likely Helm's `repo/name` than a path from `base`."""
     return (
         _REPOSITORY_CHART.fullmatch(given) is not None
-        and not given.lower().endswith((*_MANIFESTS, *ARCHIVES, ".jsonnet"))
+        and not given.lower().endswith(_FILES)
         and not os.path.lexists(base / given.partition("/")[0])
     )
+
+
+def is_chart_name(given: str | Path) -> bool:
+    """Whether this names a chart when there is a repository. As in Helm, a folder of that name makes no difference."""
+    is_word = isinstance(given, str) and re.fullmatch(r"\w[\w.-]*", given) is not None
+    return is_word and not str(given).lower().endswith(_FILES)
 
 
 def locate(reading: Reading) -> Iterator[Source]:
@@ -67,12 +74,15 @@ def locate_one(given: str | Path, reading: Reading) -> list[Source]:
 
 def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
     root = reading.root
-    if root and (given == "-" or is_remote(given)):
+    is_in_repo = reading.sources.repo and is_chart_name(given)
+    if root and (given == "-" or is_remote(given) or is_in_repo):
         raise InputError("a confined source is read from its own files alone, not from a URL or standard input")
     if not str(given) or "\0" in str(given):
         raise InputError(f"{public_name(given)!r} is not a path")
     if given == "-":
         yield Source(Form.STDIN, "<stdin>")
+    elif is_in_repo:
+        yield Source(Form.REMOTE_CHART, str(given))
     elif isinstance(given, str) and is_remote(given):
         is_chart = given.startswith("oci:") or re.split("[?#]", given)[0].endswith(ARCHIVES)
         yield Source(Form.REMOTE_CHART if is_chart else Form.URL, given)

@@ -11,10 +11,10 @@ from moorage.errors import InputError, did_you_mean
 from moorage.health.rules import HealthRule, check_rules
 from moorage.manifest.definition import Origin
 from moorage.manifest.paths import Field
-from moorage.sources.locate import PROJECT_FILE, is_remote, is_repository_chart
+from moorage.sources.locate import PROJECT_FILE, is_chart_name, is_remote, is_repository_chart
 from moorage.sources.reading import Reading
 from moorage.sources.spans import line_in
-from moorage.sources.spec import Sources
+from moorage.sources.spec import Sources, assigned_files
 from moorage.sources.yaml_reader import read_documents
 
 T = TypeVar("T", "_File", list[HealthRule])
@@ -40,6 +40,13 @@ class _File(msgspec.Struct, kw_only=True, rename="camel", forbid_unknown_fields=
     sources: Annotated[list[str], Meta(min_length=1, description="Files, folders, URLs and chart references.")]
     values: Annotated[list[str], Meta(description="Helm values files; later ones win.")] = []
     set: Annotated[list[str], Meta(description="Helm --set expressions, such as image.tag=1.4.")] = []
+    set_string: Annotated[list[str], Meta(description="The same, with every value a string.")] = []
+    set_file: Annotated[list[str], Meta(description="Helm values read from files, as KEY=FILE.")] = []
+    set_json: Annotated[list[str], Meta(description="Helm values in JSON, such as ports=[80,443].")] = []
+    skip_crds: Annotated[bool, Meta(description="Leave out the charts' crds/ folders.")] = False
+    repo: Annotated[str, Meta(description="A chart repository's URL; bare names are charts there.")] | None = None
+    plain_http: Annotated[bool, Meta(description="Reach registries without TLS.")] = False
+    ca_file: Annotated[str, Meta(description="The authority of repositories and registries.")] | None = None
     chart_version: Annotated[str, Meta(description="The version of charts given by reference.")] | None = None
     environment: Annotated[str, Meta(description="Which inline Tanka environment to take.")] | None = None
     ext_str: Annotated[dict[str, str], Meta(description="Jsonnet external variables, as text.")] = {}
@@ -63,9 +70,16 @@ def read_project(path: str | Path = PROJECT_FILE) -> Project:
     path = Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
     file, base = _read(path, _File, dict, "one mapping, with at least the key sources"), path.parent
     sources = Sources(
-        [each if _is_reference(each, base) else base / each for each in file.sources],
+        [each if _is_reference(each, base, file.repo) else base / each for each in file.sources],
         values=[each if is_remote(each) else base / each for each in file.values],
         set=file.set,
+        set_string=file.set_string,
+        set_file=[_anchored(key, path, base) for each in file.set_file for key, path in assigned_files(each)],
+        set_json=file.set_json,
+        skip_crds=file.skip_crds,
+        repo=file.repo,
+        plain_http=file.plain_http,
+        ca_file=file.ca_file and base / file.ca_file,
         chart_version=file.chart_version,
         environment=file.environment,
         ext_str=file.ext_str,
@@ -84,8 +98,13 @@ def read_project(path: str | Path = PROJECT_FILE) -> Project:
     )
 
 
-def _is_reference(source: str, base: Path) -> bool:
-    return source == "-" or is_remote(source) or is_repository_chart(source, base)
+def _is_reference(source: str, base: Path, repo: str | None) -> bool:
+    is_chart = is_repository_chart(source, base) or bool(repo and is_chart_name(source))
+    return source == "-" or is_remote(source) or is_chart
+
+
+def _anchored(key: str, file: str, base: Path) -> str:
+    return f"{key}=" + re.sub(r"[,\\]", r"\\\g<0>", file if is_remote(file) else str(base / file))
 
 
 def read_health_rules(path: str | Path) -> tuple[HealthRule, ...]:

@@ -23,7 +23,11 @@ _ReadOne = Callable[[Source, Reading], Iterable[Definition]]
 
 # A values file that no chart reads is a mistake worth a word.
 _OPTIONS = {
-    "Helm chart": ({Form.CHART, Form.REMOTE_CHART}, ("values", "set", "chart_version")),
+    "Helm chart": (
+        {Form.CHART, Form.REMOTE_CHART},
+        ("values", "set", "set_string", "set_file", "set_json", "skip_crds", "chart_version", "plain_http", "ca_file"),
+    ),
+    "chart's name": ({Form.REMOTE_CHART}, ("repo",)),
     "Tanka environment": ({Form.TANKA}, ("ext_str", "ext_code", "tla_str", "tla_code", "environment")),
 }
 

@@ -60,9 +60,12 @@ class Reading:
         return str(path.relative_to(root) if root and path.is_relative_to(root) else path)
 
     def text(self, path: Path) -> str:
+        return decode(self.data(path), self.name(path))
+
+    def data(self, path: Path) -> bytes:
         try:
             with self.allowed(path).open("rb") as file:
-                return self.stream_text(file, self.name(path))
+                return self._counted(file, self.name(path))
         except OSError as error:
             raise InputError(f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
 
@@ -72,9 +75,12 @@ class Reading:
         return download_blocking(url, self.budget)
 
     def stream_text(self, stream: BinaryIO, name: str) -> str:
+        return decode(self._counted(stream, name), name)
+
+    def _counted(self, stream: BinaryIO, name: str) -> bytes:
         data = stream.read(MAX_BYTES + 1)
         self.budget.count_bytes(len(data), name)
-        return decode(data, name)
+        return data
 
     def objects(self, text: str, name: str) -> Iterator[Definition]:
         """The documents of the text, with each List's items in its place."""

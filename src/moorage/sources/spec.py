@@ -1,6 +1,7 @@
 """What to read, and what a renderer may ask about the release."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from os import PathLike
@@ -15,7 +16,18 @@ _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
     "paths": ((str, PathLike), "paths and URLs; for objects, use Manifest"),
     "values": ((str, PathLike, Mapping), "files and mappings"),
     "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),
+    "set_string": ((str,), "strings such as image.tag=1.40"),
+    "set_file": ((str,), "strings such as script=run.sh"),
+    "set_json": ((str,), "strings such as ports=[80,443]; give a mapping as values"),
 }
+
+
+def assigned_files(expression: str) -> Iterator[tuple[str, str]]:
+    """Each key of a `--set-file` expression, as Helm is to read it, and its file."""
+    for assignment in re.split(r"(?<!\\),", expression):
+        if not (parts := re.fullmatch(r"((?:\\.|[^=])+)=(.+)", assignment)):
+            raise InputError("--set-file takes KEY=FILE")  # what was given may be a password
+        yield parts[1], re.sub(r"\\(.)", r"\1", parts[2])
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,20 @@ class Sources:
     """Helm's values, as files or mappings; later ones win."""
     set: Sequence[str] = field(default=(), repr=False)
     """Helm's `--set` expressions, such as `image.tag=1.4`."""
+    set_string: Sequence[str] = field(default=(), repr=False)
+    set_file: Sequence[str] = field(default=(), repr=False)
+    set_json: Sequence[str] = field(default=(), repr=False)
+    """As in Helm, each of these wins over those before it: values, set_json, set, set_string, set_file."""
+    skip_crds: bool = False
+    """Leave out the charts' `crds/` folders."""
+    repo: str | None = field(default=None, repr=False)
+    """The URL of a chart repository or registry. With it, a path that is a bare name is a chart there."""
     chart_version: str | None = None
     """The version, or range, of charts given by reference."""
+    plain_http: bool = False
+    """Reach registries without TLS."""
+    ca_file: str | Path | None = None
+    """The authority that signed the certificates of repositories and registries."""
     ext_str: Mapping[str, str] = field(default_factory=dict, repr=False)
     ext_code: Mapping[str, str] = field(default_factory=dict, repr=False)
     tla_str: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -54,6 +78,8 @@ class Sources:
             object.__setattr__(self, name, items := (given,) if is_lone else tuple(given or ()))
             if not all(isinstance(item, types) for item in items):
                 raise InputError(f"Sources: {name} takes {expected}")
+        if self.repo is not None and not (isinstance(self.repo, str) and re.match(r"\w+://", self.repo)):
+            raise InputError("the chart repository must be a URL, such as https://charts.example.com")
         for name in "ext_str", "ext_code", "tla_str", "tla_code":
             given = getattr(self, name)
             if not (isinstance(given, Mapping) and all(isinstance(each, str) for each in chain(*given.items()))):

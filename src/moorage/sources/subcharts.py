@@ -1,0 +1,159 @@
+"""The dependencies that a chart's folder lacks, fetched into a copy of it.
+
+`helm dependency build` would not do: with a lock it needs `helm repo add`, and it leaves out what a file:// dependency
+itself depends on.
+"""
+
+import gzip
+import hashlib
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.sources.helm import find_helm, scratch_folder
+from moorage.sources.pull import pulled, repositories
+from moorage.sources.reading import Reading
+from moorage.sources.renderers import run
+from moorage.sources.yaml_reader import read_documents
+
+
+class _Dependency(msgspec.Struct, kw_only=True, rename="kebab"):
+    """In the order of Helm's own struct, which a lock's digest depends on."""
+
+    name: str
+    version: str | int | float = ""
+    repository: str = ""
+    condition: str = ""
+    tags: list[str] = []
+    enabled: bool = False
+    import_values: list[Any] = []
+    alias: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.version, int | float):  # it was not quoted
+            self.version = f"{self.version:g}"
+
+
+class _File(msgspec.Struct):
+    """What matters here of a Chart.yaml, a requirements.yaml or a lock."""
+
+    name: str = ""
+    dependencies: list[_Dependency] = []
+    digest: str = ""
+
+
+@contextmanager
+def with_dependencies(chart: Path, reading: Reading, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The chart itself if Helm would take it as it is, and otherwise a copy that has all its dependencies."""
+    declared = _read(chart / "requirements.yaml", reading).dependencies
+    declared = declared or _read(chart / "Chart.yaml", reading).dependencies
+    present = set(_vendored(chart, reading)) if declared else set()
+    if not (missing := [each.name for each in declared if each.name not in present]):
+        yield chart
+        return
+    if reading.root:
+        raise InputError(
+            f"{reading.name(chart)}: charts/ lacks the dependency {missing[0]}, and a confined source may fetch "
+            "nothing; run `helm dependency build`, and keep charts/ with the source"
+        )
+    if chart.resolve() in parents:
+        raise InputError(f"{chart}: the chart depends on itself")
+    wanted = {(each.name, str(each.version), each.repository) for each in _pinned(declared, chart, reading)}
+    with scratch_folder() as scratch:
+        copy = _copied(chart, scratch / "chart")
+        for index, (name, version, repository) in enumerate(sorted(each for each in wanted if each[0] in missing)):
+            archive = copy / "charts" / f"dependency-{index}.tgz"
+            if repository.startswith("file://"):
+                folder = chart / repository.removeprefix("file://")
+                _pack(folder, archive, reading, (*parents, chart.resolve()))
+            elif "://" in repository:
+                with pulled(name, version, reading, repo=repository) as fetched:
+                    shutil.move(fetched, archive)
+            else:
+                why = f"`helm repo list` has no {repository}" if repository else "it names no repository"
+                raise InputError(f"{chart}: charts/ lacks the dependency {name}, and {why}")
+        yield copy
+
+
+def _vendored(chart: Path, reading: Reading) -> Iterator[str]:
+    """The names of the charts in charts/."""
+    for entry in map(reading.allowed, reading.allowed(chart / "charts").glob("[!._]*")):
+        if entry.is_dir():
+            yield _read(entry / "Chart.yaml", reading).name or entry.name
+        elif usual := re.fullmatch(r"(.+?)-v?\d+\.\d+\.\d+.*\.tgz", entry.name):
+            yield usual[1]
+        elif entry.suffix == ".tgz":
+            name = reading.name(entry)
+            shown = run([find_helm(name), "show", "chart", entry.absolute()], reading, what=f"{name}: helm")
+            yield read_documents(shown.decode(), name, reading.budget)[0].value["name"]
+
+
+def _pinned(declared: list[_Dependency], chart: Path, reading: Reading) -> list[_Dependency]:
+    """With URLs for repositories' names, and at the lock's versions if there is one."""
+    for each in declared:
+        if named := re.fullmatch("(?:@|alias:)(.+)", each.repository):
+            each.repository = repositories(reading).get(named[1], each.repository)
+    if (lock := _read(chart / "Chart.lock", reading)).digest and lock.digest != _digest(declared, lock.dependencies):
+        raise InputError(f"{chart / 'Chart.lock'} is out of step with Chart.yaml; run `helm dependency update`")
+    return lock.dependencies or _read(chart / "requirements.lock", reading).dependencies or declared
+
+
+def _digest(*lists: list[_Dependency]) -> str:
+    """Helm's resolver.HashReq: a hash of both lists, as Go writes them in JSON."""
+
+    def as_in_go(dependency: _Dependency) -> dict[str, Any]:
+        fields = msgspec.to_builtins(dependency, order="deterministic")
+        return {key: value for key, value in fields.items() if value or key == "repository"}
+
+    text = msgspec.json.encode([list(map(as_in_go, each)) for each in lists])
+    return "sha256:" + hashlib.sha256(re.sub(b"[<>&]", lambda found: b"\\u%04x" % found[0][0], text)).hexdigest()
+
+
+def _pack(folder: Path, archive: Path, reading: Reading, parents: tuple[Path, ...]) -> None:
+    """Through Helm, which obeys .helmignore. The times are taken out, so that equal folders give equal archives."""
+    with with_dependencies(folder, reading, parents) as whole, scratch_folder() as scratch:
+        command = [find_helm(str(folder)), "package", f"--destination={scratch}", "--", str(whole)]
+        run(command, reading, what=f"{folder}: helm package")
+        with (
+            tarfile.open(next(scratch.iterdir())) as packed,
+            gzip.GzipFile(archive, "wb", mtime=0) as stream,
+            tarfile.open(fileobj=stream, mode="w") as timeless,
+        ):
+            for member in sorted(packed, key=lambda member: member.name):
+                entry = tarfile.TarInfo(member.name)
+                entry.size = member.size
+                timeless.addfile(entry, packed.extractfile(member))
+
+
+def _copied(chart: Path, copy: Path) -> Path:
+    """With a charts/ that can be written to, even if the original is read-only."""
+    try:
+        shutil.copytree(chart, copy, ignore=shutil.ignore_patterns(".git"))
+    except shutil.Error as error:
+        file, _, why = error.args[0][0]
+        raise InputError(f"cannot read {file}: {why}") from None
+    for folder in copy, copy / "charts":
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o700)
+    return copy
+
+
+def _read(file: Path, reading: Reading) -> _File:
+    """Empty if it is missing or broken, which is for Helm to judge."""
+    with suppress(InputError, msgspec.ValidationError):
+        for document in read_documents(reading.text(file), reading.name(file), reading.budget):
+            return msgspec.convert(_without_nulls(document.value), _File)
+    return _File()
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,0 +1,237 @@
+"""Getting charts, from a repository and a real registry on loopback, and giving them values."""
+
+import base64
+import json
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import trustme
+import yaml
+
+import moorage
+from moorage import to_yaml
+from tests.builders import crd
+from tests.sources.inputs import chart, config, data, manifest, refusal
+
+pytestmark = pytest.mark.usefixtures("tools")
+PASSWORD, BCRYPTED = "open-sesame-77", "$2b$04$XabntouZL9YjU4Tl6ZLSh.tzOcDAelh1DV6fxCrORDWlIjGtoNCQi"
+LOGIN = base64.b64encode(f"ann:{PASSWORD}".encode()).decode()
+
+
+@pytest.fixture(autouse=True)
+def own_logins(tmp_path, monkeypatch):
+    for kind in "CONFIG", "CACHE", "DATA":
+        monkeypatch.setenv(f"HELM_{kind}_HOME", str(tmp_path / ".helm" / kind))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / ".docker"))
+
+
+def helm(*arguments):
+    done = subprocess.run(["helm", *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def part(folder, version="1.0.0", *dependencies):
+    """A chart whose one ConfigMap is named after it, or its alias, and holds its version."""
+    about = {"apiVersion": "v2", "name": Path(folder).name, "version": version, "dependencies": dependencies}
+    shown = config("{{ .Chart.Name }}", "version: {{ .Chart.Version }}")
+    return {f"{folder}/Chart.yaml": json.dumps(about), f"{folder}/templates/map.yaml": shown}
+
+
+def versions(*paths, **options):
+    return {each["metadata"]["name"]: each["data"]["version"] for each in manifest(*paths, **options)}
+
+
+def files_in(*folders):
+    return {path: path.read_bytes() for folder in folders for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def publish(tree, web):
+    """Packs versions of the chart `db` into repository/, and serves that."""
+
+    def publish(*numbers):
+        for version in numbers:
+            tree(part("work/db", version))
+            helm("package", "work/db", "--destination=repository")
+        helm("repo", "index", "repository")
+        web.pages |= {f"/{path.name}": content for path, content in files_in("repository").items()}
+
+    return publish
+
+
+@pytest.fixture
+def registry(tree):
+    """Starts a registry that needs a login, pushes `db` 1.0.0 to it, and gives its address."""
+    if not (program := shutil.which("docker-registry")):
+        pytest.skip("needs docker-registry on PATH: Debian has it as a package")
+    processes = []
+
+    def start(tls, *flags):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        settings = {"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address, "tls": tls}}
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": "users"}}
+        tree({"registry.yaml": json.dumps(settings), "users": f"ann:{BCRYPTED}\n"} | part("work/db"))
+        command = [program, "serve", "registry.yaml"]
+        processes.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+        assert any(b"listening on" in line for line in server.stdout)
+        helm("registry", "login", address, "--username=ann", f"--password={PASSWORD}", *flags)
+        helm("package", "work/db")
+        helm("push", "db-1.0.0.tgz", f"oci://{address}/charts", *flags)
+        return address
+
+    yield start
+    for server in processes:
+        server.kill()
+        server.communicate()
+
+
+def test_every_way_to_set_a_value_has_helms_precedence(tree):
+    tree(chart("app", "all: {{ toJson .Values | quote }}") | {"1.yaml": "{a: 0, b: 0, c: 0, d: 0, e: 0}", "x,y": "4\n"})
+    given = {"set_file": [r"e=x\,y,list[0].f\.g=1.yaml"], "set_string": ["d=3,e=3"], "set": ["c=2,d=2,e=2"]}
+    given |= {"set_json": ["b=[1],c=1,d=1,e=1"], "values": ["1.yaml"]}
+    flags = [f"--{option.replace('_', '-')}={each[0]}" for option, each in given.items()]
+    assert data("app", **given) == yaml.safe_load(helm("template", "app", *flags))["data"]
+    assert data("app", **given)["all"].startswith(r'{"a":0,"b":[1],"c":2,"d":"3","e":"4\n","list":[{"f.g":"{a: 0')
+
+
+def test_set_file_takes_any_bytes_and_stays_inside_a_root(tree, web):
+    root = tree(chart("source/app", "a: {{ b64enc .Values.a }}") | {"keystore": b"\xff\0\xfe"}) / "source"
+    assert data("source/app", set_file=["a=keystore"]) == {"a": "/wD+"}
+    assert refusal("source/app", set_file=["a=absent"]) == "cannot read absent: No such file or directory"
+    assert refusal("source/app", set_file=["hunter2"]) == "--set-file takes KEY=FILE"
+    assert "leads outside the source" in refusal("app", set_file=["a=../keystore"], root=root)
+    assert "may fetch nothing" in refusal("app", set_file=[f"a={web.url}/keystore"], root=root)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"set_string": ["pin=hunter2"]},
+        {"set_string": ["pin=a,hunter2"]},
+        {"set_file": ["pin=pin.txt"]},
+        {"set_json": ['other=1,pin={"a": ["hunter\\u0032"]}']},
+        {"set_json": ["pin=hunter2"]},
+        {"set_json": ['{"pin": "hunter2"']},
+    ],
+)
+def test_errors_repeat_no_value(tree, given):
+    tree(chart("app", "a: {{ fail (print .Values.pin) }}") | {"pin.txt": "hunter2\n"})
+    message = refusal("app", **given)
+    assert "***" in message
+    assert "hunter" not in message + repr(moorage.Sources("app", **given))
+
+
+def test_a_project_has_the_same_options_with_paths_from_its_file(tree, web, publish):
+    publish("1.0.0")
+    project = {"sources": ["db", "./app"], "repo": web.url, "skipCrds": True}
+    project |= {"setFile": ["a=a.txt"], "setString": ["b=1"], "setJson": ["c=[1]"]}
+    files = chart("a,b/app", "all: {{ toJson .Values | quote }}") | {"a,b/app/crds/a.yaml": to_yaml([crd("a.b")])}
+    tree(files | {"a,b/moorage.yaml": json.dumps(project), "a,b/a.txt": "text"})
+    loaded = moorage.load(moorage.read_project("a,b").sources)
+    assert [each["data"] for each in loaded] == [{"version": "1.0.0"}, {"all": '{"a":"text","b":"1","c":[1]}'}]
+
+
+def test_a_repository_needs_no_adding(tree, web, publish):
+    publish("1.0.0", "1.2.0", "2.0.0")
+    root = tree(part("db", "9.0.0"))
+    assert versions("db", repo=web.url) == {"db": "2.0.0"}
+    assert versions("db", repo=f"{web.url}/", chart_version="^1") == {"db": "1.2.0"}
+    assert manifest("./db", repo=web.url).warnings == ("--repo has no effect: no source is a chart's name",)
+    assert refusal("work", repo=web.url).startswith("work: write ./work for the folder; taken as a chart")
+    assert "not found" in refusal("db", repo=web.url, chart_version="3")
+    assert "must be a URL" in refusal("db", repo="stable")
+    assert files_in(".helm/CONFIG") == {}
+    web.requests.clear()
+    assert "confined source" in refusal("db", repo=web.url, root=root)
+    assert web.requests == []
+
+
+def test_a_repository_gets_the_login_from_its_url_or_from_helm(web, publish):
+    publish("1.0.0")
+    with_login = web.url.replace("//", f"//ann:{PASSWORD}@")
+    assert versions("db", repo=with_login) == {"db": "1.0.0"}
+    assert PASSWORD not in refusal("absent", repo=with_login)
+    helm("repo", "add", "mine", web.url, "--username=ann", f"--password={PASSWORD}")
+    publish("1.1.0")
+    assert versions("db", repo=web.url) == {"db": "1.1.0"}
+    assert {headers["Authorization"] for _, headers in web.requests} == {f"Basic {LOGIN}"}
+
+
+def test_a_registry_takes_helms_login_or_dockers(tree, registry):
+    address = registry({}, "--plain-http")
+    charts = f"oci://{address}/charts"
+    tree(part("app", "3.0.0", {"name": "db", "version": "^1", "repository": charts}))
+    assert versions(f"{charts}/db", plain_http=True) == {"db": "1.0.0"}
+    assert versions("app", plain_http=True) == {"app": "3.0.0", "db": "1.0.0"}
+    shutil.rmtree(".helm")
+    assert refusal(f"{charts}/db", plain_http=True).startswith(f"helm pull {charts}/db failed")
+    tree({".docker/config.json": json.dumps({"auths": {address: {"auth": LOGIN}}})})
+    assert versions("db", repo=charts, chart_version="1.0.0", plain_http=True) == {"db": "1.0.0"}
+
+
+def test_a_registry_may_have_a_private_authority(tree, registry):
+    authority = trustme.CA()
+    tree({"ca.pem": authority.cert_pem.bytes()})
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
+    address = registry({"certificate": "server.pem", "key": "server.pem"}, "--ca-file=ca.pem")
+    assert "unknown authority" in refusal(f"oci://{address}/charts/db")
+    assert versions(f"oci://{address}/charts/db", ca_file="ca.pem") == {"db": "1.0.0"}
+
+
+def test_dependencies_are_fetched_into_a_copy(tree, web, publish):
+    publish("1.0.0", "2.0.0")
+    db = {"name": "db", "repository": web.url}
+    local = {"name": "local", "version": "*", "repository": "file://../local"}
+    aliased = db | {"version": "1.x", "alias": "old"}, db | {"version": "2.x", "alias": "new", "condition": "new.use"}
+    tree(part("app", "3.0.0", *aliased, local, {"name": "kept", "version": "*"}) | part("app/charts/kept"))
+    tree(part("local", "4.0.0", db | {"version": 2, "alias": "nested"}))
+    tree({"local/.helmignore": "draft.yaml", "local/templates/draft.yaml": config("draft")})
+    before = files_in("app", "local")
+    expected = {"app": "3.0.0", "old": "1.0.0", "kept": "1.0.0", "local": "4.0.0", "nested": "2.0.0"}
+    assert versions("app", set=["new.use=false"]) == expected
+    assert versions("app") == expected | {"new": "2.0.0"}
+    assert files_in("app", "local", ".helm/CONFIG") == before
+
+
+@pytest.mark.parametrize("repository", ["{}", "@mine"])
+def test_the_lock_is_obeyed(tree, web, publish, repository):
+    publish("1.0.0")
+    helm("repo", "add", "mine", web.url)
+    db = {"name": "db", "version": ">=1.0.0 <2.0.0", "repository": repository.format(web.url), "alias": "data"}
+    db |= {"tags": ["b", "a"], "condition": "data.use", "import-values": ["a", {"parent": "b", "child": "c"}]}
+    tree(part("app", "3.0.0", db))
+    helm("dependency", "update", "app")
+    publish("1.1.0")
+    shutil.rmtree("app/charts")
+    if "@" not in repository:
+        helm("repo", "remove", "mine")
+    assert versions("app")["data"] == "1.0.0"
+    tree(part("app", "3.0.0", db | {"version": "1.1.0"}))
+    assert refusal("app") == "app/Chart.lock is out of step with Chart.yaml; run `helm dependency update`"
+
+
+def test_dependencies_that_cannot_be_had_are_named(tree, web):
+    def refused(repository, **options):
+        tree(part("app", "1.0.0", {"name": "db", "version": "1.0.0", "repository": repository}))
+        return refusal("app", **options)
+
+    assert "lacks the dependency db, and a confined source may fetch nothing" in refused(web.url, root=Path())
+    assert web.requests == []
+    assert refused(web.url).startswith(f"helm pull {web.url}/db failed")
+    assert refused("") == "app: charts/ lacks the dependency db, and it names no repository"
+    assert refused("@mine") == "app: charts/ lacks the dependency db, and `helm repo list` has no @mine"
+    assert refused("file://../absent").startswith("app/../absent: helm package failed")
+    assert refused("file://.") == "app: the chart depends on itself"
+
+
+def test_a_vendored_archive_may_have_any_name(tree, web, publish):
+    publish("1.0.0")
+    tree(part("app", "3.0.0", {"name": "db", "version": "1.0.0", "repository": web.url}))
+    tree({"app/charts/store.tgz": web.pages["/db-1.0.0.tgz"]})
+    assert versions("app") == {"app": "3.0.0", "db": "1.0.0"}
+    assert web.requests == []
