@@ -127,10 +127,10 @@ async def test_up_env_and_down_after_a_crash(tmp_path):
     own = tmp_path / "own-kubeconfig"
     own.write_text("untouched")
 
-    def run(word):
+    def run(*words):
         env = os.environ | {"XDG_STATE_HOME": str(state), "KUBECONFIG": str(own)}
         return subprocess.run(
-            [sys.executable, "-m", "moorage", "sandbox", word], env=env, capture_output=True, text=True
+            [sys.executable, "-m", "moorage", "sandbox", *words], env=env, capture_output=True, text=True
         )
 
     stale = run("env")
@@ -140,6 +140,8 @@ async def test_up_env_and_down_after_a_crash(tmp_path):
         assert "simulated" in run("up").stderr
         processes = working_in(folder)
         assert "already up" in run("up").stderr
+        assert "a strict sandbox is already up" in run("up", "--permissive").stderr
+        assert "strict" in run("status").stderr
         assert working_in(folder) == processes
         assert shlex.split(run("env").stdout) == ["export", f"KUBECONFIG={folder / 'kubeconfig'}"]
         async with connect(Cluster(folder / "kubeconfig")) as client:

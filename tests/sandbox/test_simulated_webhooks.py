@@ -1,9 +1,12 @@
+import trustme
+
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import CONFIG_MAPS, CRDS, PODS, SERVICES
 from moorage.manifest.definition import dig
+from moorage.sandbox.credentials import encoded
 from moorage.sandbox.node.webhooks import MUTATING, VALIDATING
-from tests.builders import config_map, crd, inside, pod, service, webhook, widget
+from tests.builders import annotated, config_map, crd, inside, pod, service, webhook, widget
 from tests.sandbox.waiting import eventually, gone, observed
 
 
@@ -92,3 +95,19 @@ async def test_a_conversion_webhook_converts_between_versions(client, namespace)
     await eventually(written)
     assert (await client.get(v2, namespace, "w"))["spec"] == {"size": 3}
     await client.delete(CRDS, "", f"widgets.{group}")
+
+
+async def test_replacing_a_ca_bundle_that_the_sources_define_is_no_drift(client, namespace, release):
+    own = encoded(trustme.CA().cert_pem.bytes())
+    hook = webhook(namespace, "", "configmaps", path="/deny", caBundle=own)
+    backend = service("hook"), pod("hook")
+    await release.apply(*backend, hook)
+    await refusal(client, namespace, "denied")
+    replaced = has_bundle(await release.live(hook))
+    assert not (await release.plan(*backend, hook)).changed
+    assert await release.writes_nothing(*backend, hook)
+
+    await release.apply(*backend, changed := annotated(hook, {"changed": "yes"}))
+    assert has_bundle(await release.live(hook)) == replaced
+    assert await release.writes_nothing(*backend, changed)
+    await client.delete(VALIDATING, "", namespace)

@@ -29,24 +29,33 @@ Version = Annotated[
     str | None,
     typer.Option("--kubernetes", metavar="VERSION", help="Such as 1.30. Default: $MOORAGE_SANDBOX_VERSION, else 1.34."),
 ]
+Permissive = Annotated[
+    bool, typer.Option("--permissive", help="Also pretend what load balancers, Jobs and controllers would have done.")
+]
 Shell = Annotated[Literal["sh", "fish"], typer.Option(metavar="NAME", help="sh, which suits bash and zsh, or fish.")]
 
 
 @app.command()
-def up(version: Version = None) -> None:
+def up(version: Version = None, permissive: Permissive = False) -> None:
     """Start the sandbox, and leave it running until `down`.
 
     \b
     Examples:
       moorage sandbox up
       moorage sandbox up --kubernetes 1.30
+      moorage sandbox up --permissive
     """
     from moorage.sandbox import detached
 
+    started = detached.up(version, permissive=permissive)
+    is_permissive = detached.pretended() is not None
+    if permissive and not is_permissive:
+        raise moorage.InputError("a strict sandbox is already up; end it first with `moorage sandbox down`")
     session.say(
         "The sandbox is up. Its control plane is real; its node is simulated and runs no containers."
-        if detached.up(version)
+        if started
         else "The sandbox is already up, and was left as it is.",
+        *["It is permissive: `moorage sandbox status` lists what it has pretended."] * is_permissive,
         '  Use it:  eval "$(moorage sandbox env)"',
         "  End it:  moorage sandbox down",
     )
@@ -68,6 +77,22 @@ def env(shell: Shell = "sh") -> None:
 
 
 @app.command()
+def status() -> None:
+    """Say whether the sandbox is permissive, and list what it has pretended.
+
+    \b
+    Example:
+      moorage sandbox status
+    """
+    from moorage.sandbox import detached
+
+    detached.kubeconfig()  # fails if none is running
+    pretended = detached.pretended()
+    session.say(f"The sandbox is up, and {'strict' if pretended is None else 'permissive'}.")
+    report.lines.stdout().write("".join(f"{line}\n" for line in pretended or ()))
+
+
+@app.command()
 def down() -> None:
     """End the sandbox and remove everything in it.
 
@@ -77,6 +102,8 @@ def down() -> None:
     """
     from moorage.sandbox import detached
 
+    if pretended := detached.pretended():
+        session.say("The sandbox pretended:", *(f"  {line}" for line in pretended))
     session.say("The sandbox is gone." if detached.down() else "No sandbox was running.")
 
 

@@ -12,6 +12,7 @@ KUBECONFIG = "kubeconfig"
 NODE_KUBECONFIG = "node.kubeconfig"
 AUDIT_LOG = "audit.log"
 TUNNEL = "tunnel.sock"
+PRETENDED = "pretended.log"  # only a permissive sandbox has one
 
 # The sandbox's own users, by kubeconfig. They may do anything, and are not audited.
 _USERS = {

@@ -28,7 +28,7 @@ _PIPE = _FOLDER.with_suffix(".orders")
 _LOCK = FileLock(_FOLDER.with_suffix(".lock"))
 
 
-def up(version: str | None) -> bool:
+def up(version: str | None, *, permissive: bool = False) -> bool:
     """Starts the sandbox unless it is running, and says whether it did."""
     with _LOCK:
         if _tell(""):
@@ -39,7 +39,7 @@ def up(version: str | None) -> bool:
         os.mkfifo(_PIPE, 0o600)
         orders = os.open(_PIPE, os.O_RDWR)  # as a writer too, the supervisor never sees the input end
         try:
-            launch.launch(_FOLDER, found, orders=orders)
+            launch.launch(_FOLDER, found, orders=orders, permissive=permissive)
         finally:
             os.close(orders)
         return True
@@ -50,6 +50,11 @@ def kubeconfig() -> Path:
         if not _tell(""):
             raise InputError("no sandbox is running; start one with `moorage sandbox up`")
         return _FOLDER / components.KUBECONFIG
+
+
+def pretended() -> list[str] | None:
+    """What the sandbox has pretended. None if it is strict, or if there is none."""
+    return launch.pretended(_FOLDER)
 
 
 def down() -> bool:

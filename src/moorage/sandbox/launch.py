@@ -16,7 +16,9 @@ from moorage.sandbox.supervisor import NODE, READY
 _PYTHON = (sys.executable, "-P", "-m")
 
 
-def launch(folder: Path, programs: dict[str, str], *, orders: int = PIPE) -> tuple[Popen[str], str]:
+def launch(
+    folder: Path, programs: dict[str, str], *, orders: int = PIPE, permissive: bool = False
+) -> tuple[Popen[str], str]:
     """The supervisor of a sandbox that is ready in this empty, private folder, and its API server's URL."""
     with socket.socket() as reserved:  # the supervisor holds it without listening, so nothing else takes the port
         reserved.bind(("127.0.0.1", 0))
@@ -26,6 +28,9 @@ def launch(folder: Path, programs: dict[str, str], *, orders: int = PIPE) -> tup
         commands = {name: (path, *arguments[name]) for name, path in programs.items()}
         if "kube-scheduler" in commands:
             commands[NODE] = (*_PYTHON, "moorage.sandbox.node")
+        if permissive:
+            commands[NODE] += ("--permissive",)
+            (folder / components.PRETENDED).touch()
         with (folder / "supervisor.log").open("w") as log:
             supervisor = Popen(
                 [*_PYTHON, "moorage.sandbox.supervisor", json.dumps({"port": port, "commands": commands})],
@@ -52,6 +57,12 @@ def await_ready(supervisor: Popen[str]) -> None:
     assert supervisor.stdout
     if (answer := supervisor.stdout.readline()) != READY:
         raise ClusterError(f"the sandbox did not start: {answer.strip() or 'its supervisor ended'}")
+
+
+def pretended(folder: Path) -> list[str] | None:
+    """What the sandbox in this folder has pretended, oldest first. None if it is strict."""
+    log = folder / components.PRETENDED
+    return log.read_text().splitlines() if log.exists() else None
 
 
 def _environment() -> dict[str, str]:

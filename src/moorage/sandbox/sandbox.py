@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
+from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.sandbox import extra
 from moorage.sandbox.supervisor import RESTART, STOP
@@ -22,20 +23,24 @@ class Sandbox:
     """A real control plane on loopback, with a simulated node. It ends with the block, or with this process.
 
     Without `controllers` there are only etcd and the API server. `version` is Kubernetes', and defaults to
-    $MOORAGE_SANDBOX_VERSION, else 1.34.
+    $MOORAGE_SANDBOX_VERSION, else 1.34. A `permissive` one also pretends what load balancers, Jobs and controllers
+    would have done.
     """
 
     server: str
     kubeconfig: Path  # an administrator's
 
-    def __init__(self, *, controllers: bool = True, version: str | None = None) -> None:
+    def __init__(self, *, controllers: bool = True, version: str | None = None, permissive: bool = False) -> None:
+        if permissive and not controllers:
+            raise InputError("a permissive sandbox needs its simulated node; leave out controllers=False")
+        self._permissive = permissive
         self._controllers = controllers
         self._version = version
 
     def __enter__(self) -> Self:
         found = programs.find(self._version, controllers=self._controllers)
         self._folder = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
-        self._supervisor, self.server = launch.launch(self._folder, found)
+        self._supervisor, self.server = launch.launch(self._folder, found, permissive=self._permissive)
         self.kubeconfig = self._folder / components.KUBECONFIG
         return self
 
@@ -53,6 +58,11 @@ class Sandbox:
         """This process's environment, pointed at the sandbox and at no other cluster."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_SERVICE_")}
         return kept | {"KUBECONFIG": str(self.kubeconfig)}
+
+    @property
+    def pretended(self) -> list[str]:
+        """What a permissive sandbox has pretended so far: a line for each thing, oldest first."""
+        return launch.pretended(self._folder) or []
 
     def kubeconfig_for(self, user: str, groups: Iterable[str] = ()) -> Path:
         """A kubeconfig for a user who has only the rights that are bound to that name or those groups."""

@@ -8,7 +8,7 @@ from typing import Any
 from moorage.engine.ssa.diff import differences
 from moorage.engine.ssa.managers import is_controller, is_ours, rivals
 from moorage.manifest import kinds, products
-from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, mapping_at, mappings_at
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref, annotations_of, dig, mapping_at, mappings_at
 from moorage.manifest.paths import Named, Path, expand, parse_path, value_at, with_value
 
 REPLICAS = "spec.replicas"
@@ -82,7 +82,8 @@ def _is_in_a_new_item(live: Json, path: Path) -> bool:
 def _offered(definition: Definition, live: Json) -> Iterator[Path]:
     """The fields that are a controller's once it has written them."""
     yield from (d.path for d in differences(live, definition.body, subset=True) if d.after in ("", []))
-    if any(marker in key for key in definition.annotations for marker in products.CA_INJECTION_MARKERS):
+    annotations = definition.annotations | annotations_of(live)
+    if any(marker in key for key in annotations for marker in products.CA_INJECTION_MARKERS):
         yield from _ca_bundles(definition)
     if definition.ref.group_kind in kinds.WEBHOOKS:
         for name in (str(dig(hook, "name")) for hook in mappings_at(definition.body, "webhooks")):

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -14,16 +15,17 @@ from moorage.sandbox.components import NODE_KUBECONFIG, TUNNEL
 from moorage.sandbox.credentials import encoded
 from moorage.sandbox.node import addons, kubelet, volumes, webhooks
 from moorage.sandbox.node.mirror import Mirror
+from moorage.sandbox.node.permissive.start import start_permissive
 from moorage.sandbox.node.tunnel import Tunnel
 from moorage.sandbox.supervisor import NODE_READY
 
 
-def start_stand_ins(mirror: Mirror, authority: trustme.CA) -> None:
+def start_stand_ins(mirror: Mirror, authority: trustme.CA, *, permissive: bool) -> None:
     for resource in (resources.CONFIG_MAPS, resources.SECRETS):
         mirror.follow(resource, metadata_only=True)
     mirror.follow(resources.SERVICES)
     mirror.follow(resources.STORAGE_CLASSES)
-    mirror.follow(resources.PODS, kubelet.tend_pod)
+    mirror.follow(resources.PODS, start_permissive(mirror, authority) if permissive else kubelet.tend_pod)
     mirror.follow(resources.CLAIMS, volumes.provision)
     mirror.follow(resources.VOLUMES, volumes.reclaim)
     for resource in (webhooks.MUTATING, webhooks.VALIDATING, resources.CRDS):
@@ -34,12 +36,13 @@ def start_stand_ins(mirror: Mirror, authority: trustme.CA) -> None:
     mirror.follow(resources.NAMESPACES, partial(addons.publish_istio_root, authority), metadata_only=True)
 
 
-async def main() -> None:
+async def main(*, permissive: bool) -> None:
     authority = trustme.CA(organization_name=kubelet.NAME)  # its own, so that nothing it issues is a login
     async with connect(Cluster(Path(NODE_KUBECONFIG).absolute())) as client, asyncio.TaskGroup() as tasks:
         mirror = Mirror(client, tasks)
-        start_stand_ins(mirror, authority)
-        tasks.create_task(Tunnel(mirror, authority).serve(socket.create_server(TUNNEL, family=socket.AF_UNIX)))
+        start_stand_ins(mirror, authority, permissive=permissive)
+        tunnel = Tunnel(mirror, authority, permissive=permissive)
+        tasks.create_task(tunnel.serve(socket.create_server(TUNNEL, family=socket.AF_UNIX)))
         await client.create(resources.NODES, kubelet.NODE, manager=kubelet.NAME)
         await client.create(resources.STORAGE_CLASSES, volumes.DEFAULT_CLASS, manager=kubelet.NAME)
         # Pods are refused until the controller manager has made the default account.
@@ -48,4 +51,4 @@ async def main() -> None:
         Path(NODE_READY).touch()
 
 
-asyncio.run(main())
+asyncio.run(main(permissive="--permissive" in sys.argv))

@@ -5,8 +5,8 @@ from uuid import UUID, uuid5
 from moorage.kube.resources import EVENTS, PODS
 from moorage.manifest.definition import Json, dig
 from moorage.sandbox.node import stages
-from moorage.sandbox.node.mirror import View, place
-from moorage.sandbox.node.needs import first_lack
+from moorage.sandbox.node.mirror import StandIn, View, place
+from moorage.sandbox.node.needs import Excuse, first_lack
 from moorage.sandbox.node.orders import USUAL_START, Orders, orders_of
 from moorage.sandbox.node.stages import COMPLETED, CRASHING, CREATING, FAILED, RUNNING, UNHEALTHY, Stage
 
@@ -39,14 +39,18 @@ NODE = {
 }
 
 
-async def tend_pod(view: View, pod: Json) -> None:
+async def tend_pod(view: View, pod: Json, excuse: Excuse | None = None, on_success: StandIn | None = None) -> None:
     if pod["spec"].get("nodeName") != NAME:
         return
     if "deletionTimestamp" in pod["metadata"]:
         await _remove(view, pod)
-    elif not stages.has_ended(pod) and (stage := await _next_stage(view, pod)) and stage != stages.stage_of(pod):
+    elif (
+        not stages.has_ended(pod) and (stage := await _next_stage(view, pod, excuse)) and stage != stages.stage_of(pod)
+    ):
         if stage == RUNNING:
             view.mirror.age(pod, READY_CLOCK)
+        elif stage == COMPLETED and on_success:
+            await on_success(view, pod)
         await _report(view, pod, stage)
 
 
@@ -61,12 +65,12 @@ def log_of(pod: Json, container: str) -> list[str]:
     )
 
 
-async def _next_stage(view: View, pod: Json) -> Stage | None:
+async def _next_stage(view: View, pod: Json, excuse: Excuse | None) -> Stage | None:
     orders = orders_of(pod)
     if orders.mistake:
         return Stage("Pending", "CreateContainerConfigError", orders.mistake)
     if pod["status"]["phase"] == "Pending":
-        if lack := await first_lack(view, pod):
+        if lack := await first_lack(view, pod, excuse):
             if not lack.volume:
                 return Stage("Pending", "CreateContainerConfigError", lack.message)
             await _warn(
@@ -113,17 +117,22 @@ async def _report(view: View, pod: Json, stage: Stage) -> None:
 
 
 async def _warn(view: View, pod: Json, reason: str, message: str) -> None:
-    namespace, name = place(pod)
-    uid, time = pod["metadata"]["uid"], stages.now()
+    await record_event(view, pod, "Warning", reason, message)
+
+
+async def record_event(view: View, obj: Json, level: str, reason: str, message: str) -> None:
+    namespace, name = place(obj)
+    uid, time = obj["metadata"]["uid"], stages.now()
+    about = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "namespace": namespace, "name": name, "uid": uid}
     event = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"namespace": namespace, "name": str(uuid5(UUID(uid), message))},  # one event for each cause
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
-        "type": "Warning",
+        "metadata": {"namespace": namespace or "default", "name": str(uuid5(UUID(uid), message))},  # one for each cause
+        "involvedObject": about,
+        "type": level,
         "reason": reason,
         "message": message,
-        "source": {"component": "kubelet", "host": NAME},
+        "source": {"component": "kubelet" if obj["kind"] == "Pod" else NAME, "host": NAME},
         "lastTimestamp": time,
     }
     await view.client.apply(EVENTS, event, manager=NAME)

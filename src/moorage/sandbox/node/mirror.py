@@ -11,6 +11,7 @@ from moorage.kube.client import Client
 from moorage.kube.discovery import Resource
 from moorage.kube.resources import CRDS
 from moorage.kube.watch import Listed
+from moorage.manifest.crds import served_versions
 from moorage.manifest.definition import Json
 
 RETRY_SECONDS = 0.25
@@ -33,6 +34,7 @@ class Mirror:
         self.objects: dict[Resource, dict[str, dict[str, Json]]] = defaultdict(lambda: defaultdict(dict))
         self.readers: dict[Topic, set[asyncio.Event]] = defaultdict(set)
         self._clocks: dict[str, dict[str, float]] = {}
+        self._stand_ins: dict[Resource, list[StandIn]] = {}
 
     def everywhere(self, resource: Resource) -> list[Json]:
         return [obj for named in self.objects[resource].values() for obj in named.values()]
@@ -46,35 +48,42 @@ class Mirror:
         self, resource: Resource, stand_in: StandIn | None = None, *, metadata_only: bool = False, custom: bool = False
     ) -> None:
         """Keeps this kind's objects current, and has `stand_in` tend each. A custom kind waits for its CRD."""
-        self._tasks.create_task(self._follow(resource, stand_in, metadata_only, custom))
+        if resource not in self._stand_ins:
+            self._stand_ins[resource] = []
+            self._tasks.create_task(self._follow(resource, metadata_only, custom))
+        if stand_in and stand_in not in self._stand_ins[resource]:
+            self._stand_ins[resource].append(stand_in)
+            for obj in self.everywhere(resource):
+                self._tasks.create_task(self._tend((resource, *place(obj)), _uid(obj), stand_in))
 
-    async def _follow(self, resource: Resource, stand_in: StandIn | None, metadata_only: bool, custom: bool) -> None:
-        view = View(self)
+    async def _follow(self, resource: Resource, metadata_only: bool, custom: bool) -> None:
+        view, crd = View(self), f"{resource.plural}.{resource.group}"
         while True:
-            while custom and not view.get(CRDS, "", f"{resource.plural}.{resource.group}"):
+            while custom and resource.version not in served_versions(view.get(CRDS, "", crd) or {}):
                 await view.change()
             try:
                 async for event in self.client.watch(resource, metadata_only=metadata_only):
                     if isinstance(event, Listed):
                         listed = {place(item): item for item in event.items}
                         for key in {*map(place, self.everywhere(resource)), *listed}:
-                            self._store(resource, *key, listed.get(key), stand_in)
+                            self._store(resource, *key, listed.get(key))
                     else:
-                        self._store(resource, *place(event.object), None if event.deleted else event.object, stand_in)
+                        self._store(resource, *place(event.object), None if event.deleted else event.object)
             except ClusterError as error:
                 log.warning("watching %s: %s", resource.plural, error)
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def _store(self, resource: Resource, namespace: str, name: str, new: Json | None, stand_in: StandIn | None) -> None:
+    def _store(self, resource: Resource, namespace: str, name: str, new: Json | None) -> None:
         named = self.objects[resource][namespace]
         old = named.pop(name, None)
         if new:
             named[name] = new
         if _uid(old) != _uid(new):
             self._clocks.pop(_uid(old), None)
-            if new and stand_in:
+            if new:
                 self._clocks[_uid(new)] = {}
-                self._tasks.create_task(self._tend((resource, namespace, name), _uid(new), stand_in))
+                for stand_in in self._stand_ins[resource]:
+                    self._tasks.create_task(self._tend((resource, namespace, name), _uid(new), stand_in))
         for topic in ((resource, namespace, name), (resource, namespace, ANY_NAME)):
             for changed in self.readers.pop(topic, ()):
                 changed.set()

@@ -1,6 +1,6 @@
 """What a pod cannot start without, and how a kubelet words its absence."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from moorage.kube.discovery import Resource
@@ -14,6 +14,9 @@ _SOURCES = {
     SECRETS: ("secret", "secretRef", "secretKeyRef"),
 }
 
+# Whether a pod may start without the object of this name or, if one is given, without this key of it.
+Excuse = Callable[[View, Json, Resource, str, str], Awaitable[bool]]
+
 
 class Need(NamedTuple):
     resource: Resource
@@ -26,16 +29,20 @@ class Lack(NamedTuple):
     volume: str
 
 
-async def first_lack(view: View, pod: Json) -> Lack | None:
+async def first_lack(view: View, pod: Json, excuse: Excuse | None) -> Lack | None:
     namespace = pod["metadata"]["namespace"]
     for resource, source, volume in (*_mounts(pod), *_variables(pod)):
         if not source or source.get("optional"):
             continue
         name = source.get("name") or source["secretName"]
         if not (found := view.get(resource, namespace, name)):
+            if excuse and await excuse(view, pod, resource, name, ""):
+                continue
             return Lack(f'{resource.kind.lower()} "{name}" not found', volume)
         for item in (source, *mappings_at(source, "items")):
             if "key" in item and item["key"] not in await _keys(view, resource, found):
+                if excuse and await excuse(view, pod, resource, name, item["key"]):
+                    continue
                 return Lack(f"couldn't find key {item['key']} in {resource.kind} {namespace}/{name}", volume)
     return None
 

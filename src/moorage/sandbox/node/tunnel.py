@@ -6,7 +6,7 @@ The API server asks for an address with HTTP CONNECT on a Unix socket. So no Ser
 import asyncio
 import socket
 import ssl
-from functools import cache
+from functools import cache, partial
 
 import trustme
 from aiohttp import web
@@ -17,20 +17,24 @@ from moorage.sandbox.node import kubelet, stages, webhooks
 from moorage.sandbox.node.backends import backends
 from moorage.sandbox.node.mirror import Mirror, View, place
 from moorage.sandbox.node.orders import orders_of
+from moorage.sandbox.node.permissive import aggregation
 
 _LARGEST_REVIEW = 1 << 28  # a conversion holds a whole list
 
 
 class Tunnel:
-    def __init__(self, mirror: Mirror, authority: trustme.CA) -> None:
+    def __init__(self, mirror: Mirror, authority: trustme.CA, *, permissive: bool) -> None:
         self._mirror, self._view = mirror, View(mirror)
         self._authority = authority
+        self._permissive = permissive
         self._tls = cache(self._make_tls)
 
     async def serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=_LARGEST_REVIEW)
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._logs)
         app.router.add_post("/{path:.*}", self._review)
+        if self._permissive:
+            app.router.add_get("/{path:.*}", partial(aggregation.discovery, self._view, self._answers))
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         assert runner.server

@@ -19,6 +19,7 @@ VALIDATING = Resource(
 
 SIDECAR = {"name": "sidecar", "image": "sidecar:simulated"}
 INJECTED = {"sandbox.moorage.dev/injected": "true"}
+OVERWRITTEN = {"sandbox.moorage.dev/inject-ca": "true"}  # as injectors say it, so that the new bundle is no drift
 
 
 def answer(path: str, review: Json) -> Json:
@@ -48,19 +49,24 @@ def _injection(request: Json) -> list[Json]:
 
 
 async def inject_bundle(resource: Resource, bundle: str, view: View, obj: Json) -> None:
-    """Makes a webhook configuration or a CRD trust the stand-ins, once its backend is up and its Certificate issued."""
+    """Makes an object that calls a Service trust the stand-ins, once its backend is up and its Certificate issued."""
     source = annotations_of(obj).get("cert-manager.io/inject-ca-from")
     if source and not is_ready(view.get(CERTIFICATES, *source.partition("/")[::2])):
         return
-    configs = {f"/webhooks/{i}": hook["clientConfig"] for i, hook in enumerate(mappings_at(obj, "webhooks"))}
-    configs["/spec/conversion/webhook"] = mapping_at(obj, "spec", "conversion", "webhook", "clientConfig")
-    patch = [
-        {"op": "add", "path": f"{path}/clientConfig/caBundle", "value": bundle}
+    hooks = enumerate(mappings_at(obj, "webhooks"))
+    configs = {f"/webhooks/{i}/clientConfig": hook["clientConfig"] for i, hook in hooks}
+    configs["/spec/conversion/webhook/clientConfig"] = mapping_at(obj, "spec", "conversion", "webhook", "clientConfig")
+    configs["/spec"] = mapping_at(obj, "spec")  # of an APIService
+    patch: list[Json] = [
+        {"op": "add", "path": f"{path}/caBundle", "value": bundle}
         for path, config in configs.items()
         if (service := config.get("service"))
         and config.get("caBundle") != bundle
+        and not config.get("insecureSkipTLSVerify")
         and any(backends(view, service["namespace"], service["name"]))
     ]
     if patch:
+        if any(config.get("caBundle") not in (None, bundle) for config in configs.values()):
+            patch.append({"op": "add", "path": "/metadata/annotations", "value": annotations_of(obj) | OVERWRITTEN})
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj["metadata"]["resourceVersion"]}
         await view.client.patch(resource, *place(obj), [version, *patch], manager=NAME)
