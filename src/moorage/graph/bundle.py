@@ -42,9 +42,7 @@ class Bundle:
     retired: tuple[Edge, ...] = ()  # the order in which the leaving replicas were made
     of_replica: Mapping[str, frozenset[Ref]] = field(default_factory=dict)
     transient: frozenset[Ref] = frozenset()  # here only to see leaving replicas off
-    tests: frozenset[Ref] = (
-        frozenset()
-    )  # the hooks that only a test runs, whether or not they are among the definitions
+    tests: frozenset[Ref] = frozenset()  # the hooks that only a test runs, be they among the definitions or not
 
     @property
     def objects(self) -> list[Definition]:
@@ -101,7 +99,7 @@ def _bundle(
     definitions, policies, orderings, tests = [], dict[Ref, Policy](), {}, set()
     for definition in distinct(definition for definition, _ in objects):
         policy, ordering = _markers(definition)
-        if ordering.moments == {"test"}:
+        if ordering.moments == frozenset({"test"}):
             tests.add(definition.ref)
             if not with_tests:
                 continue

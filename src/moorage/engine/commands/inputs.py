@@ -70,15 +70,11 @@ class SourceInputs:
         async def render(as_stored: bool) -> Rendering:
             written = await self._read(reading, latest if as_stored else None)
             context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
-            return await configure(
-                written,
-                platform=await choosing,
-                config=options.config,
-                client=context.unfenced,
-                discovery=context.mapper.discovery,
-                namespace=context.release.namespace,
-                grant_privilege=options.grant_privilege,
+            platform, namespace, privilege = await choosing, context.release.namespace, options.grant_privilege
+            site = Site(
+                context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege
             )
+            return await configure(site, platform, options.config)
 
         if isinstance(self._source, Manifest):
             manifest, notes = await render(False)
@@ -100,10 +96,6 @@ class SourceInputs:
         await reading
         return await choose(self._context.options.platform, Site(self._context.client, self._context.mapper.discovery))
 
-    async def _next_revision(self, record: Record) -> tuple[int, bool]:
-        """Its number, and whether it is an upgrade."""
-        return record.next_number, record.is_installed
-
     async def _read(self, reading: Awaitable[Record], latest: Callable[[], Awaitable[Manifest]] | None) -> Manifest:
         if isinstance(self._source, Manifest):
             return self._source
@@ -111,7 +103,7 @@ class SourceInputs:
 
         async def describe() -> Target:
             record, (_, namespace, name), client = await reading, context.release, context.client
-            revision, upgrade = await self._next_revision(record)
+            revision, upgrade = record.next_number, record.is_installed
             deployed = (await latest()).charts if latest else ()
             version = await client.version()
             return Target(

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.manifest.generated import generated_anew, generated_checksums, is_reproduced
 from moorage.manifest.manifest import Manifest
-from moorage.platforms.overrides import Config
+from moorage.platforms.configure import Config
 from moorage.release.record import Settings, digest_of
 
 Rendering = tuple[Manifest, tuple[str, ...]]  # configured, and with notes on that
