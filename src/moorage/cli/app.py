@@ -7,9 +7,10 @@ import typer
 
 import moorage
 from moorage import report
-from moorage.cli import changing, lint, offline, operator, reading, sandbox
-from moorage.cli.groups import Command, GroupedHelp
+from moorage.cli import changing, offline, operator, reading, sandbox
+from moorage.cli.options import GroupedHelp, flag
 from moorage.cli.session import REFUSED
+from moorage.cli.settings import Command
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,8 +30,8 @@ COMMANDS: dict[str, Command] = {
     "show": reading.show,
     "run": changing.run,
     "render": offline.render,
-    "lint": lint.lint,
-    "fn": lint.fn,
+    "lint": offline.lint,
+    "fn": offline.fn,
     "health": offline.health,
     "graph": offline.graph,
     "demo": sandbox.demo,
@@ -50,9 +51,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, flag("--version", "Print the version.", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """Deploy Kubernetes manifests in one pass, in the order they imply.
 

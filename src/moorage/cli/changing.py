@@ -1,8 +1,13 @@
-"""The commands that change a cluster."""
+"""The commands that change a cluster. On a terminal, each shows its plan and asks first."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,16 +17,14 @@ import typer
 import moorage
 from moorage import report
 from moorage.cli import options as o
-from moorage.cli.consent import asking
-from moorage.cli.groups import takes
 from moorage.cli.session import show
-from moorage.cli.settings import Settings, pairs
+from moorage.cli.settings import Settings, pairs, takes
+
+Confirm = Callable[["moorage.Result"], bool]
 
 
-@takes(o.Source, o.Shape, o.Access, o.Part, *o.RUNNING, o.Conformance, o.Project, o.Ending)
-def apply(
-    *, name: o.Name = None, settings: Settings, yes: o.Yes = False, output: o.Output = "text", page: o.Report = None
-) -> None:
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE)
+def apply(*, name: o.Name = None, settings: Settings) -> None:
     """Deploy a release, wait until it is ready, and prune.
 
     \b
@@ -30,20 +33,17 @@ def apply(
       moorage apply shop -f chart/ --values prod.yaml --on-failure rollback
       moorage apply shop -f deploy/ -t 'deployment/web' --report run.html
     """
-    _change(partial(moorage.apply, settings.name(name), settings.sources()), settings, yes, output, page)
+    _change(partial(moorage.apply, settings.name(name), settings.sources()), settings)
 
 
-@takes(o.Source, o.Shape, o.Access, *o.RUNNING, o.Conformance, o.Project, o.Ending)
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.DEPLOYING, o.CONFORMANCE)
 def run(
     *,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The release.")],
     flow: Annotated[str, typer.Argument(metavar="FLOW", help="An exported flow.")],
-    args: Annotated[o.Texts, o.flag("Flow", "--arg", "KEY=VALUE", "An argument of the flow. Repeats.")] = None,
-    replicas: Annotated[o.Text, o.flag("Flow", "--replicas", "COUNT", "3, +1 or -2. Default: at least one.")] = None,
+    args: Annotated[o.Texts, o.flag("--arg KEY=VALUE", "An argument of the flow. Repeats.", "Flow")] = None,
+    replicas: Annotated[o.Text, o.flag("--replicas COUNT", "3, +1 or -2. Default: at least one.", "Flow")] = None,
     settings: Settings,
-    yes: o.Yes = False,
-    output: o.Output = "text",
-    page: o.Report = None,
 ) -> None:
     """Run or scale a flow.
 
@@ -53,19 +53,11 @@ def run(
       moorage run etcd member -f graph/ --replicas=-1 --arg zone=b
     """
     settings.options |= {"args": pairs("--arg", args or ()), "replicas": replicas}
-    _change(partial(moorage.run_flow, name, flow, settings.sources()), settings, yes, output, page)
+    _change(partial(moorage.run_flow, name, flow, settings.sources()), settings)
 
 
-@takes(o.Access, *o.RUNNING, o.Project, o.Ending)
-def rollback(
-    *,
-    name: o.Name = None,
-    revision: o.Number = None,
-    settings: Settings,
-    yes: o.Yes = False,
-    output: o.Output = "text",
-    page: o.Report = None,
-) -> None:
+@takes(o.ACCESS, o.DEPLOYING)
+def rollback(*, name: o.Name = None, revision: o.Number = None, settings: Settings) -> None:
     """Go back to an earlier revision.
 
     Without a number, that is the previous good one.
@@ -75,19 +67,16 @@ def rollback(
       moorage rollback shop
       moorage rollback shop 3 --yes
     """
-    _change(partial(moorage.rollback, settings.name(name), revision), settings, yes, output, page)
+    _change(partial(moorage.rollback, settings.name(name), revision), settings)
 
 
-@takes(o.Access, o.Part, o.Pace, o.Waiting, o.Project)
+@takes(o.ACCESS, o.PART, o.PACE, o.WAITING, o.ASKING, o.PROJECT)
 def delete(
     *,
     name: o.Name = None,
-    orphan: Annotated[bool, o.flag("Options", "--orphan", None, "Leave the objects; only stop managing them.")] = False,
-    no_hooks: Annotated[bool, o.flag("Options", "--no-hooks", None, "Run no pre-delete or post-delete hook.")] = False,
+    orphan: Annotated[bool, o.flag("--orphan", "Leave the objects; only stop managing them.")] = False,
+    no_hooks: Annotated[bool, o.flag("--no-hooks", "Run no pre-delete or post-delete hook.")] = False,
     settings: Settings,
-    yes: o.Yes = False,
-    output: o.Output = "text",
-    page: o.Report = None,
 ) -> None:
     """Remove a release, in reverse order.
 
@@ -99,12 +88,57 @@ def delete(
       moorage delete shop --orphan
     """
     settings.options |= {"orphan": orphan, "hooks": not no_hooks}
-    _change(partial(moorage.delete, settings.name(name)), settings, yes, output, page)
+    _change(partial(moorage.delete, settings.name(name)), settings)
 
 
-def _change(call: Callable[..., moorage.Result], settings: Settings, yes: bool, output: str, page: Path | None) -> None:
+def _change(call: Callable[..., moorage.Result], settings: Settings) -> None:
+    yes, output, page = (settings.options.pop(key, None) for key in o.ASKING)
+
     def perform(on_event: report.display.Display) -> moorage.Result:
-        with asking(on_event, yes=yes, piped="-" in settings.paths) as confirm:
+        with _asking(on_event, yes=yes, piped="-" in settings.paths) as confirm:
             return call(on_event=on_event, confirm=confirm, **settings.options)
 
-    show(perform, output=output, page=page)
+    show(perform, output=output or "text", page=page)
+
+
+@contextmanager
+def _asking(display: report.display.Display, *, yes: bool, piped: bool) -> Iterator[Confirm | None]:
+    """The library's `confirm` option, or None where nobody can answer. `piped` says that stdin holds the sources."""
+    with ExitStack() as stack:
+        keyboard = None
+        if not yes and display.screen.is_terminal:
+            if sys.stdin and sys.stdin.isatty():
+                keyboard = sys.stdin.fileno()
+            elif piped:
+                with suppress(OSError):
+                    keyboard = stack.enter_context(Path("/dev/tty").open("rb")).fileno()
+        if keyboard is None:
+            yield None
+            return
+        signalled = stack.enter_context(_signals())
+
+        def confirm(plan: moorage.Result) -> bool:
+            display.preview(plan)
+            display.screen.print([(f"The cluster is {plan.server}",)])
+            display.screen.write("Go ahead? [y/N] ")
+            readable, _, _ = select.select([keyboard, signalled], [], [])
+            answer = b"" if signalled in readable else os.read(keyboard, 1024)
+            if not answer.endswith(b"\n"):
+                display.screen.write("\n")
+            return answer.strip().lower() in (b"y", b"yes")
+
+        yield confirm
+
+
+@contextmanager
+def _signals() -> Iterator[int]:
+    """A descriptor that turns readable at a signal. The question is asked in a thread, which Ctrl-C doesn't wake."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    previous = signal.set_wakeup_fd(writer)
+    try:
+        yield reader
+    finally:
+        signal.set_wakeup_fd(previous)
+        os.close(reader)
+        os.close(writer)

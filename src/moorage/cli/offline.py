@@ -1,24 +1,29 @@
 """The commands that need no cluster."""
 
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
+
+import typer
 
 import moorage
 from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
-from moorage.cli.groups import takes
-from moorage.cli.settings import Settings
+from moorage.cli.settings import Settings, takes
 
 NAMELESS = "release"
 
 
-@takes(o.Source, o.Shape, o.Placing, o.Part, o.Project)
+@takes(o.SOURCE, o.SHAPE, o.PLACING, o.PART, o.PROJECT)
 def render(
     *,
     name: o.Name = None,
     settings: Settings,
-    out_dir: Annotated[Path | None, o.flag("Options", "--out-dir", "DIR", "Write one file an object.")] = None,
+    out_dir: Annotated[Path | None, o.flag("--out-dir DIR", "Write one file an object.")] = None,
     output: o.Syntax = "yaml",
 ) -> None:
     """Print the final objects, in canonical order.
@@ -44,10 +49,10 @@ def render(
         session.print_objects(manifest, output)
 
 
-@takes(o.Judging, o.Project)
+@takes(o.JUDGING, o.PROJECT)
 def health(
     *,
-    files: Annotated[list[str], o.flag("Options", "-f --filename", "FILE", "Live objects; - for stdin. Repeats.")],
+    files: Annotated[list[str], o.flag("-f --filename FILE", "Live objects; - for stdin. Repeats.")],
     settings: Settings,
     output: o.Output = "text",
 ) -> None:
@@ -63,17 +68,15 @@ def health(
     session.show(lambda on_event: moorage.judge(moorage.Sources(files), **settings.options), output=output)
 
 
-@takes(o.Source, o.Shape, o.Placing, o.Project)
+@takes(o.SOURCE, o.SHAPE, o.PLACING, o.PROJECT)
 def graph(
     *,
     name: o.Name = None,
     settings: Settings,
-    why: Annotated[
-        o.Text, o.flag("Options", "--why", "KIND/NAME", "Only what this object waits on, and what waits on it.")
-    ] = None,
+    why: Annotated[o.Text, o.flag("--why KIND/NAME", "Only what this object waits on, and what waits on it.")] = None,
     output: Annotated[
         Literal["text", "json", "dot", "mermaid", "html"],
-        o.flag("Options", "-o --output", "FORMAT", "text, json, dot, mermaid or html."),
+        o.flag("-o --output FORMAT", "text, json, dot, mermaid or html."),
     ] = "text",
 ) -> None:
     """Show what waits for what, and why.
@@ -96,3 +99,57 @@ def graph(
         screen.write(report.html.page(found))
     else:
         screen.write(report.drawings.FORMATS[output](found))
+
+
+@takes(o.SOURCE, o.PLACING, o.PROJECT)
+def lint(
+    *,
+    files: Annotated[o.Texts, typer.Argument(metavar="[SRC]...", help="More sources, as with -f.")] = None,
+    settings: Settings,
+    fix: Annotated[bool, o.flag("--fix", "Strip status and server-set metadata in place.")] = False,
+    each_file: Annotated[
+        bool, o.flag("--each-file", "Check files one by one, skipping all but plain manifests.")
+    ] = False,
+    output: Annotated[Literal["text", "json", "sarif"], o.flag("-o --output FORMAT", "text, json or sarif.")] = "text",
+) -> None:
+    """Check definitions, without a cluster.
+
+    Exits with 1 if errors remain. Warnings alone pass.
+
+    \b
+    Examples:
+      moorage lint -f deploy/
+      moorage lint --fix exported.yaml
+      moorage lint -f deploy/ -o sarif > lint.sarif
+    """
+    sources = settings.sources(*files or ())
+    check = moorage.fix if fix else moorage.lint
+    found = check(sources, name=settings.name(None, default=NAMELESS), each_file=each_file, **settings.options)
+    if output == "text":
+        report.lines.stdout().print([*report.findings.finding_lines(found), report.findings.summary_line(found)])
+    else:
+        as_document = report.findings.sarif_document if output == "sarif" else report.findings.findings_document
+        session.print_json(as_document(found))
+    _exit(found)
+
+
+def fn() -> None:
+    """Clean and check a ResourceList, as a KRM function.
+
+    It reads standard input, writes the list with its results to standard output, and exits with 1 on errors.
+
+    \b
+    Example:
+      kpt fn eval deploy/ --exec "moorage fn"
+    """
+    if sys.stdin.isatty():
+        raise moorage.InputError("fn reads a ResourceList from standard input; to check files, use moorage lint")
+    reply, found = moorage.run_function(sys.stdin.buffer.read())
+    report.lines.stdout().write(reply)
+    # kustomize drops the results, and shows only this.
+    report.lines.stderr().print(report.findings.finding_lines([each for each in found if not each.fixed]))
+    _exit(found)
+
+
+def _exit(found: Sequence[moorage.Finding]) -> NoReturn:
+    raise typer.Exit(session.FAILED if any(each.severity == "error" and not each.fixed for each in found) else 0)

@@ -1,6 +1,6 @@
 """`moorage operator`."""
 
-from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -8,9 +8,8 @@ import typer
 
 import moorage
 from moorage import report
-from moorage.cli.groups import GroupedHelp, takes
-from moorage.cli.options import Context, Kubeconfig, Switch, Text, Texts, flag
-from moorage.cli.settings import Settings
+from moorage.cli.options import ACCESS, Group, GroupedHelp, Switch, Text, Texts, flag
+from moorage.cli.settings import Settings, takes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,30 +23,26 @@ app = typer.Typer(
     """,
 )
 
-
-@dataclass
-class Setup:
-    namespace: Annotated[
-        Text, flag("Operator", "-n --namespace", "NAME", "Its own, for its Lease. Default: moorage-system.")
-    ]
-    selector: Annotated[Text, flag("Operator", "-l --selector", "SELECTOR", "Serve only these Installs.")]
-    observe: Annotated[Switch, flag("Operator", "--observe", None, "Only report what it would do.")]
-    allow_urls: Annotated[Texts, flag("Operator", "--allow-url", "PREFIX", "Allow these url sources. Repeats.")]
-    allow_git: Annotated[Texts, flag("Operator", "--allow-git", "PREFIX", "Allow these git sources. Repeats.")]
-    workers: Annotated[int | None, flag("Operator", "--workers", "N", "Installs at work at once. Default: 4.", min=1)]
-    timeout: Annotated[Text, flag("Operator", "--timeout", "DURATION", "For each run. Default: 10m.")]
+_flag = partial(flag, heading="Operator")
+SETUP: Group = {
+    "namespace": Annotated[Text, _flag("-n --namespace NAME", "Its own, for its Lease. Default: moorage-system.")],
+    "selector": Annotated[Text, _flag("-l --selector SELECTOR", "Serve only these Installs.")],
+    "observe": Annotated[Switch, _flag("--observe", "Only report what it would do.")],
+    "allow_urls": Annotated[Texts, _flag("--allow-url PREFIX", "Allow these url sources. Repeats.")],
+    "allow_git": Annotated[Texts, _flag("--allow-git PREFIX", "Allow these git sources. Repeats.")],
+    "workers": Annotated[int | None, _flag("--workers N", "Installs at work at once. Default: 4.", min=1)],
+    "timeout": Annotated[Text, _flag("--timeout DURATION", "For each run. Default: 10m.")],
+}
 
 
 @app.command(cls=GroupedHelp)
-@takes(Setup)
+@takes(SETUP, {key: ACCESS[key] for key in ("kubeconfig", "context")})
 def run(
     *,
     settings: Settings,
     listen: Annotated[
-        str, flag("Operator", "--listen", "HOST:PORT", "For probes and metrics. Default: a free port on loopback.")
+        str, _flag("--listen HOST:PORT", "For probes and metrics. Default: a free port on loopback.")
     ] = "127.0.0.1:0",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Reconcile the Installs of every namespace, until SIGTERM.
 
@@ -62,17 +57,17 @@ def run(
         )
     from moorage.operator import config, main
 
-    if not main.run(config.Settings(cluster=moorage.Cluster(kubeconfig, context), **settings.options), listen=listen):
+    if not main.run(config.Settings(**settings.options), listen=listen):
         raise typer.Exit(1)
 
 
 @app.command(cls=GroupedHelp)
-@takes(Setup)
+@takes(SETUP)
 def manifests(
     *,
     settings: Settings,
     image: Annotated[
-        Text, flag("Options", "--image", "IMAGE", "Built from the Containerfile. Default: localhost/moorage:VERSION.")
+        Text, flag("--image IMAGE", "Built from the Containerfile. Default: localhost/moorage:VERSION.")
     ] = None,
 ) -> None:
     """Print the CRD, the RBAC and a Deployment that runs with these flags.

@@ -1,141 +1,117 @@
-"""Every flag, defined once. A flag that isn't given is None, so that moorage.yaml or the library decides.
+"""Every shared flag, defined once. One that isn't given is None, so that moorage.yaml or the library decides.
 
-A field of a group has the name of the library's keyword argument wherever there is one.
+A group holds Typer's annotations by name, which is that of the library's keyword argument wherever there is one.
 """
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-
-
-def flag(heading: str, names: str, metavar: str | None, text: str, **more: Any) -> Any:
-    return typer.Option(*names.split(), metavar=metavar, help=text, rich_help_panel=heading, show_default=False, **more)
-
+from typer.core import TyperCommand
 
 Text = str | None
 Texts = list[str] | None
 Switch = bool | None
+Group = dict[str, Any]
+
+
+def flag(usage: str, text: str, heading: str = "Options", **more: Any) -> Any:
+    """`usage` holds the flag's names and then, unless it is a switch, a word for its value: `-o --output FORMAT`."""
+    names = usage.split()
+    metavar = None if names[-1].startswith("-") else names.pop()
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=heading, show_default=False, **more)
+
+
+def group(heading: str, **flags: tuple[Any, str, str]) -> Group:
+    """Flags under one heading of the help, each given as its type, its usage and what it does."""
+    return {name: Annotated[kind, flag(usage, text, heading)] for name, (kind, usage, text) in flags.items()}
+
+
+class GroupedHelp(TyperCommand):
+    """Plain help with a heading for each group of flags. Typer draws those only with rich, which is slow to import."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                default = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or default, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
 
 Name = Annotated[Text, typer.Argument(metavar="NAME", help="The release. Default: the name in moorage.yaml.")]
 Number = Annotated[int | None, typer.Argument(metavar="REVISION", min=1, help="A number from `moorage history`.")]
-Output = Annotated[Literal["text", "json"], flag("Options", "-o --output", "FORMAT", "text or json.")]
-Syntax = Annotated[Literal["yaml", "json"], flag("Options", "-o --output", "FORMAT", "yaml or json.")]
-Report = Annotated[Path | None, flag("Options", "--report", "FILE", "Also write a self-contained HTML report.")]
-Yes = Annotated[bool, flag("Options", "-y --yes", None, "On a terminal, don't show the plan and ask first.")]
-Namespace = Annotated[Text, flag("Cluster", "-n --namespace", "NAME", "Holds the release, and objects that name none.")]
-Kubeconfig = Annotated[Path | None, flag("Cluster", "--kubeconfig", "FILE", "As in kubectl.")]
-Context = Annotated[Text, flag("Cluster", "--context", "NAME", "As in kubectl.")]
+Output = Annotated[Literal["text", "json"], flag("-o --output FORMAT", "text or json.")]
+Syntax = Annotated[Literal["yaml", "json"], flag("-o --output FORMAT", "yaml or json.")]
+Report = Annotated[Path | None, flag("--report FILE", "Also write a self-contained HTML report.")]
+Yes = Annotated[bool, flag("-y --yes", "On a terminal, don't show the plan and ask first.")]
 
-
-@dataclass
-class Project:
-    project: Annotated[Path | None, flag("Options", "--project", "FILE", "Default: moorage.yaml, if it is here.")]
-
-
-@dataclass
-class Access:
-    namespace: Namespace
-    kubeconfig: Kubeconfig
-    context: Context
-    impersonate: Annotated[Text, flag("Cluster", "--as", "USER", "Act as this user.")]
-    impersonate_groups: Annotated[Texts, flag("Cluster", "--as-group", "GROUP", "And in this group. Repeats.")]
-
-
-@dataclass
-class Placing:
-    namespace: Annotated[Text, flag("Sources", "-n --namespace", "NAME", "For objects that name none.")]
-
-
-@dataclass
-class Source:
-    paths: Annotated[
-        Texts, flag("Sources", "-f --filename", "SRC", "A file, folder, URL, chart, or - for stdin. Repeats.")
-    ]
-    values: Annotated[Texts, flag("Sources", "--values", "FILE", "Helm values. Repeats.")]
-    set: Annotated[Texts, flag("Sources", "--set", "KEY=VALUE", "One Helm value. Repeats.")]
-    chart_version: Annotated[Text, flag("Sources", "--chart-version", "VERSION", "Of a chart reference.")]
-    ext_str: Annotated[Texts, flag("Sources", "-V --ext-str", "KEY=TEXT", "A Jsonnet external variable.")]
-    ext_code: Annotated[Texts, flag("Sources", "--ext-code", "KEY=CODE", "The same, as code.")]
-    tla_str: Annotated[Texts, flag("Sources", "--tla-str", "KEY=TEXT", "A Jsonnet top-level argument.")]
-    tla_code: Annotated[Texts, flag("Sources", "--tla-code", "KEY=CODE", "The same, as code.")]
-    environment: Annotated[Text, flag("Sources", "--environment", "NAME", "Which inline Tanka environment.")]
-
-
-@dataclass
-class Shape:
-    platform: Annotated[
-        Text, flag("Sources", "--platform", "NAME", "auto, none or a name. Default: auto; none without a cluster.")
-    ]
-    config: Annotated[Texts, flag("Sources", "--config", "CONFIGMAP/KEY=VALUE", "Set a key of a ConfigMap.")]
-
-
-@dataclass
-class Part:
-    targets: Annotated[
-        Texts, flag("Part of a release", "-t --target", "REGEX", "Match kind/name; a leading ! excludes. Repeats.")
-    ]
-    selector: Annotated[Text, flag("Part of a release", "-l --selector", "SELECTOR", "Match labels.")]
-
-
-@dataclass
-class Pace:
-    timeout: Annotated[Text, flag("Waiting", "--timeout", "DURATION", "For the whole run. Default: 10m.")]
-    concurrency: Annotated[int | None, flag("Waiting", "--concurrency", "N", "Requests at once. Default: 64.")]
-
-
-@dataclass
-class Judging:
-    health_rules: Annotated[Path | None, flag("Waiting", "--health-rules", "FILE", "Your readiness rules.")]
-
-
-@dataclass
-class Waiting:
-    wait: Annotated[Switch, flag("Waiting", "--wait/--no-wait", None, "With --no-wait, wait only for prerequisites.")]
-    fail_after: Annotated[
-        Text,
-        flag("Waiting", "--fail-after", "DURATION", "Give up on a crash loop or image pull. Default: 2m; off: never."),
-    ]
-
-
-@dataclass
-class Ending:
-    stable_for: Annotated[
-        Text, flag("Waiting", "--stable-for", "DURATION", "Changed workloads must stay ready this long.")
-    ]
-    on_failure: Annotated[
-        Literal["continue", "abort", "rollback"] | None,
-        flag("Waiting", "--on-failure", "POLICY", "continue, abort or rollback. Default: continue."),
-    ]
-    keep_revisions: Annotated[int | None, flag("Options", "--keep-revisions", "N", "Default: 10.")]
-
-
-@dataclass
-class Conformance:
-    ignore_paths: Annotated[
-        Texts, flag("Safety", "--ignore-path", "KIND/NAME:PATH", "Leave this field to others. Repeats.")
-    ]
-    roll_on_config: Annotated[
-        Switch, flag("Safety", "--roll-on-config", None, "Restart workloads whose ConfigMap or Secret changes.")
-    ]
-
-
-@dataclass
-class Ownership:
-    prune: Annotated[Switch, flag("Safety", "--prune/--no-prune", None, "Delete what the sources dropped.")]
-    allow_empty: Annotated[Switch, flag("Safety", "--allow-empty", None, "Accept sources with no objects.")]
-    adopt: Annotated[Switch, flag("Safety", "--adopt", None, "Take over objects that exist already.")]
-    create_namespace: Annotated[
-        Switch, flag("Safety", "--create-namespace", None, "Create the release's namespace if it is missing.")
-    ]
-    prune_volumes: Annotated[Switch, flag("Safety", "--prune-volumes", None, "Prune claims and volumes too.")]
-    allow_replace: Annotated[
-        Switch, flag("Safety", "--allow-replace", None, "Delete and create an object to change an immutable field.")
-    ]
-    grant_privilege: Annotated[
-        Switch, flag("Safety", "--grant-privilege", None, "Let the platform grant privileges that it needs.")
-    ]
-
-
-RUNNING = Pace, Waiting, Judging, Ownership  # of every command that deploys
+PROJECT = group("Options", project=(Path | None, "--project FILE", "Default: moorage.yaml, if it is here."))
+ASKING: Group = {"yes": Yes, "output": Output, "page": Report}
+ACCESS = group(
+    "Cluster",
+    namespace=(Text, "-n --namespace NAME", "Holds the release, and objects that name none."),
+    kubeconfig=(Path | None, "--kubeconfig FILE", "As in kubectl."),
+    context=(Text, "--context NAME", "As in kubectl."),
+    impersonate=(Text, "--as USER", "Act as this user."),
+    impersonate_groups=(Texts, "--as-group GROUP", "And in this group. Repeats."),
+)
+PLACING = group("Sources", namespace=(Text, "-n --namespace NAME", "For objects that name none."))
+SOURCE = group(
+    "Sources",
+    paths=(Texts, "-f --filename SRC", "A file, folder, URL, chart, or - for stdin. Repeats."),
+    values=(Texts, "--values FILE", "Helm values. Repeats."),
+    set=(Texts, "--set KEY=VALUE", "One Helm value. Repeats."),
+    chart_version=(Text, "--chart-version VERSION", "Of a chart reference."),
+    ext_str=(Texts, "-V --ext-str KEY=TEXT", "A Jsonnet external variable."),
+    ext_code=(Texts, "--ext-code KEY=CODE", "The same, as code."),
+    tla_str=(Texts, "--tla-str KEY=TEXT", "A Jsonnet top-level argument."),
+    tla_code=(Texts, "--tla-code KEY=CODE", "The same, as code."),
+    environment=(Text, "--environment NAME", "Which inline Tanka environment."),
+)
+SHAPE = group(
+    "Sources",
+    platform=(Text, "--platform NAME", "auto, none or a name. Default: auto; none without a cluster."),
+    config=(Texts, "--config CONFIGMAP/KEY=VALUE", "Set a key of a ConfigMap."),
+)
+PART = group(
+    "Part of a release",
+    targets=(Texts, "-t --target REGEX", "Match kind/name; a leading ! excludes. Repeats."),
+    selector=(Text, "-l --selector SELECTOR", "Match labels."),
+)
+PACE = group(
+    "Waiting",
+    timeout=(Text, "--timeout DURATION", "For the whole run. Default: 10m."),
+    concurrency=(int | None, "--concurrency N", "Requests at once. Default: 64."),
+)
+JUDGING = group("Waiting", health_rules=(Path | None, "--health-rules FILE", "Your readiness rules."))
+WAITING = group(
+    "Waiting",
+    wait=(Switch, "--wait/--no-wait", "With --no-wait, wait only for prerequisites."),
+    fail_after=(Text, "--fail-after DURATION", "Give up on a crash loop or image pull. Default: 2m; off: never."),
+)
+_Policy = Literal["continue", "abort", "rollback"] | None
+ENDING = group(
+    "Waiting",
+    stable_for=(Text, "--stable-for DURATION", "Changed workloads must stay ready this long."),
+    on_failure=(_Policy, "--on-failure POLICY", "continue, abort or rollback. Default: continue."),
+)
+HISTORY = group("Options", keep_revisions=(int | None, "--keep-revisions N", "Default: 10."))
+CONFORMANCE = group(
+    "Safety",
+    ignore_paths=(Texts, "--ignore-path KIND/NAME:PATH", "Leave this field to others. Repeats."),
+    roll_on_config=(Switch, "--roll-on-config", "Restart workloads whose ConfigMap or Secret changes."),
+)
+OWNERSHIP = group(
+    "Safety",
+    prune=(Switch, "--prune/--no-prune", "Delete what the sources dropped."),
+    allow_empty=(Switch, "--allow-empty", "Accept sources with no objects."),
+    adopt=(Switch, "--adopt", "Take over objects that exist already."),
+    create_namespace=(Switch, "--create-namespace", "Create the release's namespace if it is missing."),
+    prune_volumes=(Switch, "--prune-volumes", "Prune claims and volumes too."),
+    allow_replace=(Switch, "--allow-replace", "Delete and create an object to change an immutable field."),
+    grant_privilege=(Switch, "--grant-privilege", "Let the platform grant privileges that it needs."),
+)
+DEPLOYING = PACE | WAITING | JUDGING | OWNERSHIP | ENDING | ASKING | PROJECT | HISTORY

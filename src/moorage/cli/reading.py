@@ -7,19 +7,18 @@ import moorage
 from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
-from moorage.cli.groups import takes
-from moorage.cli.settings import Settings
+from moorage.cli.settings import Settings, takes
 
 
-@takes(o.Source, o.Shape, o.Access, o.Part, o.Pace, o.Judging, o.Ownership, o.Conformance, o.Project)
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.OWNERSHIP, o.CONFORMANCE, o.PROJECT)
 def plan(
     *,
     name: o.Name = None,
     settings: Settings,
-    exit_code: Annotated[bool, o.flag("Options", "--exit-code", None, "Exit with 3 if there are changes.")] = False,
-    full: Annotated[bool, o.flag("Options", "--full", None, "Show new objects in full.")] = False,
+    exit_code: Annotated[bool, o.flag("--exit-code", "Exit with 3 if there are changes.")] = False,
+    full: Annotated[bool, o.flag("--full", "Show new objects in full.")] = False,
     output: Annotated[
-        Literal["text", "json", "markdown"], o.flag("Options", "-o --output", "FORMAT", "text, json or markdown.")
+        Literal["text", "json", "markdown"], o.flag("-o --output FORMAT", "text, json or markdown.")
     ] = "text",
     page: o.Report = None,
 ) -> None:
@@ -34,12 +33,12 @@ def plan(
     session.show(call, output=output, page=page, full=full, if_changed=session.CHANGES_FOUND if exit_code else 0)
 
 
-@takes(o.Source, o.Shape, o.Access, o.Part, o.Pace, o.Judging, o.Conformance, o.Project)
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.CONFORMANCE, o.PROJECT)
 def status(
     *,
     name: o.Name = None,
     settings: Settings,
-    watch: Annotated[bool, o.flag("Options", "-w --watch", None, "Go on printing changes until Ctrl-C.")] = False,
+    watch: Annotated[bool, o.flag("-w --watch", "Go on printing changes until Ctrl-C.")] = False,
     output: o.Output = "text",
     page: o.Report = None,
 ) -> None:
@@ -58,10 +57,10 @@ def status(
     session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)
 
 
-@takes(o.Access, o.Project)
+@takes(o.ACCESS, o.PROJECT)
 def releases(
     *,
-    all_namespaces: Annotated[bool, o.flag("Options", "-A --all-namespaces", None, "Look everywhere.")] = False,
+    all_namespaces: Annotated[bool, o.flag("-A --all-namespaces", "Look everywhere.")] = False,
     settings: Settings,
     output: o.Output = "text",
 ) -> None:
@@ -82,7 +81,7 @@ def releases(
         session.say("No releases." if all_namespaces else "No releases here; -A looks in every namespace.")
 
 
-@takes(o.Access, o.Project)
+@takes(o.ACCESS, o.PROJECT)
 def history(*, name: o.Name = None, settings: Settings, output: o.Output = "text") -> None:
     """List a release's revisions: who, when, and what changed.
 
@@ -97,7 +96,7 @@ def history(*, name: o.Name = None, settings: Settings, output: o.Output = "text
         report.lines.stdout().print(report.tables.history_lines(revisions))
 
 
-@takes(o.Access, o.Project)
+@takes(o.ACCESS, o.PROJECT)
 def show(*, name: o.Name = None, revision: o.Number = None, settings: Settings, output: o.Syntax = "yaml") -> None:
     """Print a revision's objects, with Secrets masked.
 

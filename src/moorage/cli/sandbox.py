@@ -26,8 +26,7 @@ app = typer.Typer(
 )
 
 Version = Annotated[
-    str | None,
-    typer.Option("--kubernetes", metavar="VERSION", help="Such as 1.30. Default: $MOORAGE_SANDBOX_VERSION, else 1.34."),
+    o.Text, o.flag("--kubernetes VERSION", "Such as 1.30. Default: $MOORAGE_SANDBOX_VERSION, else 1.34.")
 ]
 Shell = Annotated[Literal["sh", "fish"], typer.Option(metavar="NAME", help="sh, which suits bash and zsh, or fish.")]
 

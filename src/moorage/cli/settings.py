@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import moorage
-from moorage.cli.options import Access, Part, Project, Source
+from moorage.cli.options import SOURCE, Group
 
 PROJECT_FILE = Path("moorage.yaml")
 
+Command = Callable[..., None]
+
+
+def takes(*groups: Group) -> Callable[[Command], Command]:
+    """Put these groups' flags in the place of a command's `settings`. Typer itself only knows flat signatures."""
+    shared = {
+        name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for group in groups
+        for name, annotation in group.items()
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**values: Any) -> None:
+            command(settings=Settings({name: values.pop(name) for name in shared}), **values)
+
+        own = inspect.signature(command, eval_str=True).parameters.values()
+        flat = [flag for each in own for flag in (shared.values() if each.name == "settings" else [each])]
+        flat.sort(key=lambda flag: flag.name in ("project", "keep_revisions"))  # the help has them after its own
+        call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in flat}
+        return call
+
+    return decorate
+
 
 class Settings:
-    """`options` holds the keyword arguments that these groups of flags stand for, and no others."""
+    """`options` holds the keyword arguments that the given flags stand for, and no others."""
 
-    def __init__(self, *groups: object) -> None:
-        by_type: dict[type, Any] = {type(group): group for group in groups}
-        self._project = _read(by_type.pop(Project).project) if Project in by_type else None
-        self._source: Source | None = by_type.pop(Source, None)
-        self.paths = (self._source and self._source.paths) or []  # as given with -f
-        self.options: dict[str, Any] = {}
-        for group in by_type.values():
-            for key, value in _keywords(group).items():
-                if (value := _merge(self._project and getattr(self._project, key, None), value)) is not None:
-                    self.options[key] = value
+    def __init__(self, flags: dict[str, Any]) -> None:
+        self._project = _read(flags.pop("project")) if "project" in flags else None
+        self._source = {key: flags.pop(key) for key in SOURCE if key in flags}
+        self.paths: list[str] = self._source.pop("paths", None) or []  # as given with -f
+        if "kubeconfig" in flags:
+            user, groups = flags.pop("impersonate", None), tuple(flags.pop("impersonate_groups", None) or ())
+            flags["cluster"] = moorage.Cluster(flags.pop("kubeconfig"), flags.pop("context"), user, groups)
+        if "targets" in flags:
+            flags["only"] = _only(flags.pop("targets"), flags.pop("selector"))
+        self.options = _over(self._project, flags)
         if self.options.get("fail_after") == 0:
             self.options["fail_after"] = None
 
@@ -39,9 +66,7 @@ class Settings:
         if not paths and not self._project:
             raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
         base = self._project.sources if self._project else moorage.Sources(())
-        merged = {key: _merge(getattr(base, key), value) for key, value in _keywords(self._source).items()}
-        merged["paths"] = paths or base.paths
-        return replace(base, **merged)
+        return replace(base, paths=paths or base.paths, **_over(base, self._source))
 
 
 def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:
@@ -55,16 +80,15 @@ def _read(named: Path | None) -> moorage.Project | None:
     return moorage.read_project(named or PROJECT_FILE) if named or PROJECT_FILE.exists() else None
 
 
-def _keywords(group: object) -> dict[str, Any]:
-    match group:
-        case Access(namespace, kubeconfig, context, user, groups):
-            return {"namespace": namespace, "cluster": moorage.Cluster(kubeconfig, context, user, tuple(groups or ()))}
-        case Part(targets, selector):
-            return {"only": _only(targets, selector)}
-    return {
-        key: _PARSERS[key](f"--{key.replace('_', '-')}", value) if key in _PARSERS and value is not None else value
-        for key, value in vars(group).items()
-    }
+def _over(written: object, flags: dict[str, Any]) -> dict[str, Any]:
+    """Each flag parsed and laid over the attribute of its name, leaving out what neither of them gives."""
+    merged = {}
+    for key, given in flags.items():
+        if key in _PARSERS and given is not None:
+            given = _PARSERS[key](f"--{key.replace('_', '-')}", given)
+        if (value := _merge(getattr(written, key, None), given)) is not None:
+            merged[key] = value
+    return merged
 
 
 def _merge(written: Any, given: Any) -> Any:
@@ -105,6 +129,6 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "stable_for": _duration,
     "fail_after": lambda flag, text: 0 if text == "off" else _duration(flag, text),
     "config": _config,
-    "health_rules": lambda _, path: tuple(moorage.read_health_rules(path)),
+    "health_rules": lambda _, path: moorage.read_health_rules(path),
     **dict.fromkeys(("ext_str", "ext_code", "tla_str", "tla_code"), pairs),
 }
