@@ -16,8 +16,7 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field
 from moorage.manifest.scope import is_namespaced_offline
-from moorage.manifest.shape import checked, is_list
-from moorage.manifest.wrappers import unwrapped
+from moorage.manifest.shape import checked, is_list, unwrapped
 from moorage.sources import krm
 from moorage.sources.fix import fix_file
 from moorage.sources.locate import Form, Source, locate

@@ -11,11 +11,10 @@ from moorage.graph.model import Graph
 from moorage.health import judge as health
 from moorage.health.rules import HealthRule, check_rules
 from moorage.manifest import kinds
-from moorage.manifest.crds import defined_kind, schema_of
+from moorage.manifest.crds import defined_kind, drop_nulls, has_nulls, schema_of
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.lint import refuse_errors
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.nulls import drop_nulls, has_nulls
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.shape import as_json, objects_in
 from moorage.sources.read import aim, documents, read
@@ -104,8 +103,7 @@ def _configured(manifest: Manifest, platform: str, config: Config, namespace: st
     import asyncio  # these take a quarter of a second, which most renders need not spend
     from concurrent.futures import ThreadPoolExecutor
 
-    from moorage.platforms.choose import choose
-    from moorage.platforms.configure import configure
+    from moorage.platforms.configure import choose, configure
     from moorage.platforms.platform import Site
 
     async def run() -> tuple[Manifest, tuple[str, ...]]:

@@ -8,7 +8,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.selectors import matches, parse_selector
-from moorage.manifest.wrappers import unwrapped
+from moorage.manifest.shape import unwrapped
 
 __all__ = [
     "Predicate",

@@ -12,8 +12,8 @@ from moorage.graph.acyclic import arrange
 from moorage.graph.build import build, hooks
 from moorage.graph.bundle import Replica
 from moorage.graph.deletion import deletion
-from moorage.graph.links import Paths
 from moorage.graph.model import Edge, Node, Wait
+from moorage.graph.traverse import Paths
 from moorage.manifest.definition import Ref
 from tests.builders import config_map, crd, job, secret, service, thing, webhook, widget, workload
 from tests.graph.graphs import (

@@ -3,8 +3,7 @@
 import pytest
 
 from moorage import Manifest
-from moorage.graph.index import Index
-from moorage.graph.rights import possible_controllers
+from moorage.graph.index import Index, possible_controllers
 from tests.builders import inside, thing, workload
 
 RBAC = "rbac.authorization.k8s.io/v1"

@@ -1,4 +1,4 @@
-from moorage.manifest.nulls import drop_nulls, has_nulls
+from moorage.manifest.crds import drop_nulls, has_nulls
 from tests.builders import config_map, crd, pod, widget
 
 FREE = {"x-kubernetes-preserve-unknown-fields": True}

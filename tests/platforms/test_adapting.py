@@ -7,7 +7,7 @@ import pytest
 import moorage
 from moorage import InputError, Manifest
 from moorage.kube.resources import CRDS, NODES
-from moorage.platforms.choose import choose, installed
+from moorage.platforms.configure import choose, installed
 from tests.builders import config_map, crd, inside, secret, service, thing, workload
 from tests.releases import finished_before
 

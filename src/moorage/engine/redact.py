@@ -13,7 +13,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, mapping_at
-from moorage.manifest.spellings import Span, hide, values_of, words
+from moorage.manifest.secrets import Span, hide, values_of, words
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
 HEAD = 16  # bytes of each value that go into an automaton, which needs dozens of times the memory of its patterns

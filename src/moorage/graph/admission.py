@@ -5,11 +5,20 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from moorage.graph.index import Index, strings_at, template_of
-from moorage.graph.links import barrier, join
-from moorage.graph.model import Edge, Wait
+from moorage.graph.index import Index, template_of
+from moorage.graph.model import Edge, Wait, barrier, join
 from moorage.manifest import kinds, products
-from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, labels_of, mapping_at, mappings_at
+from moorage.manifest.definition import (
+    Definition,
+    GroupKind,
+    Json,
+    Ref,
+    dig,
+    labels_of,
+    mapping_at,
+    mappings_at,
+    strings_at,
+)
 from moorage.manifest.references import called_services
 from moorage.manifest.selectors import matches
 

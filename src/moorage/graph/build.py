@@ -8,8 +8,7 @@ from moorage.graph.acyclic import arrange
 from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites, served_by
 from moorage.graph.index import Index
-from moorage.graph.links import is_barrier
-from moorage.graph.model import Edge, Graph, Node, Wait
+from moorage.graph.model import Edge, Graph, Node, Wait, is_barrier
 from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
 from moorage.manifest.definition import Ref
 from moorage.manifest.order import ref_key

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.graph.bundle import Bundle
 from moorage.graph.index import Index
-from moorage.graph.links import Paths, barrier, join
-from moorage.graph.model import Edge, Wait
+from moorage.graph.model import Edge, Wait, barrier, join
 from moorage.graph.names import Names
+from moorage.graph.traverse import Paths
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref, blaming
 from moorage.manifest.ordering import Ordering

@@ -9,11 +9,10 @@ from moorage.graph import inferred
 from moorage.graph.acyclic import arrange
 from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites
-from moorage.graph.index import Index
-from moorage.graph.links import Paths, barrier, is_barrier, through
-from moorage.graph.model import Edge, Graph, Node, Wait
-from moorage.graph.rights import aggregated
+from moorage.graph.index import Index, aggregated
+from moorage.graph.model import Edge, Graph, Node, Wait, barrier, is_barrier, through
 from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
+from moorage.graph.traverse import Paths
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref, dig
 from moorage.manifest.markers import read_markers

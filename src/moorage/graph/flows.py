@@ -1,26 +1,33 @@
-"""Unfolds Dependencies and flows into plain objects and edges."""
+"""Unfolds Dependencies and flows into plain objects and edges, with `$name` replaced by their arguments."""
 
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from moorage.errors import InputError
+from moorage.errors import InputError, did_you_mean
 from moorage.graph.instructions import MAIN_FLOW, REPLICA_NAME, Dependency, Instructions, Template
-from moorage.graph.links import barrier
-from moorage.graph.model import Edge, Wait
+from moorage.graph.model import Edge, Wait, barrier
 from moorage.graph.names import Names
 from moorage.graph.subgraphs import Subgraph, Vertex, subgraphs
-from moorage.graph.substitution import filled, filled_body
-from moorage.manifest.definition import GroupKind, Ref, blaming
+from moorage.manifest.definition import GroupKind, Json, Ref, blaming
 from moorage.manifest.scope import placed
 
 MAX_STEPS = 100_000  # objects, uses of flows and edges, over all replicas
 MAX_DEPTH = 32
 
 Args = Mapping[str, str]
+
+MAX_LENGTH = 10_000  # of a value made by substitution, so that arguments passed along cannot double for ever
+
+_PARAMETER = re.compile(r"\$(\$?)([0-9A-Za-z_]+)")
+_SCRIPTS = frozenset({"command", "args", "script"})
+_KEYED = frozenset({"data", "binaryData"})  # only their keys
+_WHOLE = frozenset({"labels", "selector", "matchLabels", "matchExpressions", "nodeSelector", "env", "envFrom"})
+_NAMES = frozenset({"name", "namespace", "hostname", "subdomain", "key", "image", "moorage.dev/depends-on"})
 
 
 class Instance(NamedTuple):
@@ -34,7 +41,7 @@ class Instance(NamedTuple):
             return self.template
         definition = self.template.definition
         with blaming(definition):
-            return self.template._replace(definition=definition.with_body(filled_body(definition.body, self.args)))
+            return self.template._replace(definition=definition.with_body(_filled_body(definition.body, self.args)))
 
 
 class _Use(NamedTuple):
@@ -112,7 +119,7 @@ class Unfolding:
                 self._count(len(made[link.parent]))
                 with blaming(link.dependency.source):
                     for parent, args in made[link.parent]:
-                        passed = {name: filled(value, args) for name, value in link.dependency.args.items()}
+                        passed = {name: _filled(value, args) for name, value in link.dependency.args.items()}
                         arrivals.append(_Arrival(link.dependency, parent, passed, link.parent == subgraph.root))
             made[vertex] = []
             groups = self._instances(vertex, use, arrivals)
@@ -155,7 +162,7 @@ class Unfolding:
         self, vertex: Vertex, outer: _Use, given: Args, arrivals: list[_Arrival], part: Part, *, one_of_several: bool
     ) -> Ref:
         flow = self._flows[vertex.ref.name]
-        purpose = filled(vertex.use, {**outer.args, **given})
+        purpose = _filled(vertex.use, {**outer.args, **given})
         # Arguments count only where nothing else tells uses apart, so that changing one renames nothing.
         name = token(outer.args[REPLICA_NAME], outer.destroying, flow.name, purpose, given if one_of_several else {})
         start, done = barrier(f"start of flow {flow.name} {name}"), barrier(f"flow {flow.name} {name}")
@@ -169,7 +176,7 @@ class Unfolding:
     def _ref(self, vertex: Vertex, args: Args) -> Ref:
         ref, template = vertex.ref, self._templates.get(vertex.ref)
         with blaming(template.definition if template else ref):
-            return Ref(ref.group, ref.kind, filled(ref.namespace, args), filled(ref.name, args))
+            return Ref(ref.group, ref.kind, _filled(ref.namespace, args), _filled(ref.name, args))
 
     def _count(self, steps: int) -> None:
         self._steps += steps
@@ -192,3 +199,46 @@ def _wait(dependency: Dependency, from_root: bool) -> Wait:
     if dependency.on_error and not from_root:
         return Wait.FAILED
     return Wait.READY if dependency.percent else Wait.EXISTS
+
+
+def _filled(text: str, args: Mapping[str, str]) -> str:
+    """The text with each `$name` replaced. `$$name` stands for a plain `$name`."""
+    if "$" not in text:
+        return text
+
+    def value(found: re.Match[str]) -> str:
+        escaped, name = found.groups()
+        if not escaped and name not in args:
+            hint = did_you_mean(name, args) or f"; declare it, or write $${name} for the text itself"
+            raise InputError(f"${name} is not a parameter here{hint}")
+        return f"${name}" if escaped else args[name]
+
+    result = _PARAMETER.sub(value, text)
+    if len(result) > len(text) + MAX_LENGTH:
+        raise InputError(f"arguments add more than {MAX_LENGTH:,} characters to one value, which is the limit")
+    return result
+
+
+def _filled_body(body: Json, args: Mapping[str, str]) -> Json:
+    """An object with the arguments in its names, labels, selectors, images, environment and data keys."""
+    return {key: _field(key, value, args) for key, value in body.items()}
+
+
+def _field(key: str, value: Any, args: Mapping[str, str]) -> Any:
+    if key in _SCRIPTS:
+        return value
+    if key in _WHOLE:
+        return _everywhere(value, args)
+    if isinstance(value, dict):
+        return {_filled(k, args): item for k, item in value.items()} if key in _KEYED else _filled_body(value, args)
+    if isinstance(value, list):
+        return [_field(key, item, args) for item in value]
+    return _filled(value, args) if isinstance(value, str) and (key in _NAMES or key.endswith("Name")) else value
+
+
+def _everywhere(value: Any, args: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {_filled(key, args): _everywhere(item, args) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_everywhere(item, args) for item in value]
+    return _filled(value, args) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""The objects of a graph, arranged for the look-ups that rules make."""
+"""The objects of a graph, arranged for the look-ups that rules make: by kind, by label and by rights."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,9 @@ from functools import cached_property
 
 from moorage.manifest import kinds
 from moorage.manifest.crds import defined_kind
-from moorage.manifest.definition import Definition, GroupKind, Json, Ref, labels_of, mapping_at
+from moorage.manifest.definition import Definition, GroupKind, Json, Ref, labels_of, mapping_at, mappings_at, strings_at
+from moorage.manifest.references import account_of, bound_accounts, references
+from moorage.manifest.selectors import matches
 
 _RUN_TO_AN_END = (kinds.JOB, kinds.CRON_JOB)
 
@@ -56,7 +58,40 @@ def template_of(workload: Definition) -> Json:
     return kinds.pod_template(workload.ref.group_kind, workload.body)
 
 
-def strings_at(value: Json, key: str) -> list[str]:
-    """The strings in the list under this key, or none, whatever is really there."""
-    found = value.get(key)
-    return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
+def aggregated(role: Definition, index: Index) -> list[Definition]:
+    """The roles whose rules this one takes on."""
+    if not (selectors := mappings_at(role.body, "aggregationRule", "clusterRoleSelectors")):
+        return []
+    others = (other for other in index.of(kinds.CLUSTER_ROLE) if other is not role)
+    return [other for other in others if any(matches(selector, other.labels) for selector in selectors)]
+
+
+def crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
+    """A role over every group names nothing."""
+    named: dict[Ref, None] = {}
+    for rule in (rule for role in roles for rule in mappings_at(role.body, "rules")):
+        plurals = [resource.partition("/")[0] for resource in strings_at(rule, "resources")]
+        for group in strings_at(rule, "apiGroups"):
+            if "*" in plurals:
+                named.update((crd.ref, None) for (defined, _), crd in index.crds.items() if defined == group)
+            named.update((Ref(*kinds.CRD, "", f"{plural}.{group}"), None) for plural in plurals)
+    return [crd for crd in named if crd in index.by_ref]
+
+
+def possible_controllers(index: Index, group: str, plural: str) -> list[Ref]:
+    """Every workload but those whose roles are all here, and leave this resource out."""
+    roles = defaultdict[Ref, list[Definition | None]](list)
+    for binding in index.of(*kinds.BINDINGS):
+        for account in bound_accounts(binding):
+            roles[account] += (index.by_ref.get(role.target) for role in references(binding))
+
+    def may_cover(role: Definition | None) -> bool:
+        if role is None or role.body.get("aggregationRule"):
+            return True
+        return any(
+            {"*", group}.intersection(strings_at(rule, "apiGroups"))
+            and {"*", plural}.intersection(name.partition("/")[0] for name in strings_at(rule, "resources"))
+            for rule in mappings_at(role.body, "rules")
+        )
+
+    return [w.ref for w in index.workloads if any(map(may_cover, roles.get(account_of(w), [None])))]

@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from moorage.graph import admission
-from moorage.graph.index import Index, template_of
-from moorage.graph.links import barrier, join
-from moorage.graph.model import Edge, Wait
-from moorage.graph.rights import aggregated, crds_named
+from moorage.graph.index import Index, aggregated, crds_named, template_of
+from moorage.graph.model import Edge, Wait, barrier, join
 from moorage.manifest import kinds, products
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig, labels_of, mappings_at
 from moorage.manifest.references import REFERRING, account_of, bound_accounts, made_secret, references

@@ -12,7 +12,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, blaming, mapping_at
 from moorage.manifest.markers import Settings
 from moorage.manifest.selectors import matches
-from moorage.manifest.wrappers import wrapped_in
+from moorage.manifest.shape import wrapped_in
 
 MAIN_FLOW = "DEFAULT"
 REPLICA_NAME = "AC_NAME"

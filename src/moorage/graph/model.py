@@ -1,12 +1,14 @@
-"""The dependency graph as data."""
+"""The dependency graph as data, and the barriers that spare it edges."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.policy import DEFAULT_POLICY, Policy
+
+BARRIER = ("moorage.dev", "Barrier")
 
 
 class Wait(StrEnum):
@@ -54,3 +56,32 @@ class Graph:
     nodes: Mapping[Ref, Node]
     edges: tuple[Edge, ...]
     dropped: tuple[Edge, ...] = ()  # inferred edges that would have closed a cycle
+
+
+def barrier(name: str, namespace: str = "") -> Ref:
+    return Ref(*BARRIER, namespace, name)
+
+
+def is_barrier(ref: Ref) -> bool:
+    return ref.group_kind == BARRIER
+
+
+def through(
+    parents: Sequence[Ref], gate: Ref, children: Sequence[Ref], wait: Wait, reason: str, *, hard: bool = False
+) -> Iterator[Edge]:
+    """Every child waits for every parent, by way of a barrier.
+
+    The edges into it come first, so that a cycle costs one child its wait and not all of them.
+    """
+    if parents and children:
+        yield from (Edge(parent, gate, wait, "stands for it", hard) for parent in parents)
+        yield from (Edge(gate, child, Wait.READY, reason, hard) for child in children)
+
+
+def join(
+    parents: Sequence[Ref], gate: Ref, children: Sequence[Ref], wait: Wait, reason: str, *, hard: bool = False
+) -> Iterator[Edge]:
+    """Like `through`, but directly where a barrier would save few edges."""
+    if len(parents) * len(children) > 2 * (len(parents) + len(children)):
+        return through(parents, gate, children, wait, reason, hard=hard)
+    return (Edge(parent, child, wait, reason, hard) for child in children for parent in parents)

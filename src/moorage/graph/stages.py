@@ -6,8 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from moorage.graph.index import Index
-from moorage.graph.links import barrier, through
-from moorage.graph.model import Edge, Wait
+from moorage.graph.model import Edge, Wait, barrier, through
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
 from moorage.manifest.order import Key, ref_key

@@ -3,12 +3,31 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from moorage.graph.links import Paths
 from moorage.graph.model import Edge, Graph, Wait
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
 
 WORKLOAD_RANK = 1 << 20  # starting pods takes longer than any number of writes
+
+
+class Paths:
+    """Answers what follows from what or, `backward`, what comes before it."""
+
+    def __init__(self, edges: Iterable[Edge], *, backward: bool = False) -> None:
+        self._next = defaultdict[Ref, list[Ref]](list)
+        for edge in edges:
+            start, end = (edge.child, edge.parent) if backward else edge[:2]
+            self._next[start].append(end)
+
+    def onward(self, starts: Iterable[Ref]) -> set[Ref]:
+        """These nodes and all that they lead to."""
+        seen = set(stack := list(starts))
+        while stack:
+            for node in self._next.get(stack.pop(), ()):
+                if node not in seen:
+                    seen.add(node)
+                    stack.append(node)
+        return seen
 
 
 def parents_of(graph: Graph) -> dict[Ref, list[Edge]]:

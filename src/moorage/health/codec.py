@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from moorage.health.fields import number_at, text_at
-from moorage.manifest.definition import Json, mapping_at
+from moorage.manifest.definition import Json, mapping_at, strings_at
 
 ControllerState = Literal["Pending", "Accepted", "Rejected", "Warning"]
 
@@ -69,7 +69,6 @@ def _entries(stored: Json, depth: int) -> dict[str, ControllerStatus]:
 
 
 def _decode(entry: Json, depth: int) -> ControllerStatus:
-    messages = entry.get("messages") or entry.get("Messages")
     subresources = next(filter(None, (mapping_at(entry, name) for name in _SUBRESOURCES)), {})
     return ControllerStatus(
         state=_state(entry) or "Pending",
@@ -77,7 +76,7 @@ def _decode(entry: Json, depth: int) -> ControllerStatus:
         reported_by=next(filter(None, (text_at(entry, name) for name in _REPORTER)), ""),
         subresource_statuses=_entries(subresources, depth + 1),
         details=mapping_at(entry, "details"),
-        messages=tuple(m for m in messages if isinstance(m, str)) if isinstance(messages, list) else (),
+        messages=tuple(strings_at(entry, "messages" if entry.get("messages") else "Messages")),
     )
 
 

@@ -10,7 +10,7 @@ from moorage.health.rules import HealthRule, rule_health
 from moorage.health.state import Health, State
 from moorage.health.workloads import WORKLOADS, workload_health
 from moorage.manifest import kinds
-from moorage.manifest.definition import GroupKind, Json, dig, mapping_at, mappings_at
+from moorage.manifest.definition import GroupKind, Json, dig, mapping_at, mappings_at, strings_at
 
 
 def judge(
@@ -78,8 +78,7 @@ def _has_room(schema: Json) -> bool:
 
 
 def _terminating(obj: Json) -> Health:
-    finalizers = dig(obj, "metadata", "finalizers")
-    names = [name for name in finalizers if isinstance(name, str)] if isinstance(finalizers, list) else []
+    names = strings_at(obj, "metadata", "finalizers")
     return Health(State.TERMINATING, f"being deleted, held by {', '.join(names)}" if names else "being deleted")
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from moorage.manifest.definition import dig, mapping_at, mappings_at
-from moorage.manifest.secrets import MASK
-from moorage.manifest.spellings import hide, values_of, words
+from moorage.manifest.secrets import MASK, hide, values_of, words
 
 _SHORTEST = 4  # masking "1" or "on" wherever it occurs would garble the message, and give the value away
 

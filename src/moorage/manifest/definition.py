@@ -103,6 +103,12 @@ def mappings_at(value: Any, *path: str) -> list[Json]:
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
+def strings_at(value: Any, *path: str) -> list[str]:
+    """The strings in the list under these keys, or none, whatever is really there."""
+    found = dig(value, *path)
+    return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
+
+
 def labels_of(body: Json) -> dict[str, str]:
     return mapping_at(body, "metadata", "labels")
 

@@ -8,6 +8,7 @@ from moorage.manifest.paths import Field, items_at
 RBAC = "rbac.authorization.k8s.io"
 ADMISSION = "admissionregistration.k8s.io"
 INSTRUCTIONS = "appcontroller.k8s"  # objects of this group steer moorage and never reach the cluster
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 NAMESPACE = ("", "Namespace")
 CONFIG_MAP = ("", "ConfigMap")

@@ -10,9 +10,9 @@ from moorage.manifest.markers import is_local, policy_of
 from moorage.manifest.normalise import normalised, residue, shadowed_variables
 from moorage.manifest.references import made_secret, references
 from moorage.manifest.scope import custom_scopes, is_namespaced_offline, placed
+from moorage.manifest.shape import unwrapped, wrapped_in
 from moorage.manifest.validity import invalid_fields
 from moorage.manifest.versions import removal
-from moorage.manifest.wrappers import unwrapped, wrapped_in
 
 _MOST_LISTED = 20
 # What every cluster or namespace has from the start.

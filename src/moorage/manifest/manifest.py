@@ -9,8 +9,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
-from moorage.manifest.shape import as_json, checked, copied, objects_in
-from moorage.manifest.wrappers import rewrapped, unwrapped
+from moorage.manifest.shape import as_json, checked, copied, objects_in, rewrapped, unwrapped
 
 Transform = Callable[[Json], Json | None]
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, annotations_of, mapping_at
 from moorage.manifest.paths import Field, items_at, value_at, with_value, without
-from moorage.manifest.secrets import LAST_APPLIED
-from moorage.manifest.wrappers import wrapped_in
+from moorage.manifest.shape import wrapped_in
 
 _SERVER_SET_METADATA = frozenset(
     {"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "generation"}
     | {"managedFields", "resourceVersion", "selfLink", "uid"}
 )
-_RECORDED_ANNOTATIONS = (LAST_APPLIED, "deployment.kubernetes.io/revision")
+_RECORDED_ANNOTATIONS = (kinds.LAST_APPLIED, "deployment.kubernetes.io/revision")
 
 
 def normalised(definition: Definition, warn: Callable[[str], object]) -> Definition:

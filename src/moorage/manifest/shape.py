@@ -1,10 +1,13 @@
-"""What makes a value a Kubernetes object: JSON throughout, with an API version, a kind and a name."""
+"""What makes a value a Kubernetes object: JSON throughout, with an API version, a kind and a name.
+
+Also what holds objects: Lists, and AppController's `Definition` kind, which wraps one under its lower-case kind.
+"""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -29,6 +32,8 @@ _TYPE_NAMES = {
     type(None): "null",
 }
 
+_WRAPPER = (kinds.INSTRUCTIONS, "Definition")
+
 
 def objects_in(document: Any, origin: Origin = NOWHERE, lines: Mapping[int, int] = {}) -> Iterator[Definition]:
     """The object that this document is, or a List's items, whose `lines` go by `id`. Anything else is an InputError."""
@@ -46,6 +51,33 @@ def objects_in(document: Any, origin: Origin = NOWHERE, lines: Mapping[int, int]
 def is_list(document: Any) -> bool:
     kind = dig(document, "kind")
     return isinstance(kind, str) and kind.endswith("List") and isinstance(document.get("items", 0), list | None)
+
+
+class Wrapped(NamedTuple):
+    key: str
+    definition: Definition
+
+
+def wrapped_in(definition: Definition) -> Wrapped | None:
+    """The object inside a wrapper. None for anything else, and for content that doesn't state its own type."""
+    if definition.ref.group_kind == _WRAPPER:
+        for key, value in definition.body.items():
+            if isinstance(value, dict) and "apiVersion" in value and "kind" in value:
+                return Wrapped(key, checked(value, definition.origin))
+    return None
+
+
+def unwrapped(definition: Definition) -> Definition:
+    """The object inside a wrapper, or else the object itself."""
+    inner = wrapped_in(definition)
+    return inner.definition if inner else definition
+
+
+def rewrapped(definition: Definition, change: Callable[[Definition], Definition]) -> Definition:
+    """What `change` makes of the object, inside its wrapper if it has one."""
+    if inner := wrapped_in(definition):
+        return definition.with_body(definition.body | {inner.key: rewrapped(inner.definition, change).body})
+    return change(definition)
 
 
 def checked(body: Any, origin: Origin = NOWHERE) -> Definition:

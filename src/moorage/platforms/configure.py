@@ -1,7 +1,11 @@
-"""A platform's changes and then the user's, all made before the first write, and a note for each."""
+"""Finding a cluster's platform; then its changes and the user's, all made before the first write, with a note each."""
 
+import asyncio
 import json
+import pkgutil
 from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 from moorage.errors import InputError, did_you_mean
@@ -10,9 +14,23 @@ from moorage.manifest.definition import Definition, Origin, Ref, mapping_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.names import DATA_KEY
 from moorage.manifest.paths import Field, show_field
-from moorage.manifest.shape import type_name
-from moorage.manifest.wrappers import rewrapped, unwrapped
+from moorage.manifest.shape import rewrapped, type_name, unwrapped
+from moorage.platforms import shipped
 from moorage.platforms.platform import Platform, Site, blaming
+
+ENTRY_POINTS = "moorage.platforms"
+
+
+async def choose(choice: str | None, site: Site | None) -> Platform | None:
+    """The platform of that name; for "auto" or None, the first that recognises the cluster; for "none", None."""
+    if choice and choice != "auto":
+        return None if choice == "none" else _load(choice.lower())
+    if site is None:
+        return None
+    platforms = [_load(name) for name in installed()]
+    detected = await asyncio.gather(*(_detect(platform, site) for platform in platforms))
+    return next((platform for platform, found in zip(platforms, detected, strict=True) if found), None)
+
 
 Config = Mapping[str, Mapping[str, str]]
 
@@ -42,6 +60,32 @@ async def _adapted(platform: Platform, site: Site) -> Manifest:
         for each in Manifest(await hook(site)).definitions
     ]
     return site.manifest + Manifest(added) if added else site.manifest
+
+
+@cache
+def installed() -> dict[str, str]:
+    """Each platform's name and `module:attribute`. Other packages' come first, and replace ours of the same name."""
+    found = dict(sorted((entry.name.lower(), entry.value) for entry in entry_points(group=ENTRY_POINTS)))
+    for module in pkgutil.iter_modules(shipped.__path__):
+        found.setdefault(module.name, f"{shipped.__name__}.{module.name}:platform")
+    return found
+
+
+def _load(name: str) -> Platform:
+    if name not in installed():
+        choices = ["auto", "none", *installed()]
+        hint = did_you_mean(name, choices) or f"; choose from {', '.join(choices)}"
+        raise InputError(f"there is no platform {name!r}{hint}")
+    with blaming(name):
+        platform = pkgutil.resolve_name(installed()[name])
+        if not isinstance(platform, Platform):
+            raise TypeError(f"{installed()[name]} is not a moorage.Platform")
+    return platform
+
+
+async def _detect(platform: Platform, site: Site) -> bool:
+    with blaming(platform.name):
+        return await platform.detect(site)
 
 
 def _changes(before: Manifest, after: Manifest) -> Iterator[str]:

@@ -16,11 +16,10 @@ from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
 from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.shape import as_json
-from moorage.sources.confinement import refuse_outward_links
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.locate import is_remote
 from moorage.sources.reading import Reading
-from moorage.sources.renderers import find, run
+from moorage.sources.renderers import find, refuse_outward_links, run
 from moorage.sources.spec import Target
 from moorage.sources.yaml_reader import decode, read_documents
 from moorage.sources.yaml_writer import to_yaml

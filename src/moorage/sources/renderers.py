@@ -27,6 +27,14 @@ def find(source: str, *programs: str, package: str) -> str:
     )
 
 
+def refuse_outward_links(root: Path, reading: Reading) -> None:
+    """Neither kustomize nor Helm can be told to stay in a folder."""
+    for folder, subfolders, files in os.walk(root):
+        for name in subfolders + files:
+            if (path := Path(folder, name)).is_symlink():
+                reading.allowed(path)
+
+
 def run(
     command: Sequence[str | Path],
     reading: Reading,

@@ -11,8 +11,7 @@ from typing import Any
 import yaml
 
 from moorage.manifest.paths import Field
-from moorage.sources.json_reader import json_values
-from moorage.sources.yaml_reader import split
+from moorage.sources.yaml_reader import json_values, split
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _YAML_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")

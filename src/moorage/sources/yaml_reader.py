@@ -1,20 +1,30 @@
 """YAML and JSON text to plain values, exactly as kubectl reads them."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin
 from moorage.sources import limits
-from moorage.sources.json_reader import count_values, item_lines, json_values
-from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep
+from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep, too_many_values
+from moorage.sources.scalars import as_value
 from moorage.sources.yaml_events import BrokenYamlError, Builder, Document
 
 _FIRST_SEPARATOR = re.compile(r"(---)[ \t]*(?:#.*)?(?=\n)")
 _SEPARATOR = re.compile("\n" + _FIRST_SEPARATOR.pattern)  # many times faster than ^ would be
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\[])')
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_VALUE = re.compile(rf"(?:{_STRING}\s*+:\s*+)?(?:{_STRING}|[\[{{]|[^\s,\]}}]+)")  # with its key
+_SPACE = re.compile(r"\s*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def decode(data: bytes, name: str) -> str:
@@ -67,7 +77,7 @@ def _json_or_yaml(text: str, line: int, builder: Builder) -> Iterator[Document]:
                 raise RecursionError
             lines = {}
             if isinstance(value, dict) and isinstance(items := value.get("items"), list):
-                lines = {id(item): line + n for item, n in zip(items, item_lines(text[start:end]), strict=False)}
+                lines = {id(item): line + n for item, n in zip(items, _item_lines(text[start:end]), strict=False)}
             seen += 1
             yield Document(value, line, lines)
     except RecursionError:
@@ -79,3 +89,52 @@ def _json_or_yaml(text: str, line: int, builder: Builder) -> Iterator[Document]:
             yield from list(builder.documents(text, first_line))[seen:]
         except BrokenYamlError:
             raise InputError(f"{builder.name}:{line}: broken JSON: {error}") from None
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw]
+
+
+def count_values(text: str, budget: Budget, place: object) -> None:
+    """Before the parsing, which nothing could stop from filling the memory."""
+    budget.values_left -= sum(1 for _ in islice(_VALUE.finditer(text), budget.values_left + 1))
+    if budget.values_left < 0:
+        raise too_many_values(place)
+
+
+def json_values(text: str) -> Iterator[tuple[Any, int, int]]:
+    """Each value, with the offsets of its start and end. Raises ValueError or RecursionError."""
+    end = 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        value, end = _DECODER.raw_decode(text, start)
+        if _SURROGATE_ESCAPE.search(text, start, end):  # half a pair is no character, and Go replaces it
+            value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+        yield value, start, end
+
+
+def _item_lines(text: str) -> Iterator[int]:
+    """For each of a List's items, how many lines below the List's start it begins."""
+    data, offset, line = text.encode(), 0, 0
+    try:
+        items = msgspec.json.decode(data, type=_List).items
+    except msgspec.DecodeError:
+        return
+    for item in map(bytes, items):
+        start = data.index(item, offset)
+        line += data.count(b"\n", offset, start)
+        yield line
+        line += item.count(b"\n")
+        offset = start + len(item)
+
+
+def _integer(digits: str) -> object:
+    return as_value(int(digits)) if len(digits) <= 20 else _float(digits)
+
+
+def _float(digits: str) -> object:
+    if not math.isfinite(value := float(digits)):
+        raise ValueError("a number is out of range")
+    return as_value(value)
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant=_float)

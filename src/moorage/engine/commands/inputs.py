@@ -16,9 +16,8 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, dig, mappings_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
-from moorage.manifest.wrappers import unwrapped
-from moorage.platforms.choose import choose
-from moorage.platforms.configure import configure
+from moorage.manifest.shape import unwrapped
+from moorage.platforms.configure import choose, configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision

@@ -27,8 +27,8 @@ from moorage.kube.refusals import Cause, Refusal, classify
 from moorage.kube.resources import CRDS, NAMESPACES, STORAGE_CLASSES
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
+from moorage.manifest.crds import drop_nulls
 from moorage.manifest.definition import GroupKind, Json, Ref
-from moorage.manifest.nulls import drop_nulls
 from moorage.release.record import DamagedRecordError, Member
 
 

@@ -9,7 +9,7 @@ from moorage.engine.plan.desired import Inputs
 from moorage.errors import MoorageError
 from moorage.manifest.definition import Definition, Origin, Ref
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.wrappers import unwrapped
+from moorage.manifest.shape import unwrapped
 from moorage.release.record import DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
 

@@ -12,9 +12,8 @@ from moorage.graph.bundle import Bundle
 from moorage.health.judge import declares_status, needs_status
 from moorage.health.rules import check_expression
 from moorage.manifest import kinds
-from moorage.manifest.crds import schema_of
+from moorage.manifest.crds import drop_nulls, has_nulls, schema_of
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
-from moorage.manifest.nulls import drop_nulls, has_nulls
 from moorage.manifest.paths import parse_path, with_value
 from moorage.manifest.references import references
 from moorage.release.record import Settings, digest_of

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from moorage.errors import ClusterError, InputError, did_you_mean
 from moorage.kube.discovery import Discovery, Resource
 from moorage.manifest import kinds
-from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.crds import defined_kind, has_nulls, served_versions
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig
-from moorage.manifest.nulls import has_nulls
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.versions import removal
 

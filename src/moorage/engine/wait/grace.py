@@ -5,9 +5,8 @@ from functools import cached_property
 
 from moorage.engine.context import Clock
 from moorage.graph import traverse
-from moorage.graph.index import Index
+from moorage.graph.index import Index, possible_controllers
 from moorage.graph.model import Graph
-from moorage.graph.rights import possible_controllers
 from moorage.kube.discovery import Resource
 from moorage.manifest.definition import Ref
 

@@ -15,10 +15,10 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.json_reader import count_values, json_values
 from moorage.sources.reading import Reading
 from moorage.sources.renderers import failure, run
 from moorage.sources.spec import Sources
+from moorage.sources.yaml_reader import count_values, json_values
 
 ENVIRONMENT = "tanka.dev/environment"
 _TK = f"{{ env: std.extVar('{ENVIRONMENT}') }}"
