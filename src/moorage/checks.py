@@ -2,29 +2,32 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
-from moorage.manifest.definition import NOWHERE, Definition, Origin, dig
+from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, annotations_of, dig
 from moorage.manifest.findings import Finding
 from moorage.manifest.lint import refuse_errors, review
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.normalise import removals
-from moorage.manifest.paths import Field
+from moorage.manifest.paths import Field, without
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.shape import checked, is_list, unwrapped
-from moorage.sources import krm
-from moorage.sources.fix import fix_file
+from moorage.sources.fix import fix_file, without_fields
 from moorage.sources.locate import Form, Source, locate
 from moorage.sources.read import aim, read_source
 from moorage.sources.reading import Reading
 from moorage.sources.spans import parts
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode, read_documents
+from moorage.sources.yaml_writer import to_yaml
+
+_STDIN = "<stdin>"
 
 
 def lint(
@@ -70,21 +73,21 @@ def fix(
 
 def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
     """Runs as a KRM function: the cleaned ResourceList with its `results`, and the same results as findings."""
-    text = resource_list if isinstance(resource_list, str) else decode(resource_list, "<stdin>")
-    given = krm.read_resource_list(text)
+    text = resource_list if isinstance(resource_list, str) else decode(resource_list, _STDIN)
+    given = _resource_list(text)
     written, findings = [], []
     removed: list[Field] = []
     for index, item in enumerate(given.get("items") or ()):
         try:
-            definition = checked(item, krm.origin_of(item))
+            definition = checked(item, Origin(_recorded(item, "path")))
             removed += [("items", index, *field) for field in removals(definition)]
             written.append(definition)
         except InputError as error:
             findings.append(Finding(rule="invalid-object", severity="error", message=f"item {index}: {error}"))
     findings += (replace(each, fixed=each.fixable) for each in _review_release(written, ""))
     items = {(each.ref, each.origin.file): each.body for each in written}
-    results = (krm.result_of(each, items.get((each.ref, each.file)) if each.ref else None) for each in findings)
-    return krm.reply(text, given, removed, results), tuple(findings)
+    results = (_result_of(each, items.get((each.ref, each.file)) if each.ref else None) for each in findings)
+    return _reply(text, given, removed, results), tuple(findings)
 
 
 def _as_sources(source: Sources | str | Path) -> Sources:
@@ -141,3 +144,48 @@ def _for_the_hand(finding: Finding) -> Finding:
         return finding
     advice = "remove it by hand, since cutting it out would change other values, as through an alias"
     return replace(finding, fixable=False, message=f"{finding.message}; {advice}")
+
+
+def _resource_list(text: str) -> Json:
+    values = [document.value for document in read_documents(text, _STDIN)]
+    if len(values) != 1 or dig(values[0], "kind") != "ResourceList":
+        raise InputError("expected one ResourceList, as kustomize and kpt send; for plain objects, use lint")
+    if not all(isinstance(values[0].get(key), list | None) for key in ("items", "results")):
+        raise InputError("a ResourceList's items and results must be lists")
+    resource_list: Json = values[0]
+    return resource_list
+
+
+def _recorded(item: Json, what: str) -> str:
+    notes = annotations_of(item)
+    return str(notes.get(f"internal.config.kubernetes.io/{what}") or notes.get(f"config.kubernetes.io/{what}") or "")
+
+
+def _result_of(finding: Finding, item: Json | None) -> Json:
+    result: Json = {
+        "message": f"removed {finding.path}" if finding.fixed else finding.message,
+        "severity": "info" if finding.fixed else finding.severity,
+        "tags": {"rule": finding.rule},
+    }
+    if ref := finding.ref:
+        result["resourceRef"] = {"apiVersion": finding.api_version, "kind": ref.kind, "name": ref.name}
+        result["resourceRef"] |= {"namespace": ref.namespace} if ref.namespace else {}
+    if finding.field:
+        result["field"] = {"path": finding.path}
+    if finding.file:
+        index = _recorded(item or {}, "index")
+        result["file"] = {"path": finding.file, "index": int(index[:9]) if index.isdecimal() else 0}
+    return result
+
+
+def _reply(text: str, resource_list: Json, removed: Sequence[Field], results: Iterable[Json]) -> str:
+    """The list less those fields, and with the results. Comments and spellings survive wherever the text allows."""
+    expected = without(resource_list, removed)
+    edited = without_fields(text, lambda _: removed)
+    if results := list(results):
+        expected = expected | {"results": [*(resource_list.get("results") or ()), *results]}
+        edited += ("" if edited.endswith("\n") else "\n") + to_yaml([{"results": expected["results"]}])
+    with suppress(InputError):
+        if "results" not in resource_list and _resource_list(edited) == expected:
+            return edited
+    return to_yaml([expected])
