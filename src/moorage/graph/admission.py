@@ -120,11 +120,9 @@ def _after_service(service: Ref, callers: list[Ref], reason: str, index: Index) 
 
 def _plural(group_kind: GroupKind, index: Index) -> str:
     """The CRD's word if it is at hand, else English's, which is right for every built-in kind."""
-    crd: Definition | None = index.crds.get(group_kind)
-    word = group_kind[1].lower()
-    if crd:
+    if crd := index.crds.get(group_kind):
         return str(dig(crd.body, "spec", "names", "plural"))
-    if word == "endpoints":
+    if (word := group_kind[1].lower()) == "endpoints":
         return word
     return re.sub(r"(?<=[^aeiou])y$", "ie", word) + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
 

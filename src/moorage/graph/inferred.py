@@ -58,18 +58,14 @@ def pod_policies(index: Index) -> Iterator[Edge]:
 
 
 def default_classes(index: Index) -> Iterator[Edge]:
-    users: dict[GroupKind, Callable[[], Iterable[Definition]]] = {
-        kinds.STORAGE_CLASS: lambda: filter(_claims_default_storage, index.of(kinds.CLAIM, *kinds.POD_TEMPLATES)),
-        kinds.PRIORITY_CLASS: lambda: (
-            w for w in index.workloads if not dig(template_of(w), "spec", "priorityClassName")
-        ),
-        kinds.INGRESS_CLASS: lambda: (
-            i for i in index.of(kinds.INGRESS) if not dig(i.body, "spec", "ingressClassName")
-        ),
+    users: dict[GroupKind, Iterator[Definition]] = {  # searched only where there is a default
+        kinds.STORAGE_CLASS: filter(_claims_default_storage, index.of(kinds.CLAIM, *kinds.POD_TEMPLATES)),
+        kinds.PRIORITY_CLASS: (w for w in index.workloads if not dig(template_of(w), "spec", "priorityClassName")),
+        kinds.INGRESS_CLASS: (i for i in index.of(kinds.INGRESS) if not dig(i.body, "spec", "ingressClassName")),
     }
-    for group_kind, find in users.items():
+    for group_kind, using in users.items():
         if defaults := [found.ref for found in index.of(group_kind) if _is_default(found)]:
-            gate, children = barrier(f"default {group_kind[1]}"), [user.ref for user in find()]
+            gate, children = barrier(f"default {group_kind[1]}"), [user.ref for user in using]
             yield from join(defaults, gate, children, Wait.EXISTS, "gets it by default")
 
 

@@ -74,23 +74,18 @@ def _by_rule(known: Known, obj: Json, conditions: dict[str, Condition]) -> Healt
             return Health(State.FAILED, condition.cause)
     if known.phase:
         return phase_health(phase, message, once=runs_once(text_at(obj, "kind"))) if phase else _NO_STATUS
-    if not known.needs:
-        return None
-    objections = (progressing(str(c)) for c in current if c.true and c.type in known.unless)
-    return next(_unmet(known.needs, obj, conditions), None) or next(objections, None) or _lacks(known, conditions)
+    return _by_conditions(known, obj, conditions, current) if known.needs else None
 
 
-def _unmet(needs: tuple[str, ...], obj: Json, conditions: dict[str, Condition]) -> Iterator[Health]:
-    for condition in (conditions[name] for name in needs if name in conditions):
+def _by_conditions(known: Known, obj: Json, conditions: dict[str, Condition], current: list[Condition]) -> Health:
+    for condition in (conditions[name] for name in known.needs if name in conditions):
         if stale := outdated(obj, condition.generation, condition.type):
-            yield stale
-        elif not condition.true:
-            yield progressing(str(condition))
-
-
-def _lacks(known: Known, conditions: dict[str, Condition]) -> Health:
-    absent = [name for name in known.needs if name not in conditions]
-    return progressing(f"no {absent[0]} condition yet") if absent else READY
+            return stale
+        if not condition.true:
+            return progressing(str(condition))
+    objections = [str(condition) for condition in current if condition.true and condition.type in known.unless]
+    objections += (f"no {name} condition yet" for name in known.needs if name not in conditions)
+    return progressing(objections[0]) if objections else READY
 
 
 def _by_controllers(group: str, status: Json) -> Health | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
 from moorage.errors import InputError, MoorageError
@@ -15,27 +15,20 @@ if TYPE_CHECKING:
     from moorage.kube.discovery import Discovery
 
 
+@dataclass(eq=False, repr=False)
 class Site:
     """The release, and a read-only view of the cluster that it goes to. moorage makes it for a platform's functions.
 
     During detection the manifest is empty. Without a cluster, nothing is served and every read finds nothing.
     """
 
-    def __init__(
-        self,
-        client: "Client | None",
-        discovery: "Discovery | None",
-        manifest: Manifest | None = None,
-        *,
-        namespace: str = "",
-        grant_privilege: bool = False,
-    ) -> None:
-        self.manifest = Manifest() if manifest is None else manifest
-        self.namespace = namespace  # for objects that name none
-        self.grant_privilege = grant_privilege
-        self.notes: list[str] = []  # shown to the user
-        self._client = client
-        self._discovery = discovery
+    _client: "Client | None"
+    _discovery: "Discovery | None"
+    manifest: Manifest = field(default_factory=Manifest)
+    _: KW_ONLY
+    namespace: str = ""  # for objects that name none
+    grant_privilege: bool = False
+    notes: list[str] = field(default_factory=list, init=False)  # shown to the user
 
     def serves(self, api_version: str) -> bool:
         return self._discovery is not None and api_version in self._discovery.api_versions
