@@ -39,6 +39,7 @@ class Terminal:
         self.keys, side = pty.openpty()
         termios.tcsetwinsize(side, (24, 80))
         env = {"TERM": "xterm", "PATH": str(Path(MOORAGE).parent), "KUBECONFIG": os.environ["KUBECONFIG"]}
+        env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         login = "import os, sys; os.login_tty(0); os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])"
         self.process = subprocess.Popen([sys.executable, "-c", login, command], stdin=side, env=env)
         os.close(side)
@@ -89,6 +90,14 @@ def test_the_live_display_shows_the_cause_and_ctrl_c_says_where_things_stand():
     assert "shop was interrupted" in terminal.text
     assert max(len(line.replace("^C", "")) for line in terminal.text.splitlines()) <= 80
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l"), "the cursor is back"
+
+
+@pytest.mark.parametrize("command", ["render", "graph", "lint", "apply -y --create-namespace"])
+def test_a_terminal_is_told_of_a_slow_source(command):
+    terminal = Terminal(f'(read line; echo "$line") | moorage {command} -f -')
+    terminal.type(f"{SETTINGS}\n", after="Reading the sources")
+    assert terminal.wait() == 0
+    assert terminal.raw.count(b"Reading the sources") == 1
 
 
 def test_sigterm_leaves_one_json_document_and_a_record(cli):

@@ -117,9 +117,8 @@ class History:
         # What is in use goes by the pods that the run leaves.
         before |= {ref: live for ref, live in self.cluster.objects.items() if ref.kind == "Pod"}
         reasons = invariants.protected(run, before, theirs=self.theirs, adopted=self.adopted)
-        for ref in (
-            strangers & reasons.keys()
-        ):  # Kubernetes' rule holds: it is its owner's, unless it is marked or a claim
+        # Kubernetes' rule holds: a stranger is its owner's, unless it is marked or a claim.
+        for ref in strangers & reasons.keys():
             if reasons[ref] not in ("marked keep", "holding data") and owner_references(before[ref]):
                 del reasons[ref]
         violations = [
@@ -134,7 +133,7 @@ class History:
             ]
             violations += invariants.conforms(defined, self.cluster.objects)
             violations += invariants.nothing_dropped_remains(defined, set(ours) - self.orphaned, release.kept)
-            for ref in self.adopted.keys() & defined.keys():
+            for ref in self.adopted.keys() & {*ours, *defined}:
                 self.adopted[ref].append(defined)
         for ref in self.adopted.keys() - self.cluster.objects.keys():
             del self.adopted[ref]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import moorage
+from moorage import report
 from moorage.cli.options import SOURCE, Group
 
 PROJECT_FILE = Path("moorage.yaml")
@@ -66,6 +67,7 @@ class Settings:
         if not paths and not self._project:
             raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
         base = self._project.sources if self._project else moorage.Sources(())
+        report.lines.say_if_slow("Reading the sources…")
         return replace(base, paths=paths or base.paths, **_over(base, self._source))
 
 

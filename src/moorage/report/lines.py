@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
@@ -14,6 +15,9 @@ Span = str | tuple[str, str]  # text, or text with a style in rich's words
 Line = tuple[Span, ...]
 
 BLANK: Line = ()
+PATIENCE = 1.0  # seconds; most commands have said something by then
+
+_spoken = threading.Event()
 
 
 def printable(text: str) -> str:
@@ -59,6 +63,7 @@ class Screen:
     def console(self) -> "Console":
         from rich.console import Console
 
+        _spoken.set()
         return Console(file=self.stream, markup=False, highlight=False, emoji=False)
 
     def print(self, lines: Iterable[Line]) -> None:
@@ -69,6 +74,7 @@ class Screen:
 
     def write(self, text: str) -> None:
         """Write text as it is. When the reader has left, as `head` does, the work goes on unheard."""
+        _spoken.set()
         try:
             self.stream.write(text)
             self.stream.flush()
@@ -85,6 +91,12 @@ class Screen:
         first, *_ = text.wrap(self.console, width)
         rest = text[len(text.plain) - len(text.plain[len(first) :].lstrip(" ")) :]
         return [first, *(styled((" " * indent,)) + row for row in rest.wrap(self.console, width - indent))]
+
+
+def say_if_slow(text: str) -> None:
+    """On a terminal, unless something else is shown soon."""
+    if sys.stderr.isatty():
+        threading.Thread(target=lambda: _spoken.wait(PATIENCE) or stderr().write(f"{text}\n"), daemon=True).start()
 
 
 def stdout() -> Screen:

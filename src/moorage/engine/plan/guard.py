@@ -9,7 +9,7 @@ from functools import cached_property
 from moorage.engine.options import Options
 from moorage.engine.plan.model import Keep
 from moorage.engine.plan.observed import OWNER_DEPTH, Contents, Dependants, owner_references
-from moorage.engine.ssa.managers import MANAGER, entries, is_controller
+from moorage.engine.ssa.managers import MANAGER, applied_by, entries, is_controller
 from moorage.engine.ssa.ownership import (
     BUILT_INTO_NAMESPACES,
     Ownership,
@@ -182,10 +182,11 @@ class Guard:
         return Ref.of(live) in self.doomed and not self._for_itself(live)
 
     def _stays(self, item: Json) -> bool:
-        """Whether it is a member that does not go, or else is marked to be kept or is another release's."""
+        """Whether it is a member that does not go, or else is marked to be kept, or was ever a release's."""
         if Ref.of(item) in self.members:
             return not self._goes(item)
-        return self._is_marked(_policy(item)) or labels_of(item).get(PART_OF, self.release.id) != self.release.id
+        is_anothers = labels_of(item).get(PART_OF, self.release.id) != self.release.id
+        return is_anothers or bool(applied_by(item)) or self._is_marked(_policy(item))
 
     def _matters(self, item: Json, contents: Contents) -> bool:
         ref = Ref.of(item)
