@@ -5,11 +5,20 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from moorage.graph.index import Index, strings_at, template_of
-from moorage.graph.links import barrier, join
-from moorage.graph.model import Edge, Wait
+from moorage.graph.index import Index, template_of
+from moorage.graph.model import Edge, Wait, barrier, join
 from moorage.manifest import kinds, products
-from moorage.manifest.definition import Definition, GroupKind, Json, Ref, dig, labels_of, mapping_at, mappings_at
+from moorage.manifest.definition import (
+    Definition,
+    GroupKind,
+    Json,
+    Ref,
+    dig,
+    labels_of,
+    mapping_at,
+    mappings_at,
+    strings_at,
+)
 from moorage.manifest.references import called_services
 from moorage.manifest.selectors import matches
 
@@ -111,11 +120,9 @@ def _after_service(service: Ref, callers: list[Ref], reason: str, index: Index) 
 
 def _plural(group_kind: GroupKind, index: Index) -> str:
     """The CRD's word if it is at hand, else English's, which is right for every built-in kind."""
-    crd: Definition | None = index.crds.get(group_kind)
-    word = group_kind[1].lower()
-    if crd:
+    if crd := index.crds.get(group_kind):
         return str(dig(crd.body, "spec", "names", "plural"))
-    if word == "endpoints":
+    if (word := group_kind[1].lower()) == "endpoints":
         return word
     return re.sub(r"(?<=[^aeiou])y$", "ie", word) + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
 

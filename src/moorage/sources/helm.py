@@ -20,9 +20,8 @@ from moorage.manifest import kinds
 from moorage.manifest.chart import Chart, hook_name
 from moorage.manifest.definition import Definition
 from moorage.sources.chart_archive import CRDS, ChartArchive
-from moorage.sources.confinement import refuse_outward_links
 from moorage.sources.reading import Reading
-from moorage.sources.renderers import find, run
+from moorage.sources.renderers import find, refuse_outward_links, run
 from moorage.sources.spec import Target
 
 _SOURCE = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)

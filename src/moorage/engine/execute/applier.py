@@ -20,8 +20,7 @@ from moorage.engine.wait.informers import Topic
 from moorage.engine.wait.readiness import TICK, Ending, Readiness
 from moorage.errors import ClusterError
 from moorage.graph import traverse
-from moorage.graph.links import is_like
-from moorage.graph.model import Edge, Node, Wait
+from moorage.graph.model import Edge, Node, Wait, is_like
 from moorage.graph.stages import ALL_READY
 from moorage.health.state import State
 from moorage.health.workloads import LONG_RUNNING

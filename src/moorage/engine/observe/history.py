@@ -10,7 +10,7 @@ from moorage.errors import MoorageError
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Definition, Origin, Ref, labels_of
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.wrappers import unwrapped
+from moorage.manifest.shape import unwrapped
 from moorage.release.record import DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
 

@@ -6,10 +6,9 @@ from functools import cached_property
 from moorage.errors import ClusterError, InputError, did_you_mean
 from moorage.kube.discovery import Discovery, Resource
 from moorage.manifest import kinds
-from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.crds import defined_kind, has_nulls, served_versions
 from moorage.manifest.definition import Definition, GroupKind, Ref, dig
 from moorage.manifest.markers import policy_of, read_markers
-from moorage.manifest.nulls import has_nulls
 from moorage.manifest.ordering import Ordering
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.versions import removal
