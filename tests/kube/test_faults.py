@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from moorage.kube import listing, transport
+from moorage.kube import transport, watch
 from moorage.kube.client import connect
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.resources import CONFIG_MAPS
@@ -91,7 +91,7 @@ async def test_throttling_lowers_concurrency_and_answers_restore_it(proxy):
 
 
 async def test_an_expired_page_starts_the_list_again(shaky, proxy, namespace, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE", 2)
+    monkeypatch.setattr(watch, "PAGE", 2)
     for name in "abcde":
         await shaky.create(CONFIG_MAPS, inside(namespace, config_map(name)))
     for times in (0, math.inf):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from moorage.kube.errors import ApiError
-from moorage.kube.redaction import without_secrets
+from moorage.kube.request import without_secrets
 from moorage.kube.transport import Attempts
 from tests.builders import secret
 

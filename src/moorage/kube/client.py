@@ -4,22 +4,21 @@ import asyncio
 import builtins
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import Unpack
 
 import msgspec
 
 from moorage.errors import ClusterError, InputError
-from moorage.kube import discovery
 from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
-from moorage.kube.discovery import Discovery, Resource
+from moorage.kube.discovery import ACCEPT, Discovery, Resource, parse_discovery
 from moorage.kube.errors import ApiError
 from moorage.kube.limiter import URGENT
-from moorage.kube.listing import Selection, identified, list_all
 from moorage.kube.refusals import Cause, classify
 from moorage.kube.request import APPLY, Request, accepting, collection_path, object_path
 from moorage.kube.resources import PODS, SELF_REVIEWS
 from moorage.kube.transport import Transport
-from moorage.kube.watch import Changed, Listed, follow
+from moorage.kube.watch import Changed, Filters, Listed, Selection
 from moorage.kube.wire import Fenced, Wire
 from moorage.manifest.definition import Json, dig
 
@@ -68,10 +67,10 @@ class Client:
         """With `complete`, first wait until the server is ready: one that is still starting omits custom kinds."""
         if complete:
             self._transport.doubt_server()
-        requests = [Request("GET", path, accept=f"{discovery.ACCEPT},application/json") for path in ("/api", "/apis")]
+        requests = [Request("GET", path, accept=f"{ACCEPT},application/json") for path in ("/api", "/apis")]
         sending = [asyncio.create_task(self._transport.send(each, priority=URGENT)) for each in requests]
         try:
-            return discovery.parse_discovery(await asyncio.gather(*sending))
+            return parse_discovery(await asyncio.gather(*sending))
         except ValueError:
             raise ClusterError(f"{self.server} is not the API server of Kubernetes 1.27 or later") from None
         finally:
@@ -85,31 +84,15 @@ class Client:
         request = Request("GET", self._path(resource, namespace, name), accept=accept)
         return await self._if_found(request, resource, priority)
 
-    async def list(
-        self,
-        resource: Resource,
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
-        priority: int = 0,
-    ) -> builtins.list[Json]:
-        selection = Selection(resource, namespace, labels, fields, metadata_only)
-        items, _ = await list_all(self._transport, selection, priority=priority)
+    async def list(self, resource: Resource, namespace: str = "", **only: Unpack[Filters]) -> builtins.list[Json]:
+        items, _ = await Selection(self._transport, resource, namespace, **only).snapshot()
         return items
 
     def watch(
-        self,
-        resource: Resource,
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
+        self, resource: Resource, namespace: str = "", **only: Unpack[Filters]
     ) -> AsyncGenerator[Listed | Changed]:
         """`Listed`, then each `Changed`, and `Listed` again if some were missed. Raises when it cannot go on."""
-        return follow(self._transport, Selection(resource, namespace, labels, fields, metadata_only))
+        return Selection(self._transport, resource, namespace, **only).follow()
 
     async def apply(
         self,
@@ -186,7 +169,7 @@ class Client:
         metadata = {"name": name, "uid": dig(reply, "details", "uid") or uid}
         if resource.namespaced:
             metadata["namespace"] = namespace or self.namespace
-        return identified({"metadata": metadata}, resource)
+        return resource.identify({"metadata": metadata})
 
     async def logs(self, namespace: str, pod: str, container: str, *, previous: bool = False, lines: int = 10) -> str:
         """A container's last lines, asked for once."""
@@ -202,7 +185,7 @@ class Client:
     async def whoami(self) -> str:
         """The user name as the server sees it, or else as the kubeconfig has it."""
         try:
-            review = await self.create(SELF_REVIEWS, identified({}, SELF_REVIEWS), priority=URGENT)
+            review = await self.create(SELF_REVIEWS, SELF_REVIEWS.identify({}), priority=URGENT)
         except ApiError as error:
             if error.status == 401:
                 raise
@@ -230,7 +213,7 @@ class Client:
             raise ClusterError(f"{self.server} answered {request} with something that is not a JSON object") from None
 
     async def _object(self, request: Request, resource: Resource, priority: int) -> Json:
-        return identified(await self._json(request, priority), resource)
+        return resource.identify(await self._json(request, priority))
 
     async def _if_found(self, request: Request, resource: Resource, priority: int) -> Json | None:
         try:

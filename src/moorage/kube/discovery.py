@@ -34,6 +34,11 @@ class Resource:
     def group_kind(self) -> GroupKind:
         return self.group, self.kind
 
+    def identify(self, body: Json) -> Json:
+        """Fill in the real kind: list items have none, and metadata-only objects have a stand-in."""
+        body["apiVersion"], body["kind"] = self.api_version, self.kind
+        return body
+
 
 class Discovery:
     """The served resources, given most preferred first, and why some groups could not be asked."""

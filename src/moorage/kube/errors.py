@@ -1,6 +1,7 @@
 """How a request to the cluster fails."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from http.client import responses
 from typing import Any, Self
 
@@ -14,25 +15,17 @@ class Unreachable(ClusterError):
     """No answer came from the API server. A write may or may not have happened."""
 
 
+@dataclass(eq=False, repr=False)
 class ApiError(ClusterError):
     """The API server's refusal, with the fields of its `Status`."""
 
-    def __init__(
-        self,
-        status: int,
-        reason: str,
-        message: str,
-        causes: Iterable[Json] = (),
-        retry_after: float = 0,
-        kind: str = "",
-    ) -> None:
-        self.status = status
-        self.reason = reason
-        self.message = message
-        self.causes = list(causes)
-        self.retry_after = retry_after
-        self.kind = kind  # of what it is about, which need not be what was sent; mostly a plural
-        self.known_cause = ""  # found before the message was masked, which may take words of the server's own
+    status: int
+    reason: str
+    message: str
+    causes: Sequence[Json] = ()
+    retry_after: float = 0
+    kind: str = ""  # of what it is about, which need not be what was sent; mostly a plural
+    known_cause: str = ""  # found before the message was masked, which may take words of the server's own
 
     def __str__(self) -> str:
         return self.message

@@ -1,4 +1,4 @@
-"""A request as plain data: its address and its body on the wire."""
+"""A request as plain data: its address, its body on the wire, and what a refusal may quote of that."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,13 +11,15 @@ import msgspec
 from moorage.errors import InputError
 from moorage.kube.discovery import Resource
 from moorage.kube.resources import SELF_REVIEWS
-from moorage.manifest.definition import Ref, dig
+from moorage.manifest.definition import Ref, dig, mapping_at, mappings_at
+from moorage.manifest.secrets import MASK, hide, values_of, words
 
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
 
 # The server reads an apply as YAML, which refuses these characters or takes them for line breaks unless escaped.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_SHORTEST = 4  # masking "1" or "on" wherever it occurs would garble the message, and give the value away
 
 
 class Request(NamedTuple):
@@ -51,6 +53,20 @@ class Request(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.method} {self.path}"  # the body may be a Secret
+
+
+def without_secrets(refusal: bytes, sent: Any) -> bytes:
+    """The `Status` with the sent Secret's values masked: a type error quotes them, and so may an admission policy."""
+    if dig(sent, "kind") != "Secret":
+        return refusal
+    try:
+        status = msgspec.json.decode(refusal)
+    except ValueError:
+        return refusal  # only a Status is ever shown
+    values = words(value for value in map(bytes.strip, values_of(sent)) if len(value) >= _SHORTEST)
+    for part in (mapping_at(status), *mappings_at(status, "details", "causes")):
+        part["message"] = hide(re.sub(r"(?<=expected string, got ).*", MASK, str(part.get("message") or "")), values)
+    return msgspec.json.encode(status)
 
 
 def accepting(shape: str, *, metadata_only: bool) -> str:

@@ -15,9 +15,8 @@ from moorage.kube.config import Access
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.login import Credential, Login
 from moorage.kube.proxy import proxy_for
-from moorage.kube.redaction import without_secrets
 from moorage.kube.refusals import Cause, classify
-from moorage.kube.request import Request
+from moorage.kube.request import Request, without_secrets
 from moorage.version import __version__
 
 CONNECT_LIMIT = 10.0
