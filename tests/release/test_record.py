@@ -8,7 +8,7 @@ import pytest
 
 from moorage import ClusterError, InputError
 from moorage.release.applyset import applyset_id, check_names
-from moorage.release.record import FORMAT, Blob, DamagedRecordError, Index, Member, decode_index, pack, unpack
+from moorage.release.record import FORMAT, Blob, DamagedRecordError, Index, Member, decode_index
 
 
 def inventory(dice, size):
@@ -20,24 +20,24 @@ def inventory(dice, size):
 @pytest.mark.parametrize(("size", "chunks"), [(0, 0), (100, 0), (30_000, 3)])
 def test_an_inventory_of_any_size_reads_back(size, chunks):
     members = inventory(random.Random(size), size)
-    blob, parts = pack(members, inline=True)
+    blob, parts = Blob.pack(members, inline=True)
     assert len(parts) == chunks
-    assert unpack(blob, parts, list[Member]) == members
+    assert blob.unpack(parts, list[Member]) == members
 
 
 def test_any_damage_to_a_chunk_is_noticed():
     dice = random.Random(0)
-    blob, (chunk,) = pack(inventory(dice, 20))
+    blob, (chunk,) = Blob.pack(inventory(dice, 20))
     for _ in range(200):
         damaged = bytearray(chunk)
         damaged[dice.randrange(len(damaged))] ^= dice.randint(1, 255)
         with pytest.raises(DamagedRecordError):
-            unpack(blob, [bytes(damaged)], list[Member])
+            blob.unpack([bytes(damaged)], list[Member])
 
 
 def test_a_mangled_index_is_read_or_refused_clearly():
     dice = random.Random(0)
-    blob, _ = pack(inventory(dice, 2), inline=True)
+    blob, _ = Blob.pack(inventory(dice, 2), inline=True)
     text = msgspec.json.encode(Index(FORMAT, (), {"d": Blob("0" * 64, 1)}, blob, (), ()))
     read = 0
     for _ in range(3000):
@@ -45,7 +45,7 @@ def test_a_mangled_index_is_read_or_refused_clearly():
         insert = dice.choice([b"", b"null", b"[" * 5000, b"9" * 30, b'"', b"-1", b"{}", dice.randbytes(2)])
         with suppress(ClusterError):
             index = decode_index(text[:start] + insert + text[start + dice.randint(0, 4) :])
-            assert unpack(index.inventory, [], list[Member]) == unpack(blob, [], list[Member])
+            assert index.inventory.unpack([], list[Member]) == blob.unpack([], list[Member])
             read += 1
     assert 0 < read < 3000
 

@@ -39,47 +39,34 @@ class LockError(ClusterError):
     """The lock could not be had in time, or was lost."""
 
 
-class Lock:
-    def __init__(self, lease: "_Lease", *, waited: bool) -> None:
-        self.waited = waited  # another run held it, so what was observed before is out of date
-        self._lease = lease
-
-    @property
-    def lost(self) -> bool:
-        return self._lease.time_left <= 0
-
-    def check(self) -> None:
-        """Raise LockError unless the lock is still held. For `Client.fenced`: a timer fires too late after a freeze."""
-        self._lease.check()
-
-
 @asynccontextmanager
 async def hold(
     client: Client, namespace: str, name: str, *, deadline: float | None, on_wait: Callable[[str], object]
-) -> AsyncIterator[Lock]:
+) -> AsyncIterator["Lock"]:
     """Wait for the lock until `deadline`, on the loop's clock. Losing it cancels the block and raises LockError."""
-    lease = _Lease(client, namespace, name)
+    lock = Lock(client, namespace, name)
     try:
         async with asyncio.timeout_at(deadline):
-            waited = await lease.acquire(on_wait)
+            await lock.acquire(on_wait)
     except TimeoutError:
-        raise LockError(f"timed out waiting for Lease {namespace}/{name}, held by {lease.holder}") from None
-    lock, expiry = Lock(lease, waited=waited), asyncio.timeout(lease.time_left)
-    renewing = asyncio.create_task(lease.keep(expiry))
+        raise LockError(f"timed out waiting for Lease {namespace}/{name}, held by {lock.holder}") from None
+    expiry = asyncio.timeout(lock.time_left)
+    renewing = asyncio.create_task(lock.keep(expiry))
     try:
         async with expiry:
             yield lock
     except TimeoutError:
         if not expiry.expired():
             raise
-        raise lease.loss() from None
+        raise lock.loss() from None
     finally:
         renewing.cancel()
-        await lease.release()
+        await lock.release()
 
 
-class _Lease:
+class Lock:
     def __init__(self, client: Client, namespace: str, name: str) -> None:
+        self.waited = False  # another run held it, so what was observed before is out of date
         self._client, self._namespace, self._name = client, namespace, name
         self._me = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._stored: Json | None = None
@@ -89,8 +76,13 @@ class _Lease:
     def time_left(self) -> float:
         return self._deadline - _now()
 
+    @property
+    def lost(self) -> bool:
+        return self.time_left <= 0
+
     def check(self) -> None:
-        if self.time_left <= 0:
+        """Raise LockError unless the lock is still held. For `Client.fenced`: a timer fires too late after a freeze."""
+        if self.lost:
             raise self.loss()
 
     def loss(self) -> LockError:
@@ -104,19 +96,19 @@ class _Lease:
     def _version(self) -> str:
         return dig(self._stored, "metadata", "resourceVersion") or ""
 
-    async def acquire(self, on_wait: Callable[[str], object]) -> bool:
-        """Take the Lease, and say whether another run had it. Expiry goes by our clock alone, as clocks differ."""
-        contested, seen, since, announced = False, "", 0.0, ""
+    async def acquire(self, on_wait: Callable[[str], object]) -> None:
+        """Take the Lease. Expiry goes by our clock alone, as clocks differ."""
+        seen, since, announced = "", 0.0, ""
         while True:
             await self._refresh()
             if self._version != seen:
                 seen, since = self._version, _now()
             theirs = self.holder not in ("", self._me)
-            contested |= theirs
+            self.waited |= theirs
             if not theirs or _now() - since > DURATION or self._long_expired():
                 self._deadline = _now() + HOLD_FOR
-                if await self._write(self._client) and self.time_left > 0:
-                    return contested
+                if await self._write(self._client) and not self.lost:
+                    return
                 continue
             if announced != self.holder:
                 on_wait(announced := self.holder)
@@ -125,26 +117,24 @@ class _Lease:
     async def keep(self, expiry: asyncio.Timeout) -> None:
         """Renew until it is lost. A renewal that ends after the deadline is too late: the lock never comes back."""
         started = self._deadline - HOLD_FOR
-        while self.time_left > 0:
+        while not self.lost:
             await asyncio.sleep(started + RENEW_EVERY - _now())
             started = _now()
             with suppress(ClusterError, TimeoutError):  # the deadline decides when failures have gone on for too long
                 async with asyncio.timeout(RENEW_WITHIN):
                     ours = await self._renew()
-                self._deadline = started + HOLD_FOR if ours and self.time_left > 0 else 0
+                self._deadline = started + HOLD_FOR if ours and not self.lost else 0
             if not expiry.expired():
                 expiry.reschedule(asyncio.get_running_loop().time() + self.time_left)
 
     async def _renew(self) -> bool:
-        while not await self._write(
-            self._client.fenced(self.check)
-        ):  # a renewal that was given up may have landed since
-            if not await self._refresh():
+        while not await self._write(self._client.fenced(self.check)):
+            if not await self._refresh():  # a renewal that was given up may have landed since
                 return False
         return True
 
     async def release(self) -> None:
-        held, self._deadline = self.time_left > 0, 0
+        held, self._deadline = not self.lost, 0
         with suppress(ClusterError, TimeoutError):  # it expires by itself
             async with asyncio.timeout(5):
                 while held and self.holder == self._me and not await self._delete():
@@ -159,7 +149,7 @@ class _Lease:
         metadata = {"namespace": self._namespace, "name": self._name, "resourceVersion": self._version}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": self._me, "leaseDurationSeconds": DURATION, "renewTime": now}
-        body = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
+        body = LEASES.identify({"metadata": metadata, "spec": spec})
         if self._stored:  # an update would otherwise create a Lease that was deleted meanwhile
             metadata["uid"] = self._stored["metadata"]["uid"]
         try:

@@ -77,6 +77,28 @@ class Blob(msgspec.Struct, frozen=True, omit_defaults=True):
     chunks: int = 0
     inline: bytes = b""
 
+    @classmethod
+    def pack(cls, value: Any, *, inline: bool = False) -> tuple[Self, list[bytes]]:
+        """A blob, and the chunks to store for it."""
+        data = zlib.compress(msgspec.json.encode(value), level=3)
+        checksum = hashlib.sha256(data).hexdigest()
+        if inline and len(data) <= INLINE_BYTES:
+            return cls(checksum, inline=data), []
+        chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+        return cls(checksum, len(chunks)), chunks
+
+    def verified(self, chunks: list[bytes]) -> bytes:
+        data = self.inline + b"".join(chunks)
+        if hashlib.sha256(data).hexdigest() != self.sha256:
+            raise DamagedRecordError("its checksum does not match")
+        return data
+
+    def unpack(self, chunks: list[bytes], shape: type[T]) -> T:
+        try:
+            return _decode(zlib.decompressobj().decompress(self.verified(chunks), MAX_UNPACKED_BYTES), shape)
+        except zlib.error as error:
+            raise DamagedRecordError(str(error)) from None
+
 
 class Index(msgspec.Struct, frozen=True):
     """What the parent Secret holds."""
@@ -123,31 +145,6 @@ class Record:
 
 def digest_of(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]
-
-
-def pack(value: Any, *, inline: bool = False) -> tuple[Blob, list[bytes]]:
-    """A blob, and the chunks to store for it."""
-    data = zlib.compress(msgspec.json.encode(value), level=3)
-    checksum = hashlib.sha256(data).hexdigest()
-    if inline and len(data) <= INLINE_BYTES:
-        return Blob(checksum, inline=data), []
-    chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
-    return Blob(checksum, len(chunks)), chunks
-
-
-def verified(blob: Blob, chunks: list[bytes]) -> bytes:
-    data = blob.inline + b"".join(chunks)
-    if hashlib.sha256(data).hexdigest() != blob.sha256:
-        raise DamagedRecordError("its checksum does not match")
-    return data
-
-
-def unpack(blob: Blob, chunks: list[bytes], shape: type[T]) -> T:
-    data = verified(blob, chunks)
-    try:
-        return _decode(zlib.decompressobj().decompress(data, MAX_UNPACKED_BYTES), shape)
-    except zlib.error as error:
-        raise DamagedRecordError(str(error)) from None
 
 
 def decode_index(data: bytes) -> Index:

@@ -15,19 +15,7 @@ from moorage.kube.errors import ApiError
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json, dig, labels_of, mapping_at, mappings_at
 from moorage.release import applyset
-from moorage.release.record import (
-    FORMAT,
-    Blob,
-    Content,
-    DamagedRecordError,
-    Index,
-    Member,
-    Record,
-    decode_index,
-    pack,
-    unpack,
-    verified,
-)
+from moorage.release.record import FORMAT, Blob, Content, DamagedRecordError, Index, Member, Record, decode_index
 from moorage.release.revision import Revision
 
 PARENT_TYPE = "moorage.dev/release"
@@ -50,7 +38,7 @@ class Store:
             index = _index_of(parent)
         record = Record(index.revisions, index.contents, {}, index.replicas, index.leaving, _version_of(parent))
         try:
-            members = unpack(index.inventory, await self._chunks(index.inventory), list[Member])
+            members = index.inventory.unpack(await self._chunks(index.inventory), list[Member])
         except DamagedRecordError:
             return await self.read() if await self.is_stale(record) else record  # another run may have replaced it
         if all(entry.get("manager") != "moorage" for entry in mappings_at(parent, "metadata", "managedFields")):
@@ -65,17 +53,17 @@ class Store:
     async def content(self, record: Record, revision: Revision) -> Content:
         with _naming(self._release, self._namespace, revision.number):
             blob = record.contents[revision.digest]
-            return unpack(blob, await self._chunks(blob), Content)
+            return blob.unpack(await self._chunks(blob), Content)
 
     async def is_intact(self, blob: Blob) -> bool:
         try:
-            return bool(verified(blob, await self._chunks(blob)))
+            return bool(blob.verified(await self._chunks(blob)))
         except DamagedRecordError:
             return False
 
     async def put(self, value: Any, *, inline: bool = False) -> Blob:
         """Store a value for a record to point at."""
-        blob, chunks = await asyncio.to_thread(pack, value, inline=inline)
+        blob, chunks = await asyncio.to_thread(Blob.pack, value, inline=inline)
         named = zip(self._chunk_names(blob), chunks, strict=True)
         secrets = (self._secret(name, CHUNK_TYPE, "chunk", chunk) for name, chunk in named)
         await asyncio.gather(*(self._client.apply(SECRETS, s, manager="moorage", metadata_only=True) for s in secrets))
@@ -94,13 +82,8 @@ class Store:
         """Delete the chunks that the record does not point at. Only the lock's holder may."""
         blobs = filter(None, (record.inventory_blob, *record.contents.values()))
         needed = {name for blob in blobs for name in self._chunk_names(blob)}
-        found = await self._client.list(
-            SECRETS,
-            self._namespace,
-            labels=f"{applyset.RELEASE}={self._release}",
-            fields=f"type={CHUNK_TYPE}",
-            metadata_only=True,
-        )
+        ours, chunks = f"{applyset.RELEASE}={self._release}", f"type={CHUNK_TYPE}"
+        found = await self._client.list(SECRETS, self._namespace, labels=ours, fields=chunks, metadata_only=True)
         spare = {chunk["metadata"]["name"] for chunk in found} - needed
         await asyncio.gather(*(self._client.delete(SECRETS, self._namespace, name) for name in spare))
 
