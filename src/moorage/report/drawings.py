@@ -1,7 +1,7 @@
 """The dependency graph for other programs. An arrow runs from a prerequisite to what waits for it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from moorage.graph.model import Edge, Graph
 from moorage.manifest.definition import Ref
@@ -11,17 +11,14 @@ from moorage.report.tree import explain, label
 
 
 def as_json(graph: Graph) -> str:
-    def identity(ref: Ref) -> str:
-        return "/".join(ref)
-
     def link(edge: Edge) -> object:
-        ends = {"parent": identity(edge.parent), "child": identity(edge.child)}
+        ends = {"parent": "/".join(edge.parent), "child": "/".join(edge.child)}
         percent = {"percent": edge.percent} if edge.percent < 100 else {}
         return ends | present(wait=edge.wait, reason=edge.reason, hard=edge.hard) | percent
 
     nodes = [
         present(
-            id=identity(ref),
+            id="/".join(ref),
             **ref._asdict(),
             origin=node.definition and str(node.definition.origin),
             external=node.external,
@@ -37,20 +34,17 @@ def as_dot(graph: Graph) -> str:
         """Graphviz reads backslash escapes and HTML entities in a label."""
         return '"' + re.sub(r'["\\]', r"\\\g<0>", printable(text)).replace("&", "&amp;") + '"'
 
-    ids = _ids(graph)
     rows = [
         "rankdir=LR",
         'node [shape=box, style=rounded, fontname="sans-serif"]',
         'edge [fontname="sans-serif", fontsize=9]',
     ]
-    for ref, node in graph.nodes.items():
+    for number, node in enumerate(graph.nodes.values()):
         style = ", shape=hexagon" if node.is_barrier else ", style=dashed" if node.external else ""
-        rows.append(f"{ids[ref]} [label={quoted(label(node))}{style}]")
-    rows += (f"{ids[edge.parent]} -> {ids[edge.child]} [label={quoted(explain(edge))}]" for edge in graph.edges)
-    rows += (
-        f"{ids[edge.parent]} -> {ids[edge.child]} [label={quoted(_dropped(edge))}, style=dashed, constraint=false]"
-        for edge in graph.dropped
-    )
+        rows.append(f"n{number} [label={quoted(label(node))}{style}]")
+    for parent, child, why, is_dropped in arrows(graph, graph.nodes):
+        text = quoted(f"dropped, {why}") + ", style=dashed, constraint=false" if is_dropped else quoted(why)
+        rows.append(f"n{parent} -> n{child} [label={text}]")
     return "digraph release {\n" + "".join(f"  {row};\n" for row in rows) + "}\n"
 
 
@@ -59,19 +53,20 @@ def as_mermaid(graph: Graph) -> str:
         """Mermaid reads HTML and Markdown in a label, so all but plain characters go as entity codes."""
         return '"' + re.sub(r"[^A-Za-z0-9 ./,'-]", lambda found: f"#{ord(found[0])};", printable(text)) + '"'
 
-    ids = _ids(graph)
-    rows = [f"{ids[ref]}[{quoted(label(node))}]" for ref, node in graph.nodes.items()]
-    rows += (f"{ids[edge.parent]} -->|{quoted(explain(edge))}| {ids[edge.child]}" for edge in graph.edges)
-    rows += (f"{ids[edge.parent]} -.->|{quoted(_dropped(edge))}| {ids[edge.child]}" for edge in graph.dropped)
+    rows = [f"n{number}[{quoted(label(node))}]" for number, node in enumerate(graph.nodes.values())]
+    for parent, child, why, is_dropped in arrows(graph, graph.nodes):
+        line, text = ("-.->", f"dropped, {why}") if is_dropped else ("-->", why)
+        rows.append(f"n{parent} {line}|{quoted(text)}| n{child}")
     return "flowchart LR\n" + "".join(f"  {row}\n" for row in rows)
 
 
-def _ids(graph: Graph) -> dict[Ref, str]:
-    return {ref: f"n{index}" for index, ref in enumerate(graph.nodes)}
-
-
-def _dropped(edge: Edge) -> str:
-    return f"dropped, {explain(edge)}"
+def arrows(graph: Graph, drawn: Iterable[Ref]) -> Iterator[tuple[int, int, str, bool]]:
+    """Each edge among the drawn nodes: its ends by their numbers, its label, and whether it was dropped."""
+    numbers = {ref: number for number, ref in enumerate(drawn)}
+    for edges, is_dropped in (graph.edges, False), (graph.dropped, True):
+        for edge in edges:
+            if edge.parent in numbers and edge.child in numbers:
+                yield numbers[edge.parent], numbers[edge.child], printable(explain(edge)), is_dropped
 
 
 FORMATS: dict[str, Callable[[Graph], str]] = {"json": as_json, "dot": as_dot, "mermaid": as_mermaid}

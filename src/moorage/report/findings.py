@@ -41,9 +41,7 @@ def _verdict(finding: Finding) -> str:
 
 def _sentence(finding: Finding) -> str:
     message = f"removed {finding.path}" if finding.fixed else finding.message
-    if not finding.ref:
-        return message
-    return f"{str(finding.ref).rstrip()}: {message}"
+    return f"{str(finding.ref).rstrip()}: {message}" if finding.ref else message
 
 
 def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:

@@ -10,10 +10,12 @@ from itertools import islice
 import jinja2
 
 from moorage.engine.results import Action, Outcome, Result
-from moorage.graph.model import Edge, Graph
+from moorage.graph.model import Graph
+from moorage.graph.traverse import parents_of
 from moorage.manifest.definition import Json, Ref
 from moorage.report import diff, plan, words
 from moorage.report.document import present
+from moorage.report.drawings import arrows
 from moorage.report.failures import failures as find_failures
 from moorage.report.lines import printable
 from moorage.report.timeline import critical_steps, timeline
@@ -33,12 +35,6 @@ def page(subject: Result | Graph) -> str:
     index = {ref: number for number, ref in enumerate({**graph.nodes, **outcomes})}
     depths = _depths(graph)
     nodes = [_node(ref, graph, outcomes.get(ref), result) | {"depth": depths[ref]} for ref in index]
-
-    def link(edge: Edge, dropped: bool) -> tuple[int, int, str, bool]:
-        return index[edge.parent], index[edge.child], printable(explain(edge)), dropped
-
-    edges = [link(edge, False) for edge in graph.edges]
-    edges += [link(edge, True) for edge in graph.dropped if edge.parent in index and edge.child in index]
     path = [index[step.outcome.ref] for step in critical_steps(result)] if result else []
     style, script = _asset("report.css"), _asset("report.js")
     environment = jinja2.Environment(
@@ -50,7 +46,7 @@ def page(subject: Result | Graph) -> str:
         result=result,
         graph=graph,
         index=index,
-        data={"nodes": nodes, "edges": edges, "path": path},
+        data={"nodes": nodes, "edges": list(arrows(graph, index)), "path": path},
         groups=_groups(nodes),
         action_looks=words.ACTIONS,
         folded=len(nodes) > FOLD_ABOVE,
@@ -125,12 +121,10 @@ def _timing(outcome: Outcome, result: Result) -> str:
 
 def _depths(graph: Graph) -> dict[Ref, int]:
     """How many objects, at most, must come before each one."""
-    parents = defaultdict(list)
-    for edge in graph.edges:
-        parents[edge.child].append(edge.parent)
-    depths: dict[Ref, int] = defaultdict(int)
+    parents, depths = parents_of(graph), defaultdict[Ref, int](int)
     for ref in graph.nodes:
-        depths[ref] = max((depths[each] + (not graph.nodes[each].is_barrier) for each in parents[ref]), default=0)
+        above = (depths[edge.parent] + (not graph.nodes[edge.parent].is_barrier) for edge in parents.get(ref, ()))
+        depths[ref] = max(above, default=0)
     return depths
 
 

@@ -25,7 +25,6 @@ class Awaited(NamedTuple):
 
 class Progress:
     def __init__(self, plan: Result) -> None:
-        self.plan = plan
         self.began = monotonic() - plan.seconds  # the run's own clock, which the summary and the report use
         self.open = {o.ref for o in plan.objects if not o.settled or (o.action and o.action.writes)}
         self.total = len(self.open)

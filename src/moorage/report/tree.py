@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from moorage.errors import InputError, did_you_mean
 from moorage.graph.model import Edge, Graph, Node
+from moorage.graph.traverse import with_ancestors, with_descendants
 from moorage.manifest.definition import Ref
 from moorage.report.lines import BLANK, Line
 from moorage.report.words import counted
@@ -40,19 +41,11 @@ def find(graph: Graph, text: str) -> list[Ref]:
 
 def around(graph: Graph, chosen: Sequence[Ref]) -> Graph:
     """These objects, all that they wait on, and all that waits on them."""
-    edges: set[Edge] = set()
-    for neighbours in _neighbours(graph):
-        seen, pending = set(chosen), list(chosen)
-        while pending:
-            for other, edge in neighbours[pending.pop()]:
-                edges.add(edge)
-                if other not in seen:
-                    seen.add(other)
-                    pending.append(other)
+    before, after = with_ancestors(graph, chosen), with_descendants(graph, chosen)
+    edges = tuple(edge for edge in graph.edges if edge.child in before or edge.parent in after)
     dropped = tuple(edge for edge in graph.dropped if edge.parent in chosen or edge.child in chosen)
     refs = {*chosen, *(end for edge in (*edges, *dropped) for end in (edge.parent, edge.child))}
-    nodes = {ref: node for ref, node in graph.nodes.items() if ref in refs}
-    return Graph(nodes, tuple(edge for edge in graph.edges if edge in edges), dropped)
+    return Graph({ref: node for ref, node in graph.nodes.items() if ref in refs}, edges, dropped)
 
 
 def tree_lines(graph: Graph) -> Iterator[Line]:

@@ -109,9 +109,5 @@ error = partial(labelled, ("error:", "bold red"))
 
 
 def plan_line(plan: Result) -> Line:
-    return (
-        "Plan for ",
-        (plan.release, "bold"),
-        f" in {plan.namespace}: ",
-        *tally(count_actions(plan.objects, planned=True)),
-    )
+    counts = count_actions(plan.objects, planned=True)
+    return "Plan for ", (plan.release, "bold"), f" in {plan.namespace}: ", *tally(counts)
