@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from moorage.sandbox.components import AUDIT_LOG
+from moorage.sandbox.launch import AUDIT_LOG
 from tests.invariants import Request
 from tests.releases import WRITES
 

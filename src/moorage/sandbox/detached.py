@@ -10,16 +10,12 @@ import shutil
 import time
 from pathlib import Path
 
+from filelock import FileLock
+from platformdirs import user_state_path
+
 from moorage.errors import ClusterError, InputError
-from moorage.sandbox import extra
+from moorage.sandbox import launch, programs
 from moorage.sandbox.supervisor import STOP
-
-extra.require()
-
-from filelock import FileLock  # noqa: E402
-from platformdirs import user_state_path  # noqa: E402
-
-from moorage.sandbox import components, launch, programs  # noqa: E402
 
 STOP_LIMIT = 30  # seconds
 
@@ -49,7 +45,7 @@ def kubeconfig() -> Path:
     with _LOCK:
         if not _tell(""):
             raise InputError("no sandbox is running; start one with `moorage sandbox up`")
-        return _FOLDER / components.KUBECONFIG
+        return _FOLDER / launch.KUBECONFIG
 
 
 def down() -> bool:

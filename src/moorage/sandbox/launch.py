@@ -1,4 +1,4 @@
-"""Starts a supervisor, from the side of whoever wants a sandbox."""
+"""Writes a sandbox's files, most of them from components.yaml, and starts its supervisor."""
 
 import json
 import os
@@ -6,12 +6,27 @@ import shutil
 import socket
 import sys
 from pathlib import Path
+from string import Template
 from subprocess import PIPE, Popen
 
+import yaml
+
 from moorage.errors import ClusterError
-from moorage.sandbox import components
+from moorage.sandbox import credentials
 from moorage.sandbox.supervisor import NODE, READY
 
+KUBECONFIG = "kubeconfig"
+NODE_KUBECONFIG = "node.kubeconfig"
+AUDIT_LOG = "audit.log"
+TUNNEL = "tunnel.sock"
+
+# The sandbox's own users, by kubeconfig. They may do anything, and are not audited.
+_USERS = {
+    KUBECONFIG: "admin",
+    NODE_KUBECONFIG: "simulated-node",
+    "controllers.kubeconfig": "system:kube-controller-manager",
+    "scheduler.kubeconfig": "system:kube-scheduler",
+}
 # -P keeps the working folder off the module path.
 _PYTHON = (sys.executable, "-P", "-m")
 
@@ -22,7 +37,7 @@ def launch(folder: Path, programs: dict[str, str], *, orders: int = PIPE) -> tup
         reserved.bind(("127.0.0.1", 0))
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         port = reserved.getsockname()[1]
-        arguments = components.configure(folder, port)
+        arguments = _configure(folder, port)
         commands = {name: (path, *arguments[name]) for name, path in programs.items()}
         if "kube-scheduler" in commands:
             commands[NODE] = (*_PYTHON, "moorage.sandbox.node")
@@ -52,6 +67,20 @@ def await_ready(supervisor: Popen[str]) -> None:
     assert supervisor.stdout
     if (answer := supervisor.stdout.readline()) != READY:
         raise ClusterError(f"the sandbox did not start: {answer.strip() or 'its supervisor ended'}")
+
+
+def _configure(folder: Path, port: int) -> dict[str, list[str]]:
+    """Writes the files that the components read, and returns each one's arguments."""
+    credentials.create_authority(folder)
+    server = f"https://127.0.0.1:{port}"
+    for file, user in _USERS.items():
+        credentials.write_kubeconfig(folder / file, server=server, user=user, groups=["system:masters"])
+    template = Template(Path(__file__).with_name("components.yaml").read_text())
+    unaudited = json.dumps([*_USERS.values(), "system:apiserver"])
+    config = yaml.safe_load(template.substitute(port=port, unaudited=unaudited, tunnel=TUNNEL, audit_log=AUDIT_LOG))
+    for file, content in config["files"].items():
+        (folder / file).write_text(json.dumps(content))
+    return dict(config["arguments"])
 
 
 def _environment() -> dict[str, str]:

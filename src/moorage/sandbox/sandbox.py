@@ -10,12 +10,8 @@ from typing import Any, Self
 from uuid import uuid4
 
 from moorage.kube.cluster import Cluster
-from moorage.sandbox import extra
+from moorage.sandbox import credentials, launch, programs
 from moorage.sandbox.supervisor import RESTART, STOP
-
-extra.require()
-
-from moorage.sandbox import components, credentials, launch, programs  # noqa: E402
 
 
 class Sandbox:
@@ -36,7 +32,7 @@ class Sandbox:
         found = programs.find(self._version, controllers=self._controllers)
         self._folder = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
         self._supervisor, self.server = launch.launch(self._folder, found)
-        self.kubeconfig = self._folder / components.KUBECONFIG
+        self.kubeconfig = self._folder / launch.KUBECONFIG
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,7 +57,7 @@ class Sandbox:
 
     def requests(self, user: str) -> list[dict[str, Any]]:
         """That user's audit events so far, one a request, oldest first. The administrator's are not recorded."""
-        log = self._folder / components.AUDIT_LOG
+        log = self._folder / launch.AUDIT_LOG
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []  # the last may be half written
         events = (event for event in map(json.loads, lines) if event["user"].get("username") == user)
         return list({event["auditID"]: event for event in events}.values())  # a watch is logged at both its ends

@@ -10,8 +10,8 @@ import trustme
 from moorage.kube import resources
 from moorage.kube.client import connect
 from moorage.kube.cluster import Cluster
-from moorage.sandbox.components import NODE_KUBECONFIG, TUNNEL
 from moorage.sandbox.credentials import encoded
+from moorage.sandbox.launch import NODE_KUBECONFIG, TUNNEL
 from moorage.sandbox.node import addons, kubelet, volumes, webhooks
 from moorage.sandbox.node.mirror import Mirror
 from moorage.sandbox.node.tunnel import Tunnel
