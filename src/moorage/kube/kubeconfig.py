@@ -12,20 +12,20 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError
 
-S = TypeVar("S", bound="_Section")
+S = TypeVar("S", bound="Section")
 
 
-class _Section(msgspec.Struct, frozen=True, rename="kebab"):
+class Section(msgspec.Struct, frozen=True, rename="kebab"):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # the fields hold credentials
 
 
-class Extension(_Section, frozen=True):
+class Extension(Section, frozen=True):
     name: str = ""
     extension: Any = None
 
 
-class Endpoint(_Section, frozen=True):
+class Endpoint(Section, frozen=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -36,12 +36,12 @@ class Endpoint(_Section, frozen=True):
     extensions: tuple[Extension, ...] = ()
 
 
-class Variable(_Section, frozen=True):
+class Variable(Section, frozen=True):
     name: str
     value: str = ""
 
 
-class Plugin(_Section, frozen=True, rename="camel"):
+class Plugin(Section, frozen=True, rename="camel"):
     command: str
     api_version: str
     args: tuple[str, ...] = ()
@@ -51,12 +51,12 @@ class Plugin(_Section, frozen=True, rename="camel"):
     interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = ""
 
 
-class AuthProvider(_Section, frozen=True):
+class AuthProvider(Section, frozen=True):
     name: str = ""
     config: dict[str, str] = {}
 
 
-class User(_Section, frozen=True):
+class User(Section, frozen=True):
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""
@@ -73,20 +73,20 @@ class User(_Section, frozen=True):
     as_user_extra: dict[str, tuple[str, ...]] = {}
 
 
-class Context(_Section, frozen=True):
+class Context(Section, frozen=True):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
 
 
-class _Entry(_Section, frozen=True):
+class _Entry(Section, frozen=True):
     name: str = ""
     cluster: Endpoint = Endpoint()
     user: User = User()
     context: Context = Context()
 
 
-class _File(_Section, frozen=True):
+class _File(Section, frozen=True):
     current_context: str = ""
     clusters: tuple[_Entry, ...] = ()
     users: tuple[_Entry, ...] = ()

@@ -11,21 +11,18 @@ import msgspec
 
 from moorage.errors import ClusterError
 from moorage.kube.config import Access
-from moorage.kube.kubeconfig import Plugin
+from moorage.kube.kubeconfig import Plugin, Section
 from moorage.manifest.definition import Json
 
 # Long enough for a login in the browser; a plugin that hangs must not hang a pipeline for good.
 TIME_LIMIT = 300.0
 
 
-class Issued(msgspec.Struct, frozen=True, rename="camel"):
+class Issued(Section, frozen=True, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: datetime | None = None
-
-    def __repr__(self) -> str:
-        return "<Issued>"
 
 
 class _Output(msgspec.Struct, rename="camel"):

@@ -70,14 +70,8 @@ class Wire:
         import aiohttp_socks as socks
 
         self._faults += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
-        connector = socks.ProxyConnector(
-            host=proxy.host or "",
-            port=proxy.port or 1080,
-            username=proxy.user,
-            password=proxy.password,
-            rdns=True,
-            limit=0,
-        )
+        address = proxy.with_scheme("socks5").with_port(proxy.port or 1080)
+        connector = socks.ProxyConnector.from_url(str(address), rdns=True, limit=0)
         return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies)
 
     async def close(self) -> None:
