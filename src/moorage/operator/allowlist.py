@@ -22,9 +22,8 @@ def parse_prefix(text: str) -> URL:
 def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
     """The URL in the form that was checked, which is the one to fetch. Paths match by whole segments."""
     url = _parse(text)
-    for prefix in map(parse_prefix, prefixes):
-        start = _segments(prefix)
-        if _origin(prefix) == _origin(url) and _segments(url)[: len(start)] == start:
+    for start in (_parts(parse_prefix(prefix)) for prefix in prefixes):
+        if _parts(url)[: len(start)] == start:
             return url
     raise InputError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
 
@@ -45,9 +44,5 @@ def _parse(text: str) -> URL:
     return url
 
 
-def _origin(url: URL) -> tuple[object, ...]:
-    return url.scheme, url.raw_host, url.port
-
-
-def _segments(url: URL) -> list[str]:
-    return url.raw_path.rstrip("/").split("/")
+def _parts(url: URL) -> tuple[object, ...]:
+    return url.scheme, url.raw_host, url.port, *url.raw_path.rstrip("/").split("/")

@@ -7,15 +7,10 @@ from datetime import UTC, datetime
 from typing import Literal
 
 _logger = logging.getLogger("moorage.operator")
+Level = Literal["info", "warning", "error"]
 
 
-def log(
-    message: str,
-    *,
-    level: Literal["info", "warning", "error"] = "info",
-    fault: BaseException | None = None,
-    **fields: object,
-) -> None:
+def log(message: str, *, level: Level = "info", fault: BaseException | None = None, **fields: object) -> None:
     extra = {"fields": {name: str(value) for name, value in fields.items()}}
     _logger.log(logging.getLevelNamesMapping()[level.upper()], message, exc_info=fault, extra=extra)
 

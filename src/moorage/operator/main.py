@@ -79,17 +79,16 @@ async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
     if not (colon and port.isdecimal() and int(port) < 1 << 16):
         raise InputError(f"cannot listen on {address!r}: write HOST:PORT, such as 127.0.0.1:8080")
 
-    async def healthz(_: web.Request) -> web.Response:
-        return _answer(controller.trouble)
-
-    async def readyz(_: web.Request) -> web.Response:
-        return _answer(controller.trouble or ("" if controller.has_listed else "the Installs are not listed yet"))
+    async def probe(request: web.Request) -> web.Response:
+        is_early = request.path == "/readyz" and not controller.has_listed
+        trouble = controller.trouble or ("the Installs are not listed yet" if is_early else "")
+        return web.Response(status=503 if trouble else 200, text=f"{trouble or 'ok'}\n")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    app.add_routes([web.get("/healthz", probe), web.get("/readyz", probe), web.get("/metrics", metrics)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
@@ -98,7 +97,3 @@ async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
         yield
     finally:
         await runner.cleanup()
-
-
-def _answer(trouble: str) -> web.Response:
-    return web.Response(status=503 if trouble else 200, text=f"{trouble or 'ok'}\n")

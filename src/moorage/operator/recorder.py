@@ -35,9 +35,8 @@ class Recorder:
                 status = with_conditions(status, report, generation=generation, now=_now())
             if status == current.status:
                 return
-            await self._client.update(
-                INSTALLS, current.body | {"status": status}, manager=MANAGER, subresource="status"
-            )
+            body = current.body | {"status": status}
+            await self._client.update(INSTALLS, body, manager=MANAGER, subresource="status")
             before, after = (dig(each, "statuses", key) for each in (current.status, status))
             is_progress = dig(before, "state") == after["state"] == "Pending" and report.objects.unready
             if any(dig(before, field) != after.get(field) for field in ("state", "reason")) and not is_progress:
@@ -63,7 +62,7 @@ class Recorder:
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _now()),
         }
         try:
-            await self._client.create(EVENTS, {"apiVersion": "v1", "kind": "Event", **event}, manager=MANAGER)
+            await self._client.create(EVENTS, EVENTS.identify(event), manager=MANAGER)
         except ClusterError as error:  # a namespace that is being deleted takes none
             log(f"cannot record an Event: {error}", level="warning", install=install.key)
 

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -33,13 +34,7 @@ _GZIP = b"\x1f\x8b"
 class Fetched(NamedTuple):
     sources: Sources
     digest: str  # of the files, and of all in the spec that bears on how they deploy
-    version: int  # the resourceVersion of a source ConfigMap
-
-
-class _Files(NamedTuple):
-    paths: list[Path]
-    digest: str
-    version: int = 0
+    version: int = 0  # the resourceVersion of a source ConfigMap
 
 
 @asynccontextmanager
@@ -55,13 +50,13 @@ async def fetched(install: Install, tenant: Client, settings: Settings) -> Async
             raise InputError(f"the source did not arrive within the limit of {config.FETCH_SECONDS:g} s") from None
         values = [spec.values] if spec.values else []
         how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
-        sources = Sources(files.paths, values=values, root=root, time_limit=config.RENDER_SECONDS)
+        sources = replace(files.sources, values=values, root=root, time_limit=config.RENDER_SECONDS)
         yield Fetched(sources, digest_of([files.digest, how]), files.version)
     finally:
         asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
 
 
-async def _fetch(install: Install, tenant: Client, settings: Settings, root: Path) -> _Files:
+async def _fetch(install: Install, tenant: Client, settings: Settings, root: Path) -> Fetched:
     source, namespace = install.spec.source, install.key.namespace
     if source.config_map_ref:
         return await _config_map(tenant, namespace, source.config_map_ref.name, root)
@@ -73,13 +68,13 @@ async def _fetch(install: Install, tenant: Client, settings: Settings, root: Pat
             tree = await git.check_out(str(url), source.git.ref or "HEAD", root, login=login, **most)
         except git.CredentialsError as error:
             raise InputError(f"{error}; see source.git.secretRef") from None
-        return _Files([Path(source.git.path)], f"{tree}:{source.git.path}")
+        return Fetched(Sources([Path(source.git.path)]), f"{tree}:{source.git.path}")
     if source.url:
         return await _url(source, settings, root)
     raise InputError("this version of the operator knows no such kind of source")
 
 
-async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> _Files:
+async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> Fetched:
     if not (found := await tenant.get(CONFIG_MAPS, namespace, name)):
         raise InputError(f"the source, ConfigMap {namespace}/{name}, does not exist")
     files = {key: text.encode() for key, text in mapping_at(found, "data").items()} | _decoded(found, "binaryData")
@@ -92,7 +87,7 @@ async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> 
     archives = [Path(key) for key in files if key.endswith(ARCHIVES)]  # a search of the folder passes these over
     is_packed = archives and not any(locate(Reading(Sources([root]))))  # then the folder is no empty source
     paths = archives if is_packed else [Path(), *archives]
-    return _Files(paths, digest_of(files), int(found["metadata"]["resourceVersion"]))
+    return Fetched(Sources(paths), digest_of(files), int(found["metadata"]["resourceVersion"]))
 
 
 async def _login(tenant: Client, namespace: str, source: Git) -> git.Login | None:
@@ -111,7 +106,7 @@ def _decoded(body: Json, field: str) -> dict[str, bytes]:
     return {key: base64.b64decode(text) for key, text in mapping_at(body, field).items()}
 
 
-async def _url(source: Source, settings: Settings, root: Path) -> _Files:
+async def _url(source: Source, settings: Settings, root: Path) -> Fetched:
     vet = partial(allowed, prefixes=settings.allow_urls, flag="--allow-url")
     data = await download(source.url, max_bytes=config.FILE_BYTES, redirects=config.REDIRECTS, allowed=vet)
     checksum = hashlib.sha256(data).hexdigest()
@@ -119,4 +114,4 @@ async def _url(source: Source, settings: Settings, root: Path) -> _Files:
         raise InputError(f"{public_name(source.url)} has the sha256 {checksum}, not {source.sha256}")
     path = Path("source.tgz" if data.startswith(_GZIP) else "source.yaml")
     await asyncio.to_thread((root / path).write_bytes, data)
-    return _Files([path], checksum)
+    return Fetched(Sources([path]), checksum)

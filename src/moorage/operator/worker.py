@@ -19,7 +19,7 @@ from moorage.operator.context import Context
 from moorage.operator.drift import DriftDetector
 from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
-from moorage.operator.reconciler import Reconciler
+from moorage.operator.reconciler import INSTALLING, Reconciler
 from moorage.operator.status import Condition, Report
 from moorage.operator.uninstall import uninstall
 from moorage.release.record import digest_of
@@ -172,9 +172,8 @@ class Worker:
             return None if job is Job.REPAIR or self.report.condition.reason == "WouldChange" else self.report
         with suppress(MoorageError):  # a sync will mend it, or say why not
             async with self._context.as_tenant(install) as tenant:
-                report = await Reconciler(
-                    self._context, install, tenant, self._detector, self.report, on_progress
-                ).repair()
+                reconciler = Reconciler(self._context, install, tenant, self._detector, self.report, on_progress)
+                report = await reconciler.repair()
             if report and report.condition.state == "Accepted" and report.objects.has_failed:
                 self._retry_within(LONGEST_RETRY)
             return report
@@ -190,13 +189,13 @@ class Worker:
             report = await uninstall(self._context, install, on_progress)
             self._retry_within(LONGEST_RETRY)
             return report
-        interval, last = LONGEST_RETRY, self.report
+        interval, last = LONGEST_RETRY, self.report or Report(INSTALLING)
         try:
             interval = parse_duration(install.spec.interval)
             async with self._context.as_tenant(install) as tenant:
                 report = await Reconciler(self._context, install, tenant, self._detector, last, on_progress).sync()
         except Exception as error:
-            report = Report(Condition("Rejected", "Refused", self._explain(error)), fields=last.fields if last else {})
+            report = Report(Condition("Rejected", "Refused", self._explain(error)), fields=last.fields)
         self._detector.has_read_source(0)
         if report.condition.reason in _RETRIED:
             self._retry_within(min(interval, LONGEST_RETRY))
