@@ -14,7 +14,7 @@ async def test_higher_priority_goes_first_and_equals_keep_their_order():
 
     await limiter.acquire(limiter.ticket(0))
     tasks = [asyncio.create_task(take(*each)) for each in zip("abcde", (0, 5, 0, 5, URGENT), strict=True)]
-    await asyncio.sleep(0)
+    await tasks[-1]  # it starts last, so the others have had their chance
     assert order == ["e"]
     limiter.release()
     await asyncio.gather(*tasks)

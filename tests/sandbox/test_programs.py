@@ -1,6 +1,7 @@
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from threading import Semaphore
 
+import filelock
 import pytest
 
 from moorage.errors import ClusterError, InputError
@@ -15,7 +16,6 @@ def downloads(tmp_path, monkeypatch):
     async def install(packages, prefix, _):
         asked.append(packages)
         (prefix / "bin").mkdir(parents=True)  # fails on what another download left
-        await asyncio.sleep(0.05)
         if packages == ("flaky",) and len(asked) == 1:
             raise ClusterError("cut off")
 
@@ -34,7 +34,23 @@ def elsewhere(tmp_path, monkeypatch):
         (tmp_path / program).touch(mode=0o700)
 
 
-def test_callers_that_start_together_download_once(downloads):
+def test_callers_that_start_together_download_once(downloads, monkeypatch):
+    turned_away, install = Semaphore(0), programs._install
+
+    def lock(path):
+        taken = filelock.FileLock(path)
+        try:
+            return taken.acquire(blocking=False)
+        except filelock.Timeout:
+            turned_away.release()
+            return taken.acquire()
+
+    async def install_while_the_others_wait(*arguments):
+        await install(*arguments)
+        assert all(turned_away.acquire(timeout=60) for _ in range(3))
+
+    monkeypatch.setattr(programs, "FileLock", lock)
+    monkeypatch.setattr(programs, "_install", install_while_the_others_wait)
     with ThreadPoolExecutor() as threads:
         folders = set(threads.map(lambda _: programs.fetch("name", "package"), range(4)))
     assert downloads == [("package",)]
