@@ -95,8 +95,13 @@ class Screen:
 
 def say_if_slow(text: str) -> None:
     """On a terminal, unless something else is shown soon."""
+
+    def say() -> None:
+        if not _spoken.wait(PATIENCE):
+            stderr().write(f"{text}\n")
+
     if sys.stderr.isatty():
-        threading.Thread(target=lambda: _spoken.wait(PATIENCE) or stderr().write(f"{text}\n"), daemon=True).start()
+        threading.Thread(target=say, daemon=True).start()
 
 
 def stdout() -> Screen:
