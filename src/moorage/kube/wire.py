@@ -15,9 +15,8 @@ from moorage.kube.config import Access
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.login import Credential, Login
 from moorage.kube.proxy import proxy_for
-from moorage.kube.redaction import without_secrets
 from moorage.kube.refusals import Cause, classify
-from moorage.kube.request import Request
+from moorage.kube.request import Request, without_secrets
 from moorage.version import __version__
 
 CONNECT_LIMIT = 10.0
@@ -71,14 +70,8 @@ class Wire:
         import aiohttp_socks as socks
 
         self._faults += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
-        connector = socks.ProxyConnector(
-            host=proxy.host or "",
-            port=proxy.port or 1080,
-            username=proxy.user,
-            password=proxy.password,
-            rdns=True,
-            limit=0,
-        )
+        address = proxy.with_scheme("socks5").with_port(proxy.port or 1080)
+        connector = socks.ProxyConnector.from_url(str(address), rdns=True, limit=0)
         return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies)
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Starts a supervisor, from the side of whoever wants a sandbox."""
+"""Writes a sandbox's files, most of them from components.yaml, and starts its supervisor."""
 
 import json
 import os
@@ -6,12 +6,28 @@ import shutil
 import socket
 import sys
 from pathlib import Path
+from string import Template
 from subprocess import PIPE, Popen
 
+import yaml
+
 from moorage.errors import ClusterError
-from moorage.sandbox import components
+from moorage.sandbox import credentials
 from moorage.sandbox.supervisor import NODE, READY
 
+KUBECONFIG = "kubeconfig"
+NODE_KUBECONFIG = "node.kubeconfig"
+AUDIT_LOG = "audit.log"
+TUNNEL = "tunnel.sock"
+PRETENDED = "pretended.log"  # only a permissive sandbox has one
+
+# The sandbox's own users, by kubeconfig. They may do anything, and are not audited.
+_USERS = {
+    KUBECONFIG: "admin",
+    NODE_KUBECONFIG: "simulated-node",
+    "controllers.kubeconfig": "system:kube-controller-manager",
+    "scheduler.kubeconfig": "system:kube-scheduler",
+}
 # -P keeps the working folder off the module path.
 _PYTHON = (sys.executable, "-P", "-m")
 
@@ -24,13 +40,13 @@ def launch(
         reserved.bind(("127.0.0.1", 0))
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         port = reserved.getsockname()[1]
-        arguments = components.configure(folder, port)
+        arguments = _configure(folder, port)
         commands = {name: (path, *arguments[name]) for name, path in programs.items()}
         if "kube-scheduler" in commands:
             commands[NODE] = (*_PYTHON, "moorage.sandbox.node")
         if permissive:
             commands[NODE] += ("--permissive",)
-            (folder / components.PRETENDED).touch()
+            (folder / PRETENDED).touch()
         with (folder / "supervisor.log").open("w") as log:
             supervisor = Popen(
                 [*_PYTHON, "moorage.sandbox.supervisor", json.dumps({"port": port, "commands": commands})],
@@ -61,8 +77,22 @@ def await_ready(supervisor: Popen[str]) -> None:
 
 def pretended(folder: Path) -> list[str] | None:
     """What the sandbox in this folder has pretended, oldest first. None if it is strict."""
-    log = folder / components.PRETENDED
+    log = folder / PRETENDED
     return log.read_text().splitlines() if log.exists() else None
+
+
+def _configure(folder: Path, port: int) -> dict[str, list[str]]:
+    """Writes the files that the components read, and returns each one's arguments."""
+    credentials.create_authority(folder)
+    server = f"https://127.0.0.1:{port}"
+    for file, user in _USERS.items():
+        credentials.write_kubeconfig(folder / file, server=server, user=user, groups=["system:masters"])
+    template = Template(Path(__file__).with_name("components.yaml").read_text())
+    unaudited = json.dumps([*_USERS.values(), "system:apiserver"])
+    config = yaml.safe_load(template.substitute(port=port, unaudited=unaudited, tunnel=TUNNEL, audit_log=AUDIT_LOG))
+    for file, content in config["files"].items():
+        (folder / file).write_text(json.dumps(content))
+    return dict(config["arguments"])
 
 
 def _environment() -> dict[str, str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from moorage.manifest.definition import Json, Ref
-from moorage.sandbox.components import PRETENDED
+from moorage.sandbox.launch import PRETENDED
 from moorage.sandbox.node.kubelet import record_event
 from moorage.sandbox.node.mirror import View
 
