@@ -4,6 +4,7 @@ from . import transforms as transforms
 from .api import apply as apply
 from .api import delete as delete
 from .api import history as history
+from .api import import_helm as import_helm
 from .api import plan as plan
 from .api import releases as releases
 from .api import rollback as rollback

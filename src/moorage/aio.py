@@ -13,6 +13,7 @@ from typing import Any, Unpack
 
 from moorage.engine.commands import delete as deleting
 from moorage.engine.commands import history as recalling
+from moorage.engine.commands import import_helm as importing
 from moorage.engine.commands import status as comparing
 from moorage.engine.commands.apply import change
 from moorage.engine.commands.inputs import ReadInputs, SourceInputs, earlier, recorded
@@ -23,6 +24,7 @@ from moorage.engine.options import (
     ApplyOptions,
     ClusterOptions,
     DeleteOptions,
+    ImportOptions,
     Options,
     PlanOptions,
     RollbackOptions,
@@ -42,6 +44,7 @@ __all__ = [
     "delete",
     "events",
     "history",
+    "import_helm",
     "plan",
     "releases",
     "rollback",
@@ -113,6 +116,12 @@ async def test(name: str, **options: Unpack[TestOptions]) -> Result:
     """Run the latest revision's test hooks, one at a time, until one fails."""
     async with _context(name, None, options) as context:
         return await change(context, "test", "test", partial(recorded, context))
+
+
+async def import_helm(name: str, *, forget: bool = False, **options: Unpack[ImportOptions]) -> Result:
+    """Take Helm's release of this name over in place, with its history. `forget` also removes Helm's record."""
+    async with _context(name, None, options) as context:
+        return await importing.import_helm(context, forget=forget)
 
 
 async def history(name: str, **options: Unpack[ClusterOptions]) -> list[Revision]:

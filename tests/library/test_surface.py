@@ -11,7 +11,7 @@ import moorage
 from moorage.engine.options import ApplyOptions, Options
 from tests.library.manual import ROOT, prose
 
-COMMANDS = "apply delete history plan releases rollback run_flow show status test"
+COMMANDS = "apply delete history import_helm plan releases rollback run_flow show status test"
 NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
         load render dependencies judge lint fix run_function export to_yaml parse_duration

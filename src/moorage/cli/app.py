@@ -40,6 +40,9 @@ COMMANDS: dict[str, Command] = {
 for name, command in COMMANDS.items():
     app.command(name, cls=GroupedHelp)(command)
 app.command("diff", cls=GroupedHelp, hidden=True)(reading.plan)
+importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Take over from another tool.")
+importing.command("helm", cls=GroupedHelp)(changing.import_helm)
+app.add_typer(importing, name="import")
 app.add_typer(operator.app, name="operator")
 app.add_typer(sandbox.app, name="sandbox")
 

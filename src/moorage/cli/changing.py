@@ -105,6 +105,25 @@ def test(*, name: o.Name = None, settings: Settings, output: o.Output = "text", 
     show(partial(moorage.test, settings.name(name), **settings.options), output=output, page=page)
 
 
+@takes(o.ACCESS, o.PACE, o.ASKING)
+def import_helm(
+    *,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Helm's release.")],
+    forget: Annotated[bool, o.flag("--forget", "Also remove Helm's record, so that Helm no longer knows it.")] = False,
+    settings: Settings,
+) -> None:
+    """Take a Helm release over in place, with its history.
+
+    It needs no chart, restarts no pod and runs no hook.
+
+    \b
+    Examples:
+      moorage import helm shop -n shop
+      moorage import helm shop -n shop --forget
+    """
+    _change(partial(moorage.import_helm, name, forget=forget), settings)
+
+
 def _change(call: Callable[..., moorage.Result], settings: Settings) -> None:
     yes, output, page = (settings.options.pop(key, None) for key in o.ASKING)
 

@@ -54,6 +54,10 @@ class TestOptions(_Selecting, total=False):
     fail_after: float | None
 
 
+class ImportOptions(ClusterOptions, total=False):
+    confirm: Callable[[Result], bool] | None
+
+
 class DeleteOptions(TestOptions, total=False):
     wait: bool
     confirm: Callable[[Result], bool] | None

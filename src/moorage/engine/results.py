@@ -10,7 +10,7 @@ from moorage.graph.model import Edge, Graph
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
 
-Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "health"]
+Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "import", "health"]
 
 
 class Action(StrEnum):

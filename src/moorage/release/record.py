@@ -20,6 +20,7 @@ FORMAT = 1
 CHUNK_BYTES = 900_000  # a Secret holds 1 MiB
 INLINE_BYTES = 500_000  # leaves room in the parent for a hundred revisions' entries
 MAX_UNPACKED_BYTES = 1 << 29
+_FOLLOWING = ("upgrade", "import")  # operations that come only after an install
 
 T = TypeVar("T")
 
@@ -139,7 +140,7 @@ class Record:
     def is_installed(self) -> bool:
         """Whether it was ever deployed, by moorage or by Helm before it, and no delete has begun since."""
         since = list(takewhile(lambda revision: revision.operation != "delete", reversed(self.revisions)))
-        return any(r.result == "deployed" or r.operation == "upgrade" for r in since) or bool(self.helm_revision)
+        return any(r.result == "deployed" or r.operation in _FOLLOWING for r in since) or bool(self.helm_revision)
 
     def last_good(self, before: int | None = None) -> Revision | None:
         good = (r for r in reversed(self.revisions) if r.result == "deployed" and (before is None or r.number < before))

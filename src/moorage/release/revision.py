@@ -9,7 +9,7 @@ class Revision(msgspec.Struct, frozen=True, rename="camel"):
     release: str
     namespace: str
     number: int
-    operation: str  # "install", "upgrade", "rollback to N", "run FLOW" or "delete"
+    operation: str  # "install", "upgrade", "rollback to N", "run FLOW", "import" or "delete"
     result: Literal["pending", "deployed", "partial", "failed", "interrupted"]
     by: str
     at: str  # RFC 3339, UTC

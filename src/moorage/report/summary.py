@@ -15,7 +15,14 @@ from moorage.report.words import KEPT, STATES, count_actions, count_states, coun
 MOST_FAILURES = 20
 MOST_STEPS = 12
 STEP_INDENT = 8
-DONE = {"apply": "Applied", "delete": "Deleted", "rollback": "Rolled back", "run": "Ran the flow of", "test": "Tested"}
+DONE = {
+    "apply": "Applied",
+    "delete": "Deleted",
+    "rollback": "Rolled back",
+    "run": "Ran the flow of",
+    "test": "Tested",
+    "import": "Imported",
+}
 # A run can succeed with objects in these states, and then must not sound as if all were ready.
 UNPROVEN = {STATES[state] for state in (State.FAILED, State.PROGRESSING, State.TERMINATING, State.UNREPORTED)}
 
@@ -37,9 +44,11 @@ def last_line(result: Result) -> Line:
         unproven = {each: count for each, count in count_states(result.objects).items() if each in UNPROVEN}
         if unproven:
             counts += ("; ", *tally(unproven))
-        if not result.changed and result.command not in ("delete", "test"):
+        if not result.changed and result.command not in ("delete", "test", "import"):
             return ("✓", "green"), " ", release, f" is up to date{revision}: ", *counts
-        only_kept = not result.changed and any(o.action is Action.KEEP for o in result.objects)
+        only_kept = (
+            result.command == "delete" and not result.changed and any(o.action is Action.KEEP for o in result.objects)
+        )
         done = "Stopped managing" if only_kept else DONE[result.command]
         return ("✓", "green"), f" {done} ", release, f" in {length}{revision}: ", *counts
     ending = "was interrupted" if result.interrupted else "failed"

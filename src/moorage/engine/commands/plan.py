@@ -43,7 +43,7 @@ async def make_plan(context: Context, verb: Verb, read_inputs: ReadInputs) -> Pr
         definitions = to_write(verb, inputs, bundle)
         try:
             refuse_errors(definition.with_body(definition.body) for definition in definitions)
-            resources = Resources(context.mapper.discovery, definitions, to_read=verb in ("status", "test"))
+            resources = Resources(context.mapper.discovery, definitions, to_read=verb in ("status", "test", "import"))
         except InputError as error:
             raise InputError(f"{error}; {WITHOUT_HOOKS}") if verb == "delete" else error from None
         crds = await read_crds(context, resources.schemas_needed(definitions))

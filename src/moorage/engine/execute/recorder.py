@@ -32,6 +32,11 @@ class Recorder:
     async def begin(self) -> None:
         """Store the inventory as intended and, if the plan makes one, its revision as pending."""
         plan, fields = self._plan, dict[str, Any]()
+        if plan.helm and plan.operation:
+            contents = {each.digest: await self._context.store.put(content) for each, content in plan.helm.earlier}
+            self.record = replace(
+                self.record, revisions=tuple(each for each, _ in plan.helm.earlier), contents=contents
+            )
         if plan.content:
             fields["contents"] = {**self.record.contents, plan.digest: await self._context.store.put(plan.content)}
         if plan.operation:

@@ -16,6 +16,7 @@ from moorage.engine.results import Command, Result
 from moorage.engine.ssa.request import Desired
 from moorage.engine.wait.informers import Informers
 from moorage.errors import ClusterError, InputError, MoorageError, first_few
+from moorage.release.helm import forget
 from moorage.release.record import Record
 
 MOST_PROBLEMS = 20
@@ -29,7 +30,7 @@ class Run:
     def __init__(self, context: Context, command: Command, plan: Plan, record: Record, summary: Result) -> None:
         self.context, self.command, self.plan, self.summary = context, command, plan, summary
         self.progress = Progress(context, summary.objects)
-        self.inventory = Inventory(record.inventory, plan.revision)
+        self.inventory = Inventory(record.inventory, 0 if plan.helm else plan.revision)  # what Helm made is not adopted
         self.recorder = Recorder(context, plan, record, self.inventory)
         self.informers = Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         self.guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
@@ -80,6 +81,8 @@ class Run:
             is_ok = self.result.ok
             await self.recorder.end("failed" if not is_ok else "partial" if self.plan.is_partial else "deployed")
             await (store.erase if is_ok and self.plan.erases_record else store.sweep)(self.recorder.record)
+            if is_ok and (helm := self.plan.helm):
+                await forget(self.context.client, self.plan.release, helm.to_forget, helm.values)
 
 
 def refuse_problems(context: Context, phase: Phase | None) -> None:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from moorage.engine.context import Context
 from moorage.engine.plan.desired import Inputs
 from moorage.errors import MoorageError
-from moorage.kube.resources import SECRETS
-from moorage.manifest.definition import Definition, Origin, Ref, labels_of
+from moorage.kube.retry import unless_forbidden
+from moorage.manifest.definition import Definition, Json, Origin, Ref, labels_of
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.shape import unwrapped
+from moorage.release.helm import STORAGE
 from moorage.release.record import DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
 
@@ -44,13 +45,22 @@ async def learn_earlier_secrets(context: Context, record: Record) -> None:
             context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
 
 
+async def list_helm_records(context: Context) -> list[Json]:
+    """Helm's Secrets for a release of this name, oldest first. Helm can be told to use ConfigMaps instead."""
+    _, namespace, name = context.release
+    for resource in STORAGE.values():
+        listed = await context.client.list(resource, namespace, labels=f"owner=helm,name={name}")
+        if found := {
+            int(number): each for each in listed if (number := labels_of(each).get("version", "")).isdecimal()
+        }:
+            return [found[number] for number in sorted(found)]
+    return []
+
+
 async def _helm_revision(context: Context) -> int:
     """The latest, if Helm has ever deployed a release of this name. Its record's labels say enough."""
-    _, namespace, name = context.release
-    listing = context.client.list(SECRETS, namespace, labels=f"owner=helm,name={name}", metadata_only=True)
-    revisions = [labels for labels in map(labels_of, await listing) if labels.get("version", "").isdecimal()]
-    is_deployed = any(labels.get("status") == "deployed" for labels in revisions)
-    return max(int(labels["version"]) for labels in revisions) if is_deployed else 0
+    labels = [labels_of(each) for each in await unless_forbidden(list_helm_records(context), [])]
+    return int(labels[-1]["version"]) if any(each.get("status") == "deployed" for each in labels) else 0
 
 
 async def _inventory_from_revisions(context: Context, record: Record) -> dict[Ref, Member]:

@@ -9,6 +9,7 @@ from moorage.engine.plan import outcomes
 from moorage.engine.plan.deletions import deletion_order, deletions_of, made_to_go
 from moorage.engine.plan.desired import DesiredState, Inputs
 from moorage.engine.plan.guard import Guard, Purpose, holds_data
+from moorage.engine.plan.importing import in_place
 from moorage.engine.plan.model import Awaited, Deletion, HealthCheck, Phase, PhaseName, Plan, Problem, Step
 from moorage.engine.plan.objects import unmatched_paths
 from moorage.engine.plan.observed import Observed
@@ -41,17 +42,20 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
     )
     if inputs.only and not any(state.chosen.values()) and not deletions and (record.version or not state.is_delete):
         raise InputError("the selection matches no object of the release")
-    builder = _Phases(state, observed, health)
-    if state.verb == "test":
-        phases = list(builder.of_hooks(PhaseName.TEST, steps))
+    builder, (namespace, warnings) = _Phases(state, observed, health), _new_namespace(state, observed)
+    if inputs.helm:
+        steps[PhaseName.APPLY], warnings = in_place(state, steps[PhaseName.APPLY], health)
+        phases = list(builder.of_one(PhaseName.APPLY, steps))
+    elif state.verb == "test":
+        phases = list(builder.of_one(PhaseName.TEST, steps))
     else:
         phases = list(builder.of_delete(steps, deletions) if state.is_delete else builder.of_apply(steps, deletions))
     has_content = observed.has_content and not (state.operation and inputs.manifest.charts)  # those may be others
-    needs_content = state.verb in ("apply", "plan") and not has_content
+    needs_content = not has_content if state.verb in ("apply", "plan") else bool(inputs.helm and state.operation)
     main = next((phase for phase in phases if phase.name is PhaseName.APPLY), None)
-    is_due = state.operation or needs_content or inputs.leaving or any(each.is_due for each in deletions.values())
+    removes = any(each.is_due for each in deletions.values()) or (inputs.helm and inputs.helm.to_forget)
+    is_due = state.operation or needs_content or inputs.leaving or removes
     leaves_out = inputs.only and any(r not in state.main and not d.policy.hook for r, d in state.objects.items())
-    namespace, warnings = _new_namespace(state, observed)
     return Plan(
         release=state.release,
         based_on=record.version,
@@ -60,7 +64,7 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         is_read_only=bool(main and not is_due and record.inventory_blob and _cannot_write(main)),
         new_namespace=namespace,
         operation=_operation_label(state),
-        revision=record.next_number if state.operation else record.latest.number if record.latest else 0,
+        revision=state.revision,
         digest=state.digest,
         source=_source(state),
         content=_content(inputs) if needs_content else None,
@@ -71,6 +75,7 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         erases_record=state.is_delete and not inputs.only,
         marked=tuple(d for ref, d in state.objects.items() if _has_markers(d, record.inventory.get(ref))),
         proven=state.proven,
+        helm=inputs.helm,
         notes=inputs.notes,
         chart_notes=_chart_notes(state),
         warnings=(*warnings, *_warnings(state, deletions.values())),
@@ -90,7 +95,7 @@ class _Phases:
         yield self._writing(PhaseName.APPLY, graph, main, blocked)
         last = [*(d for ref, d in deletions.items() if ref not in first), *made_to_go(self._state)]
         yield from self._deleting(PhaseName.PRUNE, last)
-        yield from self.of_hooks(PhaseName.FAIL, steps)
+        yield from self.of_one(PhaseName.FAIL, steps)
 
     def of_delete(
         self, steps: Mapping[PhaseName, dict[Ref, Step]], deletions: Mapping[Ref, Deletion]
@@ -100,15 +105,15 @@ class _Phases:
         # The last hooks run when all else is gone but the Namespaces, which they may need.
         namespaces = {ref: each for ref, each in deletions.items() if hooks and ref.group_kind == kinds.NAMESPACE}
         lost = {ref.name for ref, each in namespaces.items() if not each.live or is_terminating(each.live)}
-        yield from self.of_hooks(PhaseName.PRE_DELETE, steps)
+        yield from self.of_one(PhaseName.PRE_DELETE, steps)
         yield from self._deleting(PhaseName.PRUNE, (each for ref, each in deletions.items() if ref not in namespaces))
         if not any(hook.ref.namespace in lost for hook in hooks):
-            yield from self.of_hooks(PhaseName.POST_DELETE, steps)
+            yield from self.of_one(PhaseName.POST_DELETE, steps)
         yield from self._deleting(
             PhaseName.CLEAN_UP, [*namespaces.values(), *(each for each in hooks if each.ref not in kept)]
         )
 
-    def of_hooks(self, name: PhaseName, steps: Mapping[PhaseName, dict[Ref, Step]]) -> Iterator[Phase]:
+    def of_one(self, name: PhaseName, steps: Mapping[PhaseName, dict[Ref, Step]]) -> Iterator[Phase]:
         if name in steps:
             yield self._writing(name, self._state.graphs[name], steps[name])
 
@@ -218,6 +223,8 @@ def _new_namespace(state: DesiredState, observed: Observed) -> tuple[Json | None
 
 
 def _operation_label(state: DesiredState) -> str:
+    if state.operation and state.inputs.helm:
+        return "import"
     if state.operation == "rollback":
         return f"rollback to {state.inputs.rollback_to}"
     return f"run {state.inputs.flow}" if state.operation and state.inputs.flow else state.operation or ""

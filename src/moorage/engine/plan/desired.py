@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from moorage.engine.options import Options
-from moorage.engine.plan.model import PhaseName
+from moorage.engine.plan.model import HelmImport, PhaseName
 from moorage.engine.plan.objects import desired_objects
 from moorage.engine.plan.resources import Resources, scopes
 from moorage.engine.ssa.request import Desired
@@ -23,7 +23,7 @@ from moorage.release.applyset import Release
 from moorage.release.record import Member, Record, Settings, digest_of
 
 # "plan" is an apply whose creates and deletes are all checked by the server, and "orphan" a delete of the record alone.
-Verb = Literal["apply", "plan", "status", "delete", "orphan", "test"]
+Verb = Literal["apply", "plan", "status", "delete", "orphan", "test", "import"]
 
 _DELETE_HOOKS = (PhaseName.PRE_DELETE, PhaseName.POST_DELETE)
 
@@ -42,6 +42,7 @@ class Inputs:
     flow: str = ""  # only this flow's replicas are acted on
     rollback_to: int | None = None
     hooks: bool = True  # whether a delete runs its hooks
+    helm: HelmImport | None = None
 
     def expand(self, discovery: Discovery, namespace: str, *, with_tests: bool = False) -> Bundle:
         is_namespaced = scopes(discovery, self.manifest.definitions)
@@ -100,6 +101,8 @@ class DesiredState:
             return "delete" if latest and not self.inputs.only else None
         if self.verb in ("status", "orphan", "test"):
             return None
+        if self.inputs.helm:
+            return "upgrade" if self.inputs.helm.number else None
         if self.inputs.rollback_to is not None:
             return "rollback"
         if latest and latest.result == "deployed" and latest.digest == self.digest:
@@ -108,6 +111,13 @@ class DesiredState:
             if not (was_flow and any(map(self._is_unapplied, self.objects.values()))):
                 return None
         return "upgrade" if self.record.is_installed else "install"
+
+    @property
+    def revision(self) -> int:
+        """The latest, once the command has run."""
+        if not self.operation:
+            return self.record.latest.number if self.record.latest else 0
+        return self.inputs.helm.number if self.inputs.helm else self.record.next_number
 
     @cached_property
     def graphs(self) -> Mapping[PhaseName, Graph]:
@@ -118,6 +128,9 @@ class DesiredState:
             return self._hook_graphs(_DELETE_HOOKS[resumed:] if self.objects else ())
         if self.verb == "test":
             return self._hook_graphs([PhaseName.TEST])
+        if self.inputs.helm:  # no hook runs, and nothing waits
+            nodes = {ref: node for ref, node in build(self.bundle, None).nodes.items() if node.definition}
+            return {PhaseName.APPLY: Graph(nodes, ())}
         main = build(self.bundle, None if self.inputs.flow else self.operation, wait=self.options.wait)
         return {PhaseName.APPLY: main, **self._hook_graphs([PhaseName.FAIL] if self.operation else [])}
 

@@ -20,6 +20,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
 from moorage.release.applyset import Release
 from moorage.release.record import Content, Member
+from moorage.release.revision import Revision
 
 
 class Resize(NamedTuple):
@@ -155,6 +156,15 @@ class _EveryClass:
         return True
 
 
+class HelmImport(Struct, frozen=True):
+    """What comes with the latest revision of a Helm release."""
+
+    number: int  # of that; 0 if the release has been taken over already
+    earlier: tuple[tuple[Revision, Content], ...]
+    to_forget: tuple[Json, ...]  # Helm's Secrets, without their data
+    values: str  # to be saved before those go
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     release: Release
     based_on: str  # the resourceVersion of the record
@@ -175,6 +185,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     erases_record: bool
     marked: tuple[Desired, ...]  # those whose keep markers the inventory has to note, or to forget
     proven: int  # the revision up to which adoptions stand
+    helm: HelmImport | None
 
     notes: tuple[str, ...]
     chart_notes: str  # to be shown once it has succeeded

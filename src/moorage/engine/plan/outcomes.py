@@ -15,7 +15,7 @@ UNCHECKED = "not checked by the server: "
 def standing(step: Step, health: HealthCheck) -> Health:
     """An object's health counts only once it conforms."""
     if step.action is Action.KEEP:
-        return Health(State.SUSPENDED, "a marker says to leave it alone")
+        return Health(State.SUSPENDED, "; ".join(step.notes) or "a marker says to leave it alone")
     if step.refusal and _is_undecided(step):
         return Health(State.UNKNOWN, step.refusal.message)
     if step.live is None and step.member:
@@ -31,7 +31,7 @@ def standing(step: Step, health: HealthCheck) -> Health:
 
 def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome:
     desired, (state, reason) = step.desired, standing(step, health)
-    changes, notes = step.changes, step.notes
+    changes, notes = step.changes, () if step.action is Action.KEEP else step.notes
     if step.action is Action.CREATE:
         changes = (Change("", None, masked(desired.body)),)
     if step.refusal and step.deferred:

@@ -51,7 +51,7 @@ def creates_to_check(state: DesiredState, steps: Iterable[Step | None], in_doubt
     dropped = {member.ref.group_kind for member in state.dropped}
     rules_change = any(map(products.admits, [*dropped, *(ref.group_kind for ref in in_doubt)]))
     seen: set[object] = set()
-    for step in steps if state.verb != "status" else ():
+    for step in steps if state.verb not in ("status", "import") else ():
         if step and step.action in (Action.CREATE, Action.REPLACE) and not step.refusal:
             desired, kind = step.desired, step.ref.group_kind
             if state.resources.discovery.find(*kind, desired.resource.version):

@@ -1,0 +1,102 @@
+"""`import helm`: take a Helm release over in place, with its history."""
+
+from collections.abc import Awaitable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from moorage.engine.commands.apply import change
+from moorage.engine.context import Context
+from moorage.engine.observe.history import list_helm_records
+from moorage.engine.options import MAX_REVISIONS
+from moorage.engine.plan.desired import Inputs
+from moorage.engine.plan.model import HelmImport
+from moorage.engine.results import Result
+from moorage.errors import InputError, NoSuchReleaseError
+from moorage.manifest.definition import Json
+from moorage.release.helm import BY_HELM, values_secret
+from moorage.release.record import Content, Record, Settings, digest_of
+from moorage.release.revision import Revision
+from moorage.sources.helm_release import HelmRelease, decode_release
+from moorage.sources.yaml_writer import to_yaml
+
+_NOT_DEPLOYED = {
+    "failed": "mend it with `helm upgrade`, or go back with `helm rollback`",
+    "uninstalled": "there is nothing to take over",
+    "uninstalling": "there is nothing to take over",
+}
+_PENDING = "wait for that run of Helm to end; if it was cut short, use `helm rollback`"
+
+
+async def import_helm(context: Context, *, forget: bool) -> Result:
+    options = replace(context.options, adopt=True, wait=False, on_failure="continue", keep_revisions=MAX_REVISIONS)
+    context = replace(context, options=options)
+
+    async def read_inputs(reading: Awaitable[Record]) -> Inputs:
+        stored = await list_helm_records(context)
+        *earlier, latest = _deployed(context, stored)
+        record, manifest = await reading, latest.objects()
+        helm = HelmImport(
+            number=0 if _has_taken_over(record, latest.version) else latest.version,
+            earlier=tuple(_history(context, earlier)),
+            to_forget=tuple(each | {"data": {}} for each in stored if forget),
+            values=to_yaml([latest.config]) if forget and latest.config else "",
+        )
+        return Inputs(manifest, notes=(_about_values(context, latest, forget),), helm=helm)
+
+    return await change(context, "import", "import", read_inputs)
+
+
+def _deployed(context: Context, stored: Sequence[Json]) -> list[HelmRelease]:
+    _, namespace, name = context.release
+    if not (revisions := [decode_release(each) for each in stored[-MAX_REVISIONS:]]):
+        raise NoSuchReleaseError(f"Helm has no release {name} in namespace {namespace}; `helm list -A` shows them")
+    if (status := revisions[-1].info.status) != "deployed":
+        way_out = _NOT_DEPLOYED.get(status, _PENDING)
+        raise InputError(f"revision {revisions[-1].version} of Helm's release {name} is {status}: {way_out}")
+    return revisions
+
+
+def _has_taken_over(record: Record, number: int) -> bool:
+    """Otherwise the record holds at most an import that was cut short, or that Helm has since moved on from."""
+    if any(revision.by != BY_HELM and revision.operation != "import" for revision in record.revisions):
+        return True
+    return bool(record.latest and (record.latest.number, record.latest.result) == (number, "deployed"))
+
+
+def _history(context: Context, releases: Sequence[HelmRelease]) -> Iterator[tuple[Revision, Content]]:
+    for release in releases:
+        try:
+            manifest = release.objects()
+        except InputError as error:
+            context.events.warn(f"revision {release.version} is left out of the history: {error}")
+            continue
+        content = Content([each.body for each in manifest.definitions], Settings(), manifest.charts)
+        context.redactor.learn(content.objects)
+        status, description = release.info.status, release.info.description
+        has_failed = status == "failed" or " failed: " in description  # a failed rollback supersedes a failure
+        operation = "install" if release.version == 1 else "upgrade"
+        revision = Revision(
+            release=context.release.name,
+            namespace=context.release.namespace,
+            number=release.version,
+            operation=description.lower() if description.startswith("Rollback to ") else operation,
+            result="failed" if has_failed else "deployed" if status in ("superseded", "deployed") else "interrupted",
+            by=BY_HELM,
+            at=f"{datetime.fromisoformat(release.info.last_deployed).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            objects=len(manifest),
+            changes={},
+            changed=(),
+            digest=digest_of(content),
+            source=str(manifest.charts[0]),
+        )
+        yield revision, content
+
+
+def _about_values(context: Context, latest: HelmRelease, forget: bool) -> str:
+    _, namespace, name = context.release
+    if not latest.config:
+        return "Helm was given no values, so the next apply needs only the chart"
+    command = f"helm get values {name} -n {namespace} -o yaml"
+    if forget:
+        command = f"kubectl get secret {values_secret(name)} -n {namespace} -o jsonpath={{.data.values}} | base64 -d"
+    return f"the next apply needs the release's values; to get them: {command} > values.yaml"
