@@ -125,6 +125,16 @@ async def test_an_injected_ca_survives(release, placeholder):
     assert (await release.live(hook))["webhooks"][0]["clientConfig"]["caBundle"] == ca
 
 
+async def test_a_ca_is_ours_again_in_the_run_that_stops_asking_for_injection(release):
+    own, injected = (base64.b64encode(b"BEGIN CERTIFICATE " + name).decode() for name in (b"own", b"injected"))
+    hook = webhook(release.namespace, release.group, "widgets", caBundle=own)
+    await release.apply(annotated(hook, {"example.com/inject-ca": "true"}))
+    patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": injected}]
+    await release.outsider_patches(hook, patch, "ca")
+    await release.apply(hook)
+    assert (await release.live(hook))["webhooks"][0]["clientConfig"]["caBundle"] == own
+
+
 async def test_fields_that_controllers_fill_in_are_theirs(release):
     selector = {"clusterRoleSelectors": [{"matchLabels": {"kubernetes.io/bootstrapping": "rbac-defaults"}}]}
     role = thing(f"{RBAC}/v1", "ClusterRole", release.namespace, aggregationRule=selector, rules=[])

@@ -13,6 +13,7 @@ from moorage.manifest.paths import Named, Path, expand, parse_path, value_at, wi
 
 REPLICAS = "spec.replicas"
 
+_ANNOTATIONS = ("metadata", "annotations")
 _CA_BUNDLES: dict[GroupKind, Path] = {
     **dict.fromkeys(kinds.WEBHOOKS, parse_path("webhooks[*].clientConfig.caBundle")),
     kinds.CRD: parse_path("spec.conversion.webhook.clientConfig.caBundle"),
@@ -82,8 +83,8 @@ def _is_in_a_new_item(live: Json, path: Path) -> bool:
 def _offered(definition: Definition, live: Json) -> Iterator[Path]:
     """The fields that are a controller's once it has written them."""
     yield from (d.path for d in differences(live, definition.body, subset=True) if d.after in ("", []))
-    annotations = definition.annotations | annotations_of(live)
-    if any(marker in key for key in annotations for marker in products.CA_INJECTION_MARKERS):
+    theirs = (key for key in annotations_of(live) if any(map(is_controller, rivals(live, (*_ANNOTATIONS, key)))))
+    if any(marker in key for key in (*definition.annotations, *theirs) for marker in products.CA_INJECTION_MARKERS):
         yield from _ca_bundles(definition)
     if definition.ref.group_kind in kinds.WEBHOOKS:
         for name in (str(dig(hook, "name")) for hook in mappings_at(definition.body, "webhooks")):
