@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
 from moorage import Action, Change, ClusterError, InputError, State
+from moorage.kube.client import Client
 from tests.builders import (
     annotated,
     claim,
@@ -120,6 +122,33 @@ async def test_a_check_is_put_off_while_the_crd_is_about_to_change(release):
     assert (await release.live(widget(release.group)))["spec"] == {"new": 2}
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_new"), [({"a": {"type": "integer"}}, False), ({"b": {"type": "integer", "maximum": 1}}, True)]
+)
+async def test_an_instance_outwaits_the_old_schema_of_an_updated_crd(release, monkeypatch, fields, is_new):
+    old, new = (
+        crd(release.group, spec={"type": "object", "properties": p}) for p in (fields, {"b": {"type": "integer"}})
+    )
+    await release.apply(old, *[widget(release.group)] * (not is_new))
+    apply, held = Client.apply, []
+
+    async def lagging(self, resource, body, **options):
+        """The CRD's update takes effect only once the old schema has refused an instance."""
+        if body["kind"] == new["kind"] and not options.get("dry_run"):
+            held.append(partial(apply, self, resource, body, **options))
+            options["dry_run"] = True
+        try:
+            return await apply(self, resource, body, **options)
+        except ClusterError:
+            while held:
+                await held.pop()()
+            raise
+
+    monkeypatch.setattr(Client, "apply", lagging)
+    await release.apply(new, widget(release.group, b=2))
+    assert (await release.live(widget(release.group)))["spec"] == {"b": 2}
+
+
 async def test_a_release_can_repair_its_own_broken_webhook(release):
     rest = service("hook"), webhook(release.namespace, "", "configmaps")
     await release.apply(workload("hook"), *rest, config_map("a", k="1"))
@@ -210,12 +239,20 @@ async def test_a_declined_plan_changes_nothing(release):
     assert release.writes() == []
 
 
-async def test_an_instance_is_updated_when_its_crd_moves_to_another_version(release):
+async def test_an_instance_is_updated_when_its_crd_moves_to_another_version(release, monkeypatch):
     moved = crd(release.group, versions=("v1", "v2"))
     moved["spec"]["versions"][0]["served"] = False
     instance = widget(release.group, a=2, b=2) | {"apiVersion": f"{release.group}/v2"}
     options = {"ignore_paths": ["Widget/w:spec.b"]}
     await release.apply(crd(release.group), widget(release.group, a=1, b=1), **options)
+    get, misses = Client.get, [None]
+
+    async def lagging(self, resource, *place, **more):
+        """For a moment the server serves neither version."""
+        is_new = resource.api_version == instance["apiVersion"]
+        return misses.pop() if is_new and misses else await get(self, resource, *place, **more)
+
+    monkeypatch.setattr(Client, "get", lagging)
     assert outcome(await release.apply(moved, instance, **options), instance).action is Action.UPDATE
     assert (await release.live(instance))["spec"] == {"a": 2, "b": 1}
 

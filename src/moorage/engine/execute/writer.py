@@ -29,7 +29,7 @@ from moorage.engine.ssa.ownership import (
 from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request
 from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError, Unreachable
-from moorage.kube.refusals import Cause, Refusal, classify
+from moorage.kube.refusals import Cause, classify
 from moorage.kube.resources import CLAIMS
 from moorage.kube.retry import retry, unless_forbidden
 from moorage.manifest import kinds
@@ -40,8 +40,9 @@ T = TypeVar("T")
 
 # An apply ignores the resourceVersion if it creates the object. No object has this one, so it means "only if absent".
 ONLY_IF_ABSENT = "1"
-SETTLING = 5.0  # seconds for the server to load a changed policy, or to notice that an address or a quota is free
+SETTLING = 5.0  # seconds for the server to load a changed policy or schema, or to see that an address or quota is free
 _LAGGING = (Cause.DENIED, Cause.QUOTA, Cause.TAKEN, Cause.OTHER)
+_BY_SCHEMA = (Cause.MALFORMED, Cause.INVALID, Cause.IMMUTABLE, Cause.NOT_FOUND)
 _VERSION = ("metadata", "resourceVersion")
 
 
@@ -63,8 +64,12 @@ class Writer:
             found = from_dry_run(await runner.update(desired), run.guard)
             if found.refusal:
                 self._progress.add(replace(self._progress.outcomes[step.ref], notes=found.notes))
-                is_passing = found.refusal.is_transient or self._is_lagging(found.refusal, began)
+                is_passing = found.refusal.is_transient or self._is_lagging(
+                    desired, found.refusal.cause, began, _LAGGING
+                )
                 raise (Unreachable if is_passing else ClusterError)(found.refusal.message)
+            if step.live and not found.live and self._is_lagging(desired, Cause.NOT_FOUND, began, ()):
+                raise Unreachable(f"{desired.resource.api_version} is not served yet")
             return found
 
         step = await self._retry(step.ref, check)
@@ -88,7 +93,7 @@ class Writer:
             live = await self._make_room(step, purpose)
         is_first = self._inventory.sending(ref)
         try:
-            live = await self._apply(step, live, priority, may_lag=step.deferred or purpose is not None)
+            live = await self._apply(step, live, priority, _LAGGING if step.deferred or purpose else ())
         except ClusterError:
             if is_first and await self._was_never_made(desired):
                 self._inventory.never_made(ref)
@@ -118,7 +123,7 @@ class Writer:
             raise ClusterError(f"cannot be made afresh: {keep.reason}")
         return await self._retry(ref, lambda: self._read(desired)) if keep else None
 
-    async def _apply(self, step: Step, known: Json | None, priority: int, *, may_lag: bool) -> Json:
+    async def _apply(self, step: Step, known: Json | None, priority: int, lagging: Collection[Cause]) -> Json:
         """The first attempt trusts what the plan saw, and says so to the server. Later ones look again."""
         desired, attempts, began = step.desired, 0, self._context.clock.now()
 
@@ -145,7 +150,7 @@ class Writer:
                 was_remade = live and ("metadata", "uid") in refusal.fields
                 if attempts == 1 and (appeared or was_remade):  # someone made it since it was read
                     return await attempt()
-                if appeared or was_remade or (may_lag and self._is_lagging(refusal, began)):
+                if appeared or was_remade or self._is_lagging(desired, refusal.cause, began, lagging):
                     raise Unreachable(refusal.message) from None
                 raise
             ownership = Ownership.OWNED if ownership is Ownership.FOREIGN else ownership
@@ -177,8 +182,11 @@ class Writer:
             desired.resource, request.body, manager=request.manager, metadata_only=metadata_only, priority=priority
         )
 
-    def _is_lagging(self, refusal: Refusal, since: float) -> bool:
-        return refusal.cause in _LAGGING and self._context.clock.now() < since + SETTLING
+    def _is_lagging(self, desired: Desired, cause: Cause, since: float, causes: Collection[Cause]) -> bool:
+        """A CRD stays `Established` through an update, so nothing shows when its new schema takes effect."""
+        crd = self._progress.outcomes.get(Ref(*kinds.CRD, "", f"{desired.resource.plural}.{desired.ref.group}"))
+        is_by_old_schema = cause in _BY_SCHEMA and crd is not None and crd.action is Action.UPDATE
+        return (cause in causes or is_by_old_schema) and self._context.clock.now() < since + SETTLING
 
     def _is_expected(self, ref: Ref) -> bool:
         """Whether this very run brings it about before its turn: the release's Namespace, and what a new one gets."""
