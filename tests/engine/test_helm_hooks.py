@@ -82,6 +82,13 @@ async def test_hooks_of_different_moments_may_share_a_name(release):
     assert (images, len(made), await release.live(job("task"))) == (["post-install", "pre-upgrade"], 4, None)
 
 
+async def test_a_post_delete_hook_that_ran_before_is_still_the_release_s_own(release):
+    both = hook(config_map("both"), "pre-install,post-delete")
+    await release.apply(ANCHOR, both)
+    succeeded(await release.delete())
+    assert not await release.live(both)
+
+
 async def test_a_post_hook_prefers_readiness_unless_nobody_waits(release):
     web, migrate = workload("web"), hook(job("migrate"), "post-install,post-upgrade")
     assert finished_before(await release.apply(web, migrate), web, migrate)

@@ -7,12 +7,19 @@ import yaml
 from tests.builders import annotated, config_map, job, secret, service, thing, workload
 
 MOMENTS = [f"{when}-{what}" for when in ("pre", "post") for what in ("install", "upgrade", "rollback", "delete")]
+ENCODED = ["YQ==", "", "{{ .Chart.Version | b64enc }}"]
 POLICIES = ["before-hook-creation", "hook-succeeded", "before-hook-creation,hook-failed", "hook-succeeded,hook-failed"]
 
 
 def hook(body, moments, **more):
     marks = {f"helm.sh/hook-{key.replace('_', '-')}": str(value) for key, value in more.items()}
     return annotated(body, {"helm.sh/hook": moments} | marks)
+
+
+def labelled_job(name, **more):
+    """A Job with no labels gets its pods' from the server. Under moorage it always has one."""
+    body = job(name, **more)
+    return body | {"metadata": body["metadata"] | {"labels": {"app": name}}}
 
 
 def write_chart(folder, *templates, version="1.0.0", values=None, files=None):
@@ -43,7 +50,7 @@ def generated(folder, seed):
 
 def _random_hook(dice, number):
     name = f"hook-{number}"
-    body = dice.choice([config_map(name, k="{{ .Release.Revision }}"), secret(name, k="v"), job(name)])
+    body = dice.choice([config_map(name, k="{{ .Release.Revision }}"), secret(name, k="v"), labelled_job(name)])
     marks = {"weight": dice.choice([-5, 0, 1, 10]), "delete_policy": dice.choice(POLICIES)}
     moments = ",".join(dice.sample(MOMENTS, dice.randint(1, 3)))
     return hook(body, moments, **{key: value for key, value in marks.items() if dice.random() < 0.7})
@@ -58,7 +65,8 @@ def _random_objects(dice):
     ports = [{"name": f"p{port}", "port": port} for port in sorted(dice.sample([80, 443, 8080], dice.randint(1, 2)))]
     objects = [
         *(config_map(f"settings-{number}", **some("x", "y", "z")) for number in range(3)),
-        secret("login", **some("user", "password")),
+        # Not `stringData`: Helm leaves its dropped keys in the Secret, and moorage removes them.
+        thing("v1", "Secret", "login", data={key: dice.choice(ENCODED) for key in some("user", "password")}),
         annotated(config_map("kept", **some("x")), {"helm.sh/resource-policy": "keep"}),
         thing("v1", "ServiceAccount", "app", labels=some("tier"), annotations=some("note")),
         service("web", ports=ports),

@@ -8,15 +8,15 @@ import json
 import os
 
 import pytest
+import yaml
 
 import moorage
 from moorage.kube import resources
 from moorage.manifest.definition import Ref, annotations_of
 from moorage.manifest.paths import parse_path, with_value
 from tests.builders import DEPLOYMENTS, JOBS, config_map, job, secret, thing, workload
-from tests.helm.charts import generated, hook, write_chart
+from tests.helm.charts import generated, hook, labelled_job, write_chart
 from tests.releases import Release, succeeded
-from tests.sandbox.waiting import eventually
 
 KINDS = [resources.CONFIG_MAPS, resources.SECRETS, resources.SERVICES, resources.SERVICE_ACCOUNTS, DEPLOYMENTS, JOBS]
 TOOLS_OWN = ("meta.helm.sh/", "app.kubernetes.io/managed-by", "applyset.kubernetes.io/", "deployment.kubernetes.io/")
@@ -47,12 +47,15 @@ def written(folder):
         "charts/db/Chart.yaml": {"apiVersion": "v2", "name": "db", "version": "1.0.0"},
         "charts/db/templates/a.yaml": config_map("db", size="{{ .Values.size }}", zone="{{ .Values.global.zone }}"),
     }
+    before = "pre-install,pre-upgrade,pre-rollback"
     common = [
         LOOKUP,
         NULLS,
         job("migrate-{{ .Release.Revision }}"),
-        hook(thing("v1", "ServiceAccount", "hook-account"), "pre-install,pre-upgrade,pre-rollback", weight=-1),
-        hook(job("hook-b", pods={"serviceAccountName": "hook-account"}), "pre-install,pre-upgrade,pre-rollback"),
+        hook(thing("v1", "ServiceAccount", "hook-account"), before, weight=-1),
+        hook(
+            labelled_job("hook-b", pods={"serviceAccountName": "hook-account"}), "pre-install,pre-upgrade,pre-rollback"
+        ),
         hook(secret("hook-a", k="v"), "pre-install,post-upgrade,pre-delete", delete_policy="hook-succeeded"),
         hook(config_map("hook-c"), "post-install,post-rollback,post-delete"),
         hook(config_map("hook-test"), "test"),
@@ -83,7 +86,7 @@ async def live_objects(release, hooks):
                 body = with_value(body, parse_path(path), None)
             text = json.dumps(body | {"metadata": marks}).replace(metadata["uid"], "UID")
             found[ref.kind, ref.name] = json.loads(text)
-    return found
+    return yaml.safe_dump({" ".join(key): body for key, body in found.items()})
 
 
 def _without_tools_own(marks):
@@ -104,6 +107,7 @@ async def test_a_chart_s_whole_life_is_as_under_helm(release, helm, seed, tmp_pa
     def apply(chart):
         return moorage.aio.apply(release.name, moorage.Sources([chart]), **release.options())
 
+    hooks = {body["metadata"]["name"] for body in moorage.load(first)}  # moorage removes those that a chart drops
     life = [
         (first, ("install", "shop", first), lambda: apply(first)),
         (second, ("upgrade", "shop", second), lambda: apply(second)),
@@ -113,15 +117,7 @@ async def test_a_chart_s_whole_life_is_as_under_helm(release, helm, seed, tmp_pa
     for chart, arguments, ours in life:
         _, result = await asyncio.gather(helm(theirs, *arguments), ours())
         succeeded(result)
-        hooks = [body["metadata"]["name"] for body in moorage.load(chart)] if chart else []
-
-        async def are_alike(hooks=hooks):
-            one, other = await live_objects(release, hooks), await live_objects(theirs, hooks)
-            return one == other and hooks_run(release) == hooks_run(theirs)
-
-        try:
-            await eventually(are_alike)  # Helm does not wait for its deletes
-        finally:
-            assert hooks_run(release) == hooks_run(theirs), arguments
-            assert await live_objects(release, hooks) == await live_objects(theirs, hooks), arguments
+        hooks &= {body["metadata"]["name"] for body in moorage.load(chart)} if chart else set()
+        assert hooks_run(release) == hooks_run(theirs), arguments
+        assert await live_objects(release, hooks) == await live_objects(theirs, hooks), arguments
     assert hooks_run(release)

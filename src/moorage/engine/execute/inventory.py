@@ -15,6 +15,7 @@ from moorage.release.record import Member
 class Inventory:
     def __init__(self, members: Mapping[Ref, Member], revision: int) -> None:
         self._members, self._revision = dict(members), revision
+        self._recorded = frozenset(members)  # as the plan saw them
         self._unsent: set[Ref] = set()  # recorded ahead of a first write that has not been sent, or was refused
 
     @property
@@ -38,8 +39,8 @@ class Inventory:
                 self._members[step.ref] = step.desired.member
                 self._unsent.add(step.ref)
             # One that has our label and no line is a leftover, of a lost record or of a delete that kept it.
-            is_taken_over = step.ownership is Ownership.FOREIGN or (step.ownership is Ownership.OWNED and not old)
-            if step.live and is_taken_over and step.ref in self._members:
+            is_leftover = step.ownership is Ownership.OWNED and step.ref not in self._recorded
+            if step.live and (is_leftover or step.ownership is Ownership.FOREIGN) and step.ref in self._members:
                 self.adopt(step.desired)
 
     def adopt(self, desired: Desired) -> None:
