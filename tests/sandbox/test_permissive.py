@@ -16,7 +16,7 @@ from moorage.sandbox.node.addons import CERTIFICATES
 from moorage.sandbox.node.permissive.addresses import INGRESSES
 from moorage.sandbox.node.permissive.aggregation import API_SERVICES
 from moorage.sandbox.node.stages import is_ready
-from tests.builders import annotated, config_map, crd, inside, job, pod, secret, service, thing
+from tests.builders import annotated, claim, config_map, crd, inside, job, pod, secret, service, thing, widget, workload
 from tests.sandbox.waiting import eventually, gone, in_phase, observed, waiting
 
 RBAC = "rbac.authorization.k8s.io"
@@ -191,6 +191,29 @@ async def test_a_kind_without_a_status_subresource_reports_once(sandbox, client,
     assert await release.writes_nothing(definition, flow)
     made = await release.live(flow)
     assert (made["status"]["phase"], made["metadata"]["generation"]) == ("Succeeded", 2)
+
+
+@pytest.mark.parametrize("default", [{"phase": "Pending"}, {"conditions": [{"type": "Accepted", "status": "Unknown"}]}])
+async def test_a_kind_whose_crd_starts_it_as_pending_reports(sandbox, namespace, release, default):
+    definition = crd(release.group, reports=True)
+    fields = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    fields["status"] = fields["status"] | {"default": default}
+    await release.apply(definition, widget(release.group))
+    assert said_of(sandbox, f"Widget {namespace}/w")[0].startswith("reports that it is ready")
+
+
+async def test_pods_that_need_other_nodes_run_with_their_volumes(sandbox, client, namespace, release):
+    lost = pod("lost", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "absent"}}])
+    await client.create(PODS, inside(namespace, lost))
+    apart = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "kubernetes.io/hostname"}
+    pods = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}
+    pods["container"] = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    await release.apply(workload("db", "StatefulSet", pods=pods, replicas=2, volumeClaimTemplates=[claim("data")]))
+    assert not said_of(sandbox, f"Pod {namespace}/db-0")
+    [said] = said_of(sandbox, f"Pod {namespace}/db-1")
+    assert said.startswith("runs on a node that it does not fit") and "anti-affinity" in said
+    assert in_phase("Bound")(await release.live(claim("data-db-1")))
+    assert "nodeName" not in (await release.live(lost))["spec"]
 
 
 @pytest.mark.cluster

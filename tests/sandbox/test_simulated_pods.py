@@ -1,9 +1,9 @@
 import pytest
 
 from moorage.kube.errors import ApiError
-from moorage.kube.resources import CLAIMS, CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, VOLUMES
+from moorage.kube.resources import CLAIMS, CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, SERVICES, VOLUMES
 from moorage.manifest.definition import dig
-from tests.builders import DEPLOYMENTS, JOBS, annotated, claim, config_map, inside, job, pod, secret, workload
+from tests.builders import DEPLOYMENTS, JOBS, annotated, claim, config_map, inside, job, pod, secret, service, workload
 from tests.sandbox.waiting import eventually, gone, in_phase, observed, waiting
 
 
@@ -111,3 +111,11 @@ async def test_a_claim_gets_a_volume_at_first_use_which_goes_when_the_claim_does
     await client.delete(PODS, namespace, "p")
     await client.delete(CLAIMS, namespace, "data")
     await gone(client, VOLUMES, "", volume)
+
+
+async def test_nothing_is_pretended_by_default(sandbox, client, namespace):
+    await client.create(SERVICES, inside(namespace, service("web", type="LoadBalancer")))
+    await client.create(PODS, inside(namespace, pod("witness")))
+    await observed(client, PODS, namespace, "witness", in_phase("Running"))  # so the node has seen the Service
+    assert not dig(await client.get(SERVICES, namespace, "web"), "status", "loadBalancer")
+    assert sandbox.pretended == []

@@ -1,5 +1,5 @@
 # How each real component is configured. Paths are relative to the sandbox's folder, since a socket's must be short.
-# components.py fills in the variables.
+# launch.py fills in the variables.
 
 files:
   audit.json:

@@ -1,6 +1,6 @@
 """A stand-in for the controller of every custom resource that is known to report."""
 
-from moorage.health.families import known_kind
+from moorage.health.families import Known, known_kind
 from moorage.health.judge import judge
 from moorage.health.state import State
 from moorage.kube.discovery import Resource
@@ -12,7 +12,7 @@ from moorage.sandbox.node.kubelet import NAME
 from moorage.sandbox.node.mirror import View, place
 from moorage.sandbox.node.permissive.pretences import PATIENCE, pretend
 from moorage.sandbox.node.permissive.rights import CHANGING, first_allowed, ready_accounts
-from moorage.sandbox.node.permissive.statuses import ready_status
+from moorage.sandbox.node.permissive.statuses import known_by_default, ready_status
 from moorage.sandbox.node.stages import is_ready
 
 
@@ -23,11 +23,10 @@ class Reporter:
 
     async def tend_crd(self, view: View, crd: Json) -> None:
         (group, kind), spec = defined_kind(crd), crd["spec"]
-        known = known_kind((group, kind), {})
         served = [version for version in mappings_at(spec, "versions") if version["served"]]
-        if not (known and known.reports and served):
+        version = max(served, key=lambda each: each["storage"], default=None)  # which needs no conversion webhook
+        if not (version and _reporting((group, kind), {}, _status_schema(crd, version["name"]))):
             return
-        version = max(served, key=lambda each: each["storage"])  # which needs no conversion webhook
         has_status = "status" in mapping_at(version, "subresources")
         resource = Resource(
             group, version["name"], kind, spec["names"]["plural"], spec["scope"] == "Namespaced", has_status
@@ -37,12 +36,12 @@ class Reporter:
 
     async def _tend(self, view: View, obj: Json) -> None:
         ref, metadata = Ref.of(obj), obj["metadata"]
-        resource, known = self.resources[ref.group_kind], known_kind(ref.group_kind, mapping_at(obj, "spec"))
+        resource = self.resources[ref.group_kind]
+        schema = _status_schema(view.get(CRDS, "", f"{resource.plural}.{resource.group}"), resource.version)
+        known = _reporting(ref.group_kind, mapping_at(obj, "spec"), schema)
         is_news = self._reported.get(metadata["uid"], 0) < metadata["generation"]
         if not (known and is_news and judge(obj).state is State.PROGRESSING and self._has_what_it_needs(view, obj)):
             return
-        crd = view.get(CRDS, "", f"{resource.plural}.{resource.group}")
-        schema = mapping_at(schema_of(crd, resource.version), "properties", "status")
         if not schema and not resource.has_status:
             return
         subresource = "status" if resource.has_status else ""
@@ -63,6 +62,15 @@ class Reporter:
             for target in targets
             if target.group_kind in self.resources
         )
+
+
+def _status_schema(crd: Json | None, version: str) -> Json:
+    return mapping_at(schema_of(crd, version), "properties", "status")
+
+
+def _reporting(group_kind: GroupKind, spec: Json, schema: Json) -> Known | None:
+    known = known_kind(group_kind, spec) or known_by_default(schema)
+    return known if known and known.reports else None
 
 
 async def _controller(view: View, resource: Resource, obj: Json, subresource: str) -> str | None:

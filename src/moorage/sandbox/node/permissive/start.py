@@ -8,7 +8,7 @@ from moorage.kube import resources
 from moorage.sandbox.credentials import encoded
 from moorage.sandbox.node import kubelet, webhooks
 from moorage.sandbox.node.mirror import Mirror, StandIn
-from moorage.sandbox.node.permissive import addresses, aggregation
+from moorage.sandbox.node.permissive import addresses, aggregation, placement
 from moorage.sandbox.node.permissive.makers import Makers
 from moorage.sandbox.node.permissive.reports import Reporter
 
@@ -18,6 +18,7 @@ def start_permissive(mirror: Mirror, authority: trustme.CA) -> StandIn:
     mirror.follow(resources.SERVICE_ACCOUNTS, metadata_only=True)
     for resource in (resources.SERVICES, addresses.INGRESSES):
         mirror.follow(resource, partial(addresses.give_address, resource))
+    mirror.follow(resources.PODS, placement.bind)
     bundle = encoded(authority.cert_pem.bytes())
     mirror.follow(aggregation.API_SERVICES, partial(webhooks.inject_bundle, aggregation.API_SERVICES, bundle))
     mirror.follow(aggregation.API_SERVICES, aggregation.announce)

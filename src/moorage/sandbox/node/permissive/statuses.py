@@ -13,6 +13,14 @@ _CONTROLLER = "sandbox.moorage.dev/simulated"
 _BLANKS: Json = {"object": {}, "array": [], "string": "", "integer": 0, "number": 0, "boolean": False}
 
 
+def known_by_default(schema: Json) -> Known | None:
+    """How a kind reports, if its CRD gives each new object a status that stands until a controller has seen it."""
+    default = mapping_at(schema, "default")
+    if conditions := mappings_at(default, "conditions"):
+        return Known(needs=tuple(str(each.get("type")) for each in conditions))
+    return next((Known(phase=(name,)) for name in ("phase", "state") if name in default), None)
+
+
 def ready_status(obj: Json, known: Known, schema: Json, generation: int) -> Json:
     def true(name: str) -> Json:
         time = now()
