@@ -49,6 +49,8 @@ def lint(
         written = [definition for each in located for definition in read_source(each, reading)]
         findings = _review_release(written, namespace or "")
     editable = {reading.name(Path(each.where)) for each in located if each.form is Form.FILE}
+    # An apply drops these, and the user could not mend what a renderer or a URL gave.
+    findings = [replace(f, severity="warning") if f.fixable and f.file not in texts else f for f in findings]
     findings = [replace(each, fixable=each.fixable and each.file in editable) for each in findings]
     return tuple(_at_their_lines(findings, texts))
 

@@ -96,7 +96,7 @@ CASES = [
     (live(API, conditions=[condition("Available", "False", "MissingEndpoints")]), "Progressing", "Available is False"),
     (live(API, conditions=[condition("Available")]), "Ready", ""),
     (live(BUDGET, observedGeneration=1, disruptionsAllowed=0), "Ready", ""),
-    (live(BUDGET, conditions=[condition("DisruptionAllowed", "False", "SyncFailed")]), "Progressing", "SyncFailed"),
+    (live(BUDGET, conditions=[condition("DisruptionAllowed", "False", "SyncFailed")]), "Ready", "SyncFailed"),
     (LIMIT, "Progressing", "usage is not counted yet"),
     (live(LIMIT, hard={"pods": "1"}), "Ready", ""),
     (live(thing("v1", "Namespace", "shop"), phase="Terminating"), "Terminating", "being deleted"),

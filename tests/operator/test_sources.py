@@ -16,7 +16,7 @@ from tests.builders import config_map, inside, secret, thing
 TEMPLATE = """
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: {{ .Release.Name }}-chart}
+metadata: {name: {{ .Release.Name }}-chart, annotations: {salt: {{ uuidv4 }} }}
 data:
   colour: {{ .Values.colour }}
   {{- if .Values.peek }}
@@ -66,6 +66,9 @@ async def test_a_chart_by_url_looks_up_as_the_tenant(tenant, server):
     await tenant.change(values={"peek": tenant.namespace})
     await tenant.ready()
     await tenant.has("shop-chart", colour="red", seen="kube-root-ca.crt")
+    await tenant.change(interval="7m")  # so the source is applied again, and its new salt is no change
+    await tenant.ready()
+    assert len(await tenant.history()) == 1
 
 
 async def test_a_config_maps_keys_are_files(tenant):

@@ -225,7 +225,7 @@ def test_dependencies_that_cannot_be_had_are_named(tree, web):
     assert refused(web.url).startswith(f"helm pull {web.url}/db failed")
     assert refused("") == "app: charts/ lacks the dependency db, and it names no repository"
     assert refused("@mine") == "app: charts/ lacks the dependency db, and `helm repo list` has no @mine"
-    assert refused("file://../absent").startswith("app/../absent: helm package failed")
+    assert refused("file://../absent").startswith("app/../absent: helm failed")
     assert refused("file://.") == "app: the chart depends on itself"
 
 

@@ -102,7 +102,7 @@ def test_a_charts_schema_and_dependencies_reach_nothing(source, web):
     assert not web.requests
     dependency = "dependencies: [{name: sample, version: 1.0.0, repository: 'file://../outside/chart'}]"
     source({"Chart.yaml": f"apiVersion: v2\nname: top\nversion: 1.0.0\n{dependency}"})
-    assert "missing in charts/ directory" in refusal(".", root=root)
+    assert "a confined source may fetch nothing" in refusal(".", root=root)
 
 
 @pytest.mark.parametrize(

@@ -78,14 +78,6 @@ def test_archives_by_path_url_and_repository(tree, web):
     assert refusal("deplyo/prod").startswith("deplyo/prod: no such file or folder; taken as a chart")
 
 
-def test_a_chart_that_renders_differently_gets_a_warning_without_values(tree):
-    tree(chart("app", "password: pw{{ randAlpha 20 }}") | {"app/templates/same.yaml": config("same")})
-    rendered = manifest("app")
-    [warning] = rendered.warnings
-    assert warning.startswith("ConfigMap settings (app/templates/map.yaml) renders differently each time")
-    assert "pw" not in warning
-
-
 def test_failures_show_their_cause(tree, monkeypatch):
     root = tree(chart("app", 'a: {{ required "a is needed" .Values.a }}') | {"values.yaml": "a: 1\nb: [\n"})
     assert "app: helm failed:\n    Error: execution error at (sample/templates/map.yaml:6:8): a is needed" in refusal(

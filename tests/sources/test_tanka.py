@@ -67,6 +67,13 @@ def test_a_missing_extra_comes_with_advice(tree, monkeypatch):
     assert 'pip install ".[jsonnet]"' in refusal("env")
 
 
+def test_an_environment_without_a_namespace_has_the_default_one(tree):
+    tree(spec() | {MAIN: jsonnet_config(), "plain.jsonnet": jsonnet_config()})
+    assert [each["metadata"]["namespace"] for each in manifest("env")] == ["default"]
+    assert aim(Sources("env"), None) == (None, "default")
+    assert aim(Sources("plain.jsonnet"), None) == (None, None)
+
+
 def test_the_namespace_and_resource_defaults_yield_to_the_object(tree):
     own = "{ metadata+: { namespace: 'own', labels: { a: 'own' } } }"
     role = "{ apiVersion: 'rbac.authorization.k8s.io/v1', kind: 'ClusterRole', metadata: { name: 'role' } }"

@@ -80,7 +80,7 @@ def _budget(budget: Json) -> Health:
     """Ready once it is computed. Whether it allows a disruption depends on its pods, which are judged themselves."""
     allowed = conditions_of(budget.get("status")).get("DisruptionAllowed")
     if allowed and allowed.reason == "SyncFailed":
-        return progressing(allowed.cause)
+        return Health(State.READY, allowed.cause)  # as when it selects a Job's pod, which no wait would mend
     observed = count_at(budget, "status", "observedGeneration")
     return outdated(budget, observed) or (READY if observed else progressing("no status yet"))
 

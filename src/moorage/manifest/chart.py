@@ -1,10 +1,27 @@
-"""What is known about a chart, beside the objects that it gave."""
+"""What is known about a chart, and what Helm would make of the objects that it gave."""
+
+from typing import Any
 
 import msgspec
 
-from moorage.manifest.definition import Definition
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Json, annotations_of, labels_of
 
 HOOK = "helm.sh/hook"
+
+# The built-in kinds' maps and lists of plain values, with what the server makes of a null in them.
+_METADATA = dict.fromkeys(("labels", "annotations"), "")
+_ZEROS = (
+    _METADATA
+    | dict.fromkeys(("matchLabels", "nodeSelector", "volumeAttributes", "apiGroups", "args", "command", "values"), "")
+    | dict.fromkeys(("limits", "requests", "hard"), "0")
+)
+_ZEROS_OF = {
+    "ConfigMap": {"data": "", "binaryData": ""},
+    "Secret": {"data": "", "stringData": ""},
+    "Service": {"selector": ""},
+    "StorageClass": {"parameters": ""},
+}
 
 
 class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -16,6 +33,7 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     upgrade: bool = False
     notes: str = ""  # its NOTES.txt, rendered
     hooks: tuple[str, ...] = ()  # as `hook_name` gives them
+    found: str = ""  # a digest of what its `lookup` found outside the release
     options: str = ""  # a digest of the config and the settings that it was deployed with
     checksums: tuple[str, ...] = ()  # the values of annotations that hash something generated
 
@@ -28,3 +46,30 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
 def hook_name(definition: Definition) -> str:
     """Empty for an object that is no Helm hook."""
     return f"{definition.ref} at {definition.annotations[HOOK]}" if HOOK in definition.annotations else ""
+
+
+def helms_marks(release: str, namespace: str) -> dict[str, str]:
+    return {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
+
+
+def with_helms_marks(body: Json, release: str, namespace: str) -> Json:
+    labels = labels_of(body) | {"app.kubernetes.io/managed-by": "Helm"}
+    annotations = annotations_of(body) | helms_marks(release, namespace)
+    return body | {"metadata": body["metadata"] | {"labels": labels, "annotations": annotations}}
+
+
+def as_under_helm(definition: Definition) -> Definition:
+    """An empty value renders as null. Helm sends that on, and the server keeps its place in a map or a list."""
+    body, ref = definition.body, definition.ref
+    if ref.group in kinds.BUILT_IN_GROUPS and ref.group_kind != kinds.CRD:
+        return definition.with_body(_filled(body, _ZEROS | _ZEROS_OF.get(ref.kind, {})))
+    return definition.with_body(body | {"metadata": _filled(body["metadata"], _METADATA)})
+
+
+def _filled(value: Any, zeros: dict[str, str], zero: str | None = None) -> Any:
+    if isinstance(value, dict):
+        return {key: zero if item is None else _filled(item, zeros, zeros.get(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        zero = "" if zero == "" or any(isinstance(item, str) for item in value) else None
+        return [zero if item is None else _filled(item, zeros) for item in value]
+    return value

@@ -2,23 +2,19 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from moorage.manifest import kinds
-from moorage.manifest.chart import HOOK, hook_name
-from moorage.manifest.definition import Definition, Json, mapping_at
+from moorage.manifest.chart import HOOK, helms_marks, hook_name
+from moorage.manifest.definition import Definition, Json, Ref, annotations_of, dig, mapping_at
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.paths import Field, show_field
+from moorage.manifest.paths import Field, show_field, without
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
-# Parts of these stay the same for a while, and then don't.
-_DATED = re.compile(
-    r"-----BEGIN .*?-----END |\d{4}[-/]\d\d[-/]\d\d|(?:\w{3},? +){,2}(?:\d+ +\w{3} \d{4} |\d+ )?\S*\d\d:\d\d:\d\d",
-    re.DOTALL,
-)
-_WORD = re.compile(r"[\w+/=.$-]+")
+_RESTLESS = (("metadata", "resourceVersion"), ("metadata", "managedFields"), ("status", "conditions"))
+_PEM = re.compile("-----BEGIN .*?-----END ", re.DOTALL)  # two made within a second have lines in common
 
 
 def is_reproduced(stored: Manifest, renderings: Sequence[Manifest]) -> bool:
@@ -27,12 +23,31 @@ def is_reproduced(stored: Manifest, renderings: Sequence[Manifest]) -> bool:
     return _fits(_by_kind(stored), [_by_kind(each) for each in renderings], checksums)
 
 
-def generated_checksums(first: Manifest, second: Manifest) -> tuple[str, ...]:
+def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:
+    """Of what `lookup` found, all that could tell a chart something new.
+
+    The release's own objects change with each revision. They count only by the addresses that they were given.
+    """
+    own = {each.ref._replace(namespace=each.ref.namespace or home) for each in rendered for home in ("", namespace)}
+    marks, news = helms_marks(release, namespace).items(), {}
+    for body in found:
+        if (ref := Ref.of(body)) not in own and not marks <= annotations_of(body).items():
+            news[str(ref)] = without(body, _RESTLESS)
+        elif addresses := dig(body, "status", "loadBalancer", "ingress"):
+            news[str(ref)] = addresses
+    return news
+
+
+def checksums_in(manifest: Manifest) -> set[str]:
     """A chart that keeps its password with `lookup` hashes a second, unused one when it is installed.
 
-    Later renderings agree on another hash, and only this tells that the first was generated.
+    Later renderings agree on another hash, so only those made at the time tell that the first was generated.
     """
-    return tuple(sorted(set(_checksums(first)) - set(_checksums(second))))
+    values = []
+    for each in manifest.definitions:
+        template = kinds.POD_TEMPLATES.get(each.ref.group_kind, ())
+        values += [*each.annotations.values(), *mapping_at(each.body, *template, "metadata", "annotations").values()]
+    return {value for value in values if isinstance(value, str) and _CHECKSUM.fullmatch(value)}
 
 
 def generated_anew(first: Manifest, second: Manifest) -> Iterator[str]:
@@ -58,13 +73,6 @@ def _differing(one: Any, other: Any, field: Field) -> Iterator[Field]:
             yield from _differing(*pair, (*field, index))
     else:
         yield field
-
-
-def _checksums(manifest: Manifest) -> Iterator[str]:
-    for each in manifest.definitions:
-        template = kinds.POD_TEMPLATES.get(each.ref.group_kind, ())
-        annotations = each.annotations | mapping_at(each.body, *template, "metadata", "annotations")
-        yield from (value for value in annotations.values() if isinstance(value, str) and _CHECKSUM.fullmatch(value))
 
 
 def _by_kind(manifest: Manifest) -> Json:
@@ -111,18 +119,7 @@ def _mapping_fits(stored: Json, rendered: Sequence[Json], checksums: set[str]) -
 
 
 def _text_fits(stored: str, rendered: Sequence[str]) -> bool:
-    """Beside what is generated, a file or a URL may hold what `lookup` found."""
-    old, *new = (_DATED.sub("", text).split("\n") for text in (stored, *rendered))
-    if not all(text.replace("\n", "").replace("\t", "").replace("\r", "").isprintable() for text in rendered):
-        return True  # random bytes
-    if len(set(map(len, new))) > 1:
-        return _fixed_words(["\n".join(lines) for lines in new]) <= set(_WORD.findall("\n".join(old)))
-    return len(old) == len(new[0]) and all(
-        line == lines[0] if len(set(lines)) == 1 else _fixed_words(lines) <= set(_WORD.findall(line))
-        for line, *lines in zip(old, *new, strict=True)
-    )
-
-
-def _fixed_words(texts: Sequence[str]) -> set[str]:
-    first, *others = map(_WORD.findall, texts)
-    return set(first).intersection(*others)
+    """A file may have one generated line, and others that changed."""
+    old, *new = (set(_PEM.sub("", text).split("\n")) - {""} for text in (stored, *rendered))
+    fixed = set.intersection(*new)
+    return not fixed or (fixed <= old and (len(old) == len(new[0]) or len(set(map(len, new))) > 1))

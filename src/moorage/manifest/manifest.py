@@ -72,10 +72,12 @@ class Manifest:
         """The Helm charts among its sources."""
         return self._charts
 
-    def with_definitions(self, definitions: Iterable[Definition], *, warnings: Iterable[str] = ()) -> "Manifest":
+    def with_definitions(
+        self, definitions: Iterable[Definition], *, warnings: Iterable[str] = (), charts: Sequence[Chart] = ()
+    ) -> "Manifest":
         """Internal: other objects, with all that is known about this manifest's input."""
         noted = (*self._warnings, *warnings)
-        return Manifest(definitions, warnings=noted, empty_sources=self._empty_sources, charts=self._charts)
+        return Manifest(definitions, warnings=noted, empty_sources=self._empty_sources, charts=charts or self._charts)
 
     def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
         """A manifest that also holds these manifests' objects, or these objects."""

@@ -136,7 +136,8 @@ class Reconciler:
         if not latest or not is_kept or await preconditions.other_owner(self.context.client, install, record):
             return report
         content = await self._store.content(record, latest)
-        manifest = Manifest(Definition.of(body, Origin(f"revision {latest.number}")) for body in content.objects)
+        origin = Origin(f"revision {latest.number}")
+        manifest = Manifest((Definition.of(body, origin) for body in content.objects), charts=content.charts)
         result = await self._deploy(
             manifest,
             **self.context.options(install, Progress(install, self.on_progress, latest=latest.number - 1)),

@@ -5,7 +5,8 @@ import io
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.errors import InputError
@@ -13,47 +14,55 @@ from moorage.sources.limits import MAX_DEPTH, Budget, too_deep
 
 _IN_A_CHART = "[^/]+/(charts/[^/]+/)*"
 CRDS = re.compile(f"{_IN_A_CHART}crds/")
-_TEMPLATES = re.compile(f"{_IN_A_CHART}templates/")
+TEMPLATES = re.compile(f"{_IN_A_CHART}templates/")
 _SUBCHART = re.compile(rf"{_IN_A_CHART}charts/[^/]+\.tgz")
-_NOW = re.compile(rb"\{\{[^}]*(?<![\w.$])now\b")
+_LOCKS = ("/Chart.lock", "/requirements.lock")  # they say when the dependencies were fetched
+_ACTION = re.compile(rb"\{\{(?:[^{}]|[{}](?![{}]))*+\}\}")
+_NOW = re.compile(rb'"(?:[^"\\]|\\.)*+"|`[^`]*`|(?<![\w.$])(now)\b')
+_LEAP = (((400 * 24 + 5) * 60 + 7) * 60) + 11  # seconds that change every part of a date
 
 
+@dataclass(frozen=True)
 class ChartArchive:
-    """Its files by path, with those of its subcharts unpacked."""
-
-    def __init__(self, data: bytes, name: str) -> None:
-        self.data = data
-        try:
-            self._files = dict(_unpacked(data, "", name, Budget()))
-        except (tarfile.TarError, OSError, EOFError, zlib.error):
-            raise InputError(f"{name} is not a chart's archive, or is damaged") from None
+    files: Mapping[str, bytes]  # by path, with the subcharts unpacked
+    checksums: list[str]
 
     @property
     def metadata(self) -> bytes:
-        return next((data for path, data in self._files.items() if path.split("/")[1:] == ["Chart.yaml"]), b"")
+        return next((data for path, data in self.files.items() if path.split("/")[1:] == ["Chart.yaml"]), b"")
 
-    @property
-    def checksums(self) -> dict[str, str]:
-        """Without the lock files, which say when the dependencies were fetched."""
-        files = self._files.items()
-        locks = ("/Chart.lock", "/requirements.lock")
-        return {path: hashlib.sha256(data).hexdigest() for path, data in files if not path.endswith(locks)}
 
-    @property
-    def has_crds(self) -> bool:
-        return any(map(CRDS.match, self._files))
+def read_archive(data: bytes, name: str) -> ChartArchive:
+    files: dict[str, bytes] = {}
+    checksums = []
+    try:
+        for path, content in _unpacked(data, "", name, Budget()):
+            if path in files and path.endswith("/Chart.yaml"):  # Helm packs two versions of a subchart as one folder
+                folder, aside = path.removesuffix("Chart.yaml"), path.replace("/Chart.yaml", f"-{len(files)}/")
+                files = {each.replace(folder, aside, 1): kept for each, kept in files.items()}
+            files[path] = content
+            checksums += [] if path.endswith(_LOCKS) else [f"{path} {hashlib.sha256(content).hexdigest()}"]
+    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        raise InputError(f"{name} is not a chart's archive, or is damaged") from None
+    return ChartArchive(files, sorted(checksums))
 
-    @property
-    def reads_the_clock(self) -> bool:
-        return any(b"now" in data and _NOW.search(data) for data in self._files.values())
 
-    def write_without_templates(self, file: Path) -> None:
-        with tarfile.open(file, "w:gz", compresslevel=0) as archive:
-            for path, data in self._files.items():
-                if not _TEMPLATES.match(path):
-                    member = tarfile.TarInfo(path)
-                    member.size = len(data)
-                    archive.addfile(member, io.BytesIO(data))
+def write_archive(file: Path, files: Mapping[str, bytes]) -> None:
+    with tarfile.open(file, "w:gz", compresslevel=0) as archive:
+        for path, data in files.items():
+            member = tarfile.TarInfo(path)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
+def backdated(text: bytes, leaps: int) -> bytes:
+    """With templates whose `now` is years ago. Two renderings agree on today's date, which hides that it varies."""
+    then = b"(dateModify `-%ds` now)" % (leaps * _LEAP)
+
+    def changed(action: re.Match[bytes]) -> bytes:
+        return _NOW.sub(lambda word: then if word[1] else word[0], action[0])
+
+    return _ACTION.sub(changed, text) if leaps and b"now" in text else text
 
 
 def _unpacked(data: bytes, folder: str, name: str, budget: Budget) -> Iterator[tuple[str, bytes]]:

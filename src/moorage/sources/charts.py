@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.definition import Origin
 from moorage.manifest.shape import as_json
 from moorage.sources.fetch.urls import public_name
-from moorage.sources.helm import find_helm, scratch_folder, template
+from moorage.sources.helm import Renderer, scratch_folder
 from moorage.sources.locate import is_chart_name, is_remote
 from moorage.sources.pull import pulled
 from moorage.sources.reading import Reading
@@ -19,20 +19,19 @@ from moorage.sources.yaml_reader import decode, read_documents
 from moorage.sources.yaml_writer import to_yaml
 
 
-def render_chart(chart: Path, reading: Reading, name: str = "") -> list[Definition]:
-    """A chart's folder or archive, with the user's values, for the target release."""
+def open_chart(chart: Path, reading: Reading, name: str = "") -> Renderer:
+    """A chart's folder or archive, with the user's values."""
     name, sources = name or reading.name(chart), reading.sources
-    find_helm(name)  # say so before waiting for the cluster
     values = [_values(file, reading) for file in sources.values]
     files = [(key, _content(file, reading)) for each in sources.set_file for key, file in assigned_files(each)]
     assignments = {"--set-json": sources.set_json, "--set": sources.set, "--set-string": sources.set_string}
     flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
     flags += [] if sources.skip_crds else ["--include-crds"]
     with with_dependencies(chart, reading) as whole:
-        return template(whole, reading.target(), reading, name=name, values=values, flags=flags, files=files)
+        return Renderer(whole, reading, name, values, flags, files)
 
 
-def render_remote_chart(reference: str, reading: Reading) -> list[Definition]:
+def open_remote_chart(reference: str, reading: Reading) -> Renderer:
     """`oci://…`, `repository/name`, the URL of an archive, or a name in the sources' repository."""
     name, sources = public_name(reference), reading.sources
     repo = sources.repo if is_chart_name(reference) else None
@@ -45,7 +44,7 @@ def render_remote_chart(reference: str, reading: Reading) -> list[Definition]:
                 archive = stack.enter_context(pulled(reference, sources.chart_version, reading, repo=repo))
             except InputError as error:
                 raise InputError(f"{_doubt(reference, repo)}{error}") from None
-        return render_chart(archive, reading, name)
+        return open_chart(archive, reading, name)
 
 
 def _doubt(reference: str, repo: str | None) -> str:

@@ -1,12 +1,9 @@
 """Charts, through the real Helm."""
 
 import hashlib
-import math
 import os
-import re
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,14 +14,16 @@ import yaml
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
-from moorage.manifest.chart import Chart, hook_name
-from moorage.manifest.definition import Definition
-from moorage.sources.chart_archive import CRDS, ChartArchive
+from moorage.manifest.chart import Chart, as_under_helm, hook_name
+from moorage.manifest.definition import Definition, Json
+from moorage.manifest.generated import telling
+from moorage.sources.chart_archive import CRDS, TEMPLATES, backdated, read_archive, write_archive
+from moorage.sources.helm_release import HelmRelease
 from moorage.sources.reading import Reading
 from moorage.sources.renderers import find, refuse_outward_links, run
 from moorage.sources.spec import Target
+from moorage.sources.yaml_reader import read_documents
 
-_SOURCE = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
 _TOO_OLD = {
     'invalid argument "server" for "--dry-run"': "3.13",
     "unknown flag: --skip-schema-validation": "3.16",
@@ -35,51 +34,18 @@ Files = Sequence[tuple[str, bytes]]
 Output = list[tuple[str, str]]  # a template's path, which begins with the chart's own name, and its text
 
 
-class _Hook(msgspec.Struct):
-    path: str
-    manifest: str
+class Renderer:
+    """One chart with its values. `values` holds the text of values files, and `files` each --set-file's content."""
 
-
-class _Info(msgspec.Struct):
-    notes: str = ""
-
-
-class _Release(msgspec.Struct):
-    info: _Info
-    manifest: str = ""
-    hooks: list[_Hook] = []
-
-
-def template(
-    chart: Path,
-    target: Target,
-    reading: Reading,
-    *,
-    name: str,
-    values: Sequence[str],
-    flags: Sequence[str],
-    files: Files = (),
-) -> list[Definition]:
-    """`values` holds the text of values files, and `files` the key and content of each --set-file.
-
-    The reading keeps the means to render the chart again.
-    """
-    renderer = _Renderer(chart, reading, name, values, flags, files)
-    reading.renderers.append(renderer.render)
-    return renderer.render(target)
-
-
-class _Renderer:
     def __init__(
-        self, chart: Path, reading: Reading, name: str, values: Sequence[str], flags: Sequence[str], files: Files
+        self, chart: Path, reading: Reading, name: str, values: Sequence[str], flags: Sequence[str], files: Files = ()
     ) -> None:
         self._reading, self._name, self._values, self._flags, self._files = reading, name, values, flags, files
-        self._path = reading.allowed(chart).resolve()
         if reading.root:
             refuse_outward_links(reading.root, reading)
-        self._archive = ChartArchive(self._packaged(), name)
-        given = msgspec.json.encode([self._archive.checksums, values, flags, files], order="sorted")
-        self._inputs = hashlib.sha256(given).hexdigest()[:20]
+        self._archive = read_archive(packaged(reading.allowed(chart), reading, name), name)
+        meant = [document.value for text in values for document in read_documents(text, name)]  # without comments
+        self._inputs = _digest([self._archive.checksums, meant, flags, files])
         self._crds: list[Definition] | None = None
 
     def render(self, target: Target) -> list[Definition]:
@@ -90,25 +56,24 @@ class _Renderer:
         return self._render(target)
 
     def _render(self, target: Target) -> list[Definition]:
-        reading, notes = self._reading, ""
-        with scratch_folder() as scratch, self._at_a_new_time():
-            if not (chart := self._path).exists():  # it was fetched into a folder that is gone
-                (chart := scratch / "chart.tgz").write_bytes(self._archive.data)
-            if target.cluster:
-                from moorage.sources.helm_proxy import with_proxy  # aiohttp is slow to import
+        found: list[Json] = []
+        if target.cluster:
+            from moorage.sources.helm_proxy import with_proxy  # aiohttp is slow to import
 
-                crds = self._own_crds(target)
-                bodies = [each.body for each in crds if each.ref.group_kind == kinds.CRD]
-                release = with_proxy(target.cluster, bodies, partial(self._dry_run, chart, target, scratch))
-                _, *parts = _SOURCE.split(release.manifest)
-                output = [*zip(parts[::2], parts[1::2], strict=True), *((h.path, h.manifest) for h in release.hooks)]
-                objects, notes = self._objects(output), release.info.notes.strip()
-            else:
-                output = self._template(chart, target, scratch)
-                crds = self._objects([each for each in output if CRDS.match(each[0])])
-                objects = self._objects([each for each in output if not CRDS.match(each[0])])
+            def look(live: Json) -> Json:
+                found.append(shown := target.look(live))
+                return shown
+
+            crds = self._own_crds(target)
+            bodies = [each.body for each in crds if each.ref.group_kind == kinds.CRD]
+            release = with_proxy(target.cluster, bodies, look, partial(self._dry_run, target))
+            objects, notes = self._objects(release.templates), release.info.notes.strip()
+        else:
+            output = self._template(self._archive.files, target)
+            crds = self._objects([each for each in output if CRDS.match(each[0])])
+            objects, notes = self._objects([each for each in output if not CRDS.match(each[0])]), ""
         metadata = yaml.load(self._archive.metadata, yaml.BaseLoader)  # as text, or version 1.10 would become 1.1
-        reading.charts.append(
+        self._reading.charts.append(
             Chart(
                 metadata["name"],
                 metadata["version"],
@@ -118,52 +83,33 @@ class _Renderer:
                 upgrade=target.upgrade,
                 notes=notes,
                 hooks=tuple(filter(None, map(hook_name, objects))) if target.cluster else (),
+                found=_digest(telling(found, [*crds, *objects], target.release, target.namespace)),
             )
         )
         return crds + objects
 
-    def _packaged(self) -> bytes:
-        """Helm knows best which of a folder's files belong to the chart."""
-        with scratch_folder() as scratch:
-            if self._path.is_dir():
-                self._run(["package", f"--destination={scratch}", "--", str(self._path)])
-            return next(scratch.iterdir(), self._path).read_bytes()
-
-    @contextmanager
-    def _at_a_new_time(self) -> Iterator[None]:
-        """Two renderings within one second would agree on `now`, and hide that it is generated."""
-        times = self._reading.clock_read
-        time.sleep(min(max(times.get(self._inputs, 0) - time.time(), 0), 1))
-        yield
-        if self._archive.reads_the_clock:
-            times[self._inputs] = math.ceil(time.time())
-
     def _own_crds(self, target: Target) -> list[Definition]:
         """Those in crds/, of the subcharts that the values turn on. The templates may fail until these are served."""
         if self._crds is None:
-            self._crds = []
-            if _WITH_CRDS in self._flags and self._archive.has_crds:
-                with scratch_folder() as scratch:
-                    self._archive.write_without_templates(chart := scratch / "chart.tgz")
-                    self._crds = self._objects(self._template(chart, target, scratch))
+            files = {path: data for path, data in self._archive.files.items() if not TEMPLATES.match(path)}
+            has_any = _WITH_CRDS in self._flags and any(map(CRDS.match, files))
+            self._crds = self._objects(self._template(files, target)) if has_any else []
         return self._crds
 
-    def _template(self, chart: Path, target: Target, scratch: Path) -> Output:
-        folder = scratch / "output"
-        flags = [*self._flags, f"--output-dir={folder}", *(f"--api-versions={v}" for v in sorted(target.api_versions))]
-        if target.upgrade:
-            flags.append("--is-upgrade")
-        if target.kube_version:
-            flags.append(f"--kube-version={target.kube_version}")
-        self._run(["template", *flags, *self._arguments(chart, target, scratch)])
-        output = []
-        for file in sorted(path for path in folder.rglob("*") if path.is_file()):
-            with file.open("rb") as stream:
-                path = file.relative_to(folder).as_posix()
-                output.append((path, self._reading.stream_text(stream, self._origin(path))))
+    def _template(self, chart: Mapping[str, bytes], target: Target) -> Output:
+        flags = [*self._flags, *(f"--api-versions={version}" for version in sorted(target.api_versions))]
+        flags += ["--is-upgrade"] * target.upgrade
+        flags += [f"--kube-version={target.kube_version}"] * bool(target.kube_version)
+        with scratch_folder() as scratch:
+            folder, output = scratch / "output", []
+            self._run(["template", *flags, f"--output-dir={folder}", *self._arguments(chart, target, scratch)])
+            for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+                with file.open("rb") as stream:
+                    path = file.relative_to(folder).as_posix()
+                    output.append((path, self._reading.stream_text(stream, self._origin(path))))
         return output
 
-    def _dry_run(self, chart: Path, target: Target, scratch: Path, kubeconfig: bytes) -> _Release:
+    def _dry_run(self, target: Target, kubeconfig: bytes) -> HelmRelease:
         """With its releases in memory, Helm renders as ever, but checks no object against the cluster."""
         earlier = {
             "name": target.release,
@@ -172,50 +118,66 @@ class _Renderer:
             "info": {"status": "deployed"},
             "chart": {"metadata": {}},
         }
-        (scratch / "releases").write_bytes(msgspec.json.encode([earlier] if target.upgrade else []))
-        (scratch / "kubeconfig").write_bytes(kubeconfig)
-        reply = self._run(
-            [
-                "upgrade" if target.upgrade else "install",
-                *("--dry-run=server", "--output=json", f"--kubeconfig={scratch / 'kubeconfig'}"),
-                *(flag for flag in self._flags if flag != _WITH_CRDS),
-                *self._arguments(chart, target, scratch),
-            ],
-            HELM_DRIVER="memory",
-            HELM_MEMORY_DRIVER_DATA=str(scratch / "releases"),
-            KUBECACHEDIR=str(scratch / "cache"),
-        )
+        with scratch_folder() as scratch:
+            (scratch / "releases").write_bytes(msgspec.json.encode([earlier] if target.upgrade else []))
+            (scratch / "kubeconfig").write_bytes(kubeconfig)
+            reply = self._run(
+                [
+                    "upgrade" if target.upgrade else "install",
+                    *("--dry-run=server", "--output=json", f"--kubeconfig={scratch / 'kubeconfig'}"),
+                    *(flag for flag in self._flags if flag != _WITH_CRDS),
+                    *self._arguments(self._archive.files, target, scratch),
+                ],
+                HELM_DRIVER="memory",
+                HELM_MEMORY_DRIVER_DATA=str(scratch / "releases"),
+                KUBECACHEDIR=str(scratch / "cache"),
+            )
         try:
-            return msgspec.json.decode(reply.splitlines()[-1] if reply else b"", type=_Release)
+            return msgspec.json.decode(reply.splitlines()[-1] if reply else b"", type=HelmRelease)
         except msgspec.DecodeError as error:
             raise InputError(f"{self._name}: helm did not print a release: {error}") from None
 
-    def _arguments(self, chart: Path, target: Target, scratch: Path) -> Iterator[str]:
+    def _arguments(self, chart: Mapping[str, bytes], target: Target, scratch: Path) -> Iterator[str]:
+        leaps = self._reading.leaps
         if self._reading.root:
             yield "--skip-schema-validation"  # a schema's $ref can name any file or URL
         for index, text in enumerate(self._values):
-            (file := scratch / f"values-{index}.yaml").write_bytes(text.encode())
+            (file := scratch / f"values-{index}.yaml").write_bytes(backdated(text.encode(), leaps))
             yield f"--values={file}"
         for index, (key, data) in enumerate(self._files):
             (file := scratch / f"file-{index}").write_bytes(data)
             yield f"--set-file={key}={file}"
-        yield from (f"--namespace={target.namespace or 'default'}", "--", target.release, str(chart))
+        write_archive(file := scratch / "chart.tgz", {path: backdated(data, leaps) for path, data in chart.items()})
+        yield from (f"--namespace={target.namespace or 'default'}", "--", target.release, str(file))
 
     def _run(self, arguments: Sequence[str], **variables: str) -> bytes:
-        variables["PATH"] = os.environ.get("PATH", "")
-        try:
-            command = [find_helm(self._name), *arguments]
-            return run(command, self._reading, what=f"{self._name}: helm", variables=variables)
-        except InputError as error:
-            if version := next((version for sign, version in _TOO_OLD.items() if sign in str(error)), None):
-                raise InputError(f"{self._name} needs Helm {version} or later; the helm on PATH is older") from None
-            raise
+        return run_helm(arguments, self._reading, self._name, **variables)
 
     def _objects(self, output: Output) -> list[Definition]:
-        return [each for path, text in output for each in self._reading.rendered(text, self._origin(path))]
+        found = (self._reading.rendered(text, self._origin(path)) for path, text in output)
+        return [as_under_helm(each) for template in found for each in template]
 
     def _origin(self, path: str) -> str:
         return f"{self._name}/{path.partition('/')[2]}".removeprefix("./")
+
+
+def packaged(chart: Path, reading: Reading, name: str) -> bytes:
+    """Helm knows best which of a folder's files belong to the chart."""
+    if chart.is_file():
+        return reading.data(chart)
+    with scratch_folder() as scratch:
+        run_helm(["package", f"--destination={scratch}", "--", str(chart.resolve())], reading, name)
+        return next(scratch.iterdir()).read_bytes()
+
+
+def run_helm(arguments: Sequence[str], reading: Reading, name: str, **variables: str) -> bytes:
+    variables["PATH"] = os.environ.get("PATH", "")
+    try:
+        return run([find_helm(name), *arguments], reading, what=f"{name}: helm", variables=variables)
+    except InputError as error:
+        if version := next((version for sign, version in _TOO_OLD.items() if sign in str(error)), None):
+            raise InputError(f"{name} needs Helm {version} or later; the helm on PATH is older") from None
+        raise
 
 
 def find_helm(name: str) -> str:
@@ -227,3 +189,7 @@ def scratch_folder() -> Iterator[Path]:
     """A folder that only this user can read."""
     with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
         yield Path(folder)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]

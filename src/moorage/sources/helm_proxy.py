@@ -27,12 +27,12 @@ from moorage.manifest.definition import Json, dig
 T = TypeVar("T")
 
 
-def with_proxy(cluster: Cluster, crds: Sequence[Json], work: Callable[[bytes], T]) -> T:
-    """Gives `work` a kubeconfig that is good for reading until it returns."""
+def with_proxy(cluster: Cluster, crds: Sequence[Json], look: Callable[[Json], Json], work: Callable[[bytes], T]) -> T:
+    """Gives `work` a kubeconfig that is good for reading until it returns. Each object read passes through `look`."""
 
     async def serve() -> T:
         secret = secrets.token_hex(16)  # other users of this machine can reach the port
-        async with aclosing(_Proxy(cluster, crds)) as proxy:
+        async with aclosing(_Proxy(cluster, crds, look)) as proxy:
             app = web.Application()
             app.router.add_get(f"/{secret}/{{path:.*}}", partial(proxy.answer, f"/{secret}"))
             runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
@@ -60,9 +60,9 @@ def _kubeconfig(server: str) -> bytes:
 
 
 class _Proxy:
-    def __init__(self, cluster: Cluster, crds: Sequence[Json]) -> None:
+    def __init__(self, cluster: Cluster, crds: Sequence[Json], look: Callable[[Json], Json]) -> None:
         self._transport = Transport(Wire(resolve(cluster)), concurrency=8)
-        self._coming = list(_resources(crds))
+        self._coming, self._look = list(_resources(crds)), look
 
     async def aclose(self) -> None:
         await self._transport.close()
@@ -84,7 +84,7 @@ class _Proxy:
             reply = await send(Request("GET", path, accept=discovery.ACCEPT))
             return _with_resources(reply, self._coming) if path == "/apis" and self._coming else reply
         if not (coming := [each for each in self._coming if path == f"/apis/{each.api_version}"]):
-            return await send(Request("GET", path))
+            return msgspec.json.encode(self._shown(msgspec.json.decode(await send(Request("GET", path)))))
         try:
             served = msgspec.json.decode(await send(Request("GET", path)))["resources"]
         except ApiError as error:
@@ -93,6 +93,14 @@ class _Proxy:
             served = []
         added = [{"name": each.plural, "kind": each.kind, "namespaced": each.namespaced} for each in coming]
         return msgspec.json.encode({"groupVersion": coming[0].api_version, "resources": served + added})
+
+    def _shown(self, reply: Json) -> Json:
+        if dig(reply, "metadata", "name"):
+            return self._look(reply)
+        if not reply.get("items"):
+            return reply
+        kind = {"apiVersion": reply["apiVersion"], "kind": reply["kind"].removesuffix("List")}
+        return reply | {"items": [self._look(kind | item) for item in reply["items"]]}
 
 
 def _resources(crds: Sequence[Json]) -> Iterator[discovery.Resource]:

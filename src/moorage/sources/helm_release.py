@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.chart import Chart
+from moorage.manifest.chart import Chart, as_under_helm
 from moorage.manifest.definition import Json
 from moorage.manifest.manifest import Manifest
 from moorage.sources.limits import MAX_BYTES
@@ -59,7 +59,7 @@ class HelmRelease(msgspec.Struct):
         reading, metadata = Reading(Sources(())), self.chart.metadata
         found = (reading.rendered(text, f"Helm's revision {self.version}, {path}") for path, text in self.templates)
         chart = Chart(metadata.name, metadata.version, revision=self.version, upgrade=self.version > 1)
-        return Manifest((each for template in found for each in template), charts=[chart])
+        return Manifest((as_under_helm(each) for template in found for each in template), charts=[chart])
 
 
 def decode_release(stored: Json) -> HelmRelease:

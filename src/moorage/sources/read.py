@@ -21,10 +21,11 @@ from moorage.sources.yaml_reader import decode
 
 _ReadOne = Callable[[Source, Reading], Iterable[Definition]]
 
+_CHARTS = {Form.CHART, Form.REMOTE_CHART}
 # A values file that no chart reads is a mistake worth a word.
 _OPTIONS = {
     "Helm chart": (
-        {Form.CHART, Form.REMOTE_CHART},
+        _CHARTS,
         ("values", "set", "set_string", "set_file", "set_json", "skip_crds", "chart_version", "plain_http", "ca_file"),
     ),
     "chart's name": ({Form.REMOTE_CHART}, ("repo",)),
@@ -42,11 +43,11 @@ class Reader:
 
     def __init__(self, sources: Sources) -> None:
         self._reading = Reading(sources)
-        self._again: dict[Source, Callable[[], Iterable[Definition]]] = {}
+        self._prepared: dict[Source, Callable[[], Iterable[Definition]]] = {}
 
-    def read(self, target: Callable[[], Target]) -> Manifest:
+    def read(self, target: Callable[[], Target], leaps: int = 0) -> Manifest:
         reading = self._reading
-        reading.target, reading.budget, reading.charts = cache(target), Budget(), []
+        reading.target, reading.budget, reading.charts, reading.leaps = cache(target), Budget(), [], leaps
         reading.started = time.monotonic()
         with _collector_paused():
             found = _read_all(reading, self._read_source)
@@ -55,18 +56,17 @@ class Reader:
             return Manifest(chain(*found), warnings=reading.warnings, empty_sources=empty, charts=reading.charts)
 
     def _read_source(self, source: Source, reading: Reading) -> Iterator[Definition]:
-        if source in self._again:
-            yield from self._again[source]()
+        if source not in self._prepared and source.form in _CHARTS:
+            self._prepared[source] = _chart(source, reading)
+        if source in self._prepared:
+            yield from self._prepared[source]()
             return
         charts, found = len(reading.charts), []
         for definition in read_source(source, reading):
             found.append(definition)
             yield definition
-        if len(reading.charts) == charts:
-            self._again[source] = lambda: found
-        elif source.form is not Form.TANKA:  # which has to be evaluated around its charts
-            render = reading.renderers.pop()
-            self._again[source] = lambda: render(reading.target())
+        if len(reading.charts) == charts:  # a Tanka environment has to be evaluated around its charts
+            self._prepared[source] = lambda: found
 
 
 def documents(sources: Sources, target: Callable[[], Target]) -> list[Definition]:
@@ -128,18 +128,20 @@ def read_source(source: Source, reading: Reading) -> Iterable[Definition]:
             from moorage.sources.kustomize import build
 
             return build(path, reading)
-        case Form.CHART:
-            from moorage.sources.charts import render_chart
-
-            return render_chart(path, reading)
-        case Form.REMOTE_CHART:
-            from moorage.sources.charts import render_remote_chart
-
-            return render_remote_chart(source.where, reading)
+        case Form.CHART | Form.REMOTE_CHART:
+            return _chart(source, reading)()
         case Form.TANKA:
             from moorage.sources.tanka.environment import render_environment
 
             return render_environment(path, reading)
+
+
+def _chart(source: Source, reading: Reading) -> Callable[[], list[Definition]]:
+    from moorage.sources.charts import open_chart, open_remote_chart
+
+    is_local = source.form is Form.CHART
+    renderer = open_chart(Path(source.where), reading) if is_local else open_remote_chart(source.where, reading)
+    return lambda: renderer.render(reading.target())
 
 
 @contextmanager

@@ -27,8 +27,7 @@ class Reading:
     budget: Budget = field(default_factory=Budget)
     warnings: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    renderers: list[Callable[[Target], list[Definition]]] = field(default_factory=list)  # one for each chart read
-    clock_read: dict[str, float] = field(default_factory=dict)  # when each chart that uses `now` may run again
+    leaps: int = 0  # how far charts' clocks are set back, in a rendering that is only compared
     texts: dict[str, str] | None = None  # if given, it collects the text of each of the user's own files
     started: float = field(default_factory=time.monotonic)
 

@@ -1,7 +1,7 @@
 """What to read, and what a renderer may ask about the release."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from os import PathLike
@@ -11,6 +11,7 @@ from typing import Any, Self
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.chart import Chart
+from moorage.manifest.definition import Json
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
     "paths": ((str, PathLike), "paths and URLs; for objects, use Manifest"),
@@ -98,6 +99,7 @@ class Target:
     upgrade: bool = False
     revision: int = 1
     deployed: tuple[Chart, ...] = ()
+    look: Callable[[Json], Json] = dict  # from a live object to what `lookup` shows of it
 
     @classmethod
     def named(cls, release: str | None = None, namespace: str | None = None) -> Self:

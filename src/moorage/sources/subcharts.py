@@ -4,11 +4,9 @@
 itself depends on.
 """
 
-import gzip
 import hashlib
 import re
 import shutil
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +15,9 @@ from typing import Any
 import msgspec
 
 from moorage.errors import InputError
-from moorage.sources.helm import find_helm, scratch_folder
+from moorage.sources.helm import packaged, run_helm, scratch_folder
 from moorage.sources.pull import pulled, repositories
 from moorage.sources.reading import Reading
-from moorage.sources.renderers import run
 from moorage.sources.yaml_reader import read_documents
 
 
@@ -72,7 +69,8 @@ def with_dependencies(chart: Path, reading: Reading, parents: tuple[Path, ...] =
             archive = copy / "charts" / f"dependency-{index}.tgz"
             if repository.startswith("file://"):
                 folder = chart / repository.removeprefix("file://")
-                _pack(folder, archive, reading, (*parents, chart.resolve()))
+                with with_dependencies(folder, reading, (*parents, chart.resolve())) as whole:
+                    archive.write_bytes(packaged(whole, reading, str(folder)))
             elif "://" in repository:
                 with pulled(name, version, reading, repo=repository) as fetched:
                     shutil.move(fetched, archive)
@@ -91,7 +89,7 @@ def _vendored(chart: Path, reading: Reading) -> Iterator[str]:
             yield usual[1]
         elif entry.suffix == ".tgz":
             name = reading.name(entry)
-            shown = run([find_helm(name), "show", "chart", entry.absolute()], reading, what=f"{name}: helm")
+            shown = run_helm(["show", "chart", str(entry.absolute())], reading, name)
             yield read_documents(shown.decode(), name, reading.budget)[0].value["name"]
 
 
@@ -114,22 +112,6 @@ def _digest(*lists: list[_Dependency]) -> str:
 
     text = msgspec.json.encode([list(map(as_in_go, each)) for each in lists])
     return "sha256:" + hashlib.sha256(re.sub(b"[<>&]", lambda found: b"\\u%04x" % found[0][0], text)).hexdigest()
-
-
-def _pack(folder: Path, archive: Path, reading: Reading, parents: tuple[Path, ...]) -> None:
-    """Through Helm, which obeys .helmignore. The times are taken out, so that equal folders give equal archives."""
-    with with_dependencies(folder, reading, parents) as whole, scratch_folder() as scratch:
-        command = [find_helm(str(folder)), "package", f"--destination={scratch}", "--", str(whole)]
-        run(command, reading, what=f"{folder}: helm package")
-        with (
-            tarfile.open(next(scratch.iterdir())) as packed,
-            gzip.GzipFile(archive, "wb", mtime=0) as stream,
-            tarfile.open(fileobj=stream, mode="w") as timeless,
-        ):
-            for member in sorted(packed, key=lambda member: member.name):
-                entry = tarfile.TarInfo(member.name)
-                entry.size = member.size
-                timeless.addfile(entry, packed.extractfile(member))
 
 
 def _copied(chart: Path, copy: Path) -> Path:

@@ -1,14 +1,12 @@
 """What a command asks for: the definitions from the sources or from a revision, configured and ready to plan."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 import msgspec
 
-from moorage.engine.commands.rendering import Rendering, stable_rendering
+from moorage.engine.commands.rendering import Rendering
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
@@ -20,13 +18,10 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, dig, mappings_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
-from moorage.manifest.shape import unwrapped
-from moorage.platforms.configure import choose, configure
-from moorage.platforms.platform import Platform, Site
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.read import Reader
-from moorage.sources.spec import Sources, Target
+from moorage.sources.spec import Sources
 
 # It is given the record while that is still being read, so that it can read the sources meanwhile.
 ReadInputs = Callable[[Awaitable[Record]], Awaitable[Inputs]]
@@ -57,65 +52,12 @@ class SourceInputs:
         return replace(inputs, flow=flow, replicas=tuple(staying), leaving=(*unfinished, *leaving))
 
     async def to_compare(self, reading: Awaitable[Record], *, if_deployed: bool = False) -> Inputs:
-        """Charts are compared with the latest revision, or with `if_deployed` only with one that succeeded."""
         context, options = self._context, self._context.options
         settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
-        choosing = context.tasks.spawn(self._platform(reading))
-
-        @cache
-        def latest() -> Awaitable[Manifest]:
-            return context.tasks.spawn(self._latest(reading, if_deployed))
-
-        async def render(as_stored: bool) -> Rendering:
-            written = await self._read(reading, latest if as_stored else None)
-            context.redactor.learn(unwrapped(definition).body for definition in written.definitions)
-            platform, namespace, privilege = await choosing, context.release.namespace, options.grant_privilege
-            site = Site(
-                context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege
-            )
-            return await configure(site, platform, options.config)
-
-        if isinstance(self._source, Manifest):
-            manifest, notes = await render(False)
-        else:
-            manifest, notes = await stable_rendering(render, latest, settings, options.config)
+        manifest, notes = await Rendering(context, self._source, reading, if_deployed=if_deployed).result(settings)
         context.events.warn(*manifest.warnings)
         record = await reading
         return Inputs(manifest, settings, record.replicas, record.leaving, notes, options.only, manifest.empty_sources)
-
-    async def _latest(self, reading: Awaitable[Record], if_deployed: bool) -> Manifest:
-        """The latest revision's manifest if it has charts and may stand, or else an empty one."""
-        record = await reading
-        if (latest := record.latest) and latest.source and (latest.result == "deployed" or not if_deployed):
-            with suppress(DamagedRecordError):
-                return (await read_revision(self._context, record, latest)).manifest
-        return Manifest()
-
-    async def _platform(self, reading: Awaitable[Record]) -> Platform | None:
-        await reading
-        return await choose(self._context.options.platform, Site(self._context.client, self._context.mapper.discovery))
-
-    async def _read(self, reading: Awaitable[Record], latest: Callable[[], Awaitable[Manifest]] | None) -> Manifest:
-        if isinstance(self._source, Manifest):
-            return self._source
-        context, loop = self._context, asyncio.get_running_loop()
-
-        async def describe() -> Target:
-            record, (_, namespace, name), client = await reading, context.release, context.client
-            revision, upgrade = record.next_number, record.is_installed
-            deployed = (await latest()).charts if latest else ()
-            version = await client.version()
-            return Target(
-                name, namespace, client.cluster, version, upgrade=upgrade, revision=revision, deployed=deployed
-            )
-
-        def target() -> Target:
-            return asyncio.run_coroutine_threadsafe(describe(), loop).result()
-
-        manifest = await asyncio.to_thread(self._source.read, target)
-        if not manifest.charts:  # nothing else could come out differently
-            self._source = manifest
-        return manifest
 
 
 async def recorded(context: Context, reading: Awaitable[Record]) -> Inputs:

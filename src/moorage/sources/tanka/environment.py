@@ -40,7 +40,7 @@ class _Defaults(msgspec.Struct, frozen=True):
 
 
 class Spec(msgspec.Struct, frozen=True, rename="camel"):
-    namespace: str = ""
+    namespace: str = "default"
     api_server: str = ""
     context_names: tuple[str, ...] = ()
     resource_defaults: _Defaults = _Defaults()
@@ -98,7 +98,7 @@ def _inline(name: str, program: Program, reading: Reading) -> Environment:
     """Output that holds no Environment is taken as plain objects."""
     listed, wanted = evaluate(replace(program, expression=_LIST), reading), reading.sources.environment
     if not listed and not wanted:
-        return Environment(name, Spec(), program)
+        return Environment(name, Spec(namespace=""), program)
     names = [str(dig(each, "metadata", "name")) for each in listed]
     # Tanka, too, takes part of a name where no name is equal.
     equal = [index for index, each in enumerate(names) if each == wanted]
