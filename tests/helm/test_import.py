@@ -1,6 +1,10 @@
 """`import helm` takes over what the real Helm has deployed."""
 
+import asyncio
 import base64
+import json
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -126,3 +130,19 @@ async def test_a_release_that_cannot_be_taken_over_is_refused_with_no_write(rele
     await refused(InputError, "revision 2 of Helm's release shop is failed: .*helm rollback")
     await release.outsider_patches(record(2), {"stringData": {"release": "H4sIAAAA"}})
     await refused(InputError, r"Secret sh.helm.release.v1.shop.v2 is damaged")
+
+
+@only_helm_4
+async def test_the_command_line_imports_tests_and_rolls_back(release, helm, chart):
+    async def cli(*words):
+        place = f"--kubeconfig={release.kubeconfig}", f"--namespace={release.namespace}", "--output=json"
+        command = [sys.executable, "-m", "moorage", *words, *place]
+        return json.loads(await asyncio.to_thread(subprocess.check_output, command, stdin=subprocess.DEVNULL))
+
+    await helm(release, "install", "shop", chart(1))
+    await helm(release, "upgrade", "shop", chart(2, hook(job("check"), "test")))
+    assert (await cli("import", "helm", "shop", "--forget"))["revision"] == 2
+    assert not await release.live(record(2))
+    assert [(each["name"], each["state"]) for each in (await cli("test", "shop"))["objects"]] == [("check", "Ready")]
+    assert (await cli("rollback", "shop"))["revision"] == 3
+    assert await release.live(config_map("only-1"))
