@@ -164,7 +164,7 @@ async def test_a_kind_that_a_controller_registers_is_waited_for(release, markers
     late = annotated(
         widget(release.group), {key: text.replace("NS", release.namespace) for key, text in markers.items()}
     )
-    with pytest.raises(InputError, match="add its CRD"):
+    with pytest.raises(InputError, match="the cluster has no Widget"):
         await release.attempt(workload("operator"), widget(release.group))
     run = asyncio.create_task(release.apply(workload("operator"), late))
     await eventually(lambda: is_told(release, "does not serve Widget"))

@@ -40,11 +40,12 @@ def generated(folder, seed):
     """Two versions of a chart, which have some objects and some hooks in common."""
     dice = random.Random(seed)
     hooks = [_random_hook(dice, number) for number in dice.sample(range(20), 8)]
+    kept = annotated(config_map("kept"), {"helm.sh/resource-policy": "keep"})
     return [
         write_chart(
-            folder / str(number) / "app", *_random_objects(dice), *dice.sample(hooks, 6), version=f"{number}.0.0"
+            folder / str(number) / "app", *_random_objects(dice), *dice.sample(hooks, 6), *more, version=f"{number}.0.0"
         )
-        for number in (1, 2)
+        for number, more in ((1, []), (2, [kept]))  # Helm 3 cannot roll back to a kept object that was dropped
     ]
 
 
@@ -67,7 +68,6 @@ def _random_objects(dice):
         *(config_map(f"settings-{number}", **some("x", "y", "z")) for number in range(3)),
         # Not `stringData`: Helm leaves its dropped keys in the Secret, and moorage removes them.
         thing("v1", "Secret", "login", data={key: dice.choice(ENCODED) for key in some("user", "password")}),
-        annotated(config_map("kept", **some("x")), {"helm.sh/resource-policy": "keep"}),
         thing("v1", "ServiceAccount", "app", labels=some("tier"), annotations=some("note")),
         service("web", ports=ports),
         workload("web", pods={"image": f"app:{dice.randint(1, 2)}", "container": container}),

@@ -140,9 +140,8 @@ class DesiredState:
         chosen = {}
         for name, graph in self.graphs.items():
             refs = (node.definition.ref for node in graph.nodes.values() if node.definition)
-            chosen[name] = {
-                ref: self.objects[ref] for ref in (self._selected(refs, graph) if not name.is_hooks else refs)
-            }
+            is_selectable = name is PhaseName.TEST or not name.is_hooks
+            chosen[name] = {ref: self.objects[ref] for ref in (self._selected(refs, graph) if is_selectable else refs)}
         return chosen
 
     @property

@@ -44,10 +44,11 @@ class Resources:
         }
 
     def served_crds(self) -> frozenset[str]:
+        """In any version: another's CRD, which is used as it is, may have others than its definition here."""
         return frozenset(
             crd["metadata"]["name"]
             for kind, crd in self.crds.items()
-            if all(self.discovery.find(*kind, version) for version in served_versions(crd))
+            if self.discovery.find(*kind) or not served_versions(crd)
         )
 
     def outside(self, ref: Ref, namespace: str) -> tuple[Ref, Resource]:
