@@ -196,5 +196,15 @@ async def test_test_hooks_run_only_on_request_and_change_nothing(release):
     again = succeeded(await run_tests(release, only=moorage.predicates.name("a")))
     assert [(each.ref.name, each.action) for each in again.objects] == [("a", Action.REPLACE)]
     assert await release.writes_nothing(*chart) and len(await release.history()) == 1
-    await release.apply(ANCHOR)
+    await release.apply(ANCHOR, check("b"))
+    assert len(succeeded(await run_tests(release)).objects) == len(await release.history()) == 1
+    await release.apply(config_map("anchor", k="v"))
     assert not await release.live(pod("a")) and "no test hooks" in succeeded(await run_tests(release)).warnings[0]
+
+
+async def test_a_chart_s_new_version_is_a_revision_although_its_objects_are_the_same(release):
+    for version in "1", "1", "2":
+        succeeded(
+            await moorage.aio.apply("shop", Manifest([ANCHOR], charts=[Chart("c", version)]), **release.options())
+        )
+    assert [each.source for each in await release.history()] == ["c-1", "c-2"]

@@ -50,7 +50,6 @@ def written(folder):
     before = "pre-install,pre-upgrade,pre-rollback"
     common = [
         LOOKUP,
-        NULLS,
         job("migrate-{{ .Release.Revision }}"),
         hook(thing("v1", "ServiceAccount", "hook-account"), before, weight=-1),
         hook(
@@ -65,7 +64,7 @@ def written(folder):
             folder / str(number) / "app",
             *common,
             workload("web", pods={"image": f"app:{number}"}),
-            config_map(f"only-{number}"),
+            NULLS if number == 1 else config_map("new"),  # Helm 3 drops a null's key at an upgrade, and Helm 4 does not
             version=f"{number}.0.0",
             values={"db": {"size": number}, "global": {"zone": "a"}},
             files=subchart,

@@ -29,6 +29,8 @@ from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
 from moorage.manifest.crds import drop_nulls
 from moorage.manifest.definition import GroupKind, Json, Ref
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.ordering import HELM_HOOK
 from moorage.release.record import DamagedRecordError, Member
 
 
@@ -151,8 +153,22 @@ async def _with_earlier(
 
 
 async def _has_content(context: Context, state: DesiredState) -> bool:
-    blob = state.record.contents.get(state.digest) if state.verb == "apply" else None
-    return blob is not None and await context.store.is_intact(blob)
+    """Whether the record holds these definitions. Their digest leaves out test hooks and charts."""
+    record, wanted = state.record, state.inputs.manifest
+    blob = record.contents.get(state.digest) if state.verb == "apply" else None
+    if not (blob and record.latest and await context.store.is_intact(blob)):
+        return False
+    if not (wanted.charts or state.bundle.tests):
+        return True
+    if state.operation:
+        return False
+    stored = (await read_revision(context, record, record.latest)).manifest
+    is_same_chart = {each.inputs for each in stored.charts} <= {each.inputs for each in wanted.charts}
+    return is_same_chart and _test_hooks(stored) == _test_hooks(wanted)
+
+
+def _test_hooks(manifest: Manifest) -> list[Json]:
+    return [each.body for each in manifest.definitions if "test" in str(each.annotations.get(HELM_HOOK))]
 
 
 async def _own_namespace(context: Context, state: DesiredState) -> Literal["present", "missing", "terminating"]:

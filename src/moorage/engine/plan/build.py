@@ -50,8 +50,8 @@ def build_plan(state: DesiredState, observed: Observed) -> Plan:
         phases = list(builder.of_one(PhaseName.TEST, steps))
     else:
         phases = list(builder.of_delete(steps, deletions) if state.is_delete else builder.of_apply(steps, deletions))
-    has_content = observed.has_content and not (state.operation and inputs.manifest.charts)  # those may be others
-    needs_content = not has_content if state.verb in ("apply", "plan") else bool(inputs.helm and state.operation)
+    is_apply = state.verb in ("apply", "plan")
+    needs_content = not observed.has_content if is_apply else bool(inputs.helm and state.operation)
     main = next((phase for phase in phases if phase.name is PhaseName.APPLY), None)
     removes = any(each.is_due for each in deletions.values()) or (inputs.helm and inputs.helm.to_forget)
     is_due = state.operation or needs_content or inputs.leaving or removes
@@ -234,7 +234,7 @@ def _source(state: DesiredState) -> str:
     sources = {revision.number: revision.source for revision in state.record.revisions}
     if state.is_delete or state.inputs.rollback_to:
         return sources.get(state.inputs.rollback_to or max(sources, default=0), "")
-    return ", ".join(map(str, state.inputs.manifest.charts))
+    return state.source
 
 
 def _chart_notes(state: DesiredState) -> str:

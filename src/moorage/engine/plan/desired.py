@@ -93,6 +93,10 @@ class DesiredState:
         instructions = [d.body for d in self.inputs.manifest.definitions if d.ref.group == kinds.INSTRUCTIONS]
         return digest_of([objects, instructions, self.inputs.settings, self.inputs.replicas])
 
+    @property
+    def source(self) -> str:
+        return ", ".join(map(str, self.inputs.manifest.charts))
+
     @cached_property
     def operation(self) -> Operation | None:
         """What kind of revision this makes, or None if it makes none."""
@@ -105,7 +109,8 @@ class DesiredState:
             return "upgrade" if self.inputs.helm.number else None
         if self.inputs.rollback_to is not None:
             return "rollback"
-        if latest and latest.result == "deployed" and latest.digest == self.digest:
+        is_same_chart = not (latest and latest.source and self.source) or latest.source == self.source
+        if latest and latest.result == "deployed" and latest.digest == self.digest and is_same_chart:
             # Running a flow records all the definitions, but applies only its own.
             was_flow = latest.operation.startswith("run ") and not self.inputs.flow
             if not (was_flow and any(map(self._is_unapplied, self.objects.values()))):
@@ -140,8 +145,9 @@ class DesiredState:
         chosen = {}
         for name, graph in self.graphs.items():
             refs = (node.definition.ref for node in graph.nodes.values() if node.definition)
-            is_selectable = name is PhaseName.TEST or not name.is_hooks
-            chosen[name] = {ref: self.objects[ref] for ref in (self._selected(refs, graph) if is_selectable else refs)}
+            chosen[name] = {
+                ref: self.objects[ref] for ref in (self._selected(refs, graph) if not name.is_hooks else refs)
+            }
         return chosen
 
     @property
