@@ -73,7 +73,7 @@ async def test_a_chart_sees_what_helm_would_show_it(release, app):
     assert await release.live(config_map("guarded"))
 
 
-async def test_empty_values_are_stored_as_under_helm_also_after_adopting(release, helm, app):
+async def test_empty_values_are_stored_as_under_helm_also_after_importing(release, helm, app):
     container = {"args": ["a", None, "b"], "resources": {"limits": {"cpu": None}}, "securityContext": None}
     pods = annotated(workload("web", replicas=0)["spec"]["template"], {"a": None})
     pods["spec"] = {"nodeSelector": {"a": None}, "containers": [pods["spec"]["containers"][0] | container]}
@@ -92,7 +92,9 @@ async def test_empty_values_are_stored_as_under_helm_also_after_adopting(release
 
     await helm(release, "install", release.name, write_chart(app, *objects))
     theirs = await stored()
-    await apply(release, app, {"adopt": True})
+    succeeded(await moorage.aio.import_helm(release.name, **release.options()))
+    assert (await release.status()).ok
+    await apply(release, app)
     assert await stored() == theirs
     rendered = {each["kind"]: each for each in moorage.render(Sources([app]))}
     assert rendered["Secret"]["data"] == {"a": "", "b": ""} == theirs[1][0]["data"]
@@ -109,9 +111,10 @@ async def test_generated_values_are_no_change_until_something_else_is(release, a
         annotated(config_map("web", file="level: {{ .Values.level }}\nsalt: {{ uuidv4 }}\n"), marks),
         config_map("named-{{ randAlpha 8 | lower }}", revision="{{ .Release.Revision }}"),
         hook(config_map("migrate-{{ now | unixEpoch }}"), "pre-upgrade"),
+        hook(config_map("check-{{ randAlpha 5 | lower }}"), "test"),
     )
     (values := app.parent / "values.yaml").write_text("level: a")
-    await apply(release, app, values=[values])
+    assert not (await apply(release, app, values=[values])).warnings
     password = await data(release, secret("kept"))
     values.write_text("level: a  # a comment changes nothing")
     assert await is_no_change(release, app, values=[values])
@@ -121,6 +124,7 @@ async def test_generated_values_are_no_change_until_something_else_is(release, a
     notes = (await apply(release, app, set=["level=b"])).notes
     assert "Secret tls: data.crt, data.raw are generated anew" in notes
     assert "ConfigMap web: data.file, metadata.annotations.day are generated anew" in notes
+    assert "check-" not in str(notes)
     assert await data(release, secret("kept")) == password
     succeeded(await release.rollback())
     assert await is_no_change(release, app, values=[values])

@@ -14,11 +14,11 @@ import yaml
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
-from moorage.manifest.chart import Chart, as_under_helm, hook_name
+from moorage.manifest.chart import Chart, hook_name
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.generated import telling
 from moorage.sources.chart_archive import CRDS, TEMPLATES, backdated, read_archive, write_archive
-from moorage.sources.helm_release import HelmRelease
+from moorage.sources.helm_release import HelmRelease, rendered_objects
 from moorage.sources.reading import Reading
 from moorage.sources.renderers import find, refuse_outward_links, run
 from moorage.sources.spec import Target
@@ -154,8 +154,7 @@ class Renderer:
         return run_helm(arguments, self._reading, self._name, **variables)
 
     def _objects(self, output: Output) -> list[Definition]:
-        found = (self._reading.rendered(text, self._origin(path)) for path, text in output)
-        return [as_under_helm(each) for template in found for each in template]
+        return rendered_objects(((self._origin(path), text) for path, text in output), self._reading)
 
     def _origin(self, path: str) -> str:
         return f"{self._name}/{path.partition('/')[2]}".removeprefix("./")

@@ -3,13 +3,14 @@
 import base64
 import re
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart, as_under_helm
-from moorage.manifest.definition import Json
+from moorage.manifest.definition import Definition, Json
 from moorage.manifest.manifest import Manifest
 from moorage.sources.limits import MAX_BYTES
 from moorage.sources.reading import Reading
@@ -57,9 +58,14 @@ class HelmRelease(msgspec.Struct):
 
     def objects(self) -> Manifest:
         reading, metadata = Reading(Sources(())), self.chart.metadata
-        found = (reading.rendered(text, f"Helm's revision {self.version}, {path}") for path, text in self.templates)
+        named = ((f"Helm's revision {self.version}, {path}", text) for path, text in self.templates)
         chart = Chart(metadata.name, metadata.version, revision=self.version, upgrade=self.version > 1)
-        return Manifest((as_under_helm(each) for template in found for each in template), charts=[chart])
+        return Manifest(rendered_objects(named, reading), charts=[chart])
+
+
+def rendered_objects(templates: Iterable[tuple[str, str]], reading: Reading) -> list[Definition]:
+    """From each template's name and the text that Helm made of it."""
+    return [as_under_helm(each) for name, text in templates for each in reading.rendered(text, name)]
 
 
 def decode_release(stored: Json) -> HelmRelease:
