@@ -69,8 +69,9 @@ class Terminal:
         ("exec moorage apply", "\n", 2),
         ("exec moorage apply", "\x03", 130),
         ("exec <app.yaml moorage apply -f -", "yes\n", 0),
+        ("exec </dev/null moorage apply --values -", "n\n", 2),
     ],
-    ids=["yes", "the default is no", "ctrl-c", "sources on stdin"],
+    ids=["yes", "the default is no", "ctrl-c", "sources on stdin", "values on stdin"],
 )
 def test_a_terminal_shows_the_plan_and_asks(cli, project, command, keys, code):
     Path("app.yaml").write_text(SETTINGS)

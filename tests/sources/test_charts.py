@@ -1,6 +1,7 @@
 """Getting charts, from a repository and a real registry on loopback, and giving them values."""
 
 import base64
+import io
 import json
 import shutil
 import socket
@@ -106,6 +107,16 @@ def test_set_file_takes_any_bytes_and_stays_inside_a_root(tree, web):
     assert refusal("source/app", set_file=["hunter2"]) == "--set-file takes KEY=FILE"
     assert "leads outside the source" in refusal("app", set_file=["a=../keystore"], root=root)
     assert "may fetch nothing" in refusal("app", set_file=[f"a={web.url}/keystore"], root=root)
+
+
+def test_values_from_standard_input_reach_every_chart(tree, monkeypatch):
+    root = tree(chart("app", "a: {{ quote .Values.a }}") | part("db"))
+    tree({"db/templates/map.yaml": config("db", "a: {{ quote .Values.a }}")})
+    for given, expected in ({"values": "-"}, "piped"), ({"set_file": "a=-"}, "a: piped"):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a: piped")))
+        assert [each["data"] for each in manifest("app", "db", **given)] == [{"a": expected}] * 2
+        assert "cannot hold both objects and values" in refusal("app", "-", **given)
+        assert "confined source" in refusal("app", root=root, **given)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def _change(call: Callable[..., moorage.Result], settings: Settings) -> None:
     yes, output, page = (settings.options.pop(key, None) for key in o.ASKING)
 
     def perform(on_event: report.display.Display) -> moorage.Result:
-        with _asking(on_event, yes=yes, piped="-" in settings.paths) as confirm:
+        with _asking(on_event, yes=yes, piped=settings.reads_stdin) as confirm:
             return call(on_event=on_event, confirm=confirm, **settings.options)
 
     show(perform, output=output or "text", page=page)

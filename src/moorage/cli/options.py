@@ -62,7 +62,7 @@ PLACING = group("Sources", namespace=(Text, "-n --namespace NAME", "For objects 
 SOURCE = group(
     "Sources",
     paths=(Texts, "-f --filename SRC", "A file, folder, URL, chart, or - for stdin. Repeats."),
-    values=(Texts, "--values FILE", "Helm values. Repeats."),
+    values=(Texts, "--values FILE", "Helm values; - for stdin. Repeats."),
     set=(Texts, "--set KEY=VALUE", "One Helm value. Repeats."),
     set_string=(Texts, "--set-string KEY=TEXT", "The same, always a string."),
     set_file=(Texts, "--set-file KEY=FILE", "The same, read from a file."),

@@ -57,6 +57,11 @@ class Settings:
         if self.options.get("fail_after") == 0:
             self.options["fail_after"] = None
 
+    @property
+    def reads_stdin(self) -> bool:
+        assigned = ",".join(self._source.get("set_file") or ())
+        return "-" in (*self.paths, *(self._source.get("values") or ())) or "=-," in f"{assigned},"
+
     def name(self, given: str | None, *, default: str | None = None) -> str:
         if name := given or (self._project and self._project.name) or default:
             return name

@@ -54,11 +54,23 @@ def _doubt(reference: str, repo: str | None) -> str:
     return "" if is_remote(reference) else f"{public_name(reference)}: no such file or folder; taken as a chart, "
 
 
+def _read(file: str | Path, reading: Reading) -> tuple[str, bytes]:
+    """The name and content of a file, a URL or standard input."""
+    if file != "-" and not is_remote(file):
+        path = (reading.root or Path()) / file
+        return reading.name(path), reading.data(path)
+    if reading.root:
+        raise InputError("values come from a URL or standard input, and a confined source may fetch nothing")
+    if file != "-":
+        return public_name(file), reading.download(str(file))
+    if "-" in reading.sources.paths:
+        raise InputError("standard input cannot hold both objects and values; put one of them in a file")
+    return "<stdin>", reading.stdin
+
+
 def _content(file: str, reading: Reading) -> bytes:
     """For --set-file, which Helm also takes for files that are not text."""
-    if is_remote(file) and reading.root:
-        raise InputError("--set-file names a URL, and a confined source may fetch nothing")
-    data = reading.download(file) if is_remote(file) else reading.data((reading.root or Path()) / file)
+    _, data = _read(file, reading)
     reading.values.add(data.decode(errors="replace"), "secret")
     return data
 
@@ -66,14 +78,9 @@ def _content(file: str, reading: Reading) -> bytes:
 def _values(file: str | Path | Mapping[str, Any], reading: Reading) -> str:
     if isinstance(file, Mapping):
         name, text = "values", to_yaml([as_json(file, Origin("values"))])
-    elif not is_remote(file):
-        path = (reading.root or Path()) / file
-        name, text = reading.name(path), reading.text(path)
-    elif reading.root:
-        raise InputError("a values file is a URL, and a confined source may fetch nothing")
     else:
-        name = public_name(file)
-        text = decode(reading.download(str(file)), name)
+        name, data = _read(file, reading)
+        text = decode(data, name)
     for document in read_documents(text, name, reading.budget):  # Helm would blame our scratch copy
         if not isinstance(document.value, dict):
             raise InputError(f"{name}:{document.line}: values must be a mapping")

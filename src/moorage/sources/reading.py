@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,11 @@ class Reading:
     @cached_property
     def values(self) -> GivenValues:
         return GivenValues(self.sources)
+
+    @cached_property
+    def stdin(self) -> bytes:
+        """Read once, since every chart gets the same values."""
+        return self._counted(sys.stdin.buffer, "<stdin>")
 
     def seconds_left(self) -> float:
         limit = self.sources.time_limit
