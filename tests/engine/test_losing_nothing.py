@@ -9,11 +9,12 @@ import pytest
 import moorage
 from moorage import Action, ClusterError, InputError, State
 from moorage.kube.resources import CLAIMS, PODS, SECRETS
+from moorage.manifest.definition import labels_of
 from moorage.release.applyset import PART_OF
 from tests.builders import annotated, claim, config_map, job, pod, secret, thing, workload
 from tests.faults import Fault, FaultProxy
 from tests.releases import outcome, succeeded
-from tests.sandbox.waiting import eventually
+from tests.sandbox.waiting import eventually, observed
 
 ANCHOR = config_map("anchor")
 FAILING = job("failing", pods={"node": {"fail": "Error"}})
@@ -125,6 +126,24 @@ async def test_an_adoption_outlasts_an_interrupted_run(release, comes):
     result = await release.attempt(ANCHOR, secret("precious"), failing, on_failure="rollback")
     assert result.rolled_back_to == 1
     assert PART_OF not in (await release.live(precious))["metadata"].get("labels", {})
+
+
+async def test_what_a_rollback_has_let_go_stays_although_it_was_cut_short(release):
+    precious, held = secret("precious", k="irreplaceable"), config_map("held")
+    await release.apply(ANCHOR)
+    await release.outsider_applies(precious)
+    await release.apply(ANCHOR, precious, adopt=True)
+    await release.apply(ANCHOR, precious, held)
+    await release.outsider_patches(held, {"metadata": {"finalizers": ["example.com/hold"]}})
+    rollback = asyncio.create_task(release.rollback(1))
+    await observed(release.client, SECRETS, release.namespace, "precious", lambda live: PART_OF not in labels_of(live))
+    parent = await release.client.get(SECRETS, release.namespace, "moorage.shop")
+    rollback.cancel()
+    await asyncio.gather(rollback, return_exceptions=True)
+    await release.outsider_patches(secret("moorage.shop"), {"data": parent["data"]})  # as a kill leaves it
+    await release.outsider_patches(held, {"metadata": {"finalizers": None}})
+    await release.apply(ANCHOR)
+    assert await release.live(precious)
 
 
 @pytest.mark.parametrize("kind", ["Secret", "ConfigMap"])

@@ -47,6 +47,11 @@ class Inventory:
         if not (desired.policy.hook and desired.ref.group_kind in kinds.RUN_ONCE):  # it is ours once it is remade
             self._members[desired.ref] = replace(self._members[desired.ref], adopted=self._revision)
 
+    def letting_go(self, ref: Ref) -> None:
+        """An adoption is about to be undone. If the run is cut short, no earlier revision may seem to prove it."""
+        if (member := self._members[ref]).adopted:
+            self._members[ref] = replace(member, adopted=max(member.adopted, self._revision))
+
     def note_markers(self, objects: Iterable[Desired]) -> None:
         """A keep marker counts once it is defined. One that has reached its object is read from there."""
         for desired in objects:

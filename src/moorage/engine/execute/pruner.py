@@ -109,6 +109,8 @@ class Pruner:
         client, ref = self._context.client, member.ref
         live = await client.get(resource, *ref[2:], metadata_only=True) if resource and keep.unlabel else None
         if resource and live and may_delete(live, member, self._context.release.id):
+            self._run.inventory.letting_go(ref)
+            await self._run.recorder.cover(ref)
             try:
                 await client.patch(resource, *ref[2:], {"metadata": {"uid": uid_of(live), "labels": {PART_OF: None}}})
             except ApiError as error:
