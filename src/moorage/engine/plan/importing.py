@@ -56,9 +56,11 @@ def _is_anothers(live: Json, state: DesiredState) -> bool:
 
 def _not_to_write(step: Step, live: Json, health: HealthCheck) -> str:
     """Such an object is the release's by its UID alone, until an apply writes it."""
+    if step.refusal:
+        return f"the server would not take it as Helm's revision defines it: {step.refusal.message}"
     if drift := [change.path for change in step.changes if change.path not in _MARKS]:
         return f"it differs from Helm's revision in {first_few(drift)}; the next apply or rollback undoes that"
-    if step.refusal or step.action is Action.REPLACE:
+    if step.action is Action.REPLACE:
         return "the server would not take it as Helm's revision defines it"
     state, reason = health(step.desired, live)
     return f"it has failed: {reason}" if state is State.FAILED else ""
