@@ -141,6 +141,8 @@ async def test_the_command_line_imports_tests_and_rolls_back(release, helm, char
 
     await helm(release, "install", "shop", chart(1))
     await helm(release, "upgrade", "shop", chart(2, hook(job("check"), "test")))
+    with pytest.raises(InputError, match="`moorage import helm shop` for the whole release"):
+        await release.attempt(WEB)
     assert (await cli("import", "helm", "shop", "--forget"))["revision"] == 2
     assert not await release.live(record(2))
     assert [(each["name"], each["state"]) for each in (await cli("test", "shop"))["objects"]] == [("check", "Ready")]

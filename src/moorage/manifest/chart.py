@@ -6,8 +6,9 @@ import msgspec
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, annotations_of, labels_of
+from moorage.manifest.ordering import HELM_HOOK
 
-HOOK = "helm.sh/hook"
+HELM_RELEASE, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
 
 # The built-in kinds' maps and lists of plain values, with what the server makes of a null in them.
 _METADATA = dict.fromkeys(("labels", "annotations"), "")
@@ -45,11 +46,12 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def hook_name(definition: Definition) -> str:
     """Empty for an object that is no Helm hook."""
-    return f"{definition.ref} at {definition.annotations[HOOK]}" if HOOK in definition.annotations else ""
+    marks = definition.annotations
+    return f"{definition.ref} at {marks[HELM_HOOK]}" if HELM_HOOK in marks else ""
 
 
 def helms_marks(release: str, namespace: str) -> dict[str, str]:
-    return {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
+    return {HELM_RELEASE: release, HELM_NAMESPACE: namespace}
 
 
 def with_helms_marks(body: Json, release: str, namespace: str) -> Json:

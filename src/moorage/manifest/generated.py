@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from moorage.manifest import kinds
-from moorage.manifest.chart import HOOK, helms_marks, hook_name
+from moorage.manifest.chart import helms_marks, hook_name
 from moorage.manifest.definition import Definition, Json, Ref, annotations_of, dig, mapping_at
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.ordering import HELM_HOOK
 from moorage.manifest.paths import Field, show_field, without
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
@@ -54,7 +55,7 @@ def generated_anew(first: Manifest, second: Manifest) -> Iterator[str]:
     """A note for each object that an upgrade writes with new values. It names their fields."""
     again = {(each.ref, hook_name(each)): each for each in second.definitions}
     for each in first.definitions:
-        if "upgrade" not in str(each.annotations.get(HOOK, "upgrade")):
+        if "upgrade" not in str(each.annotations.get(HELM_HOOK, "upgrade")):
             continue
         if not (other := again.get((each.ref, hook_name(each)))):
             yield f"{each.ref}: its name is generated anew"

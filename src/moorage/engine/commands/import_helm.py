@@ -24,6 +24,8 @@ _NOT_DEPLOYED = {
     "uninstalled": "there is nothing to take over",
     "uninstalling": "there is nothing to take over",
 }
+_FORGOTTEN = "this removes Helm's record, so that Helm no longer knows the release"
+_KNOWN = "Helm still knows the release, and `helm uninstall` would delete its objects; --forget removes its record"
 _PENDING = "wait for that run of Helm to end; if it was cut short, use `helm rollback`"
 
 
@@ -41,7 +43,9 @@ async def import_helm(context: Context, *, forget: bool) -> Result:
             to_forget=tuple(each | {"data": {}} for each in stored if forget),
             values=to_yaml([latest.config]) if forget and latest.config else "",
         )
-        return Inputs(manifest, notes=(_about_values(context, latest, forget),), helm=helm)
+        return Inputs(
+            manifest, notes=(_about_values(context, latest, forget), _FORGOTTEN if forget else _KNOWN), helm=helm
+        )
 
     return await change(context, "import", "import", read_inputs)
 

@@ -11,14 +11,14 @@ from moorage.engine.ssa.ownership import Ownership, is_terminating, uid_of
 from moorage.errors import InputError, first_few
 from moorage.health.state import State
 from moorage.kube.refusals import Cause
+from moorage.manifest.chart import HELM_NAMESPACE, HELM_RELEASE, helms_marks
 from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
 from moorage.manifest.paths import show_path
 from moorage.release.applyset import PART_OF
 
-_NAME, _NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
 _MARKS = {
     *(show_path(("metadata", "labels", key)) for key in (PART_OF, "app.kubernetes.io/managed-by")),
-    *(show_path(("metadata", "annotations", key)) for key in (_NAME, _NAMESPACE)),
+    *(show_path(("metadata", "annotations", key)) for key in (HELM_RELEASE, HELM_NAMESPACE)),
 }
 
 
@@ -45,11 +45,12 @@ def in_place(state: DesiredState, steps: Mapping[Ref, Step], health: HealthCheck
         return taken, warnings
     if foreign := [str(ref) for ref, step in taken.items() if step.live and step.ownership is Ownership.FOREIGN]:
         raise InputError(f"moorage has a release {state.release.name} of its own, without Helm's {first_few(foreign)}")
-    return {}, [f"release {state.release.name} has been taken over already"]
+    is_idle = not (state.inputs.helm and state.inputs.helm.to_forget)
+    return {}, [f"release {state.release.name} has been taken over already"] * is_idle
 
 
 def _is_anothers(live: Json, state: DesiredState) -> bool:
-    ours = {_NAME: state.release.name, _NAMESPACE: state.release.namespace}
+    ours = helms_marks(state.release.name, state.release.namespace)
     is_helms = any(annotations_of(live).get(key, value) != value for key, value in ours.items())
     return is_helms or labels_of(live).get(PART_OF, state.release.id) != state.release.id
 

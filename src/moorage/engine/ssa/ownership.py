@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 from moorage.engine.ssa.managers import MANAGER, applied_by, predecessors
 from moorage.manifest import kinds
+from moorage.manifest.chart import HELM_RELEASE
 from moorage.manifest.definition import Json, Ref, annotations_of, dig, labels_of
 from moorage.manifest.ordering import HELM_HOOK
 from moorage.manifest.policy import Policy
@@ -64,4 +65,6 @@ def not_ours(live: Json) -> str:
     """Why an object cannot be written, and the way forward."""
     owner = "another release" if PART_OF in labels_of(live) else " and ".join(predecessors(live))
     whose = f"belongs to {owner}" if owner else "is not part of this release"
-    return f"exists already and {whose}; use --adopt to take it over"
+    helms = None if PART_OF in labels_of(live) else annotations_of(live).get(HELM_RELEASE)
+    whole = f", or `moorage import helm {helms}` for the whole release" if helms else ""
+    return f"exists already and {whose}; use --adopt to take it over{whole}"
