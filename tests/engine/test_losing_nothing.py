@@ -7,7 +7,7 @@ import json
 import pytest
 
 import moorage
-from moorage import Action, ClusterError, InputError, State
+from moorage import Action, ClusterError, InputError, NoSuchReleaseError, State
 from moorage.kube.resources import CLAIMS, PODS, SECRETS
 from moorage.manifest.definition import labels_of
 from moorage.release.applyset import PART_OF
@@ -126,6 +126,27 @@ async def test_an_adoption_outlasts_an_interrupted_run(release, comes):
     result = await release.attempt(ANCHOR, secret("precious"), failing, on_failure="rollback")
     assert result.rolled_back_to == 1
     assert PART_OF not in (await release.live(precious))["metadata"].get("labels", {})
+
+
+async def test_a_delete_that_is_killed_after_it_emptied_the_record_has_ended_the_release(release):
+    kept = annotated(config_map("kept"), {"moorage.dev/keep": "true"})
+    await release.apply(ANCHOR, kept)
+    uid, loop, emptied = await release.uid(kept), asyncio.get_running_loop(), {}
+
+    def copy_the_parent(seen):
+        if seen.method == "DELETE" and seen.path.endswith("/secrets/moorage.shop"):
+            emptied.update(asyncio.run_coroutine_threadsafe(release.live(secret("moorage.shop")), loop).result())
+
+    with FaultProxy(release.kubeconfig) as proxy:
+        proxy.on_request = copy_the_parent
+        succeeded(await release.delete(cluster=proxy.cluster))
+    del emptied["metadata"]["resourceVersion"]
+    await release.client.create(SECRETS, emptied)  # as a kill leaves it
+    with pytest.raises(NoSuchReleaseError):
+        await release.status()
+    result = await release.apply(ANCHOR)
+    assert (result.revision, len(result.objects)) == (1, 1)
+    assert await stands(release, kept, uid)
 
 
 async def test_what_a_rollback_has_let_go_stays_although_it_was_cut_short(release):

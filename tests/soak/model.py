@@ -29,8 +29,9 @@ class Model:
 
     def note_the_record(self, before, after):
         """What a lost or deleted record leaves behind is nobody's, until it is defined again."""
-        parent = self._world.parent
-        if parent in before and uid(before[parent]) != uid(after.get(parent)):
+        parent, index = self._world.parent, self._world.index
+        is_emptied = index(before)["revisions"] and not index(after)["revisions"]  # by a delete that was then killed
+        if is_emptied or (parent in before and uid(before[parent]) != uid(after.get(parent))):
             for body in after.values():
                 if PART_OF in labels_of(body):
                     self.note_theirs(body)
