@@ -1,12 +1,11 @@
 """Taking over what another tool made, and never what turns up unasked."""
 
-import asyncio
-
 import pytest
 
 from moorage import Action, Change, InputError, State
 from tests.builders import annotated, autoscaler, claim, config_map, job, service, thing, workload
 from tests.releases import outcome
+from tests.sandbox.waiting import meanwhile
 
 KUBECTL = "kubectl-client-side-apply"
 
@@ -86,23 +85,17 @@ async def test_a_definition_that_needs_the_old_tool_s_fields_is_refused_before_a
     assert release.writes() == []
 
 
-def meanwhile(work):
-    """A `confirm` that lets something happen between the plan and the writes."""
-    loop = asyncio.get_running_loop()
-    return lambda plan: bool(asyncio.run_coroutine_threadsafe(work, loop).result())
-
-
 async def test_a_refused_adoption_gives_the_fields_back(release):
     await release.outsider_creates(config_map("c", a="1", b="2"), KUBECTL)
-    frozen = release.outsider_patches(config_map("c"), {"immutable": True})
-    assert not (await release.attempt(config_map("c", a="1"), adopt=True, confirm=meanwhile(frozen))).ok
+    freeze = meanwhile(release.outsider_patches, config_map("c"), {"immutable": True})
+    assert not (await release.attempt(config_map("c", a="1"), adopt=True, confirm=freeze)).ok
     managers = {entry["manager"] for entry in (await release.live(config_map("c")))["metadata"]["managedFields"]}
     assert managers == {KUBECTL, "kubectl-patch"}
 
 
 async def test_an_object_that_appears_after_the_plan_is_not_taken(release):
-    theirs = release.sibling("other").apply(config_map("c", b="theirs"))
-    result = await release.attempt(config_map("c", a="ours"), confirm=meanwhile(theirs))
+    theirs = meanwhile(release.sibling("other").apply, config_map("c", b="theirs"))
+    result = await release.attempt(config_map("c", a="ours"), confirm=theirs)
     assert result.objects[0].state is State.FAILED and "--adopt" in result.objects[0].reason
     assert (await release.delete()).ok
     assert (await release.live(config_map("c")))["data"] == {"b": "theirs"}
@@ -110,7 +103,7 @@ async def test_an_object_that_appears_after_the_plan_is_not_taken(release):
 
 async def test_one_that_is_only_to_be_created_is_then_borrowed(release):
     once = annotated(config_map("c", k="ours"), {"kustomize.toolkit.fluxcd.io/ssa": "IfNotPresent"})
-    await release.apply(once, confirm=meanwhile(release.outsider_applies(config_map("c", k="theirs"))))
+    await release.apply(once, confirm=meanwhile(release.outsider_applies, config_map("c", k="theirs")))
     assert (await release.delete()).ok
     assert (await release.live(once))["data"] == {"k": "theirs"}
 

@@ -9,7 +9,7 @@ from moorage.kube.resources import SECRETS
 from moorage.release.applyset import PART_OF
 from tests.builders import annotated, claim, config_map, crd, inside, job, secret, thing, webhook, widget, workload
 from tests.releases import outcome, succeeded
-from tests.sandbox.waiting import eventually
+from tests.sandbox.waiting import eventually, meanwhile
 
 KEEP = {"moorage.dev/keep": "true"}
 FLUX = "kustomize.toolkit.fluxcd.io/"
@@ -50,13 +50,9 @@ async def test_what_is_reported_as_kept_keeps_its_namespace(release, kept):
 
 @pytest.mark.parametrize(("planned", "later"), [({}, KEEP), (KEEP, dict.fromkeys(KEEP))])
 async def test_a_marker_that_changes_during_the_question_keeps_the_namespace(release, planned, later):
-    kept, loop = within(release, secret("k")), asyncio.get_running_loop()
+    kept = within(release, secret("k"))
     await release.apply(space(release), annotated(kept, planned))
-
-    def confirm(_):
-        patching = release.outsider_patches(kept, {"metadata": {"annotations": later}})
-        return bool(asyncio.run_coroutine_threadsafe(patching, loop).result())
-
+    confirm = meanwhile(release.outsider_patches, kept, {"metadata": {"annotations": later}})
     succeeded(await release.delete(confirm=confirm))
     assert await stands(release, kept) and await stands(release, space(release))
 

@@ -14,7 +14,7 @@ from moorage.release.applyset import PART_OF
 from tests.builders import annotated, claim, config_map, job, pod, secret, thing, workload
 from tests.faults import Fault, FaultProxy
 from tests.releases import outcome, succeeded
-from tests.sandbox.waiting import eventually, observed
+from tests.sandbox.waiting import eventually, meanwhile, observed
 
 ANCHOR = config_map("anchor")
 FAILING = job("failing", pods={"node": {"fail": "Error"}})
@@ -87,12 +87,11 @@ async def test_a_retry_goes_by_the_live_retention_policy(release):
 
 async def test_a_marker_that_comes_between_the_verdict_and_the_delete_counts(release):
     await release.apply(ANCHOR, late := config_map("late"))
-    loop = asyncio.get_running_loop()
+    patch = meanwhile(release.outsider_patches, late, {"metadata": {"annotations": {"moorage.dev/keep": "true"}}})
 
     def mark(seen):
         if seen.method == "DELETE" and seen.path.endswith("/late"):
-            patching = release.outsider_patches(late, {"metadata": {"annotations": {"moorage.dev/keep": "true"}}})
-            asyncio.run_coroutine_threadsafe(patching, loop).result()
+            patch(seen)
 
     with FaultProxy(release.kubeconfig) as proxy:
         proxy.on_request = mark
@@ -102,18 +101,14 @@ async def test_a_marker_that_comes_between_the_verdict_and_the_delete_counts(rel
 
 @pytest.mark.parametrize("comes", ["before the plan", "after the plan"])
 async def test_an_adoption_outlasts_an_interrupted_run(release, comes):
-    precious, loop = secret("precious", k="irreplaceable"), asyncio.get_running_loop()
+    precious = secret("precious", k="irreplaceable")
     stuck = annotated(
         workload("stuck", pods={"node": {"start-after": "1h"}}), {"moorage.dev/depends-on": "Secret/precious"}
     )
     await release.apply(ANCHOR)
-
-    def create(_=None):
-        return bool(asyncio.run_coroutine_threadsafe(release.outsider_applies(precious), loop).result())
-
-    options = {"confirm": create} if comes == "after the plan" else {}
+    options = {"confirm": meanwhile(release.outsider_applies, precious)} if comes == "after the plan" else {}
     if not options:
-        await asyncio.to_thread(create)
+        await release.outsider_applies(precious)
     first = asyncio.create_task(release.attempt(ANCHOR, secret("precious"), stuck, adopt=True, **options))
     await eventually(lambda: release.live(stuck))
     parent = await release.client.get(SECRETS, release.namespace, "moorage.shop")
@@ -131,11 +126,12 @@ async def test_an_adoption_outlasts_an_interrupted_run(release, comes):
 async def test_a_delete_that_is_killed_after_it_emptied_the_record_has_ended_the_release(release):
     kept = annotated(config_map("kept"), {"moorage.dev/keep": "true"})
     await release.apply(ANCHOR, kept)
-    uid, loop, emptied = await release.uid(kept), asyncio.get_running_loop(), {}
+    uid, emptied = await release.uid(kept), {}
+    read_the_parent = meanwhile(release.live, secret("moorage.shop"))
 
     def copy_the_parent(seen):
         if seen.method == "DELETE" and seen.path.endswith("/secrets/moorage.shop"):
-            emptied.update(asyncio.run_coroutine_threadsafe(release.live(secret("moorage.shop")), loop).result())
+            emptied.update(read_the_parent(seen))
 
     with FaultProxy(release.kubeconfig) as proxy:
         proxy.on_request = copy_the_parent

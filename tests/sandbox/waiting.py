@@ -1,4 +1,4 @@
-"""Polling, for tests of what happens in its own time."""
+"""Waiting, for tests of what happens in its own time."""
 
 import asyncio
 import inspect
@@ -31,6 +31,12 @@ async def gone(client, resource, namespace, name):
         return not await client.get(resource, namespace, name)
 
     await eventually(check)
+
+
+def meanwhile(work, *args):
+    """A `confirm` or `on_request`, which holds its thread until `work(*args)` has run on the test's loop."""
+    loop = asyncio.get_running_loop()
+    return lambda _: asyncio.run_coroutine_threadsafe(work(*args), loop).result()
 
 
 def in_phase(phase):
