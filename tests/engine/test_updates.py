@@ -254,6 +254,7 @@ async def test_an_instance_is_updated_when_its_crd_moves_to_another_version(rele
 
     monkeypatch.setattr(Client, "get", lagging)
     assert outcome(await release.apply(moved, instance, **options), instance).action is Action.UPDATE
+    misses.clear()  # it is unused if the server still served the old version
     assert (await release.live(instance))["spec"] == {"a": 2, "b": 1}
 
 
