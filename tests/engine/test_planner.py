@@ -341,6 +341,9 @@ def test_one_dry_run_serves_the_new_objects_with_the_same_fields(model, objects,
             "limits.cpu=1 limits.cpu=1 limits.cpu=1",
             False,
         ),
+        # The quota has not counted the old pod yet.
+        (pod("p", container={"resources": {"requests": {"cpu": "1"}}}), "cpu=3 cpu=0 cpu=2", False),
+        (pod("p", container={"resources": {"requests": {"cpu": "1"}}}), "cpu=2 cpu=500m cpu=2", False),
     ],
 )
 def test_a_successor_counts_on_only_its_predecessor_s_share_of_a_quota(old, figures, fits):

@@ -44,7 +44,15 @@ def outlasts(refusal: Refusal, old: Json) -> bool:
         {name: parse_quantity(amount) for name, amount in re.findall(r"([^,=]+)=([^,]+)", part)}
         for part in figures.groups()
     )
-    return any(used.get(name, 0) - _usage(old, name) + requested[name] > limit[name] for name in requested)
+    return any(
+        _used_by_others(used.get(name, Quantity(0)), old, name) + requested[name] > limit[name] for name in requested
+    )
+
+
+def _used_by_others(used: Quantity, old: Json, resource: str) -> Quantity:
+    """A quota's count can lag. One that is below the old object's share does not include it."""
+    share = _usage(old, resource)
+    return used - share if share <= used else used
 
 
 def _usage(live: Json, resource: str) -> Quantity:
