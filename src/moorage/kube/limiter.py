@@ -6,6 +6,7 @@ import itertools
 import sys
 
 URGENT = sys.maxsize  # a priority that waits for no slot, for the few requests that must not queue, such as a lock's
+EARLY = 1  # for a small read that others wait on, so that it does not queue behind the lists of a whole release
 _START = 16  # each slot needs a connection, whose TLS handshake costs ten requests' work: short runs do best with few
 _RECOVERY = 0.2  # slots regained with each answer: from half the limit back to all of it in four round trips
 

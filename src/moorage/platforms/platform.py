@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from moorage.errors import InputError, MoorageError
 from moorage.kube.errors import ApiError
+from moorage.kube.limiter import EARLY
 from moorage.manifest.definition import Json
 from moorage.manifest.manifest import Manifest, Transform
 
@@ -45,7 +46,7 @@ class Site:
         try:
             if not name:
                 return await self._client.list(resource, namespace)
-            found = await self._client.get(resource, namespace, name)
+            found = await self._client.get(resource, namespace, name, priority=EARLY)
         except ApiError as error:
             if error.status != 403:
                 raise

@@ -12,6 +12,7 @@ import msgspec
 from moorage.errors import ClusterError
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
+from moorage.kube.limiter import EARLY
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json, dig, labels_of, mapping_at, mappings_at
 from moorage.release import applyset
@@ -118,7 +119,8 @@ class Store:
 
     async def _chunks(self, blob: Blob) -> list[bytes]:
         names = self._chunk_names(blob)
-        secrets = await asyncio.gather(*(self._client.get(SECRETS, self._namespace, name) for name in names))
+        reads = (self._client.get(SECRETS, self._namespace, name, priority=EARLY) for name in names)
+        secrets = await asyncio.gather(*reads)
         if None in secrets:
             raise DamagedRecordError(f"Secret {names[secrets.index(None)]} is missing")
         return [base64.b64decode(dig(secret, "data", "chunk") or "") for secret in secrets]
