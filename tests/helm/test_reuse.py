@@ -141,5 +141,14 @@ async def test_a_revision_is_reused_until_the_cluster_would_tell_the_chart_other
     assert await apply(config={"a": {"k": "v"}}) == (True, {"a": created["a"]})
 
 
+async def test_returning_to_earlier_objects_stores_what_they_were_made_from_this_time(release, tmp_path, readings):
+    for comment, value in ("first", "1"), ("second", "2"), ("third", "1"):
+        write(tmp_path, {"a.yaml": f"# {comment}\n{to_yaml([config_map('a', k=value)])}"})
+        succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options()))
+    readings.clear()
+    assert not succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options())).changed
+    assert not readings
+
+
 async def is_served(release):
     return (await release.client.discover()).find(release.group, "Widget")

@@ -173,19 +173,18 @@ async def _with_earlier(
 
 
 async def _has_content(context: Context, state: DesiredState) -> bool:
-    """Whether the record holds these definitions. Their digest leaves out test hooks and charts."""
-    record, wanted = state.record, state.inputs.manifest
-    if state.verb == "apply" and state.inputs.fingerprint and record.latest and not state.operation:
-        with suppress(DamagedRecordError):
-            if (await read_content(context, record, record.latest)).fingerprint == state.inputs.fingerprint:
-                return True
-    blob = record.contents.get(state.digest) if state.verb == "apply" else None
-    if not (blob and record.latest and await context.store.is_intact(blob)):
+    """Whether the record holds these definitions. Their digest leaves out test hooks, charts and the fingerprint."""
+    record, wanted, fingerprint = state.record, state.inputs.manifest, state.inputs.fingerprint
+    has_more = bool(wanted.charts or wanted.decrypted or state.bundle.tests)
+    if state.verb != "apply" or not record.latest or (state.operation and (has_more or fingerprint)):
         return False
-    if not (wanted.charts or wanted.decrypted or state.bundle.tests):
+    with suppress(DamagedRecordError):
+        if fingerprint and (await read_content(context, record, record.latest)).fingerprint == fingerprint:
+            return True
+    if not ((blob := record.contents.get(state.digest)) and await context.store.is_intact(blob)):
+        return False
+    if not has_more:
         return True
-    if state.operation:
-        return False
     stored = (await read_revision(context, record, record.latest)).manifest
     is_same_chart = {each.inputs for each in stored.charts} <= {each.inputs for each in wanted.charts}
     return is_same_chart and wanted.decrypted <= stored.decrypted and _test_hooks(stored) == _test_hooks(wanted)
