@@ -11,6 +11,7 @@ from moorage import Action, ChartSource, Patch, Sources, to_yaml
 from moorage.sources import read
 from moorage.sources.helm import _asked_about
 from moorage.sources.read import Reader
+from moorage.sources.yaml_events import Builder
 from tests.builders import config_map, crd
 from tests.releases import succeeded
 from tests.sandbox.waiting import eventually
@@ -148,6 +149,19 @@ async def test_returning_to_earlier_objects_stores_what_they_were_made_from_this
     readings.clear()
     assert not succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options())).changed
     assert not readings
+
+
+async def test_a_revision_spares_parsing_its_crds_when_another_object_changes(release, tmp_path, monkeypatch):
+    async def apply(value):
+        write(tmp_path, {"a.yaml": to_yaml([crd(release.group), config_map("a", k=value)])})
+        return succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options()))
+
+    await apply("1")
+    parsed, mapping = [], Builder.mapping
+    monkeypatch.setattr(Builder, "mapping", lambda *arguments: parsed.append(found := mapping(*arguments)) or found)
+    for value in "23":
+        assert [each.ref.name for each in (await apply(value)).objects if each.action is not Action.UNCHANGED] == ["a"]
+    assert {each.get("kind") for each in parsed} == {None, "ConfigMap"}
 
 
 async def is_served(release):

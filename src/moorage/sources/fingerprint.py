@@ -42,7 +42,7 @@ def fingerprint(reading: Reading, settings: object, *, afresh: bool = False) -> 
         return ""
     return _digest(
         msgspec.json.encode(
-            [_own_version(), settings, parts, patches, dict(sources.images), sorted(reading.decrypted)], order="sorted"
+            [own_version(), settings, parts, patches, dict(sources.images), sorted(reading.decrypted)], order="sorted"
         )
     )
 
@@ -106,7 +106,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 @cache
-def _own_version() -> str:
+def own_version() -> str:
     """The code that reads sources may change while the version's number stays."""
     package = Path(__file__).parents[1]
     files = sorted(file for part in ("manifest", "platforms", "sources") for file in (package / part).rglob("*.py"))

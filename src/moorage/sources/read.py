@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -11,13 +11,14 @@ from pathlib import Path
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
-from moorage.manifest.definition import Definition, Origin, blaming
+from moorage.manifest.definition import Definition, Json, Origin, blaming
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.patches import Patch, patched
 from moorage.sources.ciphertext import refuse_ciphertext
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import RemoteFile
 from moorage.sources.fetch.urls import public_name
+from moorage.sources.known_crds import KnownCrds
 from moorage.sources.limits import Budget
 from moorage.sources.locate import CHARTS, Form, Source, locate_one
 from moorage.sources.reading import Reading
@@ -74,6 +75,14 @@ class Reader:
         if self._fingerprint is None:
             self._fingerprint = self._take_fingerprint(afresh=False)
         return self._fingerprint
+
+    def know_crds(self, texts: Mapping[str, tuple[str, int, int]], objects: Iterable[Json]) -> KnownCrds | None:
+        """From a revision. They are in normal form there, so a patch might miss a field that it removes."""
+        from moorage.sources.fingerprint import own_version
+
+        if not self._reading.sources.patches:
+            self._reading.crds = self._reading.crds or KnownCrds(own_version(), texts, objects)
+        return self._reading.crds
 
     def is_unchanged(self) -> bool:
         """Otherwise a file was saved meanwhile, and what was read may not be what the fingerprint stands for."""

@@ -21,6 +21,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import Fetched, Remote, Repository
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.given import GivenValues, without_values
+from moorage.sources.known_crds import KnownCrds
 from moorage.sources.limits import MAX_BYTES, Budget
 from moorage.sources.spec import Sources, Target
 from moorage.sources.yaml_reader import decode, stream_documents
@@ -43,6 +44,7 @@ class Reading:
     decrypted: set[str] = field(default_factory=set, repr=False)  # the values that were encrypted
     checkout: Path | None = None  # of the git source that is being read
     repositories: dict[Path, str] = field(default_factory=dict)  # each checkout's public name
+    crds: KnownCrds | None = None
 
     def __post_init__(self) -> None:
         if self.sources.tenant:
@@ -164,7 +166,7 @@ class Reading:
 
     def objects(self, text: str, name: str) -> Iterator[Definition]:
         """The documents of the text, with each List's items in its place."""
-        for document in stream_documents(text, name, self.budget):
+        for document in stream_documents(text, name, self.budget, crds=self.crds):
             yield from objects_in(document.value, Origin(name, document.line), document.item_lines)
 
     def written(self, data: bytes, name: str, *, is_own: bool) -> Iterator[Definition]:

@@ -12,6 +12,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin
 from moorage.sources import limits
+from moorage.sources.known_crds import KnownCrds
 from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep, too_many_values
 from moorage.sources.scalars import as_value
 from moorage.sources.yaml_events import BrokenYamlError, Builder, Document
@@ -41,14 +42,20 @@ def read_documents(text: str, name: str, budget: Budget | None = None) -> list[D
     return list(stream_documents(text, name, budget or Budget()))
 
 
-def stream_documents(text: str, name: str, budget: Budget, *, words: Sequence[str] = ()) -> Iterator[Document]:
+def stream_documents(
+    text: str, name: str, budget: Budget, *, words: Sequence[str] = (), crds: KnownCrds | None = None
+) -> Iterator[Document]:
     """`words` stay text even when unquoted, for the sake of tools that read YAML 1.2."""
     if text.count("\n---") > limits.MAX_DOCUMENTS:
         raise InputError(f"{name}: the input has more than the limit of {limits.MAX_DOCUMENTS:,} documents")
     builder = Builder(name, budget, words)
     for part, line in split(text):
         part = part.removeprefix("\ufeff")  # left by `cat` of files that each had one
-        yield from _json_or_yaml(part, line, builder) if _JSON_START.match(part) else builder.documents(part, line)
+        if _JSON_START.match(part):
+            yield from _json_or_yaml(part, line, builder)
+        else:
+            parsing = builder.documents(part, line)
+            yield from crds.documents(part, line, budget, parsing) if crds else parsing
 
 
 def split(text: str) -> Iterator[tuple[str, int]]:

@@ -55,16 +55,16 @@ class Rendering:
         files = await asyncio.to_thread(source.fingerprint)
         if files and (reused := await self._reused(files, settings)):
             return reused
+        content = (await self._content if files else None) or Content([], settings)
+        crds = source.know_crds(content.fingerprint.crds if content.fingerprint else {}, content.objects)
         manifest, notes = await self._rendered(settings)
+        objects, origins = [d.body for d in manifest.definitions], tuple(d.origin for d in manifest.definitions)
         is_as_read = bool(files) and await asyncio.to_thread(source.is_unchanged)
-        inputs = (
-            await self._digest(files, settings, manifest.charts, [d.body for d in manifest.definitions])
-            if is_as_read
-            else ""
-        )
-        origins = tuple(each.origin for each in manifest.definitions)
-        taken = Fingerprint(inputs, self._lookups.answers, origins, manifest.warnings, manifest.empty_sources, notes)
-        return Inputs(manifest, settings, notes=notes, fingerprint=taken if inputs else None)
+        if not (is_as_read and (inputs := await self._digest(files, settings, manifest.charts, objects))):
+            return Inputs(manifest, settings, notes=notes)
+        lookups, texts = self._lookups.answers, crds.among(objects) if crds else {}
+        taken = Fingerprint(inputs, lookups, origins, manifest.warnings, manifest.empty_sources, notes, texts)
+        return Inputs(manifest, settings, notes=notes, fingerprint=taken)
 
     async def years_ago(self, leaps: int) -> Manifest:
         """Another rendering, which differs in all that the charts generate."""
