@@ -9,6 +9,7 @@ import yaml
 
 import moorage
 from moorage.cli.app import COMMANDS
+from moorage.cli.settings import Settings
 from tests.builders import config_map, secret, thing, workload
 
 WEB = workload("web", pods={"container": {"envFrom": [{"secretRef": {"name": "login"}}]}})
@@ -102,6 +103,14 @@ def test_health_keeps_the_order_given_and_takes_rules(cli):
     ran = cli("health -f app.yaml -o json --health-rules rules.yaml", odd, config_map("a"), odd)
     assert (ran.code, [each["state"] for each in ran.json["objects"]]) == (1, ["Failed", "Ready", "Failed"])
     assert list(ran.json) == ["objects"]
+
+
+def test_health_rules_of_the_flag_are_added_to_the_files():
+    rule = "{apiVersion: example.com/v1, kind: KIND, current: 'true'}"
+    Path("moorage.yaml").write_text(f"name: shop\nsources: [.]\nhealthRules: [{rule.replace('KIND', 'Widget')}]")
+    Path("rules.yaml").write_text(f"[{rule.replace('KIND', 'Gadget')}]")
+    rules = Settings({"project": None, "health_rules": Path("rules.yaml")}).options["health_rules"]
+    assert [each.kind for each in rules] == ["Widget", "Gadget"]
 
 
 @pytest.mark.parametrize("output", ["text", "json", "dot", "mermaid", "html"])

@@ -189,7 +189,7 @@ def _merge(written: Any, given: Any) -> Any:
         return written if given is None else given
     if isinstance(given, dict):
         return {key: _merge(written.get(key), given.get(key)) for key in {**written, **given}}
-    return [*written, *given] if isinstance(given, list) else given
+    return [*written, *given] if isinstance(given, list | tuple) else given
 
 
 def _only(targets: list[str] | None, selector: str | None) -> Callable[[dict[str, Any]], bool] | None:
