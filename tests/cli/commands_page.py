@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import typer
 
-from moorage.cli.app import app
+from moorage.cli.app import command_line
 from tests.library.manual import ROOT
 
 PAGE = ROOT / "docs/commands.md"
@@ -27,7 +27,7 @@ def row(*cells):
 def tables():
     lines = ["", "| Command | What it does |", "|---|---|"]
     flags = defaultdict(lambda: defaultdict(list))  # heading → a flag's usage and help → the commands that take it
-    for name, command in commands(typer.main.get_command(app)):
+    for name, command in commands(typer.main.get_command(command_line())):
         usage = [name]
         for each in command.params:
             if each.param_type_name == "argument":

@@ -12,13 +12,6 @@ from moorage.cli.options import GroupedHelp, flag
 from moorage.cli.session import REFUSED
 from moorage.cli.settings import Command
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
 COMMANDS: dict[str, Command] = {
     "apply": changing.apply,
     "plan": reading.plan,
@@ -39,17 +32,31 @@ COMMANDS: dict[str, Command] = {
     "lock": authoring.lock,
     "demo": sandbox.demo,
 }
-for name, command in COMMANDS.items():
-    app.command(name, cls=GroupedHelp)(command)
-app.command("diff", cls=GroupedHelp, short_help="The same as plan. With --revisions, compare two revisions.")(
-    reading.plan
-)
-importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move from Helm or helmfile.")
-importing.command("helm", cls=GroupedHelp)(changing.import_helm)
-importing.command("helmfile", cls=GroupedHelp)(authoring.import_helmfile)
-app.add_typer(importing, name="import")
-app.add_typer(operator.app, name="operator")
-app.add_typer(sandbox.app, name="sandbox")
+
+
+def command_line(first_argument: str = "") -> typer.Typer:
+    """Typer builds the flags of every command at each start, so the command that is named is given to it alone."""
+    app = typer.Typer(
+        callback=root,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    if first_argument in COMMANDS:
+        app.command(first_argument, cls=GroupedHelp)(COMMANDS[first_argument])
+        return app
+    for name, command in COMMANDS.items():
+        app.command(name, cls=GroupedHelp)(command)
+    about_diff = "The same as plan. With --revisions, compare two revisions."
+    app.command("diff", cls=GroupedHelp, short_help=about_diff)(reading.plan)
+    importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move from Helm or helmfile.")
+    importing.command("helm", cls=GroupedHelp)(changing.import_helm)
+    importing.command("helmfile", cls=GroupedHelp)(authoring.import_helmfile)
+    app.add_typer(importing, name="import")
+    app.add_typer(operator.app, name="operator")
+    app.add_typer(sandbox.app, name="sandbox")
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,7 +65,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def root(
     version: Annotated[bool, flag("--version", "Print the version.", callback=_print_version, is_eager=True)] = False,
 ) -> None:
@@ -76,7 +82,7 @@ def root(
 
 def run() -> None:
     try:
-        app()
+        command_line(*sys.argv[1:2])()
     except (moorage.MoorageError, OSError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         report.lines.stderr().print(report.words.error(message))
