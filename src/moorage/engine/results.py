@@ -79,7 +79,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether the cluster reached the state. A plan is ok once it is made."""
+        """Whether the cluster reached the state. A plan is ok unless the server would refuse a part of it."""
         ended_early = bool(self.error) or self.interrupted
         return not ended_early and (self.command == "plan" or all(o.settled for o in self.objects))
 

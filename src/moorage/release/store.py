@@ -61,7 +61,7 @@ class Store:
     async def content(self, record: Record, revision: Revision) -> Content:
         with _naming(self._release, self._namespace, revision.number):
             blob = record.contents[revision.digest]
-            return blob.unpack(await self._chunks(blob), Content)
+            return await asyncio.to_thread(blob.unpack, await self._chunks(blob), Content)
 
     async def is_intact(self, blob: Blob) -> bool:
         try:

@@ -53,7 +53,7 @@ async def observe(subjects: Sequence[Subject], reader: LiveReader, others: Mappi
     """The releases of a run share their lists. `others` holds the members of those that it leaves alone."""
     context, states = subjects[0].context, [each.state for each in subjects]
     tasks, chosen = context.tasks, [desired for each in subjects for desired in each.chosen.values()]
-    lazy_classes = tasks.spawn(_lazy_classes(context, chosen))
+    lazy_classes = tasks.spawn(_lazy_classes(reader, chosen))
     has_content = tasks.spawn(tasks.gather(_has_content(*each) for each in subjects))
     homes = tasks.spawn(tasks.gather(_own_namespace(*each) for each in subjects))
     wanted = [*(desired.member for desired in chosen), *(member for state in states for member in _to_read(state))]
@@ -203,11 +203,11 @@ async def _own_namespace(context: Context, state: DesiredState) -> Literal["pres
     return "missing" if live is None else "terminating" if is_terminating(live) else "present"
 
 
-async def _lazy_classes(context: Context, objects: Collection[Desired]) -> frozenset[str] | None:
+async def _lazy_classes(reader: LiveReader, objects: Collection[Desired]) -> frozenset[str] | None:
     """None if they cannot be listed: waiting for a claim that nothing will bind is the worse mistake."""
     if not any(desired.ref.group_kind == kinds.CLAIM for desired in objects):
         return frozenset()
-    if (classes := await unless_forbidden(context.client.list(STORAGE_CLASSES), None)) is None:
+    if (live := await reader.storage_classes()) is None:
         return None
-    classes += (desired.body for desired in objects if desired.ref.group_kind == STORAGE_CLASSES.group_kind)
+    classes = [*live, *(desired.body for desired in objects if desired.ref.group_kind == STORAGE_CLASSES.group_kind)]
     return frozenset(c["metadata"]["name"] for c in classes if c.get("volumeBindingMode") == "WaitForFirstConsumer")

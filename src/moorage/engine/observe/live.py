@@ -13,7 +13,9 @@ from moorage.kube.client import Client
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import classify
+from moorage.kube.resources import STORAGE_CLASSES
 from moorage.kube.retry import unless_forbidden
+from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, Ref
 from moorage.release.record import Member
 
@@ -34,13 +36,25 @@ class LiveReader:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lists: dict[Resource, tuple[_Query, asyncio.Task[Found | None]]] = {}
+        self._classes: asyncio.Task[list[Json] | None] | None = None
 
     def prefetch(self, members: Iterable[Member]) -> None:
         """Start on what the inventory names, while the sources are still being read."""
-        for group in _by_kind(members):
+        # CRDs go first: the server reads each whole schema even to list their metadata.
+        for group in sorted(_by_kind(members), key=lambda group: group[0].ref.group_kind != kinds.CRD):
             with suppress(ClusterError):
                 if query := self._query(group):
                     self._labelled(query)
+            if group[0].ref.group_kind == kinds.CLAIM:
+                self.storage_classes()
+
+    def storage_classes(self) -> asyncio.Task[list[Json] | None]:
+        """None if they cannot be listed."""
+        context = self._context
+        self._classes = self._classes or context.tasks.spawn(
+            unless_forbidden(context.client.list(STORAGE_CLASSES), None)
+        )
+        return self._classes
 
     async def read(self, members: Iterable[Member], *, may_be_labelled: bool = True) -> LiveObjects:
         live = LiveObjects()
@@ -105,7 +119,9 @@ async def list_across(
 ) -> list[Json]:
     """At least what these namespaces hold, in one request if the account may."""
     client, scopes = context.client, set(namespaces)
-    if len(scopes) > 1:
+    if len(scopes) == 1:
+        return await list_if_served(client, resource, min(scopes), labels, whole=whole)
+    if scopes:
         everywhere = await unless_forbidden(list_if_served(client, resource, "", labels, whole=whole), None)
         if everywhere is not None:
             return everywhere

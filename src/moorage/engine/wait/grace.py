@@ -25,7 +25,7 @@ class Grace:
     def lasts(self, node: Ref, resource: Resource, written_at: float | None) -> bool:
         self.idle.add(node)
         if resource not in self._ways:
-            controllers = possible_controllers(self._index, resource.group, resource.plural)
+            controllers = possible_controllers(self._index, resource.group, resource.plural) if self._unsettled else ()
             self._ways[resource] = traverse.with_ancestors(self._graph, self._unsettled & set(controllers))
         now = self._clock.now()
         if any(each in self._running and each not in self.idle for each in self._ways[resource]):

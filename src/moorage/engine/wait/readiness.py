@@ -66,9 +66,10 @@ class Readiness:
     ) -> Ending:
         """`since` is the server's time of the run's first write, if the run wrote this object or one that it needs."""
         ref, began = Ref.of(live), self._context.clock.now()
-        if not written and not self._graph.nodes[node].awaits_pods and self._judge(desired, live).state is State.READY:
+        is_as_it_was = not written and not self._graph.nodes[node].awaits_pods
+        if is_as_it_was and (health := self._judge(desired, live)).state is State.READY:
             on_news(live)
-            return Ending(*self._judge(desired, live))  # so an unchanged release watches no pods
+            return Ending(*health)  # so an unchanged release watches no pods
         seen, fatal_since, written_at = Seen(live), None, began if written else None
         uptime = Uptime(self._context.clock, applied_by(live).get("time", "") if written else "")
         fail_after = self._context.options.fail_after or inf
