@@ -19,7 +19,6 @@ from moorage.engine.commands.apply import change
 from moorage.engine.commands.clusters import open_clusters
 from moorage.engine.commands.inputs import ReadInputs, SourceInputs, earlier, recorded, to_roll_back
 from moorage.engine.commands.plan import preview
-from moorage.engine.commands.rereading import Rereadable
 from moorage.engine.commands.review import File, Reviewed, preview_and_save
 from moorage.engine.context import Context, open_context
 from moorage.engine.events import Event, Finished
@@ -77,7 +76,7 @@ async def apply(
     """
     reviewed = None if plan is None else Reviewed(plan)
     async with _context(name, source, options) as context:
-        return await change(context, "apply", "apply", Rereadable(context, source), reviewed)
+        return await change(context, "apply", "apply", SourceInputs(context, source), reviewed)
 
 
 async def plan(
@@ -85,7 +84,7 @@ async def plan(
 ) -> Result:
     """What `apply` would do, field by field. It writes nothing to the cluster. If it is ok, it is saved in `out`."""
     async with _context(name, source, options) as context:
-        return await preview_and_save(context, Rereadable(context, source), out)
+        return await preview_and_save(context, SourceInputs(context, source), out)
 
 
 async def status(name: str, source: Manifest | Sources | None = None, **options: Unpack[StatusOptions]) -> Result:

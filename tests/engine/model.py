@@ -14,7 +14,7 @@ from moorage import Action, Manifest, Ref, Revision
 from moorage.engine.execute.inventory import Inventory
 from moorage.engine.options import Options
 from moorage.engine.plan.actions import conforming, is_switched_off
-from moorage.engine.plan.build import build_plan
+from moorage.engine.plan.build import build_plans
 from moorage.engine.plan.desired import DesiredState, Inputs, to_write
 from moorage.engine.plan.guard import Guard, Purpose
 from moorage.engine.plan.model import PhaseName
@@ -189,7 +189,7 @@ class ModelRelease:
     def plan(self, objects=(), verb="apply", refusals=None, **options):
         state = self.desired(objects, verb, **options)
         self.manifests.setdefault(state.digest, list(objects))
-        return build_plan(state, self.observe(state, refusals))
+        return build_plans([(state, self.observe(state, refusals))])[0]
 
     def apply(self, *objects, **options):
         plan = self.plan(objects, **options)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
+from moorage.graph.deletion import Going, deletion_together
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import is_namespaced_offline
 from tests.builders import annotated, thing
@@ -14,6 +15,10 @@ INSTRUCTIONS = "appcontroller.k8s/v1alpha1"
 def bundle_of(*objects, **options):
     manifest = Manifest(objects)
     return expand(manifest, namespace="home", is_namespaced=is_namespaced_offline(manifest.definitions), **options)
+
+
+def deletion(bundle, doomed):
+    return deletion_together({"": Going(bundle, doomed)})
 
 
 def graph_of(*objects, operation="install", **options):

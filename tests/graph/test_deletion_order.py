@@ -1,10 +1,9 @@
 import pytest
 
 from moorage.graph.bundle import Replica
-from moorage.graph.deletion import deletion
 from moorage.manifest.definition import Definition
 from tests.builders import claim, config_map, crd, inside, job, service, thing, webhook, widget, workload
-from tests.graph.graphs import bundle_of, dependency, flow, in_order, kapp, ours, wave
+from tests.graph.graphs import bundle_of, deletion, dependency, flow, in_order, kapp, ours, wave
 
 
 def order_of(*objects):

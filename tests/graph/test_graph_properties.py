@@ -11,7 +11,6 @@ from moorage.errors import InputError
 from moorage.graph.acyclic import arrange
 from moorage.graph.build import build, hooks
 from moorage.graph.bundle import Replica
-from moorage.graph.deletion import deletion
 from moorage.graph.model import Edge, Node, Wait
 from moorage.graph.traverse import Paths
 from moorage.manifest.definition import Ref
@@ -20,6 +19,7 @@ from tests.graph.graphs import (
     ancestors,
     argo_hook,
     bundle_of,
+    deletion,
     dependency,
     flow,
     graph_of,

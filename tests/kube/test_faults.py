@@ -118,7 +118,7 @@ async def test_an_outage_that_lasts_is_reported_and_its_end_is_noticed(shaky, pr
     with pytest.raises(Unreachable, match=r"cannot reach .* gave up after 0\.1 s"):
         await shaky.version()
     proxy.calm()
-    assert (await shaky.version()).startswith("v1.")
+    assert (await shaky.version())["gitVersion"].startswith("v1.")
 
 
 async def test_random_faults_lose_no_write(shaky, proxy, client, namespace):

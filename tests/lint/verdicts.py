@@ -40,7 +40,7 @@ class Judges:
         self.client, self.namespace, self.crds = client, namespace, {defined_kind(crd): crd for crd in crds}
 
     async def start(self):
-        self.schemas = Schemas(int((await self.client.version()).split(".")[1]), map(checked, self.crds.values()))
+        self.schemas = Schemas(int((await self.client.version())["minor"]), map(checked, self.crds.values()))
         resource = (await self.client.discover()).find(*kinds.CRD)
         for crd in self.crds.values():  # no conversion webhook runs here
             body = drop_nulls(crd | {"spec": crd["spec"] | {"conversion": None}}, None)

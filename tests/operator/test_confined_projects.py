@@ -3,11 +3,9 @@
 import asyncio
 import base64
 import hashlib
-import io
 import json
 import os
 import subprocess
-import tarfile
 import time
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from moorage.operator.source import fetched
 from moorage.sources.fetch.git import Login
 from moorage.sources.fetch.remote import Repository
 from tests.operator.server import Server
-from tests.sources.inputs import chart, config
+from tests.sources.inputs import archived, chart, config
 
 pytestmark = pytest.mark.usefixtures("tools")
 BASIC = f"Basic {base64.b64encode(b'ann:hunter2').decode()}"
@@ -81,12 +79,7 @@ def packed(version):
         "Chart.yaml": f"apiVersion: v2\nname: db\nversion: {version}\n",
         "templates/a.yaml": config("db", "version: {{ .Chart.Version }}"),
     }
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(f"db/{name}")
-            entry.size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return data.getvalue()
+    return archived("db", files)
 
 
 def publish(server, path, *versions, at=""):

@@ -1,7 +1,5 @@
 import base64
 import hashlib
-import io
-import tarfile
 
 import pytest
 
@@ -13,6 +11,7 @@ from moorage.operator.install import Install
 from moorage.operator.source import fetched
 from moorage.sources.fetch import git
 from tests.builders import config_map, inside, secret, thing
+from tests.sources.inputs import archived
 
 TEMPLATE = """
 apiVersion: v1
@@ -32,12 +31,7 @@ def text(*objects):
 
 def chart():
     files = {"Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}", "templates/a.yaml": TEMPLATE}
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(f"c/{name}")
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content.encode()))
-    return data.getvalue()
+    return archived("c", files)
 
 
 async def test_a_url_is_checked_at_every_redirect_and_by_its_checksum(tenant, server, operator):

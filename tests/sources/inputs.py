@@ -1,7 +1,9 @@
 """Small sources for tests, and ways to read them."""
 
+import io
 import json
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -79,3 +81,13 @@ def versions(*paths, **options):
 
 def files_in(*folders):
     return {path: path.read_bytes() for folder in folders for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def archived(folder, files):
+    """As a chart is packaged."""
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(f"{folder}/{name}")
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return data.getvalue()

@@ -15,7 +15,6 @@ from moorage.engine.options import Options
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.sources.spec import Target
-from moorage.sources.target import LiveTarget
 from tests.builders import config_map, crd, inside, widget
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
 
@@ -101,7 +100,7 @@ async def earlier(client, namespace):
 async def on(cluster, namespace, read, *arguments, **options):
     async with open_context("shop", Options(cluster=cluster, namespace=namespace)) as context:
         await context.mapper.refresh()
-        target = LiveTarget("shop", namespace, get=Lookups(context).get)
+        target = Target("shop", namespace, get=Lookups(context).get)
         return await asyncio.to_thread(read, *arguments, target=target, **options)
 
 

@@ -49,13 +49,11 @@ class Going(NamedTuple):
     needs: Sequence[str] = ()
 
 
-def deletion(bundle: Bundle, doomed: Sequence[Definition]) -> Graph:
-    """Each edge's parent must be gone before its child is deleted."""
-    return deletion_together({"": Going(bundle, doomed)})
-
-
 def deletion_together(releases: Mapping[str, Going]) -> Graph:
-    """Where rules conflict, the earlier one here wins: each release's own order, then `needs`, then that of all."""
+    """Each edge's parent must be gone before its child is deleted.
+
+    Where rules conflict, the earlier one here wins: each release's own order, then `needs`, then that of all.
+    """
     nodes: dict[Ref, Node] = {}
     indexes = {}
     for name, (bundle, doomed, _) in releases.items():

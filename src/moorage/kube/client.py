@@ -178,9 +178,8 @@ class Client:
         reply = await self._transport.wire.send(request, silence=LOG_SECONDS)
         return reply.decode(errors="replace")
 
-    async def version(self) -> str:
-        """Such as `v1.34.1`."""
-        return str((await self.read("/version")).get("gitVersion", ""))
+    async def version(self) -> Json:
+        return await self.read("/version")
 
     async def read(self, path: str) -> Json:
         """Whatever is at that path."""

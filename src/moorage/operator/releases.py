@@ -10,10 +10,10 @@ from moorage.kube.client import Client
 from moorage.kube.retry import unless_forbidden
 from moorage.operator.install import Held, Install, Key
 from moorage.operator.status import Condition, Objects, Report, combined, listed
-from moorage.release.lock import all_of
 from moorage.release.record import Record
 from moorage.release.revision import Revision
 from moorage.release.store import Store
+from moorage.tasks import all_of
 
 
 class Releases:

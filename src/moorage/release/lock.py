@@ -6,12 +6,11 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import takewhile
-from typing import Any, TypeVar
 
 from moorage.errors import ClusterError
 from moorage.kube.client import Client
@@ -20,8 +19,7 @@ from moorage.kube.limiter import URGENT
 from moorage.kube.refusals import Cause, classify
 from moorage.kube.resources import LEASES
 from moorage.manifest.definition import Json, dig
-
-T = TypeVar("T")
+from moorage.tasks import all_of
 
 DURATION = 15
 RENEW_EVERY = 3.0
@@ -95,17 +93,6 @@ async def _acquire(wanted: Sequence["Lock"], deadline: float | None, on_renewal:
     except TimeoutError:
         lock = next((each for each in wanted if each.is_theirs), wanted[0])
         raise LockError(f"timed out waiting for Lease {lock.place}, held by {lock.holder}") from None
-
-
-async def all_of(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `gather`, but none of them outlives an error."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Lock:

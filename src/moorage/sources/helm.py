@@ -23,7 +23,6 @@ from moorage.sources.helm_release import HelmRelease, by_template, rendered_obje
 from moorage.sources.reading import Reading
 from moorage.sources.renderers import find, refuse_outward_links, run
 from moorage.sources.spec import Target
-from moorage.sources.target import LiveTarget
 from moorage.sources.yaml_reader import decode, read_documents
 
 _TOO_OLD = {
@@ -69,7 +68,7 @@ class Renderer:
     def _render(self, target: Target) -> list[Definition]:
         found: list[Json] = []
         crds = self._own_crds(target)
-        if isinstance(target, LiveTarget):
+        if target.get:
             from moorage.sources.helm_proxy import with_proxy  # aiohttp is slow to import
 
             bodies = [*(each.body for each in crds if each.ref.group_kind == kinds.CRD), *target.crds]
@@ -87,7 +86,7 @@ class Renderer:
                 revision=target.revision if target.upgrade else 1,
                 upgrade=target.upgrade,
                 notes=notes,
-                hooks=tuple(filter(None, map(hook_name, objects))) if isinstance(target, LiveTarget) else (),
+                hooks=tuple(filter(None, map(hook_name, objects))) if target.get else (),
                 asks=self._asks,
                 found=_digest(telling(found, [*crds, *objects], target.release, target.namespace)),
             )

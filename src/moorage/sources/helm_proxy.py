@@ -18,7 +18,7 @@ from moorage.kube.errors import ApiError
 from moorage.kube.request import JSON
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Json, dig
-from moorage.sources.target import Get
+from moorage.sources.spec import Get
 
 T = TypeVar("T")
 

@@ -1,7 +1,8 @@
 """What to read, and what a renderer may ask about the release."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from os import PathLike
@@ -149,9 +150,12 @@ def _check(spec: Sources | ChartSource | GitSource) -> None:
         raise InputError("the chart repository must be a URL, such as https://charts.example.com")
 
 
+Get = Callable[[str], Future[bytes]]  # reads a path of the API server, for any thread
+
+
 @dataclass(frozen=True)
 class Target:
-    """The release that charts are rendered for. Unless it is a LiveTarget, `lookup` finds nothing."""
+    """The release that charts are rendered for. Without `get`, there is no cluster and `lookup` finds nothing."""
 
     release: str
     namespace: str
@@ -161,6 +165,7 @@ class Target:
     upgrade: bool = False
     revision: int = 1
     deployed: tuple[Chart, ...] = ()
+    get: Get | None = None
 
     @classmethod
     def named(cls, release: str | None = None, namespace: str | None = None) -> Self:

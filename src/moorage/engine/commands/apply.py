@@ -6,9 +6,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from moorage.engine.commands.inputs import ReadInputs, earlier
+from moorage.engine.commands.inputs import ReadInputs, SourceInputs, earlier
 from moorage.engine.commands.plan import Proposals, make_plan
-from moorage.engine.commands.rereading import Rereadable
 from moorage.engine.commands.review import Reviewed, Subject
 from moorage.engine.context import Context
 from moorage.engine.events import Finished, Notice
@@ -24,22 +23,23 @@ from moorage.kube.resources import NAMESPACES
 from moorage.manifest.definition import Json
 from moorage.manifest.scope import placed
 from moorage.release.applyset import parent_name
-from moorage.release.lock import Lock, LockError, all_of, hold_all
+from moorage.release.lock import Lock, LockError, hold_all
 from moorage.release.record import Record
+from moorage.tasks import all_of
 
 
 async def change(
     context: Context,
     command: Command,
     verb: Verb,
-    read_inputs: ReadInputs | Rereadable,
+    read_inputs: ReadInputs | SourceInputs,
     reviewed: Reviewed | None = None,
 ) -> Result:
     """Once there is a run, every way out ends in a Finished event. Only sources can have been `reviewed`."""
     agreement = Agreement(context, context.options.confirm, reviewed)
 
     async def plan() -> Proposals:
-        if isinstance(read_inputs, Rereadable):
+        if isinstance(read_inputs, SourceInputs):
             proposal = await make_plan(context, verb, read_inputs.to_apply)
             await agreement.check([Subject("", context, proposal, read_inputs)])
         else:

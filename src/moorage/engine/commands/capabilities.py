@@ -12,7 +12,7 @@ from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.shape import unwrapped
-from moorage.release.lock import all_of
+from moorage.tasks import all_of
 
 T = TypeVar("T")
 
@@ -77,12 +77,7 @@ class Capabilities(Generic[T]):
         return frozenset().union(*(versions for other, (_, versions) in self._crds.items() if other != name))
 
     def _is_outdated(self, name: str) -> bool:
-        result = self._results[name]
-        if not isinstance(result, InputError) and not any(chart.asks for chart in self._manifest_of(result).charts):
-            return False
-        news = self._seen[name] ^ self._coming(name)
-        return (
-            bool(news)
-            if isinstance(result, InputError)
-            else any(c.notices(news) for c in self._manifest_of(result).charts)
-        )
+        if isinstance(result := self._results[name], InputError):
+            return self._seen[name] != self._coming(name)
+        asking = (chart for chart in self._manifest_of(result).charts if chart.asks)
+        return any(chart.notices(self._seen[name] ^ self._coming(name)) for chart in asking)

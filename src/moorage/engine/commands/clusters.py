@@ -14,10 +14,9 @@ from moorage.engine.commands.capabilities import AT_ONCE
 from moorage.engine.commands.inputs import no_such_release
 from moorage.engine.commands.plan import Proposals, judged
 from moorage.engine.commands.project import FromRecord, ProjectOnCluster, Shared
-from moorage.engine.commands.rereading import Rereadable
 from moorage.engine.commands.review import File, Reviewed, StalePlanError, Subject, save
 from moorage.engine.commands.status import statuses, watch_clusters
-from moorage.engine.context import Clock, Context, open_context, prefixed
+from moorage.engine.context import Clock, open_context, prefixed
 from moorage.engine.events import Finished
 from moorage.engine.options import Options
 from moorage.engine.plan.desired import Verb
@@ -27,32 +26,21 @@ from moorage.graph.releases import merged
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
 from moorage.manifest.definition import blaming
-from moorage.release.lock import all_of
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.read import check_contexts
 from moorage.sources.read import aim
+from moorage.tasks import all_of
 
 IN_CLUSTER = "in-cluster"  # in place of a context, for a pod's own account
-
-
-class OnCluster(ProjectOnCluster):
-    """With what saving its plans takes. `place` is its context as the environment names it, if that names any."""
-
-    def __init__(self, shared: Shared, base: Context, releases: Sequence[ProjectRelease], place: str) -> None:
-        super().__init__(shared, base, releases)
-        self.place = place
-        self._rereadable = {r.name: Rereadable(self._contexts[r.name], r.sources) for r in releases}
-        self._sources |= self._rereadable
-
-    def subjects(self, proposals: Proposals) -> Iterator[Subject]:
-        return (Subject(self.place, c, proposal, self._rereadable[c.release.name]) for c, proposal in proposals)
 
 
 class Clusters:
     """`from_record` is for the commands that do not read the sources."""
 
-    def __init__(self, project: Project, stages: Sequence[Sequence[OnCluster]], from_record: FromRecord | None) -> None:
+    def __init__(
+        self, project: Project, stages: Sequence[Sequence[ProjectOnCluster]], from_record: FromRecord | None
+    ) -> None:
         self._project, self._stages, self._from_record = project, stages, from_record
         self._all = [cluster for stage in stages for cluster in stage]
 
@@ -82,7 +70,7 @@ class Clusters:
             summaries = [[proposal.summary for _, proposal in each] for each in plans.values()]
             await agreement.ask(self._result("plan", summaries), [each for some in summaries for each in some])
 
-        async def plan_again(cluster: OnCluster) -> Proposals:
+        async def plan_again(cluster: ProjectOnCluster) -> Proposals:
             plans[cluster] = await cluster.plan(verb, self._from_record)
             await agreement.check(cluster.subjects(plans[cluster]), cluster.place)
             await ask()
@@ -91,7 +79,7 @@ class Clusters:
         await agreement.check(self._subjects(plans.values()))
         await ask()
         changes = {each: Changing(command, plans[each], partial(plan_again, each)) for each in self._all}
-        done: dict[OnCluster, list[Result]] = {}
+        done: dict[ProjectOnCluster, list[Result]] = {}
         try:
             await self._in_stages(changes, done)
         except asyncio.CancelledError:
@@ -100,8 +88,10 @@ class Clusters:
             raise
         return self._finish(self._result(command, [done[each] for each in self._all]))
 
-    async def _in_stages(self, changes: Mapping[OnCluster, Changing], done: dict[OnCluster, list[Result]]) -> None:
-        async def carry_out(cluster: OnCluster, failed: Sequence[str]) -> None:
+    async def _in_stages(
+        self, changes: Mapping[ProjectOnCluster, Changing], done: dict[ProjectOnCluster, list[Result]]
+    ) -> None:
+        async def carry_out(cluster: ProjectOnCluster, failed: Sequence[str]) -> None:
             changing = changes[cluster]
             try:
                 if failed:
@@ -185,7 +175,7 @@ async def open_clusters(
             base = await stack.enter_async_context(open_context("any", pinned, name or IN_CLUSTER))
             place = partial(_placed, project, base.client.cluster, is_read=not from_record)
             releases = await asyncio.to_thread(list, map(place, project.on(context)))
-            opened[context] = OnCluster(shared, replace(base, clock=clock, fetcher=fetcher), releases, context)
+            opened[context] = ProjectOnCluster(shared, replace(base, clock=clock, fetcher=fetcher), releases, context)
         yield Clusters(project, [[opened[context] for context in stage] for stage in project.stages], from_record)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from moorage.engine.commands.installs import refuse_if_operated
-from moorage.engine.commands.rendering import Rendering
+from moorage.engine.commands.rendering import MOST_RENDERINGS, Rendering
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
@@ -30,7 +30,9 @@ ReadInputs = Callable[[Awaitable[Record]], Awaitable[Inputs]]
 
 
 class SourceInputs:
-    """Reads a source, and again if another run gets to the release first."""
+    """Reads a source, and again if another run gets to the release first or a plan is to be saved."""
+
+    inputs: Inputs  # as they were last read, before any selection
 
     def __init__(self, context: Context, source: Manifest | Sources) -> None:
         if not isinstance(source, Manifest | Sources):
@@ -73,7 +75,25 @@ class SourceInputs:
         inputs = replace(await rendering.result(settings), commits=self._commits(), resumes=resumes)
         context.events.warn(*inputs.manifest.warnings)
         record, empty = await reading, inputs.manifest.empty_sources
-        return replace(inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, empty_sources=empty)
+        inputs = replace(
+            inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, empty_sources=empty
+        )
+        self.inputs, self._reading, self._crds = inputs, reading, crds
+        return inputs
+
+    async def renderings(self, *, is_new: bool) -> list[list[Definition]]:
+        """The plan's and, to show what charts generate, others. With no new revision they have the stored values."""
+        manifests = [self.inputs.manifest]
+        if is_new and self.inputs.manifest.charts:
+            again = Rendering(self._context, self._source, self._reading, if_deployed=True, crds=self._crds)
+            manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
+        return [await self._definitions(manifest) for manifest in manifests]
+
+    async def _definitions(self, manifest: Manifest) -> list[Definition]:
+        context, siblings = self._context, list(map(Definition.of, self._crds))
+        inputs = await self.narrowed(replace(self.inputs, manifest=manifest), await self._reading)
+        bundle = inputs.expand(context.mapper.discovery, context.release.namespace, with_tests=True, siblings=siblings)
+        return [*bundle.definitions, *(d for d in inputs.manifest.definitions if d.ref.group == kinds.INSTRUCTIONS)]
 
     def _commits(self) -> tuple[str, ...]:
         """Once the sources are read, this fetches nothing."""

@@ -1,7 +1,7 @@
 """Planning the releases of a project on one cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from moorage.engine.commands.capabilities import Capabilities, crds_in
 from moorage.engine.commands.inputs import SourceInputs
 from moorage.engine.commands.plan import Loaded, Proposals, naming, plan_together
+from moorage.engine.commands.review import Subject
 from moorage.engine.context import Context
 from moorage.engine.observe.history import learn_earlier_secrets, read_content, read_record
 from moorage.engine.observe.live import LiveReader
@@ -22,9 +23,9 @@ from moorage.graph.bundle import Bundle
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.ordering import hook_marker
 from moorage.release.applyset import Release
-from moorage.release.lock import all_of
 from moorage.release.record import Record
 from moorage.sources.project.model import Project, ProjectRelease
+from moorage.tasks import all_of
 
 # Reads a release's inputs from its record. Without one, a command reads the sources.
 FromRecord = Callable[[Context, Awaitable[Record]], Awaitable[Inputs]]
@@ -53,8 +54,10 @@ def options_of(release: ProjectRelease, keywords: Mapping[str, Any]) -> Options:
 
 
 class ProjectOnCluster:
-    def __init__(self, shared: Shared, base: Context, releases: Sequence[ProjectRelease]) -> None:
-        self.base, self._shared, selected = base, shared, shared.project.selected
+    """`place` is its context as the environment names it, if that names any."""
+
+    def __init__(self, shared: Shared, base: Context, releases: Sequence[ProjectRelease], place: str) -> None:
+        self.base, self.place, self._shared, selected = base, place, shared, shared.project.selected
         self.chosen = [each.name for each in releases if selected in (None, each.name)]
         self.absent: list[Context] = []  # chosen, but with no record to go by
         self._keywords = {**shared.keywords, "cluster": base.client.cluster}
@@ -99,6 +102,9 @@ class ProjectOnCluster:
         async with max(contexts, key=lambda context: context.options.timeout).in_time():
             proposals = await plan_together(verb, list(loaded.values()), reader, others)
         return list(zip(contexts, proposals, strict=True))
+
+    def subjects(self, proposals: Proposals) -> Iterator[Subject]:
+        return (Subject(self.place, c, proposal, self._sources[c.release.name]) for c, proposal in proposals)
 
     def _sparing_successors(self, name: str, inputs: Inputs, record: Record, idle: Mapping[Release, Record]) -> Inputs:
         """A renamed release's hooks would uninstall what now runs under the new name."""

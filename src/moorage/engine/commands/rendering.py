@@ -23,7 +23,6 @@ from moorage.platforms.platform import Platform, Site
 from moorage.release.record import Content, DamagedRecordError, Fingerprint, Record, Settings, digest_of
 from moorage.sources.read import Reader
 from moorage.sources.spec import Target
-from moorage.sources.target import LiveTarget
 
 Configured = tuple[Manifest, tuple[str, ...]]  # with notes
 
@@ -174,7 +173,7 @@ class Rendering:
 
     async def _target(self, as_stored: bool) -> Target:
         record, (_, namespace, name) = await self._reading, self._context.release
-        return LiveTarget(
+        return Target(
             name,
             namespace,
             get=self._lookups.get,

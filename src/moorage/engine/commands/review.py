@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.engine.commands.capabilities import AT_ONCE
+from moorage.engine.commands.inputs import SourceInputs
 from moorage.engine.commands.plan import Proposal, judged, make_plan, naming
-from moorage.engine.commands.rereading import Rereadable
 from moorage.engine.context import Context
 from moorage.engine.plan.outcomes import UNCHECKED
 from moorage.engine.plan.review import Review, differing
@@ -21,7 +21,7 @@ from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from moorage.kube.retry import unless_forbidden
 from moorage.release.applyset import parent_name
-from moorage.release.lock import all_of
+from moorage.tasks import all_of
 
 File = str | os.PathLike[str]
 
@@ -39,10 +39,10 @@ class Subject(NamedTuple):
     place: str  # the context, if the environment names it: otherwise two kubeconfigs may call one cluster differently
     context: Context
     proposal: Proposal
-    source: Rereadable
+    source: SourceInputs
 
 
-async def preview_and_save(context: Context, source: Rereadable, file: File | None) -> Result:
+async def preview_and_save(context: Context, source: SourceInputs, file: File | None) -> Result:
     """A plan that the server would refuse is not saved."""
     proposal = await make_plan(context, "plan", source.to_apply)
     if (result := judged(proposal.summary)).ok and file is not None:

@@ -23,7 +23,7 @@ from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json
 from moorage.release.applyset import parent_name
-from moorage.release.lock import all_of
+from moorage.tasks import all_of
 
 CALM = 0.3  # changes come in bursts
 LOOK_ANYWAY = 5.0  # while something is unsettled: a pod's trouble shows on no member

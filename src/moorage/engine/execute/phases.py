@@ -17,7 +17,7 @@ from moorage.health.state import State
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, classify
 from moorage.manifest import kinds
-from moorage.release.lock import all_of
+from moorage.tasks import all_of
 
 WITHOUT_HOOKS = "use --no-hooks to delete the release without its hooks"
 

@@ -18,7 +18,7 @@ UNSTEADY = "unsteady"  # in place of an answer's digest, so that no later answer
 
 
 async def server_version(context: Context) -> Json:
-    return await context.tasks.once("version", lambda: context.client.read("/version"))
+    return await context.tasks.once("version", context.client.version)
 
 
 class Lookups:

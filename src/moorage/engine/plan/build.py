@@ -27,10 +27,6 @@ from moorage.manifest.definition import Json, Ref
 from moorage.release.record import Content, Member
 
 
-def build_plan(state: DesiredState, observed: Observed) -> Plan:
-    return build_plans([(state, observed)])[0]
-
-
 def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Sequence[Guard] = ()) -> list[Plan]:
     """The releases of one run are planned together. `others` stands for those of the project that it leaves alone."""
     planners = [_Planner(state, observed) for state, observed in releases]
