@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -61,7 +61,7 @@ class Store:
     async def content(self, record: Record, revision: Revision) -> Content:
         with _naming(self._release, self._namespace, revision.number):
             blob = record.contents[revision.digest]
-            return await asyncio.to_thread(blob.unpack, await self._chunks(blob), Content)
+            return blob.unpack(await self._chunks(blob), Content)
 
     async def is_intact(self, blob: Blob) -> bool:
         try:
@@ -88,19 +88,21 @@ class Store:
         stored = await self._replace(parent, record.version)
         return replace(record, version=_version_of(stored), inventory_blob=inventory)
 
-    async def sweep(self, record: Record) -> None:
-        """Delete the chunks that the record does not point at. Only the lock's holder may."""
-        blobs = filter(None, (record.inventory_blob, *record.contents.values()))
-        needed = {name for blob in blobs for name in self._chunk_names(blob)}
+    async def list_chunks(self) -> set[str]:
         ours, chunks = f"{applyset.RELEASE}={self._release}", f"type={CHUNK_TYPE}"
         found = await self._client.list(SECRETS, self._namespace, labels=ours, fields=chunks, metadata_only=True)
-        spare = {chunk["metadata"]["name"] for chunk in found} - needed
+        return {chunk["metadata"]["name"] for chunk in found}
+
+    async def sweep(self, record: Record, chunks: Set[str]) -> None:
+        """Delete those of the chunks that the record does not point at. Only the lock's holder may."""
+        blobs = filter(None, (record.inventory_blob, *record.contents.values()))
+        spare = chunks - {name for blob in blobs for name in self._chunk_names(blob)}
         await asyncio.gather(*(self._client.delete(SECRETS, self._namespace, name) for name in spare))
 
     async def erase(self, record: Record) -> None:
         """Remove the record. The index is emptied first, so that it never points at a chunk that is gone."""
         empty = await self.save(Record(version=record.version))
-        await self.sweep(empty)
+        await self.sweep(empty, await self.list_chunks())
         await self._client.delete(SECRETS, self._namespace, self._name, resource_version=empty.version)
 
     async def _replace(self, parent: Json, version: str) -> Json:

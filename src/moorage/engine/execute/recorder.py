@@ -31,7 +31,8 @@ class Recorder:
 
     async def begin(self) -> None:
         """Store the inventory as intended and, if the plan makes one, its revision as pending."""
-        plan, fields = self._plan, dict[str, Any]()
+        plan, tasks, fields = self._plan, self._context.tasks, dict[str, Any]()
+        asking_who = tasks.spawn(tasks.once("user", self._context.client.whoami)) if plan.operation else None
         if plan.helm and plan.operation:
             contents = {each.digest: await self._context.store.put(content) for each, content in plan.helm.earlier}
             self.record = replace(
@@ -39,8 +40,8 @@ class Recorder:
             )
         if plan.content:
             fields["contents"] = {**self.record.contents, plan.digest: await self._context.store.put(plan.content)}
-        if plan.operation:
-            revision = _pending(plan, await self._context.tasks.once("user", self._context.client.whoami))
+        if asking_who:
+            revision = _pending(plan, await asking_who)
             earlier = list(self.record.revisions)
             if earlier and earlier[-1].number == revision.number:  # a retry, which finds the changes made already
                 first = earlier.pop()

@@ -105,8 +105,10 @@ class Run:
         self.allow(min(max(self.context.options.timeout, SHORTEST_CLOSING), LONGEST_CLOSING))
         async with self.attempting():
             is_ok = self.result.ok
+            listing = None if is_ok and self.plan.erases_record else self.context.tasks.spawn(store.list_chunks())
             await self.recorder.end("failed" if not is_ok else "partial" if self.plan.is_partial else "deployed")
-            await (store.erase if is_ok and self.plan.erases_record else store.sweep)(self.recorder.record)
+            record = self.recorder.record
+            await (store.sweep(record, await listing) if listing else store.erase(record))
             if is_ok and (helm := self.plan.helm):
                 await forget(self.context.client, self.plan.release, helm.to_forget, helm.values)
 

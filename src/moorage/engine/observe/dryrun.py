@@ -34,6 +34,8 @@ class DryRunner:
     async def update(self, desired: Desired) -> DryRun:
         """A refusal is part of the result, not raised."""
         member, live, tried = self._members.get(desired.ref), None, desired
+        if desired.ref.group_kind == kinds.DEPLOYMENT and dig(desired.body, "spec", "replicas") is None:
+            self._autoscalers_in(desired.ref.namespace)  # while it is read, since its live count will differ
         try:
             for _ in range(TRIES):
                 live = await self._read(desired)
@@ -90,10 +92,14 @@ class DryRunner:
     async def _under_autoscalers(self, desired: Desired, live: Json) -> Desired:
         if not autoscaling.may_be_autoscaled(desired, live):
             return desired
-        if (namespace := desired.ref.namespace) not in self._autoscalers:
+        autoscalers = await self._autoscalers_in(desired.ref.namespace)
+        return autoscaling.under(autoscalers, desired, self._dropped, self._rolling_back)
+
+    def _autoscalers_in(self, namespace: str) -> asyncio.Task[list[Json]]:
+        if namespace not in self._autoscalers:
             listing = unless_forbidden(self._client.list(AUTOSCALERS, namespace), list[Json]())
             self._autoscalers[namespace] = self._context.tasks.spawn(listing)
-        return autoscaling.under(await self._autoscalers[namespace], desired, self._dropped, self._rolling_back)
+        return self._autoscalers[namespace]
 
 
 async def try_create(context: Context, desired: Desired, old: Json | None = None) -> None:

@@ -49,11 +49,14 @@ async def read_revision(context: Context, record: Record, revision: Revision) ->
 
 async def learn_earlier_secrets(context: Context, record: Record) -> None:
     """Live objects, logs and events may still hold the values of any revision."""
-    for revision in {revision.digest: revision for revision in record.revisions}.values():
+
+    async def learn(revision: Revision) -> None:
         with suppress(DamagedRecordError):
             content = await read_content(context, record, revision)
             context.redactor.learn_decrypted(content.decrypted)
             context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
+
+    await context.tasks.gather(map(learn, {revision.digest: revision for revision in record.revisions}.values()))
 
 
 async def list_helm_records(context: Context) -> list[Json]:
