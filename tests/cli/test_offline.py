@@ -105,6 +105,26 @@ def test_health_keeps_the_order_given_and_takes_rules(cli):
     assert list(ran.json) == ["objects"]
 
 
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("render shpo", "moorage.yaml calls the release shop, and shpo is another release"),
+        ("render -t web", "the selection matches no object; -t takes a whole kind/name"),
+        ("render shop", ""),
+        ("render preview", ""),
+    ],
+)
+def test_a_likely_slip_gets_a_warning(cli, words, warning):
+    Path("moorage.yaml").write_text("name: shop\nsources: [app.yaml]\n")
+    ran = cli(words, *APP)
+    assert ran.code == 0 and warning in ran.err and bool(ran.err) == bool(warning)
+
+
+def test_a_values_file_given_as_a_source_points_to_the_flag(cli):
+    Path("values.yaml").write_text("replicas: 2\n")
+    assert "give it as --values" in cli("render -f values.yaml").err
+
+
 def test_health_rules_of_the_flag_are_added_to_the_files():
     rule = "{apiVersion: example.com/v1, kind: KIND, current: 'true'}"
     Path("moorage.yaml").write_text(f"name: shop\nsources: [.]\nhealthRules: [{rule.replace('KIND', 'Widget')}]")
@@ -125,7 +145,11 @@ def test_why_narrows_every_format_and_none_shows_a_secret(cli, output):
     ("words", "cause"),
     [
         ("apply -f app.yaml", "name the release"),
+        ("apply", "a folder that has a moorage.yaml"),
         ("apply shop", "no sources"),
+        ("apply shop app.yaml", "app.yaml; put -f before"),
+        ("apply shop -f app.yaml --atomic", "use --on-failure rollback"),
+        ("apply shop -f app.yaml --dry-run=server", "use `moorage plan`"),
         ("apply shop -f app.yaml --timeout soon", "--timeout"),
         ("apply shop -f app.yaml --fail-after never", "--fail-after"),
         ("apply shop -f app.yaml --config hunter2", "CONFIGMAP/KEY=VALUE"),

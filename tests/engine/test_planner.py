@@ -374,3 +374,9 @@ def test_a_plan_says_which_record_it_is_based_on(model):
     model.apply(ANCHOR)
     model.record = replace(model.record, version="42")
     assert model.plan([ANCHOR]).based_on == "42"
+
+
+@pytest.mark.parametrize(("needed", "hints"), [("migrat", ["did you mean migrate?"]), ("theirs", []), ("migrate", [])])
+def test_a_dependency_that_is_nearly_the_name_of_an_object_gets_a_warning(model, needed, hints):
+    plan = model.plan([job("migrate"), annotated(ANCHOR, {"moorage.dev/depends-on": f"Job/{needed}"})])
+    assert [each.rpartition("; ")[2] for each in plan.warnings] == hints

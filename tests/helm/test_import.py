@@ -11,6 +11,7 @@ import yaml
 
 import moorage
 from moorage import InputError, NoSuchReleaseError, Sources, State
+from moorage.report.summary import last_line
 from tests.builders import annotated, config_map, job, secret, thing, workload
 from tests.helm.charts import hook, write_chart
 from tests.releases import outcome, succeeded
@@ -106,7 +107,8 @@ async def test_forgetting_helm_s_record_keeps_the_values(release, helm, chart, a
     await helm(release, "install", "shop", chart(1), "--set=size=2")
     if not at_once:
         succeeded(await import_helm(release))
-        assert not succeeded(await import_helm(release)).changed
+        assert not (again := succeeded(await import_helm(release))).changed
+        assert " is managed by moorage (revision 1)" in last_line(again)
         succeeded(await moorage.aio.apply("shop", Sources([chart(2)]), **release.options()))
     assert "moorage.shop.helm-values" in succeeded(await import_helm(release, forget=True)).notes[0]
     saved = await release.live(secret("moorage.shop.helm-values"))

@@ -73,6 +73,18 @@ async def test_a_chart_sees_what_helm_would_show_it(release, app):
     assert await release.live(config_map("guarded"))
 
 
+@pytest.mark.usefixtures("tools")
+async def test_a_crd_that_was_there_before_is_left_with_a_warning_at_each_change(release, app):
+    async def warnings(**labels):
+        changed = crd(release.group)
+        changed["metadata"]["labels"] = labels
+        write_chart(app, config_map("a"), files={"crds/widget.yaml": changed})
+        return [each for each in (await apply(release, app)).warnings if "to upgrade it, use --adopt" in each]
+
+    await release.outsider_applies(crd(release.group))
+    assert [len(await warnings(version=version)) for version in "112"] == [1, 0, 1]
+
+
 async def test_empty_values_are_stored_as_under_helm_also_after_importing(release, helm, app):
     container = {"args": ["a", None, "b"], "resources": {"limits": {"cpu": None}}, "securityContext": None}
     pods = annotated(workload("web", replicas=0)["spec"]["template"], {"a": None})

@@ -57,6 +57,13 @@ async def test_a_project_with_environments_writes_only_to_one_that_is_named(proj
         await project.write(app=[config_map("a")]).run(command)
 
 
+async def test_a_plan_for_no_environment_says_so(project):
+    project.top = {"environments": {"dev": {}, "prod": {}}}
+    [warning] = (await project.write(app=[config_map("a")]).run("plan")).warnings
+    assert warning.endswith("choose one with -e: dev, prod")
+    assert not (await project.run("plan", env="dev")).warnings
+
+
 async def test_a_failed_stage_spares_the_next(project, clusters):
     project.write(app=[job("failing", pods={"node": {"fail": "Error"}})])
     canary, eu, _ = (await project.run("apply", env="prod")).releases

@@ -42,7 +42,7 @@ async def test_history_says_who_did_what_and_rollback_takes_the_last_good_revisi
     assert await moorage.aio.releases(**release.options()) == history[-1:]
     shown = await moorage.aio.show(release.name, 2, **release.options())
     assert [body["data"] for body in shown] == [{"password": "(hidden)"}, {"k": "2"}]
-    with pytest.raises(InputError, match="no revision 9; it keeps 1, 2, 3, 4"):
+    with pytest.raises(InputError, match="no revision 9; its revisions are 1, 2, 3, 4"):
         await release.rollback(9)
 
 

@@ -104,6 +104,7 @@ def test_each_use_of_an_alias_is_a_copy():
         ("a:\n\tpassword: hunter2\n", "; indent with spaces, not tabs"),
         ("password:\xa0hunter2\nb: 1\n", "the one above has a no-break space"),
         ("```yaml\npassword: hunter2\n```\n", "; remove the Markdown fence"),
+        ("a: [{password: ${hunter2}}]\n", "put quotes around a value that holds ${"),
         ('{\n// note\n"password": "hunter2"}', "; remove the comment, or start it with #"),
         ("é: é\npassword: hunter2\x07\n", "in.yaml:2: broken YAML: control characters"),
         ("a: 1\npassword: *hunter2\n", "in.yaml:2: an alias names no anchor"),

@@ -54,11 +54,11 @@ def render(
     only = settings.options.pop("only", None)
     manifest = _offline(moorage.render, name, settings)
     session.warn(manifest.warnings)
-    if only:
-        manifest = manifest.filter(only)
+    if only and not (manifest := manifest.filter(only)):
+        session.warn(["the selection matches no object; -t takes a whole kind/name, such as deployment/web"])
     if out_dir:
         moorage.export(manifest, out_dir)
-        session.say(f"Wrote {len(manifest):,} to {out_dir}, one file for each object")
+        session.say(f"Wrote {report.words.counted(len(manifest), 'object')} to {out_dir}, one in each file")
     else:
         session.print_objects(manifest, output)
 

@@ -27,8 +27,33 @@ def group(heading: str, **flags: tuple[Any, str, str]) -> Group:
     return {name: Annotated[kind, flag(usage, text, heading)] for name, (kind, usage, text) in flags.items()}
 
 
+# Flags of Helm and kubectl, and what does their job here.
+_INSTEAD = {
+    "--atomic": "use --on-failure rollback",
+    "--rollback-on-failure": "use --on-failure rollback",
+    "--dry-run": "use `moorage plan`",
+    "--install": "leave it out, since apply both installs and upgrades",
+    "--kube-context": "use --context",
+    "--recursive": "leave it out, since -f reads all of a folder",
+    "--server-side": "leave it out, since every apply is server-side",
+    "--version": "for a chart's version, use --chart-version",
+}
+
+
 class GroupedHelp(TyperCommand):
     """Plain help with a heading for each group of flags. Typer draws those only with rich, which is slow to import."""
+
+    allow_extra_args = True  # so that parse_args can refuse them in its own words
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = {name for parameter in self.params for name in parameter.opts}
+        flags = (word.partition("=")[0] for word in args if "--filename" in own and not ctx.resilient_parsing)
+        if foreign := next((name for name in flags if name in _INSTEAD and name not in own), None):
+            ctx.fail(f"No such option: {foreign}; {_INSTEAD[foreign]}")
+        if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
+            hint = "; put -f before each file, folder or chart" * ("--filename" in own)
+            ctx.fail(f"Got an unexpected argument: {extra[0]}{hint}")
+        return extra
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

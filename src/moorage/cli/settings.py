@@ -12,6 +12,8 @@ import moorage
 from moorage import report
 from moorage.cli.options import SOURCE, Group
 from moorage.cli.project_file import PROJECT_FILE, ProjectFile
+from moorage.cli.session import warn
+from moorage.errors import did_you_mean
 
 Command = Callable[..., None]
 
@@ -75,9 +77,13 @@ class Settings:
         return bool(self.paths) or any(value is not None for value in self._source.values())
 
     def name(self, given: str | None, *, default: str | None = None) -> str:
-        if name := given or (self._release and self._release.name) or default:
+        written = self._release.name if self._release else ""
+        if given and given != written and not self.paths and did_you_mean(given, [written]):
+            warn([f"{self.file.path} calls the release {written}, and {given} is another release"])
+        if name := given or written or default:
             return name
-        raise moorage.InputError("name the release, on the command line or in moorage.yaml")
+        where = f" or in {self.file.path}" if self.file.path else ", or run this in a folder that has a moorage.yaml"
+        raise moorage.InputError(f"name the release on the command line{where}")
 
     def sources(self) -> moorage.Sources:
         if not (self.paths or self._release):

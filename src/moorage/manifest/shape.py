@@ -83,7 +83,9 @@ def rewrapped(definition: Definition, change: Callable[[Definition], Definition]
 def checked(body: Any, origin: Origin = NOWHERE) -> Definition:
     """The definition of one object, or an InputError that says what it lacks."""
     if flaw := _flaw(body):
-        raise InputError(f"{_describe(body, origin)} {flaw}")
+        is_values = flaw == "has no apiVersion" and "kind" not in body and "values" in origin.file
+        hint = "; if this file holds a chart's values, give it as --values or under `values`" * is_values
+        raise InputError(f"{_describe(body, origin)} {flaw}{hint}")
     return Definition.of(body, origin)
 
 

@@ -92,7 +92,9 @@ def done_counts(result: Result) -> Line:
     """What a run that succeeded did."""
     acted = (o for o in result.objects if o.state is not State.SKIPPED or o.action is Action.KEEP)
     counts = tally(count_actions(acted, planned=False))
-    unproven = {each: count for each, count in count_states(result.objects).items() if each in UNPROVEN}
+    # An import waits for nothing, and relabelling a workload leaves it unobserved for a moment.
+    told = UNPROVEN - {STATES[State.PROGRESSING]} if result.command == "import" else UNPROVEN
+    unproven = {each: count for each, count in count_states(result.objects).items() if each in told}
     return (*counts, "; ", *tally(unproven)) if unproven else counts
 
 

@@ -21,6 +21,7 @@ _HINTS = {  # causes that libyaml's message does not name
     re.compile(".*\xa0"): "this line or the one above has a no-break space",
     re.compile("```"): "remove the Markdown fence",
     re.compile(r"\s*/[/*]"): "remove the comment, or start it with #",
+    re.compile(r"[^\[{]*[\[{].*[^\"']\$\{"): "inside {…} or […], put quotes around a value that holds ${…}",
 }
 
 

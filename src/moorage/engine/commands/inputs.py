@@ -144,15 +144,16 @@ def numbered(context: Context, record: Record, number: int | None) -> Revision:
     kept = {revision.number: revision for revision in record.revisions}
     if number is not None and number not in kept:
         numbers = ", ".join(map(str, kept))
-        raise InputError(f"release {context.release.name} has no revision {number}; it keeps {numbers}")
+        raise InputError(f"release {context.release.name} has no revision {number}; its revisions are {numbers}")
     return record.latest if number is None else kept[number]
 
 
 def no_such_release(context: Context) -> NoSuchReleaseError:
     _, namespace, name = context.release
-    return NoSuchReleaseError(
-        f"there is no release {name} in namespace {namespace}; `moorage list -A` shows those there are"
+    hint = (
+        "give the release's name before a revision" if name.isdecimal() else "`moorage list -A` shows those there are"
     )
+    return NoSuchReleaseError(f"there is no release {name} in namespace {namespace}; {hint}")
 
 
 def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json], bool]) -> Manifest:

@@ -268,6 +268,9 @@ class ProjectOnCluster:
 
     def _warn(self, verb: Verb, left: Mapping[Release, Record], records: Mapping[str, Record]) -> None:
         project, events = self._shared.project, self.base.events
+        if project.environments and not project.env:
+            names = first_few(list(project.environments), 10)
+            events.warn(f"no environment is chosen, so this reads the current context; choose one with -e: {names}")
         disabled = {each.name for each in project.releases if not each.enabled}
         # With -n, the file's own release of the selected name would seem to have left.
         for _, namespace, name in (each for each in left if each.name != project.selected):

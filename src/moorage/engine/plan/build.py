@@ -14,10 +14,10 @@ from moorage.engine.plan.objects import unmatched_paths
 from moorage.engine.plan.observed import Observed
 from moorage.engine.plan.obstacles import clear_the_way
 from moorage.engine.plan.phases import Phases
-from moorage.engine.plan.steps import against_new_schemas, final_steps
+from moorage.engine.plan.steps import against_new_schemas, crds_left_behind, final_steps
 from moorage.engine.ssa.ownership import is_terminating
 from moorage.engine.ssa.request import Desired, new_object
-from moorage.errors import InputError
+from moorage.errors import InputError, did_you_mean
 from moorage.graph import traverse
 from moorage.graph.deletion import deletion_together
 from moorage.graph.releases import merged, split
@@ -25,6 +25,8 @@ from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
 from moorage.release.record import Content, Member
+
+MOST_CHECKED_FOR_TYPOS = 20  # each is compared with every name of its kind
 
 
 def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Sequence[Guard] = ()) -> list[Plan]:
@@ -35,7 +37,9 @@ def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Seque
         planner.deletions = deletions
     first = planners[0].state
     if all(each.is_left_out for each in planners) and (first.record.version or not first.is_delete):
-        raise InputError("the selection matches no object of the release")
+        raise InputError(
+            "the selection matches no object of the release; -t takes a whole kind/name, such as deployment/web"
+        )
     if first.is_delete:
         for planner in planners:
             planner.lay_out_delete()
@@ -118,7 +122,7 @@ class _Planner:
             inherited=tuple(state.project.share.inherited),
             notes=inputs.notes,
             chart_notes=_chart_notes(state),
-            warnings=(*warnings, *_warnings(state, self.deletions.values())),
+            warnings=(*warnings, *_warnings(state, main, self.deletions.values())),
         )
         if not (self.is_left_out and self.name):
             return plan
@@ -234,7 +238,13 @@ def _has_markers(desired: Desired, member: Member | None) -> bool:
     return any(each.keep_on_prune or each.keep_on_delete for each in (desired.policy, member) if each)
 
 
-def _warnings(state: DesiredState, deletions: Iterable[Deletion]) -> Iterator[str]:
+def _warnings(state: DesiredState, main: Phase | None, deletions: Iterable[Deletion]) -> Iterator[str]:
+    if main:
+        yield from crds_left_behind(state, main.steps)
+        declared = {edge.parent for edge in main.edges if edge.hard} if main.awaited else set()
+        for ref in [each.ref for each in main.awaited if each.node in declared][:MOST_CHECKED_FOR_TYPOS]:
+            if hint := did_you_mean(ref.name, (each.name for each in state.objects if each[:3] == ref[:3])):
+                yield f"{ref} is not in the release, so what depends on it waits until it exists{hint}"
     if state.verb == "test" and not state.graphs:
         yield f"release {state.release.name} has no test hooks"
     elif not state.is_delete:

@@ -31,7 +31,7 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
     namespaces = {each.ref.name for each in going if each.ref.group_kind == kinds.NAMESPACE}
     custom_kinds = {defined_kind(each.body) for each in going if each.ref.group_kind == kinds.CRD}
 
-    from_crds_folders = {name for chart in state.inputs.manifest.charts for name in chart.crds}
+    from_crds_folders = _from_crds_folders(state)
 
     def step(desired: Desired) -> Step | None:
         ref, member, found = desired.ref, state.record.inventory.get(desired.ref), live.found.get(desired.ref)
@@ -107,6 +107,21 @@ def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
             if message := "; ".join(f"{show_path(path)}: field not declared in schema" for path in unknown):
                 is_new = step.action is Action.CREATE
                 yield replace(step, refusal=Refusal(Cause.MALFORMED, message), is_new=is_new, deferred=False)
+
+
+def crds_left_behind(state: DesiredState, steps: Iterable[Step]) -> Iterator[str]:
+    """A warning for each CRD in crds/ that no release will upgrade, when its definition is new to this one."""
+    names = _from_crds_folders(state)
+    for step in steps if names and state.verb in ("apply", "plan") else ():
+        member = state.record.inventory.get(step.ref)
+        is_left = step.ref.group_kind == kinds.CRD and step.ref.name in names and step.ownership is Ownership.BORROWED
+        is_new = not member or member.digest != step.desired.digest
+        if is_left and is_new and step.live and PART_OF not in labels_of(step.live):
+            yield f"{step.ref} is from crds/ and exists already, so it is left as it is; to upgrade it, use --adopt"
+
+
+def _from_crds_folders(state: DesiredState) -> set[str]:
+    return {name for chart in state.inputs.manifest.charts for name in chart.crds}
 
 
 def _is_equal_crd(step: Step) -> bool:

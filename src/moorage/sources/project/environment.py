@@ -151,7 +151,7 @@ class Environment:
         for name, needed in needs.items():
             for need, at in needed.items():
                 if need not in releases:
-                    hint = nearest(need, [each for each in releases if each != name])
+                    hint = nearest(need, [each for each in releases if each != name] or [name])
                     raise self._file.error(at, f"{name} needs {need!r}, but the project has no such release{hint}")
         order = {name: tuple(need for need in needed if releases[need].enabled) for name, needed in needs.items()}
         try:
