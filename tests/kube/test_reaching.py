@@ -100,12 +100,12 @@ def old_tls(tmp_path):
 async def test_a_ca_without_key_identifiers_is_trusted_but_no_other_ca_or_name(serve, ask, old_tls):
     context, settings = old_tls
     server = f"https://{await serve(replying(VERSION), context)}"
-    assert await ask(server, settings) == "v1"
+    assert await ask(server, settings) == {"gitVersion": "v1"}
     with pytest.raises(Unreachable, match="certificate is not trusted: IP address mismatch"):
         await ask(server, settings | {"tls-server-name": ""})
     with pytest.raises(Unreachable, match="certificate is not trusted: unable to get local issuer"):
         await ask(server, settings | trusting(trustme.CA().cert_pem.bytes()))
-    assert await ask(server, {"insecure-skip-tls-verify": True}) == "v1"
+    assert await ask(server, {"insecure-skip-tls-verify": True}) == {"gitVersion": "v1"}
     with pytest.raises(InputError, match="both a certificate-authority and insecure-skip-tls-verify"):
         await ask(server, settings | {"insecure-skip-tls-verify": True})
     with pytest.raises(InputError, match="holds no PEM certificate"):
@@ -131,9 +131,9 @@ async def test_an_http_proxy_gets_its_own_password_and_nothing_of_ours(serve, as
         await tunnel(reader, writer, address)
 
     proxy = f"http://me:pw@{await serve(handle)}"
-    assert await ask(f"https://{address}", settings | {"proxy-url": proxy}) == "v1"
+    assert await ask(f"https://{address}", settings | {"proxy-url": proxy}) == {"gitVersion": "v1"}
     monkeypatch.setenv("HTTPS_PROXY", proxy)
-    assert await ask("https://api.example", settings) == "v1"
+    assert await ask("https://api.example", settings) == {"gitVersion": "v1"}
     assert [head.split()[1].decode() for head in heard] == [address, "api.example:443"]
     assert all(
         base64.b64encode(b"me:pw") in head and b"hunter2" not in head and b"someone" not in head for head in heard
@@ -152,7 +152,7 @@ async def test_a_socks_proxy_resolves_the_name(serve, ask, old_tls):
         await tunnel(reader, writer, address)
 
     settings |= {"proxy-url": f"socks5://{await serve(handle)}", "tls-server-name": ""}
-    assert await ask("https://api.example", settings) == "v1"
+    assert await ask("https://api.example", settings) == {"gitVersion": "v1"}
     assert b"api.example" in heard[0]
 
 
