@@ -1,7 +1,8 @@
-"""Running coroutines side by side."""
+"""Waiting in ways that a cancellation always ends."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -16,3 +17,10 @@ async def all_of(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def until_set(event: asyncio.Event, seconds: float) -> None:
+    """Or until the time is up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,5 +1,6 @@
 """The parts that need no cluster."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from moorage.operator.allowlist import allowed
 from moorage.operator.config import Settings, backoff
 from moorage.operator.install import FINALIZER, Held, Install, Key
 from moorage.operator.status import Condition, Report, combined, listed, objects_of, with_conditions, with_entry
+from moorage.tasks import until_set
 
 PREFIXES = ["example.com/acme", "http://files.example.com:8080/"]
 NAMES = st.sampled_from(["statuses", "conditions", "type", "status", "Ready", "us", "them", "lastTransitionTime"])
@@ -153,3 +155,14 @@ def test_a_missing_extra_is_named():
     done = command("operator", "run", before="sys.modules['prometheus_client'] = None; ")
     assert done.returncode == 2
     assert 'pip install ".[operator]"' in done.stderr
+
+
+async def test_a_wait_that_is_woken_and_cancelled_at_once_is_cancelled():
+    """As when an Install is changed and then deleted. A worker that outlived that would never end."""
+    waiting = asyncio.create_task(until_set(wake := asyncio.Event(), 60))
+    for _ in range(2):
+        await asyncio.sleep(0)
+    wake.set()
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled()

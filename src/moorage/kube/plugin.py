@@ -49,7 +49,8 @@ async def run_plugin(plugin: Plugin, access: Access) -> Issued:
     except OSError as error:
         raise ClusterError(f"{who} cannot be run: {error.strerror}") from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), TIME_LIMIT)
+        async with asyncio.timeout(TIME_LIMIT):
+            output, _ = await process.communicate()
     except TimeoutError:
         raise ClusterError(f"{who} did not finish in {TIME_LIMIT:g} s") from None
     finally:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from moorage.engine.events import Event, Notice, Planned, Progressed
@@ -14,6 +13,7 @@ from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition, Objects, objects_of
+from moorage.tasks import until_set
 
 REPORT_EVERY = 3.0
 
@@ -56,8 +56,7 @@ class Progress:
         running.add_done_callback(lambda _: self._wake.set())
         try:
             while True:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), REPORT_EVERY)
+                await until_set(self._wake, REPORT_EVERY)
                 if running.done():
                     return running.result()
                 is_beginning = self._wake.is_set()

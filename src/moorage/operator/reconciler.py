@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
 from moorage.engine.results import Result
@@ -22,6 +22,7 @@ from moorage.operator.releases import Releases
 from moorage.operator.source import Fetched, fetched
 from moorage.operator.status import Condition, Objects, Report, failure_of, objects_of, preview_of
 from moorage.release.applyset import parent_name
+from moorage.tasks import until_set
 
 SUSPENDED = Condition("Pending", "Suspended", "suspended: the release is left as it is")
 INSTALLING = Condition("Pending", "Installing", "applying the source")
@@ -190,8 +191,7 @@ class Reconciler:
         """
         install, asked, seen = self.install, self.detector.asked, source.digest
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asked.wait(), parse_duration(install.spec.interval))
+            await until_set(asked, parse_duration(install.spec.interval))
             asked.clear()
             is_new = False
             try:

@@ -24,6 +24,7 @@ from moorage.operator.reconciler import INSTALLING, Reconciler
 from moorage.operator.status import Condition, Report, listed
 from moorage.operator.uninstall import uninstall
 from moorage.release.record import digest_of
+from moorage.tasks import until_set
 
 FIRST_REPAIR, LONGEST_REPAIR = 0.05, 30.0  # the pause grows while something keeps undoing the repairs
 QUIET = 10.0  # without a repair, after which that pause starts afresh
@@ -104,8 +105,7 @@ class Worker:
                 self._wake.clear()
                 job, pause = self._next()
                 if pause > 0:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._wake.wait(), min(pause, 3600))
+                    await until_set(self._wake, min(pause, 3600))
                 else:
                     self._job = asyncio.create_task(self._perform(job))
                     await asyncio.wait([self._job])

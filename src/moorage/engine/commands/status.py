@@ -23,7 +23,7 @@ from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json
 from moorage.release.applyset import parent_name
-from moorage.tasks import all_of
+from moorage.tasks import all_of, until_set
 
 CALM = 0.3  # changes come in bursts
 LOOK_ANYWAY = 5.0  # while something is unsettled: a pod's trouble shows on no member
@@ -70,8 +70,7 @@ async def watch_clusters(plan: Callable[[], Awaitable[Sequence[Proposals]]]) -> 
         flat = [result for some in results for result in some]
         if shown != (shown := [(result.revision, result.objects) for result in flat]):
             yield results
-        with suppress(TimeoutError):
-            await asyncio.wait_for(news.wait(), LOOK_RARELY if flat and all(r.ok for r in flat) else LOOK_ANYWAY)
+        await until_set(news, LOOK_RARELY if flat and all(r.ok for r in flat) else LOOK_ANYWAY)
         await asyncio.sleep(CALM)
 
 

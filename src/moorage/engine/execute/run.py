@@ -114,7 +114,8 @@ class Run:
 
     async def interrupt(self) -> None:
         with suppress(ClusterError, TimeoutError):  # the stored inventory covers everything as it is
-            await asyncio.wait_for(self.recorder.end("interrupted"), CLOSING_INTERRUPTED)
+            async with asyncio.timeout(CLOSING_INTERRUPTED):
+                await self.recorder.end("interrupted")
 
 
 def refuse_problems(context: Context, phase: Phase | None) -> None:

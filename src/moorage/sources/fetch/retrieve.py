@@ -53,8 +53,12 @@ def retrieve_blocking(
 ) -> Fetched:
     seconds = limits.DOWNLOAD_SECONDS if _is_download(remote) else limits.FETCH_SECONDS
 
+    async def in_time() -> Fetched:
+        async with asyncio.timeout(seconds):
+            return await retrieve(remote, pin, scratch, keep=keep)
+
     async def unless_stopped() -> Fetched:
-        task = asyncio.create_task(asyncio.wait_for(retrieve(remote, pin, scratch, keep=keep), seconds))
+        task = asyncio.create_task(in_time())
         while not stop.is_set():
             if (await asyncio.wait([task], timeout=_STOP_SECONDS))[0]:
                 return task.result()
