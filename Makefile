@@ -21,7 +21,7 @@ help:
 	@echo "make test    run the tests; ARGS='-m \"not cluster\"' for the pure part"
 	@echo "make e2e     check moorage on your own cluster; needs KUBECONFIG=FILE CONTEXT=NAME"
 	@echo "make lint    check style, types and imports"
-	@echo "make bench   time moorage beside kubectl and kapp; ARGS=--help for the choices"
+	@echo "make bench   time moorage beside kubectl, helmfile and kapp; ARGS=--help for the choices"
 	@echo "make soak    run 300 rounds of random operations under faults, and the slow tests; ROUNDS=1 FIRST=17 for one seed"
 
 demo: $(INSTALLED)
