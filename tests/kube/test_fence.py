@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import ssl
 
 import pytest
 
@@ -103,6 +104,17 @@ async def test_the_check_comes_after_the_connection_is_made(proxied, namespace, 
     monkeypatch.setattr(loop, "create_connection", connecting)
     with pytest.raises(LockError):
         await proxied.fenced(raising(LockError("lost"), lambda: not connections)).delete(CONFIG_MAPS, namespace, "a")
+
+
+async def test_the_check_comes_after_the_request_is_encrypted(client, namespace, monkeypatch):
+    stored, sent, write = await client.create(CONFIG_MAPS, inside(namespace, config_map("a"))), [], ssl.SSLObject.write
+    monkeypatch.setattr(ssl.SSLObject, "write", lambda self, data: sent.append(bytes(data)[:6]) or write(self, data))
+    with pytest.raises(LockError):
+        await client.fenced(raising(LockError("lost"), lambda: b"DELETE" not in sent)).delete(
+            CONFIG_MAPS, namespace, "a"
+        )
+    assert sent.count(b"DELETE") == 1
+    assert await client.get(CONFIG_MAPS, namespace, "a") == stored
 
 
 async def test_nothing_is_written_on_waking(proxied, proxy, namespace, sleep_of_the_machine):

@@ -13,13 +13,14 @@ from moorage.kube.cluster import Cluster
 from moorage.kube.config import resolve
 from moorage.kube.discovery import ACCEPT, PATHS, Discovery, Resource, parse_discovery
 from moorage.kube.errors import ApiError
+from moorage.kube.fence import Fenced
 from moorage.kube.limiter import URGENT
 from moorage.kube.refusals import Cause, classify
 from moorage.kube.request import APPLY, Request, accepting, collection_path, object_path
 from moorage.kube.resources import PODS, SELF_REVIEWS
 from moorage.kube.transport import Transport
 from moorage.kube.watch import Changed, Filters, Listed, Selection
-from moorage.kube.wire import Fenced, Wire
+from moorage.kube.wire import Wire
 from moorage.manifest.definition import Json, dig
 
 LOG_SECONDS = 3.0  # logs only decorate a message, so a node that doesn't answer must not hold it up

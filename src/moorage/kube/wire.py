@@ -1,18 +1,18 @@
-"""One attempt at one request. The only module that knows aiohttp, whose exceptions end here."""
+"""One attempt at one request. The exceptions of aiohttp end here."""
 
 import os
 import re
 import ssl
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from urllib.parse import quote
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from moorage.errors import InputError
 from moorage.kube.config import Access
 from moorage.kube.errors import ApiError, Unreachable
+from moorage.kube.fence import Fenced, FencedBody, FencedSocket
 from moorage.kube.login import Credential, Login
 from moorage.kube.proxy import proxy_for
 from moorage.kube.refusals import Cause, classify
@@ -24,28 +24,6 @@ FIRST_REPLY_LIMIT = 20.0  # from a server that has never answered
 REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
 _MOST_WARNINGS = 1000
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
-
-
-class Fenced(Exception):
-    """Carries the error of a request's fence past everything that would retry it or reword it."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-class _FencedBody(aiohttp.BytesPayload):
-    """aiohttp holds the headers back for the body, and waits for nothing between this check and the socket."""
-
-    def __init__(self, data: bytes, check: Callable[[], None]) -> None:
-        super().__init__(data)
-        self._check = check
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        try:
-            self._check()
-        except Exception as error:
-            raise Fenced(error) from None
-        await super().write_with_length(writer, content_length)
 
 
 class Wire:
@@ -64,7 +42,8 @@ class Wire:
     def _new_session(self) -> aiohttp.ClientSession:
         proxy, no_cookies = self._proxy, aiohttp.DummyCookieJar()
         if proxy is None or proxy.scheme.startswith("http"):
-            return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), proxy=proxy, cookie_jar=no_cookies)
+            direct = aiohttp.TCPConnector(limit=0, socket_factory=FencedSocket)
+            return aiohttp.ClientSession(connector=direct, proxy=proxy, cookie_jar=no_cookies)
         if self._server_name:
             raise InputError(f"{self.access.place}: tls-server-name is not supported through a SOCKS proxy")
         import aiohttp_socks as socks
@@ -125,7 +104,7 @@ class Wire:
         response = await self._session.request(
             request.method,
             URL(self._base + request.target(), encoded=True),
-            data=_FencedBody(data, request.fence) if data and request.fence else data,
+            data=FencedBody(data, request.fence) if data and request.fence else data,
             headers=headers,
             ssl=credential.tls or True,
             server_hostname=self._server_name or None,
