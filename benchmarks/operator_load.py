@@ -1,14 +1,12 @@
 """The operator under load: how soon Installs settle, in how much memory, and how soon drift is repaired."""
 
-import argparse
 import asyncio
 import os
 import random
-import signal
 import statistics
-import sys
 import time
 from contextlib import aclosing
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from moorage.kube.client import connect
@@ -18,7 +16,7 @@ from moorage.manifest.definition import Json
 from moorage.operator.install import INSTALLS, Install
 from moorage.sandbox import Sandbox
 from tests.builders import config_map, secret, service, workload
-from tests.operator.running import Operator, Tenant
+from tests.operator.running import Operator, Process, Tenant
 
 DRIFTS = 20
 CALM_SECONDS = 10
@@ -66,7 +64,7 @@ async def _load(operator: Operator, count: int, per_namespace: int) -> None:
         before = len(operator.writes())
         await asyncio.sleep(CALM_SECONDS)
         print(f"{len(operator.writes()) - before} writes in {CALM_SECONDS} s once settled, besides the Lease")
-        print(f"at most {_megabytes_at_exit(process.popen.pid):.0f} MB resident")
+        print(f"at most {peak_megabytes(process):.0f} MB resident")
 
 
 async def _repair(tenant: Tenant, name: str) -> float:
@@ -77,15 +75,6 @@ async def _repair(tenant: Tenant, name: str) -> float:
     return time.perf_counter() - began
 
 
-def _megabytes_at_exit(pid: int) -> float:
-    os.kill(pid, signal.SIGTERM)
-    peak = os.wait4(pid, 0)[2].ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--installs", type=int, default=200)
-    parser.add_argument("--per-namespace", type=int, default=10)
-    arguments = parser.parse_args()
-    measure(arguments.installs, per_namespace=arguments.per_namespace)
+def peak_megabytes(process: Process) -> float:
+    """From /proc, since the figure that `wait4` gives includes the benchmark's own size at the fork."""
+    return int(Path(f"/proc/{process.popen.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

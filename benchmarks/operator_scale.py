@@ -11,7 +11,7 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 import moorage
-from benchmarks.operator_load import CALM_SECONDS, objects
+from benchmarks.operator_load import CALM_SECONDS, objects, peak_megabytes
 from benchmarks.suites import Setup
 from moorage.kube.client import Client, connect
 from moorage.kube.watch import Listed
@@ -78,7 +78,7 @@ async def _observe(client: Client, operator: Operator, process: Process, server:
     before = len(operator.writes())
     await _read_sources_again(client, process)
     await asyncio.sleep(CALM_SECONDS)
-    return Row(count, seconds, processor, fetches, len(operator.writes()) - before, _peak_megabytes(process))
+    return Row(count, seconds, processor, fetches, len(operator.writes()) - before, peak_megabytes(process))
 
 
 async def _create(client: Client, shard: str, server: Server, count: int) -> None:
@@ -125,7 +125,3 @@ async def _syncs(process: Process) -> float:
 def _processor_seconds(process: Process) -> float:
     fields = Path(f"/proc/{process.popen.pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_megabytes(process: Process) -> float:
-    return int(Path(f"/proc/{process.popen.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+import yaml
+
 from benchmarks.measure import MOORAGE, Command, Cost, fresh_rig
 from moorage.sandbox import programs
 
@@ -80,4 +82,4 @@ def _write(folder: Path, count: int, last_image: str) -> None:
         theirs.append({"name": name, "namespace": name, "chart": chart, "values": [own], "needs": needs})
     (folder / "moorage.yaml").write_text(json.dumps({"defaults": {"createNamespace": True}, "releases": ours}))
     helmfile = {"helmDefaults": {"wait": True}, "releases": theirs}
-    (folder / "helmfile.yaml").write_text(json.dumps(helmfile, indent=1))
+    (folder / "helmfile.yaml").write_text(yaml.safe_dump(helmfile))
