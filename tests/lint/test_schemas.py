@@ -101,6 +101,7 @@ def test_a_broken_crd_is_not_held_against_its_objects(schema):
         (BUDGET, "v1.24.3-gke.1", ["deprecated-api", "no-schema"]),
         (BUDGET, "1.25", ["removed-api"]),
         (BUDGET | {"apiVersion": "policy/v1"}, "1.20", ["unknown-api"]),
+        (thing("storage.k8s.io/v1beta1", "CSINode", "a"), "1.17", ["deprecated-api", "no-schema"]),
         (thing("v1", "Endpoints", "a"), "1.32", []),
         (thing("v1", "Endpoints", "a"), "1.33", ["deprecated-api"]),
         (thing("networking.k8s.io/v1", "ServiceCIDR", "a"), "1.32", ["unknown-api"]),

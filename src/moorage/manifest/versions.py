@@ -51,7 +51,8 @@ _ANY_KIND = "*"
 _WORKLOADS = "DaemonSet Deployment ReplicaSet"
 _WEBHOOKS = "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
 _FLOW_CONTROL = "flowcontrol.apiserver.k8s.io"
-# The API, its kinds, the releases that deprecate and remove it, and its successor.
+# The API, its kinds, the releases that deprecate and remove it, and its successor. The numbers follow the lifecycle
+# markers in k8s.io/api. Recent APIs that are off by default are left to the published schemas.
 _TABLE = (
     ("apps/v1beta1", _ANY_KIND, 8, 16, "apps/v1"),
     ("apps/v1beta2", _ANY_KIND, 9, 16, "apps/v1"),
@@ -73,7 +74,8 @@ _TABLE = (
     ("rbac.authorization.k8s.io/v1beta1", _ANY_KIND, 17, 22, "rbac.authorization.k8s.io/v1"),
     ("rbac.authorization.k8s.io/v1alpha1", _ANY_KIND, 17, 23, "rbac.authorization.k8s.io/v1"),
     ("scheduling.k8s.io/v1beta1", "PriorityClass", 14, 22, "scheduling.k8s.io/v1"),
-    ("storage.k8s.io/v1beta1", "CSIDriver CSINode StorageClass VolumeAttachment", 19, 22, "storage.k8s.io/v1"),
+    ("storage.k8s.io/v1beta1", "CSINode", 17, 22, "storage.k8s.io/v1"),
+    ("storage.k8s.io/v1beta1", "CSIDriver StorageClass VolumeAttachment", 19, 22, "storage.k8s.io/v1"),
     ("autoscaling/v2beta1", _ANY_KIND, 22, 25, "autoscaling/v2"),
     ("batch/v1beta1", _ANY_KIND, 21, 25, "batch/v1"),
     ("discovery.k8s.io/v1beta1", _ANY_KIND, 21, 25, "discovery.k8s.io/v1"),
