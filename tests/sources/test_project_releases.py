@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from moorage import Cluster, InputError, read_project
+from moorage import Cluster, InputError, load, read_project
 from moorage.engine.options import MAX_REVISIONS, Options
 from moorage.manifest.patches import Patch
 from moorage.sources.project.read import check_contexts
 from moorage.sources.project.schema import APPLYING, MAX_CLUSTERS, MAX_RELEASES
 from moorage.sources.spec import ChartSource, GitSource
+from tests.sources.inputs import chart, config
 
 PLATFORM = """\
 defaults: {createNamespace: true, timeout: 5m, images: {base: ":1"}}
@@ -258,3 +259,29 @@ def test_an_error_shows_no_value(read, setting):
     with pytest.raises(InputError, match=r"^moorage\.yaml:4") as raised:
         read(f"{ONE}  {setting}")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("start", ["releases:\n- name: a\n", "---\n  name: a\n"], ids=["project", "one release"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "sources: [app,\n    ./absent]",
+        "sources:\n  - chart: ./absent",
+        "sources: [app]\n  values: [absent]",
+        "sources: [app]\n  setFile: [key=absent]",
+        "sources:\n  - {chart: app, values: [absent]}",
+    ],
+)
+def test_a_path_that_leads_nowhere_is_named_with_its_line(read, tree, start, setting):
+    tree(chart("app"))
+    with pytest.raises(InputError, match=r"moorage\.yaml:4: (cannot read )?absent: [Nn]o such file"):
+        load(read(f"{start}  {setting}").releases[0].sources)
+
+
+def test_a_chart_s_setting_is_no_mistake_among_the_defaults(read, tree):
+    tree({"a.yaml": config("a")})
+    environments = "environments: {dev: {defaults: {set: [b=1]}}, defaults: {releases: {a: {values: [{b: 1}]}}}}"
+    text = f"defaults: {{values: [{{a: 1}}], repo: 'https://charts.example.com'}}\n{ONE}{environments}"
+    assert load(read(text, env="dev").releases[0].sources).warnings == ()
+    (warning,) = load(read(text, env="defaults").releases[0].sources).warnings
+    assert warning == "--values has no effect: no source is a Helm chart"

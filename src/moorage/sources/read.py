@@ -94,7 +94,7 @@ class Reader:
         sources, fetcher = self._reading.sources, self._reading.fetcher
         with suppress(InputError):
             fetcher.prefetch([sources])
-        options = [option for _, names in _OPTIONS.values() for option in names if getattr(sources, option)]
+        options = [_given(sources, names) for _, names in _OPTIONS.values()]
         return fingerprint(Reading(sources, fetcher=fetcher), options, afresh=afresh)
 
     def _read_source(self, source: Source, reading: Reading) -> Iterator[Definition]:
@@ -139,12 +139,16 @@ def _read_all(reading: Reading, read_one: _ReadOne) -> list[list[Definition]]:
     located = [locate_one(given, reading) for given in reading.sources.paths]
     for what, (forms, options) in _OPTIONS.items():
         if not any(source.form in forms for source in chain(*located)):
-            unused = (option.replace("_", "-") for option in options if getattr(reading.sources, option))
+            unused = (option.replace("_", "-") for option in _given(reading.sources, options))
             reading.warnings += [f"--{option} has no effect: no source is a {what}" for option in unused]
     for given, found in zip(reading.sources.paths, located, strict=True):
         if isinstance(given, GitSource) and given.values and not any(each.form in CHARTS for each in found):
             reading.warnings.append(f"the values of {_shown(given, reading)} have no effect: it holds no Helm chart")
     return [list(_counted(sources, reading, read_one)) for sources in located]
+
+
+def _given(sources: Sources, options: Iterable[str]) -> list[str]:
+    return [option for option in options if getattr(sources, option) and option not in sources.written.defaults]
 
 
 def _shown(given: Given, reading: Reading) -> str:

@@ -129,7 +129,12 @@ class Reading:
             with self.allowed(path).open("rb") as file:
                 return self._counted(file, self.name(path))
         except OSError as error:
-            raise InputError(f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
+            raise self.error(path, f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
+
+    def error(self, path: Path, problem: str) -> InputError:
+        """With the line of the project file that names the path, if one does."""
+        origin = self.sources.written.origins.get(path)
+        return InputError(f"{origin}: {problem}" if origin else problem)
 
     def fetch(self, remote: Remote) -> Fetched:
         fetched = (self.sources.tenant or self.fetcher).get(remote, self.sources.lock)

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart
@@ -67,6 +67,13 @@ def assigned_files(expression: str) -> Iterator[tuple[str, str]]:
         yield parts[1], re.sub(r"\\(.)", r"\1", parts[2])
 
 
+class Written(NamedTuple):
+    """What messages need to know of the project file that sources come from."""
+
+    origins: Mapping[Path, str] = {}  # the file:line of each path that it names
+    defaults: frozenset[str] = frozenset()  # settings that were only given for all releases, and need not suit each
+
+
 @dataclass(frozen=True)
 class Sources:
     """Where a release's objects come from, and what its renderers are told.
@@ -116,6 +123,8 @@ class Sources:
     """The git commit that the paths were checked out from, for the release's history."""
     tenant: "Tenant | None" = field(default=None, repr=False, compare=False)
     """Internal: what the operator lends to a confined source."""
+    written: Written = field(default=Written(), repr=False, compare=False)
+    """Internal: set by `read_project`."""
 
     def __post_init__(self) -> None:
         _check(self)
