@@ -300,6 +300,10 @@ def test_a_resource_is_checked_against_the_crd_that_comes_with_it(model):
     )
 
 
+def nested(depth, **innermost):
+    return {"type": "array", "items": nested(depth - 1, **innermost)} if depth else {"type": "object", **innermost}
+
+
 @pytest.mark.parametrize(
     ("objects", "verb", "checked"),
     [
@@ -309,6 +313,13 @@ def test_a_resource_is_checked_against_the_crd_that_comes_with_it(model):
         ([workload("a", replicas=1), workload("b", replicas="1")], "apply", ["a", "b"]),
         ([workload("a"), workload("b", containers=[{"name": "main"}])], "apply", ["a", "b"]),
         ([node_port("a"), node_port("b")], "apply", ["a", "b"]),
+        ([config_map("large", key="v" * 100), config_map("small", key="v")], "apply", ["small"]),
+        ([crd("a.io", spec=nested(1)), crd("b.io", spec=nested(3, default={"a": 1}))], "apply", ["widgets.a.io"]),
+        (
+            [crd("a.io", spec=nested(1)), crd("b.io", spec=nested(3, typo=True))],
+            "apply",
+            ["widgets.a.io", "widgets.b.io"],
+        ),
     ],
 )
 def test_one_dry_run_serves_the_new_objects_with_the_same_fields(model, objects, verb, checked):

@@ -132,6 +132,15 @@ def test_a_json_value_is_redacted_throughout_and_shares_the_rest():
     assert knowing(secret("s", k="other-value")).value(value) is knowing(config_map("c")).value(value) is value
 
 
+def test_a_value_that_was_shown_is_hidden_once_it_is_learned():
+    redactor, value = knowing(secret("s", k="other-value")), ["db://hunter2-long", "pin 4711"]
+    assert redactor.value(value) == value
+    redactor.learn([secret("t", k="hunter2-long")])
+    assert redactor.value(value) == ["db://(hidden)", "pin 4711"]
+    redactor.learn_decrypted(["4711"])
+    assert redactor.value(value) == ["db://(hidden)", "pin (hidden)"]
+
+
 def test_any_text_and_any_secret_are_taken():
     dice = random.Random(1)
     pieces = [*'\\%{["=:\n\0é\ud800', "\\u", "\\ud83d", "\\U0011", "\\x", "ff", "0000", "AAAA", "://", "@"]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -17,6 +17,7 @@ from moorage.manifest.secrets import MASK, Finder, Span, hide, values_of, words
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
 SHORTEST_WORD = 4
+MOST_CACHED = 10_000
 HEAD = 16  # bytes of each value that go into an automaton, which needs dozens of times the memory of its patterns
 
 # A gap where these stood would garble ordinary text, and so give the value away.
@@ -42,9 +43,11 @@ class Redactor:
         self._short: tuple[Finder, ...] = ()
         # A user name such as `postgres` also names objects, and a gap in those names would only give it away.
         self._names: set[str] = set()
+        self._cached_text = lru_cache(MOST_CACHED)(self.text)  # the objects of a release repeat each other's strings
 
     def learn(self, bodies: Iterable[Json]) -> None:
         """Note the values of the Secrets among these objects, and the names of all."""
+        self._cached_text.cache_clear()
         for body in bodies:
             ref = Ref.of(body)
             if ref.group == kinds.INSTRUCTIONS:
@@ -56,6 +59,7 @@ class Redactor:
 
     def learn_decrypted(self, values: Iterable[str]) -> None:
         """Someone chose to encrypt these, so even a short one is hidden where it is a whole value or a word."""
+        self._cached_text.cache_clear()
         new = set(values) - self._decrypted - {""}
         self._decrypted |= new
         self._unread += (value.encode(errors="replace") for value in new)
@@ -78,7 +82,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """A JSON value with every string redacted, keys too. What is unchanged is shared."""
-        return _with_strings(value, cache(self.text), self._decrypted) if self._secrets or self._decrypted else value
+        return _with_strings(value, self._cached_text, self._decrypted) if self._secrets or self._decrypted else value
 
     def _find(self, data: bytes) -> Iterator[Span]:
         return ((start, end) for start, end in self._index.find(data) if not self._is_name(data[start:end]))
@@ -121,16 +125,14 @@ class _Index:
 def _with_strings(value: Any, change: Callable[[str], str], whole: Container[str]) -> Any:
     changed: Any
     match value:
-        case str() | int() | float() if not isinstance(value, bool) and str(value) in whole:
-            return MASK
         case str():
-            changed = change(value)
+            changed = MASK if value in whole else change(value)
         case dict():
-            changed = {
-                _with_strings(key, change, ()): _with_strings(item, change, whole) for key, item in value.items()
-            }
+            changed = {change(key): _with_strings(item, change, whole) for key, item in value.items()}
         case list() | tuple():
             changed = type(value)(_with_strings(item, change, whole) for item in value)
+        case int() | float() if not isinstance(value, bool) and str(value) in whole:
+            return MASK
         case _:
             return value
     return value if changed == value else changed

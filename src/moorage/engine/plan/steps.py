@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from moorage.engine.plan.actions import conforming, from_dry_run, from_inventory
@@ -23,6 +24,10 @@ from moorage.release.applyset import PART_OF
 
 # Mappings whose keys are the user's own words, so that no key of theirs can be an unknown field.
 _FREE_MAPS = {"labels", "annotations", "data", "binaryData", "matchLabels", "nodeSelector", "properties"}
+# Schemas nest without end, and each level has the same fields. Some of those may hold anything.
+_SCHEMA = "schema"
+_SUBSCHEMAS = {"additionalProperties", "allOf", "anyOf", "items", "not", "oneOf"}
+_FREE_IN_SCHEMA = {"default", "enum", "example"}
 
 
 def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: LiveObjects) -> dict[Ref, Step | None]:
@@ -52,25 +57,32 @@ def creates_to_check(
     """The new objects to dry-run: those with a field that is not yet `seen`, and those that may meet an obstacle."""
     dropped = {member.ref.group_kind for member in state.dropped}
     rules_change = any(map(products.admits, [*dropped, *(ref.group_kind for ref in in_doubt)]))
-    for step in steps if state.verb not in ("status", "import") else ():
-        is_new = step and step.action in (Action.CREATE, Action.REPLACE)
-        if step and is_new and not step.refusal and step.ref not in state.project.share.borrowed:
-            desired, kind = step.desired, step.ref.group_kind
-            if state.resources.discovery.find(*kind, desired.resource.version):
-                known = len(seen)
-                _collect_fields(desired.body, desired.resource, seen)
-                is_novel = len(seen) > known
-                if is_novel or state.verb == "plan" or rules_change or kind in dropped or addresses(desired.body):
-                    yield desired
+    new = [
+        step.desired
+        for step in (steps if state.verb not in ("status", "import") else ())
+        if step and step.action in (Action.CREATE, Action.REPLACE) and not step.refusal
+    ]
+    # The server takes a second over a large CRD, so a small object stands for a field wherever one can.
+    for desired in sorted(new, key=lambda each: len(msgspec.json.encode(each.body))):
+        kind, is_borrowed = desired.ref.group_kind, desired.ref in state.project.share.borrowed
+        if state.resources.discovery.find(*kind, desired.resource.version) and not is_borrowed:
+            known = len(seen)
+            _collect_fields(desired.body, desired.resource, seen)
+            is_novel = len(seen) > known
+            if is_novel or state.verb == "plan" or rules_change or kind in dropped or addresses(desired.body):
+                yield desired
 
 
 def _collect_fields(value: Any, place: object, seen: set[object], *, is_free: bool = False) -> None:
     if isinstance(value, dict):
         for key, inner in value.items():
-            # Schemas nest without end, and each level has the same fields.
-            field = "schema" if is_free and isinstance(inner, dict) else (place, "" if is_free else key)
+            if place is _SCHEMA and key in _FREE_IN_SCHEMA:
+                continue
+            field = place, "" if is_free else key
             seen.add((field, type(inner)))
-            _collect_fields(inner, field, seen, is_free=not is_free and key in _FREE_MAPS)
+            if isinstance(inner, dict | list):
+                is_schema = isinstance(inner, dict) if is_free else place is _SCHEMA and key in _SUBSCHEMAS
+                _collect_fields(inner, _SCHEMA if is_schema else field, seen, is_free=not is_free and key in _FREE_MAPS)
     elif isinstance(value, list):
         for item in value:
             seen.add((place, type(item), "item"))
