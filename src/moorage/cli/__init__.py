@@ -8,7 +8,7 @@ import sys
 
 def main() -> None:
     # A run builds millions of acyclic dicts and keeps most of them, so collecting at the usual pace only costs time.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     for stream in sys.stdout, sys.stderr:
