@@ -97,12 +97,6 @@ def parts(text: str) -> Iterator[Part]:
         yield Part(text[start:end], start, line)
 
 
-def line_in(text: str, path: Field) -> int:
-    """The line of a field of the text's one document; failing that, of its nearest parent, or 0."""
-    lines = [part.line_at(key.start) for part in parts(text) for root in part.roots for key, _ in root.follow(path)]
-    return lines[-1] if lines else 0
-
-
 def _documents(text: str, offset: int) -> Iterator[Span]:
     starts = [0, *(found.end() for found in _YAML_BREAK.finditer(text)), len(text)]
     # libyaml refuses JSON's surrogate pairs. Any other escape of the same length stands in the same place.

@@ -48,10 +48,10 @@ class OfflineProject:
         self.chosen = [each.name for each in project.chosen(context)]
         self._releases, self._keywords = {each.name: each for each in project.on(context)}, keywords
         self._readers = {name: Reader(each.sources, fetcher) for name, each in self._releases.items()}
-        self.rendered: dict[str, Rendered] = {}
+        self._targets = {name: ("", Target.named(name)) for name in self._releases}  # each with the namespace as named
         with ThreadPoolExecutor(1) as thread:  # the caller may be in an event loop of its own
             try:
-                thread.submit(asyncio.run, self._read_all()).result()
+                self.rendered = thread.submit(asyncio.run, self._read_all()).result()
             except KeyboardInterrupt:
                 fetcher.stop()
                 raise
@@ -87,19 +87,18 @@ class OfflineProject:
         }
         return build_together(parts) if parts else Graph({}, ())
 
-    async def _read_all(self) -> None:
+    async def _read_all(self) -> dict[str, Rendered]:
         capabilities = Capabilities(self._read, lambda each: each, lambda: Discovery(()), asyncio.Semaphore(AT_ONCE))
         found = await capabilities.settle(list(self._releases))
-        self.rendered = {name: self.rendered[name]._replace(manifest=each) for name, each in found.items()}
+        return {name: Rendered(self._releases[name], *self._targets[name], each) for name, each in found.items()}
 
     async def _read(self, name: str, crds: Sequence[Json]) -> Manifest:
         release = self._releases[name]
-        self.rendered[name] = Rendered(release, "", Target.named(name), Manifest())
         options = options_of(release, self._keywords)
         namespace = options.namespace or (await asyncio.to_thread(aim, release.sources, None))[1] or ""
         served = self._assumed.api_versions | api_versions(crds)
         target = Target(name, namespace or "default", kube_version=self._assumed.kube_version, api_versions=served)
-        self.rendered[name] = Rendered(release, namespace, target, Manifest())
+        self._targets[name] = namespace, target
         written = await asyncio.to_thread(self._readers[name].read, lambda: target)
         site = Site(None, None, written, namespace=target.namespace)
         manifest, notes = await configure(site, await choose(options.platform, None), options.config)
