@@ -6,7 +6,7 @@ import json
 import pytest
 
 import moorage
-from moorage import Sources, to_yaml
+from moorage import Patch, Sources, to_yaml
 from moorage.report.summary import summary_lines
 from tests.builders import annotated, config_map, crd, job, secret, service, thing, widget, workload
 from tests.helm.charts import hook, write_chart
@@ -154,6 +154,22 @@ async def test_a_change_that_hides_in_a_generated_value_is_not_missed(release, a
     assert (await apply(release, app, set=["n=1"])).revision == 3
     assert (await apply(release, app, {"config": {"hashed": {"all": "mine"}}}, set=["n=1"])).revision == 4
     assert (await apply(release, app, set=["n=1"])).revision == 5
+
+
+@pytest.mark.usefixtures("tools")
+async def test_an_image_or_a_patch_is_a_change_even_for_a_hook_or_a_generated_value(release, app):
+    write_chart(app, config_map("salt", a="{{ uuidv4 }}"), hook(job("clean-up"), "pre-delete"))
+    await apply(release, app)
+    assert await is_no_change(release, app, images={"another-releases": ":2"})
+
+    assert (await apply(release, app, images={"app": ":2"})).revision == 2
+    assert "image: app:2" in to_yaml(await moorage.aio.show(release.name, **release.options()))
+    assert await is_no_change(release, app, images={"app": ":2", "another-releases": ":3"})
+
+    assert (await apply(release, app, patches=[Patch({"data": {"a": "pinned"}}, {"kind": "ConfigMap"})])).revision == 3
+    assert (await apply(release, app)).revision == 4
+    assert await data(release, config_map("salt")) != {"a": "pinned"}
+    assert (await apply(release, app, patches=[Patch({"spec": {"backoffLimit": 9}}, {"kind": "Job"})])).revision == 5
 
 
 @pytest.mark.usefixtures("tools")

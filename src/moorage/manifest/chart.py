@@ -38,6 +38,7 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     hooks: tuple[str, ...] = ()  # as `hook_name` gives them
     found: str = ""  # a digest of what its `lookup` found outside the release
     options: str = ""  # a digest of the config and the settings that it was deployed with
+    edits: str = ""  # a digest of the release's patches, and of the images that it was given
     checksums: tuple[str, ...] = ()  # the values of annotations that hash something generated
     asks: tuple[str, ...] = (ANY_API,)  # the API versions whose presence it can notice
 

@@ -130,7 +130,7 @@ def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
     else:
         near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         shown = reading.name(path) if reading.boundary else given
-        raise reading.error(path, f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, near)}")
+        raise InputError(f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, near)}")
 
 
 def _file(path: Path) -> Source:

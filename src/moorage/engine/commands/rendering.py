@@ -119,12 +119,13 @@ class Rendering:
         if not first.charts or isinstance(self._source, Manifest):
             return first, notes
         stored, options = await self._stored(), self._options(settings)
-        asked, deployed = {(c.inputs, options) for c in first.charts}, {(c.inputs, c.options) for c in stored.charts}
+        asked = {c.inputs: (options, c.edits) for c in first.charts}
+        deployed = {c.inputs: (c.options, c.edits) for c in stored.charts}
         if asked == deployed and await self._gives_again(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
             return first.with_definitions(kept, charts=stored.charts), notes
-        if dict(asked).keys() & dict(deployed).keys():
+        if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
         is_upgrade, checksums = (await self._reading).is_installed, checksums_in(first)
         if is_upgrade or checksums:

@@ -44,7 +44,6 @@ class SettingsFile:
         if len(values) != 1 or not isinstance(values[0], outermost):
             raise InputError(f"{self.name}: expected {expected}")
         self.value: Any = values[0]
-        self.origins: dict[Path, str] = {}  # of each path that `relative` gave
 
     @cached_property
     def _root(self) -> Any:
@@ -70,12 +69,6 @@ class SettingsFile:
         """`file:line` of a field; failing that, of its nearest parent."""
         steps = self._nodes(at)
         return str(Origin(self.name, steps[-1][0].start_mark.line + 1 if steps else 0))
-
-    def relative(self, path: str, at: Field) -> Path:
-        """A path that is written there, from this file's folder."""
-        found = self.path.parent / path
-        self.origins.setdefault(found, self.origin(at))
-        return found
 
     def spelling(self, at: Field) -> str | None:
         """A scalar as it was written."""

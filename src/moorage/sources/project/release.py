@@ -17,7 +17,7 @@ from moorage.sources.locate import is_chart_name, is_remote, is_repository_chart
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.schema import APPLYING, RENDERING
-from moorage.sources.spec import ChartSource, GitSource, Given, Sources, Written, assigned_files
+from moorage.sources.spec import ChartSource, GitSource, Given, Sources, assigned_files
 from moorage.sources.yaml_reader import read_documents
 
 LOCK_FILE = "moorage.lock"
@@ -29,10 +29,6 @@ class Layer(NamedTuple):
 
     at: Field
     settings: Json
-
-    @property
-    def is_default(self) -> bool:
-        return self.at in (("defaults",), ("environments", *self.at[1:2], "defaults"))
 
 
 def written(layers: Sequence[Layer], key: str) -> list[tuple[Any, Field]]:
@@ -51,11 +47,9 @@ def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> Projec
     for layer in layers:
         merged = _over(merged, _converted(file, layer))
     paths = [_source(file, each, place, merged.get("repo")) for each, place in items(layers, "sources")]
-    own = {key for layer in layers if not layer.is_default for key in _keywords(layer.settings, RENDERING)}
-    settings, lock = _keywords(merged, RENDERING), file.path.parent / LOCK_FILE
     return ProjectRelease(
         name=merged.get("name", ""),
-        sources=Sources(paths, lock=lock, written=Written(file.origins, frozenset(settings) - own), **settings),
+        sources=Sources(paths, lock=file.path.parent / LOCK_FILE, **_keywords(merged, RENDERING)),
         namespace=merged.get("namespace"),
         needs=tuple(dict.fromkeys(merged.get("needs", ()))),
         enabled=merged.get("enabled", True),
@@ -105,12 +99,13 @@ def _value(base: Path, key: str, value: Any) -> Any:
 
 
 def _item(file: SettingsFile, key: str, item: Any, at: Field) -> list[Any]:
+    base = file.path.parent
     match key:
         case "values" if isinstance(item, str) and not is_remote(item):
-            return [file.relative(item, at)]
+            return [base / item]
         case "setFile":
             with file.blaming(at):
-                return [_assignment(file, name, path, at) for name, path in assigned_files(item)]
+                return [_assignment(name, path, base) for name, path in assigned_files(item)]
         case "healthRules":
             return [health_rule(file, item, at)]
         case "patches":
@@ -118,8 +113,8 @@ def _item(file: SettingsFile, key: str, item: Any, at: Field) -> list[Any]:
     return [item]
 
 
-def _assignment(file: SettingsFile, key: str, path: str, at: Field) -> str:
-    return f"{key}=" + re.sub(r"[,\\]", r"\\\g<0>", path if is_remote(path) else str(file.relative(path, at)))
+def _assignment(key: str, file: str, base: Path) -> str:
+    return f"{key}=" + re.sub(r"[,\\]", r"\\\g<0>", file if is_remote(file) else str(base / file))
 
 
 def health_rule(file: SettingsFile, given: Json, at: Field) -> HealthRule:
@@ -144,8 +139,9 @@ def _patches(file: SettingsFile, given: Json, at: Field) -> list[Patch]:
 
 
 def _source(file: SettingsFile, given: str | Json, at: Field, repo: str | None) -> Given:
+    base = file.path.parent
     if isinstance(given, str):
-        return given if given == "-" else _located(file, given, at, repo)
+        return given if given == "-" else _located(given, base, repo)
     if "url" in given:
         if not re.match("https?://", given["url"], re.IGNORECASE):
             raise file.wrong((*at, "url"), "expected an http or https URL")
@@ -154,11 +150,11 @@ def _source(file: SettingsFile, given: str | Json, at: Field, repo: str | None) 
     with file.blaming(at):
         if "git" in own:
             url = own.pop("git")
-            return GitSource(str((file.path.parent / url).absolute()) if url.startswith(".") else url, **own)
-        return ChartSource(_located(file, own.pop("chart"), (*at, "chart"), own.get("repo", repo)), **own)
+            return GitSource(str((base / url).absolute()) if url.startswith(".") else url, **own)
+        return ChartSource(_located(own.pop("chart"), base, own.get("repo", repo)), **own)
 
 
-def _located(file: SettingsFile, source: str, at: Field, repo: str | None) -> str | Path:
+def _located(source: str, base: Path, repo: str | None) -> str | Path:
     """A URL or a chart reference as it is, and a path from the file's folder."""
-    is_chart = is_repository_chart(source, file.path.parent) or bool(repo and is_chart_name(source))
-    return source if is_chart or is_remote(source) else file.relative(source, at)
+    is_chart = is_repository_chart(source, base) or bool(repo and is_chart_name(source))
+    return source if is_chart or is_remote(source) else base / source
