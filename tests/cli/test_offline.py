@@ -171,3 +171,9 @@ def test_bad_usage_exits_with_2_and_names_the_cause(cli, words, cause):
     assert (ran.code, ran.out) == (2, "")
     assert cause in ran.err
     assert "hunter2" not in ran.err
+
+
+def test_a_flag_for_charts_is_no_less_a_mistake_for_having_a_default(cli):
+    Path("moorage.yaml").write_text("defaults: {set: [a=1]}\nreleases: [{name: a, sources: [app.yaml]}]")
+    assert "no effect" not in cli("render a", config_map("a")).err
+    assert "--set has no effect" in cli("render a --set a=2").err

@@ -106,7 +106,7 @@ def test_a_source_that_the_lock_lacks_is_refused_unasked(project, tree, web):
     assert lock().pins == ()
     for source in f"{web.url}/a.yaml", {"git": web.url}, {"chart": "db", "repo": web.url, "version": "^1"}:
         project(a=[source])
-        with pytest.raises(InputError, match=f"^moorage.lock lacks {web.url}.*; run `moorage lock`$"):
+        with pytest.raises(InputError, match=f"^moorage.yaml:1: moorage.lock lacks {web.url}.*; run `moorage lock`$"):
             deployed()
     assert web.requests == []
 
@@ -129,7 +129,7 @@ def test_other_content_is_refused(project, web, publish, cache, source):
     web.pages |= {"/a.yaml": config("b").encode(), "/db-1.0.0.tgz": web.pages["/db-2.0.0.tgz"]}
     shutil.rmtree(cache)
     for command in deployed, lock:
-        with pytest.raises(InputError, match=f"^{web.url}.* has the sha256 .* run `moorage lock --update`"):
+        with pytest.raises(InputError, match=f"{web.url}.* has the sha256 .* run `moorage lock --update`"):
             command()
     assert Path("moorage.lock").read_text() == before
 

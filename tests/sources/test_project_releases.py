@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from moorage import Cluster, InputError, load, read_project
+from moorage import Cluster, InputError, load, read_project, render
 from moorage.engine.options import MAX_REVISIONS, Options
 from moorage.manifest.patches import Patch
+from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.read import check_contexts
 from moorage.sources.project.schema import APPLYING, MAX_CLUSTERS, MAX_RELEASES
 from moorage.sources.spec import ChartSource, GitSource
@@ -276,6 +277,27 @@ def test_a_path_that_leads_nowhere_is_named_with_its_line(read, tree, start, set
     tree(chart("app"))
     with pytest.raises(InputError, match=r"moorage\.yaml:4: (cannot read )?absent: [Nn]o such file"):
         load(read(f"{start}  {setting}").releases[0].sources)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("{chart: plain}", "plain is not a chart"),
+        ("{git: ./absent}", "cannot fetch"),
+        ("plian/app", "plian/app: no such file or folder; taken as a chart"),
+        ("{chart: db, repo: 'SERVER', caFile: absent.pem}", "the caFile absent.pem is missing"),
+        ("SERVER/absent.yaml", "cannot download"),
+        ("absent/", "absent: no such file"),
+    ],
+)
+def test_a_source_that_cannot_be_had_is_named_with_its_own_line(read, tree, web, tools, source, message):
+    tree({"plain/a.yaml": config("a")})
+    source = source.replace("SERVER", web.url)
+    project = read(f"releases:\n- {{name: z, enabled: false, sources: [{source}]}}\n- {{name: a, sources: [{source}]}}")
+    with pytest.raises(InputError, match=rf"^release a: moorage\.yaml:3: {message}"):
+        render(project)
+    with pytest.raises(InputError, match=rf"^moorage\.yaml:3: {message}"):
+        Fetcher().prefetch([project.releases[1].sources])
 
 
 def test_a_chart_s_setting_is_no_mistake_among_the_defaults(read, tree):

@@ -166,6 +166,8 @@ class Settings:
             self.options["fail_after"] = None
 
     def _sources_over(self, base: moorage.Sources) -> moorage.Sources:
+        given = {key for key, value in self._source.items() if value is not None}
+        base = replace(base, written=base.written._replace(defaults=base.written.defaults - given))
         return replace(base, paths=self.paths or base.paths, **_over(vars(base), _parsed(self._source)))
 
 

@@ -79,12 +79,14 @@ def locate(reading: Reading) -> Iterator[Source]:
 
 
 def locate_one(given: Given, reading: Reading) -> list[Source]:
-    try:
-        if isinstance(given, GitSource):
-            return _in_git(given, reading)
-        return [_chart(given, reading)] if isinstance(given, ChartSource) else list(_locate(given, reading))
-    except OSError as error:
-        raise InputError(f"cannot read {public_name(reading.name(Path(error.filename)))}: {error.strerror}") from None
+    with reading.blaming(given):
+        try:
+            if isinstance(given, GitSource):
+                return _in_git(given, reading)
+            return [_chart(given, reading)] if isinstance(given, ChartSource) else list(_locate(given, reading))
+        except OSError as error:
+            name = public_name(reading.name(Path(error.filename)))
+            raise InputError(f"cannot read {name}: {error.strerror}") from None
 
 
 def _in_git(given: GitSource, reading: Reading) -> list[Source]:

@@ -19,7 +19,7 @@ def prefetch(all: Iterable[Sources], fetcher: Fetcher) -> None:
     def start(given: Given, sources: Sources) -> list[Future[Fetched]]:
         reading = Reading(sources, fetcher=fetcher)
         with reading.hiding():
-            return [threads.submit(fetcher.get, remote, sources.lock) for remote in _remotes(given, reading)]
+            return [threads.submit(reading.fetch, remote) for remote in _remotes(given, reading)]
 
     ours = (each for each in all if not each.root or each.tenant is fetcher)
     try:

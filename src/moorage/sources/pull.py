@@ -1,6 +1,7 @@
 """Charts from repositories and registries. Helm fetches them, so the user's own logins apply."""
 
 import re
+from pathlib import Path
 
 import msgspec
 
@@ -22,6 +23,8 @@ class _Repository(msgspec.Struct):
 
 def pull(chart: RemoteChart, version: str | None) -> bytes:
     """The chart's archive. `version` is the chart's own, or the one that a lock made of that."""
+    if chart.ca_file and not Path(chart.ca_file).is_file():
+        raise InputError(f"the caFile {Path(chart.ca_file).name} is missing")
     try:
         return _pull(chart, chart.version if _TAGGED.fullmatch(chart.url) else version)
     except InputError as error:

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart
-from moorage.manifest.definition import Definition, Origin
+from moorage.manifest.definition import Definition, Origin, blaming
 from moorage.manifest.shape import objects_in
 from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.remote import Fetched, Remote, Repository
+from moorage.sources.fetch.remote import Fetched, Remote, RemoteChart, Repository
 from moorage.sources.fetch.urls import public_name
 from moorage.sources.given import GivenValues, without_values
 from moorage.sources.known_crds import KnownCrds
 from moorage.sources.limits import MAX_BYTES, Budget
-from moorage.sources.spec import Sources, Target
+from moorage.sources.spec import ChartSource, Given, Sources, Target
 from moorage.sources.yaml_reader import decode, stream_documents
 
 if TYPE_CHECKING:
@@ -93,6 +93,11 @@ class Reading:
                 raise
             raise InputError(message) from None
 
+    def blaming(self, given: Given) -> AbstractContextManager[None]:
+        """Has an InputError begin with the line of the project file that names this, if one does."""
+        origin = self.sources.written.origins.get(given.chart if isinstance(given, ChartSource) else given)
+        return blaming(origin) if origin else nullcontext()
+
     def hidden(self, message: str) -> str:
         """The message without decrypted values, and with each checkout's folder called by its repository."""
         for folder, name in self.repositories.items():
@@ -129,15 +134,12 @@ class Reading:
             with self.allowed(path).open("rb") as file:
                 return self._counted(file, self.name(path))
         except OSError as error:
-            raise self.error(path, f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
-
-    def error(self, path: Path, problem: str) -> InputError:
-        """With the line of the project file that names the path, if one does."""
-        origin = self.sources.written.origins.get(path)
-        return InputError(f"{origin}: {problem}" if origin else problem)
+            with self.blaming(path):
+                raise InputError(f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
 
     def fetch(self, remote: Remote) -> Fetched:
-        fetched = (self.sources.tenant or self.fetcher).get(remote, self.sources.lock)
+        with self.blaming(remote.chart if isinstance(remote, RemoteChart) else remote.url):
+            fetched = (self.sources.tenant or self.fetcher).get(remote, self.sources.lock)
         self.budget.count_bytes(len(fetched.data), remote.asked)
         if isinstance(remote, Repository):
             self.repositories[fetched.folder] = remote.asked.source

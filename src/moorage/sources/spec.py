@@ -70,7 +70,7 @@ def assigned_files(expression: str) -> Iterator[tuple[str, str]]:
 class Written(NamedTuple):
     """What messages need to know of the project file that sources come from."""
 
-    origins: Mapping[Path, str] = {}  # the file:line of each path that it names
+    origins: Mapping[Given, str] = {}  # the file:line of each path, URL, chart's name and git source
     defaults: frozenset[str] = frozenset()  # settings that were only given for all releases, and need not suit each
 
 

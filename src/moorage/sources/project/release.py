@@ -17,7 +17,7 @@ from moorage.sources.locate import is_chart_name, is_remote, is_repository_chart
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.schema import APPLYING, RENDERING
-from moorage.sources.spec import ChartSource, GitSource, Given, Sources, assigned_files
+from moorage.sources.spec import ChartSource, GitSource, Given, Sources, Written, assigned_files
 from moorage.sources.yaml_reader import read_documents
 
 LOCK_FILE = "moorage.lock"
@@ -29,6 +29,10 @@ class Layer(NamedTuple):
 
     at: Field
     settings: Json
+
+    @property
+    def is_default(self) -> bool:
+        return self.at in (("defaults",), ("environments", *self.at[1:2], "defaults"))
 
 
 def written(layers: Sequence[Layer], key: str) -> list[tuple[Any, Field]]:
@@ -47,15 +51,29 @@ def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> Projec
     for layer in layers:
         merged = _over(merged, _converted(file, layer))
     paths = [_source(file, each, place, merged.get("repo")) for each, place in items(layers, "sources")]
+    origins = {named: file.origin(place) for named, place in _places(file.path.parent, layers, paths)}
+    own = {key for layer in layers if not layer.is_default for key in _keywords(layer.settings, RENDERING)}
+    settings, lock = _keywords(merged, RENDERING), file.path.parent / LOCK_FILE
     return ProjectRelease(
         name=merged.get("name", ""),
-        sources=Sources(paths, lock=file.path.parent / LOCK_FILE, **_keywords(merged, RENDERING)),
+        sources=Sources(paths, lock=lock, written=Written(origins, frozenset(settings) - own), **settings),
         namespace=merged.get("namespace"),
         needs=tuple(dict.fromkeys(merged.get("needs", ()))),
         enabled=merged.get("enabled", True),
         options=_keywords(merged, APPLYING),
         origin=file.origin(at),
     )
+
+
+def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iterator[tuple[Given, Field]]:
+    """Each source and each file of values, and where it is named."""
+    sources = list(items(layers, "sources"))
+    for path, (_, at) in zip(paths, sources, strict=True):
+        yield path.chart if isinstance(path, ChartSource) else path, at
+    layers = [*layers, *(Layer(at, each) for each, at in sources if isinstance(each, dict))]
+    files = [(each, at) for each, at in items(layers, "values") if isinstance(each, str)]
+    files += ((path, at) for each, at in items(layers, "setFile") for _, path in assigned_files(each))
+    yield from ((path if is_remote(path) else base / path, at) for path, at in files)
 
 
 def _over(below: Any, above: Any) -> Any:
