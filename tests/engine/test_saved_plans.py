@@ -110,6 +110,18 @@ async def test_what_a_chart_generates_is_no_difference_but_its_values_are(releas
         assert succeeded(await run(moorage.aio.apply, password, plan=saved)).changed
 
 
+async def test_what_a_chart_looks_up_is_a_difference_even_beside_a_generated_value(release, saved, tmp_path, tools):
+    host = '{{ (lookup "v1" "ConfigMap" .Release.Namespace "outside").data.host }}'
+    sources = moorage.Sources([write_chart(tmp_path / "app", config_map("c", url=f"{{{{ uuidv4 }}}}@{host}"))])
+    await release.outsider_applies(config_map("outside", host="reviewed"))
+    await moorage.aio.plan("shop", sources, out=saved, **release.options())
+    await release.outsider_applies(config_map("outside", host="other"))
+    with pytest.raises(InputError, match="the objects that chart app looks up differ"):
+        await moorage.aio.apply("shop", sources, plan=saved, **release.options())
+    await release.outsider_applies(config_map("outside", host="reviewed"))
+    succeeded(await moorage.aio.apply("shop", sources, plan=saved, **release.options()))
+
+
 async def test_a_plan_that_the_server_would_refuse_is_not_saved(release, saved):
     assert not (await release.plan(config_map("a") | {"dta": {}}, out=saved)).ok
     assert not saved.exists()

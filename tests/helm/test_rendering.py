@@ -7,6 +7,7 @@ import pytest
 
 import moorage
 from moorage import Patch, Sources, to_yaml
+from moorage.predicates import targets
 from moorage.report.summary import summary_lines
 from tests.builders import annotated, config_map, crd, job, secret, service, thing, widget, workload
 from tests.helm.charts import hook, write_chart
@@ -158,18 +159,41 @@ async def test_a_change_that_hides_in_a_generated_value_is_not_missed(release, a
 
 @pytest.mark.usefixtures("tools")
 async def test_an_image_or_a_patch_is_a_change_even_for_a_hook_or_a_generated_value(release, app):
-    write_chart(app, config_map("salt", a="{{ uuidv4 }}"), hook(job("clean-up"), "pre-delete"))
+    write_chart(
+        app, config_map("salt", a="{{ uuidv4 }}"), hook(job("clean-up-{{ randAlpha 5 | lower }}"), "pre-delete"), ONCE
+    )
     await apply(release, app)
-    assert await is_no_change(release, app, images={"another-releases": ":2"})
+    assert await is_no_change(release, app, images={"another-releases": ":2", "app": ":1"})
 
     assert (await apply(release, app, images={"app": ":2"})).revision == 2
     assert "image: app:2" in to_yaml(await moorage.aio.show(release.name, **release.options()))
     assert await is_no_change(release, app, images={"app": ":2", "another-releases": ":3"})
 
     assert (await apply(release, app, patches=[Patch({"data": {"a": "pinned"}}, {"kind": "ConfigMap"})])).revision == 3
+    assert await is_no_change(release, app, patches=[Patch({"data": {"a": "pinned"}}, {"kind": "ConfigMap"})])
     assert (await apply(release, app)).revision == 4
     assert await data(release, config_map("salt")) != {"a": "pinned"}
     assert (await apply(release, app, patches=[Patch({"spec": {"backoffLimit": 9}}, {"kind": "Job"})])).revision == 5
+
+
+@pytest.mark.usefixtures("tools")
+async def test_a_generated_value_outlasts_a_selection_and_settings_that_no_chart_sees(release, app):
+    write_chart(app, config_map("salt", a="{{ uuidv4 }}"), config_map("level", a="{{ .Values.n }}"))
+    await apply(release, app)
+    assert "generated anew" in str((await apply(release, app, set=["n=2"])).notes)
+    salt = await data(release, config_map("salt"))
+    for options in {"only": targets("configmap/level")}, {}, {"ignore_paths": ["Deployment/web:spec.replicas"]}:
+        assert not (await apply(release, app, options, set=["n=2"])).notes
+        assert await data(release, config_map("salt")) == salt
+
+    await apply(release, app, {"only": targets("configmap/.*")}, set=["n=3"])
+    assert salt != (salt := await data(release, config_map("salt")))
+    await apply(release, app, set=["n=3"])
+    assert await data(release, config_map("salt")) == salt
+
+    await apply(release, app, {"only": targets("configmap/salt")}, set=["n=4"])
+    await apply(release, app, set=["n=4"])
+    assert await data(release, config_map("level")) == {"a": "4"}
 
 
 @pytest.mark.usefixtures("tools")

@@ -37,8 +37,9 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: str = ""  # its NOTES.txt, rendered
     hooks: tuple[str, ...] = ()  # as `hook_name` gives them
     found: str = ""  # a digest of what its `lookup` found outside the release
-    options: str = ""  # a digest of the config and the settings that it was deployed with
-    edits: str = ""  # a digest of the release's patches, and of the images that it was given
+    config: str = ""  # these three: a digest of that setting, as the release was deployed with it
+    patches: str = ""
+    images: str = ""
     checksums: tuple[str, ...] = ()  # the values of annotations that hash something generated
     asks: tuple[str, ...] = (ANY_API,)  # the API versions whose presence it can notice
 

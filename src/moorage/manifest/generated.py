@@ -9,6 +9,7 @@ from typing import Any
 from moorage.manifest import kinds
 from moorage.manifest.chart import helms_marks, hook_name
 from moorage.manifest.definition import Definition, Json, Ref, annotations_of, dig, mapping_at
+from moorage.manifest.images import containers_in
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
 from moorage.manifest.paths import Field, show_field, without
@@ -22,6 +23,23 @@ def is_reproduced(stored: Manifest, renderings: Sequence[Manifest]) -> bool:
     """Whether these differ from what is stored only in what they generate, and in the charts' hooks."""
     checksums = {checksum for chart in stored.charts for checksum in chart.checksums}
     return _fits(_by_kind(stored), [_by_kind(each) for each in renderings], checksums)
+
+
+def has_new_hook_images(stored: Manifest, rendering: Manifest) -> bool:
+    """Whether a change to `images` reaches a hook. One mapping may serve many releases, so most changes do not."""
+    if {chart.images for chart in stored.charts} == {chart.images for chart in rendering.charts}:
+        return False
+    old, new = _hook_images(stored), _hook_images(rendering)
+    return any(old[key] != new[key] for key in old.keys() & new.keys())
+
+
+def _hook_images(manifest: Manifest) -> dict[str, set[str]]:
+    """By moment and container, since a hook's own name may be generated."""
+    found: dict[str, set[str]] = {}
+    for hook in filter(hook_name, manifest.definitions):
+        for container in containers_in(hook.body):
+            found.setdefault(f"{hook.annotations[HELM_HOOK]} {container.get('name')}", set()).add(container["image"])
+    return found
 
 
 def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:

@@ -12,7 +12,7 @@ _IMAGE = re.compile(r"(?P<repository>[^@]*?)(?P<version>(:[^:/@]+)?(@.+)?)")
 
 def new_images(body: Json, images: Mapping[str, str]) -> Iterator[tuple[Json, str]]:
     """Each container whose image is a key, with or without its tag, and the image that it is to have."""
-    for container in () if Ref.of(body).group_kind == kinds.CRD else _containers(body):
+    for container in () if Ref.of(body).group_kind == kinds.CRD else containers_in(body):
         repository, version = _split(container["image"])
         if new := images.get(container["image"]) or images.get(repository):
             new_repository, new_version = _split(new)
@@ -30,9 +30,9 @@ def _split(image: str) -> tuple[str, str]:
     return (found["repository"], found["version"]) if found else (image, "")
 
 
-def _containers(value: Any) -> Iterator[Json]:
+def containers_in(value: Any) -> Iterator[Json]:
     for key in "containers", "initContainers":
         yield from (each for each in mappings_at(value, key) if isinstance(each.get("image"), str))
     for inner in value if isinstance(value, list) else mapping_at(value).values():
         if isinstance(inner, dict | list):
-            yield from _containers(inner)
+            yield from containers_in(inner)

@@ -13,9 +13,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
-from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, Origin, blaming
-from moorage.manifest.images import new_images
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.patches import Patch, patched
 from moorage.manifest.shape import as_json
@@ -180,23 +178,16 @@ def finished(definitions: list[Definition], reading: Reading) -> list[Definition
         if sources.patches or sources.images:
             patches = [each for patch in sources.patches for each in _inline(patch, reading)]
             namespace = reading.target().namespace if patches else ""
-            definitions = patched(definitions, patches, {}, namespace=namespace)
-            reading.charts = _with_edits(reading.charts, patches, definitions, sources.images)
-            definitions = patched(definitions, (), sources.images, namespace=namespace)
+            definitions = patched(definitions, patches, sources.images, namespace=namespace)
+            edits = {"patches": _digest([[p.target, p.patch] for p in patches]), "images": _digest(sources.images)}
+            reading.charts = [msgspec.structs.replace(chart, **edits) for chart in reading.charts]
         for definition in definitions:
             refuse_ciphertext(definition)
     return definitions
 
 
-def _with_edits(
-    charts: list[Chart], patches: list[Patch], definitions: list[Definition], images: Mapping[str, str]
-) -> list[Chart]:
-    """Only the images that it has count: another release's new image must not have its passwords generated anew."""
-    given = sorted({image for each in definitions for _, image in new_images(each.body, images)}) if charts else []
-    if not (edits := [*(as_json({"target": each.target, "patch": each.patch}) for each in patches), *given]):
-        return charts
-    digest = digest_of(msgspec.json.encode(edits, order="sorted"))
-    return [msgspec.structs.replace(chart, edits=digest) for chart in charts]
+def _digest(setting: object) -> str:
+    return digest_of(msgspec.json.encode(as_json(setting), order="sorted")) if setting else ""
 
 
 def _inline(patch: Patch, reading: Reading) -> list[Patch]:

@@ -168,13 +168,14 @@ def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json
     olds, news = objects(old), objects(new)
     taken = {seen.ref for _, seen in news if only(seen.body)}
     dropped = {seen.ref for _, seen in olds if only(seen.body)} - {seen.ref for _, seen in news}
-    return Manifest(
+    merged = Manifest(
         [d for d, seen in olds if seen.ref not in taken and seen.ref not in dropped]
         + [d for d, seen in news if seen.ref in taken]
         + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS],
-        charts=(msgspec.structs.replace(chart, inputs="") for chart in new.charts),  # no one rendering gave these
         decrypted=old.decrypted | new.decrypted,
     )
+    mixed = [msgspec.structs.replace(chart, inputs="") for chart in new.charts]  # no one rendering gave its objects
+    return Manifest(merged, charts=new.charts if merged == new else old.charts if merged == old else mixed)
 
 
 async def _with_stored_versions(context: Context, older: Manifest, newer: Manifest) -> tuple[Manifest, tuple[str, ...]]:

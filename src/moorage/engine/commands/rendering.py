@@ -15,7 +15,7 @@ from moorage.engine.plan.desired import Inputs
 from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, Ref
-from moorage.manifest.generated import checksums_in, generated_anew, is_reproduced
+from moorage.manifest.generated import checksums_in, generated_anew, has_new_hook_images, is_reproduced
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.shape import unwrapped
 from moorage.platforms.configure import choose, configure
@@ -49,21 +49,21 @@ class Rendering:
     async def result(self, settings: Settings) -> Inputs:
         """Nothing is parsed or rendered if the latest revision was made from the same inputs."""
         if isinstance(source := self._source, Manifest):
-            manifest, notes = await self._rendered(settings)
+            manifest, notes = await self._render(as_stored=True)
             return Inputs(manifest, settings, notes=notes)
         files = await asyncio.to_thread(source.fingerprint)
         if files and (reused := await self._reused(files, settings)):
             return reused
         content = (await self._content if files else None) or Content([], settings)
         crds = source.know_crds(content.fingerprint.crds if content.fingerprint else {}, content.objects)
-        manifest, notes = await self._rendered(settings)
+        (manifest, notes), anew = await self._rendered()
         objects, origins = [d.body for d in manifest.definitions], tuple(d.origin for d in manifest.definitions)
         is_as_read = bool(files) and await asyncio.to_thread(source.is_unchanged)
-        if not (is_as_read and (inputs := await self._digest(files, settings, manifest.charts, objects))):
-            return Inputs(manifest, settings, notes=notes)
+        if not (is_as_read and (inputs := await self._digest(files, manifest.charts, objects))):
+            return Inputs(manifest, settings, notes=notes + anew)
         lookups, texts = self._lookups.answers, crds.among(objects) if crds else {}
         taken = Fingerprint(inputs, lookups, origins, manifest.warnings, manifest.empty_sources, notes, texts)
-        return Inputs(manifest, settings, notes=notes, fingerprint=taken)
+        return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
     async def years_ago(self, leaps: int) -> Manifest:
         """Another rendering, which differs in all that the charts generate."""
@@ -72,7 +72,7 @@ class Rendering:
     async def _reused(self, files: str, settings: Settings) -> Inputs | None:
         if not (content := await self._content) or not (taken := content.fingerprint):
             return None
-        if taken.inputs != await self._digest(files, settings, content.charts, content.objects):
+        if taken.inputs != await self._digest(files, content.charts, content.objects):
             return None
         if not await self._lookups.are_as(taken.lookups):
             return None
@@ -86,7 +86,7 @@ class Rendering:
         self._learn(manifest)
         return Inputs(manifest, settings, notes=taken.notes, fingerprint=taken)
 
-    async def _digest(self, files: str, settings: Settings, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
+    async def _digest(self, files: str, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
         """Of the sources and all else that has a say in them. Empty under a platform, which may read anything."""
         context = self._context
         if await self._platform:
@@ -104,36 +104,37 @@ class Rendering:
                 (await server_version(context)).get("gitVersion"),
                 *(sorted(c.notices(served)) for c in charts),
             ]
-        return digest_of([files, context.release[1:], self._options(settings), capabilities])
+        return digest_of([files, context.release[1:], self._config(), capabilities])
 
-    def _options(self, settings: Settings) -> str:
-        return digest_of([settings, {name: dict(values) for name, values in self._context.options.config.items()}])
+    def _config(self) -> str:
+        return digest_of({name: dict(values) for name, values in self._context.options.config.items()})
 
     def _learn(self, manifest: Manifest) -> None:
         self._context.redactor.learn_decrypted(manifest.decrypted)
         self._context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
 
-    async def _rendered(self, settings: Settings) -> Configured:
-        """The latest revision's manifest if the sources give it again, or else one for the next revision."""
+    async def _rendered(self) -> tuple[Configured, tuple[str, ...]]:
+        """The latest revision's manifest if the sources give it again, or a new one and what that generates anew."""
         first, notes = await self._render(as_stored=True)
-        if not first.charts or isinstance(self._source, Manifest):
-            return first, notes
-        stored, options = await self._stored(), self._options(settings)
-        asked = {c.inputs: (options, c.edits) for c in first.charts}
-        deployed = {c.inputs: (c.options, c.edits) for c in stored.charts}
-        if asked == deployed and await self._gives_again(stored, first):
+        if not first.charts:
+            return (first, notes), ()
+        stored, config = await self._stored(), self._config()
+        asked = {c.inputs: (config, c.patches) for c in first.charts}
+        deployed = {c.inputs: (c.config, c.patches) for c in stored.charts}
+        if asked == deployed and not has_new_hook_images(stored, first) and await self._gives_again(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
-            return first.with_definitions(kept, charts=stored.charts), notes
+            return (first.with_definitions(kept, charts=stored.charts), notes), ()
         if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
         is_upgrade, checksums = (await self._reading).is_installed, checksums_in(first)
+        anew: tuple[str, ...] = ()
         if is_upgrade or checksums:
             second, _ = await self._render(as_stored=False, leaps=1)
-            notes += tuple(generated_anew(first, second) if is_upgrade else ())
+            anew = tuple(generated_anew(first, second) if is_upgrade else ())
             checksums -= checksums_in(second)
-        charts = [msgspec.structs.replace(c, options=options, checksums=tuple(sorted(checksums))) for c in first.charts]
-        return first.with_definitions(first.definitions, charts=charts), notes
+        charts = [msgspec.structs.replace(c, config=config, checksums=tuple(sorted(checksums))) for c in first.charts]
+        return (first.with_definitions(first.definitions, charts=charts), notes), anew
 
     async def _gives_again(self, stored: Manifest, first: Manifest) -> bool:
         if {chart.found for chart in first.charts} != {chart.found for chart in stored.charts}:
@@ -194,7 +195,8 @@ class Rendering:
     async def _read_content(self, if_deployed: bool) -> Content | None:
         """The latest revision's, if it may stand."""
         latest = (record := await self._reading).latest
-        if isinstance(self._source, Reader) and latest and (latest.result == "deployed" or not if_deployed):
+        may_stand = latest and (latest.result in ("deployed", "partial") or not if_deployed)
+        if isinstance(self._source, Reader) and latest and may_stand:
             with suppress(DamagedRecordError):
                 return await read_content(self._context, record, latest)
         return None

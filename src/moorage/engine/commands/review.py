@@ -126,8 +126,11 @@ async def _review(subject: Subject, key: str) -> Review:
 def _inputs(review: Review, subject: Subject) -> Marks:
     """A value may share a field with a generated one, where the objects' digests cannot see it."""
     inputs, values = subject.source.inputs, dict[str, list[str]]()
+    generates = any(each.generated for each in review.definitions)
     for chart in inputs.manifest.charts:
         values.setdefault(f"the files or values of chart {chart.name}", []).append(chart.inputs)
+        if generates:
+            values.setdefault(f"the objects that chart {chart.name} looks up", []).append(chart.found)
     settings = "the ignored paths, health rules or roll-on-config", inputs.settings
     return review.marks("inputs", [*values.items(), settings])
 
