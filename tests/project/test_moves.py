@@ -131,6 +131,13 @@ async def test_the_givers_decrypted_values_are_hidden_in_a_move(project, release
     )
 
 
+async def test_the_owners_decrypted_values_are_hidden_from_a_release_outside_the_project(project, release, encrypt):
+    (project.folder / "m.yaml").write_text(encrypt(to_yaml([config_map("m", a="sesame")]), "--encrypted-regex=^data$"))
+    await project.write(one={"sources": ["m.yaml"]}).apply()
+    changes = outcome(await release.plan(config_map("m", a="new"), adopt=True), config_map("m")).changes
+    assert [(each.before, each.after) for each in changes if each.path == "data.a"] == [("(hidden)", "new")]
+
+
 async def test_a_failed_giver_is_rolled_back(project, release):
     m = config_map("m")
     await project.write(one=[config_map("a", v="1"), m], two=[B]).apply()

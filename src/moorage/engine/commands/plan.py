@@ -13,7 +13,7 @@ from moorage.engine.context import Context, prefixed
 from moorage.engine.execute.phases import WITHOUT_HOOKS
 from moorage.engine.execute.run import refuse_problems
 from moorage.engine.observe.cluster import Subject, observe, read_crds
-from moorage.engine.observe.history import learn_earlier_secrets, read_record, read_revision
+from moorage.engine.observe.history import learn_earlier_secrets, learn_owners_secrets, read_record, read_revision
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.plan.build import build_plans
 from moorage.engine.plan.desired import DesiredState, InProject, Inputs, Verb, to_write
@@ -25,6 +25,7 @@ from moorage.engine.plan.outcomes import UNCHECKED
 from moorage.engine.plan.resources import Resources
 from moorage.engine.plan.unchecked import unchecked, with_predictions
 from moorage.engine.results import Outcome, Result
+from moorage.engine.ssa.ownership import Ownership
 from moorage.errors import InputError, MoorageError
 from moorage.graph.build import build_together
 from moorage.graph.bundle import Bundle
@@ -160,6 +161,8 @@ async def _proposal(verb: Verb, release: Loaded, plan: Plan, guessed: Container[
     context, record = release.context, release.record
     if not plan.is_read_only or not all(outcome.settled for outcome in plan.outcomes):
         await learn_earlier_secrets(context, record)
+        foreign = (step for step in plan.steps if step.ownership is Ownership.FOREIGN)
+        await learn_owners_secrets(context, [step.live for step in foreign if step.live and step.changes])
     context.events.warn(*plan.warnings)
     main = plan.phase(PhaseName.APPLY) or plan.phase(PhaseName.TEST)
     if verb != "status":

@@ -22,7 +22,7 @@ from moorage.errors import ClusterError, InputError, NoSuchReleaseError, first_f
 from moorage.graph.bundle import Bundle
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.ordering import hook_marker
-from moorage.release.applyset import Release
+from moorage.release.applyset import PROJECT, Release
 from moorage.release.record import Record
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.tasks import all_of
@@ -151,7 +151,7 @@ class ProjectOnCluster:
             reader.prefetch(member for name in self.chosen for member in records[name].inventory.values())
         label = ProjectLabel(project.path.name, project.env, releases, records.values())
         async with self.base.in_time():
-            labelled = await list_labelled(self.base, label.value, {each.namespace for each in releases})
+            labelled = await list_labelled(self.base, f"{PROJECT}={label.value}", {each.namespace for each in releases})
         left = [each for each in labelled if each not in releases]
         reads = (self._read_record(self._outside(each, is_quiet=True), discovering) for each in left)
         return label, dict(zip(left, await all_of(reads), strict=True))

@@ -1,17 +1,20 @@
 """Reading the record, and the revisions in it."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from moorage.engine.context import Context
+from moorage.engine.observe.project import list_labelled
 from moorage.engine.plan.desired import Inputs
-from moorage.errors import MoorageError
+from moorage.errors import ClusterError, MoorageError
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Definition, Json, Origin, Ref, labels_of
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.shape import unwrapped
+from moorage.release.applyset import ID, PART_OF, Release
 from moorage.release.helm import STORAGE
 from moorage.release.record import Content, DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
@@ -57,6 +60,20 @@ async def learn_earlier_secrets(context: Context, record: Record) -> None:
             context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
 
     await context.tasks.gather(map(learn, {revision.digest: revision for revision in record.revisions}.values()))
+
+
+async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> None:
+    """A diff of objects that are taken from other releases shows those releases' values."""
+
+    async def learn(release: Release) -> None:
+        theirs = replace(context, release=release)
+        with suppress(ClusterError):
+            await learn_earlier_secrets(theirs, await theirs.store.read())
+
+    if ids := sorted({owner for live in taken if (owner := labels_of(live).get(PART_OF))}):
+        namespaces = {context.release.namespace, *(Ref.of(live).namespace for live in taken)} - {""}
+        owners = await list_labelled(context, f"{ID} in ({','.join(ids)})", namespaces)
+        await context.tasks.gather(map(learn, owners))
 
 
 async def list_helm_records(context: Context) -> list[Json]:

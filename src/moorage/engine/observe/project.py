@@ -7,7 +7,7 @@ from moorage.engine.context import Context
 from moorage.kube.resources import SECRETS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Json, Ref, labels_of
-from moorage.release.applyset import PROJECT, RELEASE, Release
+from moorage.release.applyset import RELEASE, Release
 from moorage.release.record import Record, digest_of
 from moorage.release.store import PARENT_TYPE
 
@@ -26,11 +26,11 @@ class ProjectLabel:
         return self.value if record.project.startswith(self._prefix) or not record.project else record.project
 
 
-async def list_labelled(context: Context, label: str, namespaces: Collection[str]) -> list[Release]:
-    """In all namespaces or, if the account may not look there, in these."""
+async def list_labelled(context: Context, labels: str, namespaces: Collection[str]) -> list[Release]:
+    """The releases whose records match, in all namespaces or, if the account may not look there, in these."""
 
     async def parents_in(namespace: str) -> list[Json] | None:
-        labels, fields = f"{PROJECT}={label}", f"type={PARENT_TYPE}"
+        fields = f"type={PARENT_TYPE}"
         listing = context.client.list(SECRETS, namespace, labels=labels, fields=fields, metadata_only=True)
         return await unless_forbidden(listing, None)
 
