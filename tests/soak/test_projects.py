@@ -22,6 +22,7 @@ from tests.builders import annotated, claim, config_map, crd, inside, job, thing
 from tests.faults import FaultProxy
 from tests.soak.actor import Actor
 from tests.soak.rounds import FAULT_RATE, UNRIVALLED, until_it_has_written
+from tests.soak.world import age_lease
 
 FIRST = int(os.environ.get("MOORAGE_SOAK_FIRST", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("MOORAGE_SOAK_ROUNDS", 2)))
@@ -93,9 +94,8 @@ class ProjectRound:
         await asyncio.gather(*(actor.exited for actor in actors))
         while self.proxy.busy:
             await asyncio.sleep(0.02)
-        for lease in await self.client.list(resources.LEASES, self.namespace):  # in place of fifteen seconds
-            aged = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}
-            await self.client.patch(resources.LEASES, *Ref.of(lease)[2:], aged)
+        for lease in await self.client.list(resources.LEASES, self.namespace):
+            await age_lease(self.client, *Ref.of(lease)[2:])
         self.diary += (f"    {actor.name}: {actor.ending}" for actor in actors)
         # A rollback may delete what no successful run has deployed yet.
         is_rolled_back, after = any("rolling back" in actor.output for actor in actors), await self.live()

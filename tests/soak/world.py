@@ -71,13 +71,7 @@ class World:
         await self.client.delete(self.resources[ref.kind], ref.namespace, ref.name)
 
     async def let_the_lock_expire(self):
-        """In place of fifteen seconds."""
-        try:
-            aged = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}
-            await self.client.patch(resources.LEASES, self.namespace, PARENT, aged)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        await age_lease(self.client, self.namespace, PARENT)
 
     def index(self, live):
         """The release's record, as docs/stored-formats.md describes it."""
@@ -92,3 +86,12 @@ def _has_condition(body, name):
 def _is_going(body, uids):
     owners = {owner["uid"] for owner in mappings_at(body, "metadata", "ownerReferences")}
     return dig(body, "metadata", "deletionTimestamp") or (owners and not owners & uids)
+
+
+async def age_lease(client, namespace, name):
+    """In place of fifteen seconds. A run may have been killed with its delete of the Lease still on the way."""
+    try:
+        await client.patch(resources.LEASES, namespace, name, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+    except ApiError as error:
+        if error.status != 404:
+            raise
