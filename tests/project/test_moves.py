@@ -1,9 +1,13 @@
 """An object that moves between releases changes hands in place, and a release that leaves the file stays."""
 
+from dataclasses import replace
+
 import pytest
+from msgspec import structs
 
 import moorage
 from moorage import Action, InputError, to_yaml
+from moorage.release.store import Store
 from tests.builders import annotated, claim, config_map, crd, job, thing, widget
 from tests.releases import outcome
 
@@ -74,6 +78,18 @@ async def test_a_move_whose_taker_fails_can_go_either_way(project, release, on_f
     await project.write(**objects).apply()
     assert await release.uid(MOVING) == before and await project.owner(MOVING) == next_owner
     assert await project.writes_nothing()
+
+
+async def test_an_unfinished_move_is_undone_even_if_the_giver_was_killed_as_it_made_the_object(project, release):
+    await project.write(one=[A, MOVING], two=[B]).apply()
+    store, uid = Store(release.client, "one", release.namespace), await release.uid(MOVING)
+    record = await store.read()
+    intended = {ref: structs.replace(line, uid="") for ref, line in record.inventory.items()}
+    await store.save(replace(record, inventory=intended))
+    assert not (await project.write(one=[A], two=[B, MOVING, FAILING]).run("apply")).ok
+    assert not (await project.write(one=[A, job("too", pods={"node": {"fail": "Error"}})], two=[B]).run("apply")).ok
+    await project.write(one=[A, MOVING], two=[B]).apply()
+    assert await release.uid(MOVING) == uid
 
 
 async def test_rolling_the_taker_back_deletes_nothing_that_came_to_it(project, release):

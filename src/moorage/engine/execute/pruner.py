@@ -136,7 +136,8 @@ class Pruner:
             self._run.inventory.letting_go(ref)
             await self._run.recorder.cover(ref)
             try:
-                await client.patch(resource, *ref[2:], {"metadata": {"uid": uid_of(live), "labels": {PART_OF: None}}})
+                metadata = {"uid": uid_of(live), "labels": {PART_OF: keep.giver or None}}
+                await client.patch(resource, *ref[2:], {"metadata": metadata})
             except ApiError as error:
                 if error.status != 404:
                     raise

@@ -97,7 +97,8 @@ class Guard:
         if any(ref not in self.doomed for ref in self._by_uid.get(uid_of(live), ()) if ref != member.ref):
             return Keep("the release now defines it under another API group", let_go=True)
         if member.adopted > self.proven and not (member.moved and self._is_dropped_by_all(member.ref)):
-            return Keep(f"it was there before revision {member.adopted} adopted it", let_go=True, unlabel=True)
+            reason = f"it was there before revision {member.adopted} adopted it"
+            return Keep(reason, let_go=True, unlabel=True, giver=self._giver_without_uid(live) if member.moved else "")
         return None
 
     def _not_to_remove(self, live: Json) -> Keep | None:
@@ -191,6 +192,14 @@ class Guard:
     def _is_dropped_by_all(self, ref: Ref) -> bool:
         """After a move that failed, the giver still has its line, and may define the object again."""
         return self.in_project and all(each is self or ref in each.done_with for each in self._holders(ref))
+
+    def _giver_without_uid(self, live: Json) -> str:
+        """One that was killed as it made the object knows it only by its label."""
+        ref = Ref.of(live)
+        givers = [each for each in self._holders(ref) if each is not self and ref not in each.done_with]
+        if any(each.members[ref].uid == uid_of(live) for each in givers):
+            return ""
+        return next((each.release.id for each in givers if not each.members[ref].borrowed), "")
 
     def _holders(self, ref: Ref) -> list["Guard"]:
         return [each for each in self.everyone if ref in each.members]

@@ -58,6 +58,7 @@ class Keep(Struct, frozen=True):
     reason: str
     let_go: bool = False  # it is no longer the release's business, so it leaves the inventory
     unlabel: bool = False  # and the release's label comes off it
+    giver: str = ""  # the id of a release whose label it gets back instead
     taker: str = ""  # the release that it moves to in this run; until that has succeeded, nothing is let go
 
 
