@@ -8,7 +8,7 @@ import pytest
 from moorage import Action, InputError, State
 from moorage.engine.plan.model import PhaseName, Plan, Resize
 from moorage.engine.plan.replacement import outlasts, resizes
-from moorage.engine.plan.steps import creates_to_check, evident_steps
+from moorage.engine.plan.steps import _collect_fields, creates_to_check, evident_steps
 from moorage.kube.refusals import Cause, Refusal
 from moorage.manifest.quantities import parse_quantity
 from tests.builders import (
@@ -298,6 +298,14 @@ def test_a_resource_is_checked_against_the_crd_that_comes_with_it(model):
     assert "spec.ports[0].numbr: field not declared" in problems(
         model.plan([definition, widget("example.com", ports=[{"numbr": 1}])])
     )
+
+
+def test_a_custom_resources_fields_are_not_taken_for_a_schemas():
+    seen = set()
+    _collect_fields({"properties": {"db": {"default": {"timeout": 1}}}}, "Widget", seen)
+    before = len(seen)
+    _collect_fields({"properties": {"db": {"default": {"timeuot": 1}}}}, "Widget", seen)
+    assert len(seen) > before
 
 
 def nested(depth, **innermost):

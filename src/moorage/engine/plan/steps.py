@@ -81,7 +81,8 @@ def _collect_fields(value: Any, place: object, seen: set[object], *, is_free: bo
             field = place, "" if is_free else key
             seen.add((field, type(inner)))
             if isinstance(inner, dict | list):
-                is_schema = isinstance(inner, dict) if is_free else place is _SCHEMA and key in _SUBSCHEMAS
+                is_subschema = place == (_SCHEMA, "properties") or (place is _SCHEMA and key in _SUBSCHEMAS)
+                is_schema = is_subschema or key == "openAPIV3Schema"
                 _collect_fields(inner, _SCHEMA if is_schema else field, seen, is_free=not is_free and key in _FREE_MAPS)
     elif isinstance(value, list):
         for item in value:
