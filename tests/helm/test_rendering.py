@@ -177,23 +177,27 @@ async def test_an_image_or_a_patch_is_a_change_even_for_a_hook_or_a_generated_va
 
 
 @pytest.mark.usefixtures("tools")
-async def test_a_generated_value_outlasts_a_selection_and_settings_that_no_chart_sees(release, app):
+async def test_a_generated_value_outlasts_a_selection_that_changes_nothing(release, app):
     write_chart(app, config_map("salt", a="{{ uuidv4 }}"), config_map("level", a="{{ .Values.n }}"))
     await apply(release, app)
     assert "generated anew" in str((await apply(release, app, set=["n=2"])).notes)
-    salt = await data(release, config_map("salt"))
-    for options in {"only": targets("configmap/level")}, {}, {"ignore_paths": ["Deployment/web:spec.replicas"]}:
-        assert not (await apply(release, app, options, set=["n=2"])).notes
-        assert await data(release, config_map("salt")) == salt
+    salt, level = await data(release, config_map("salt")), {"only": targets("configmap/level")}
+    for options, values in ({}, ["n=2"]), (level, ["n=2"]), (level, ["n=2", "unused=1"]), ({}, ["n=2"]):
+        result = await apply(release, app, options, set=values)
+        assert (result.revision, result.notes, await data(release, config_map("salt"))) == (2, (), salt)
 
-    await apply(release, app, {"only": targets("configmap/.*")}, set=["n=3"])
-    assert salt != (salt := await data(release, config_map("salt")))
-    await apply(release, app, set=["n=3"])
-    assert await data(release, config_map("salt")) == salt
 
-    await apply(release, app, {"only": targets("configmap/salt")}, set=["n=4"])
-    await apply(release, app, set=["n=4"])
-    assert await data(release, config_map("level")) == {"a": "4"}
+@pytest.mark.usefixtures("tools")
+async def test_each_revision_runs_hooks_that_were_rendered_for_it(release, app):
+    moment = hook(
+        config_map("moment", at="{{ .Release.IsInstall }} {{ .Release.Revision }}"), "pre-install,pre-upgrade"
+    )
+    await apply(release, write_chart(app, moment, config_map("level", a="{{ .Values.n }}")))
+    await apply(release, app, {"roll_on_config": True})
+    assert await data(release, moment) == {"at": "false 2"}
+    await apply(release, app, {"roll_on_config": True, "only": targets("configmap/level")}, set=["n=1"])
+    await apply(release, app, {"roll_on_config": True}, set=["n=1"])
+    assert await data(release, moment) == {"at": "false 4"}
 
 
 @pytest.mark.usefixtures("tools")

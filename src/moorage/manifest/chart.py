@@ -37,8 +37,8 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: str = ""  # its NOTES.txt, rendered
     hooks: tuple[str, ...] = ()  # as `hook_name` gives them
     found: str = ""  # a digest of what its `lookup` found outside the release
-    config: str = ""  # these three: a digest of that setting, as the release was deployed with it
-    patches: str = ""
+    options: str = ""  # a digest of the config and the settings that it was deployed with
+    patches: str = ""  # these two: a digest of the release's, if it has any
     images: str = ""
     checksums: tuple[str, ...] = ()  # the values of annotations that hash something generated
     asks: tuple[str, ...] = (ANY_API,)  # the API versions whose presence it can notice

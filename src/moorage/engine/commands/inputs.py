@@ -54,7 +54,10 @@ class SourceInputs:
         if inputs.only and record.latest:
             previous = await read_revision(context, record, record.latest)
             manifest = _merged(context, previous.manifest, inputs.manifest, inputs.only)
-            return replace(inputs, manifest=manifest, fingerprint=None)
+            held = {each.ref: each.body for each in manifest.definitions}
+            left_out = tuple(f"{d.ref}: " for d in inputs.manifest.definitions if held.get(d.ref) != d.body)
+            notes = tuple(note for note in inputs.notes if not note.startswith(left_out))
+            return replace(inputs, manifest=manifest, notes=notes, fingerprint=None)
         return inputs
 
     async def to_run(self, flow: str, args: Mapping[str, str], count: str | None, reading: Awaitable[Record]) -> Inputs:
@@ -175,7 +178,7 @@ def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json
         decrypted=old.decrypted | new.decrypted,
     )
     mixed = [msgspec.structs.replace(chart, inputs="") for chart in new.charts]  # no one rendering gave its objects
-    return Manifest(merged, charts=new.charts if merged == new else old.charts if merged == old else mixed)
+    return Manifest(merged, charts=old.charts if merged == old else mixed)
 
 
 async def _with_stored_versions(context: Context, older: Manifest, newer: Manifest) -> tuple[Manifest, tuple[str, ...]]:

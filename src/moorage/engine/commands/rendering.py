@@ -56,10 +56,10 @@ class Rendering:
             return reused
         content = (await self._content if files else None) or Content([], settings)
         crds = source.know_crds(content.fingerprint.crds if content.fingerprint else {}, content.objects)
-        (manifest, notes), anew = await self._rendered()
+        (manifest, notes), anew = await self._rendered(settings)
         objects, origins = [d.body for d in manifest.definitions], tuple(d.origin for d in manifest.definitions)
         is_as_read = bool(files) and await asyncio.to_thread(source.is_unchanged)
-        if not (is_as_read and (inputs := await self._digest(files, manifest.charts, objects))):
+        if not (is_as_read and (inputs := await self._digest(files, settings, manifest.charts, objects))):
             return Inputs(manifest, settings, notes=notes + anew)
         lookups, texts = self._lookups.answers, crds.among(objects) if crds else {}
         taken = Fingerprint(inputs, lookups, origins, manifest.warnings, manifest.empty_sources, notes, texts)
@@ -72,7 +72,7 @@ class Rendering:
     async def _reused(self, files: str, settings: Settings) -> Inputs | None:
         if not (content := await self._content) or not (taken := content.fingerprint):
             return None
-        if taken.inputs != await self._digest(files, content.charts, content.objects):
+        if taken.inputs != await self._digest(files, settings, content.charts, content.objects):
             return None
         if not await self._lookups.are_as(taken.lookups):
             return None
@@ -86,7 +86,7 @@ class Rendering:
         self._learn(manifest)
         return Inputs(manifest, settings, notes=taken.notes, fingerprint=taken)
 
-    async def _digest(self, files: str, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
+    async def _digest(self, files: str, settings: Settings, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
         """Of the sources and all else that has a say in them. Empty under a platform, which may read anything."""
         context = self._context
         if await self._platform:
@@ -104,23 +104,24 @@ class Rendering:
                 (await server_version(context)).get("gitVersion"),
                 *(sorted(c.notices(served)) for c in charts),
             ]
-        return digest_of([files, context.release[1:], self._config(), capabilities])
+        return digest_of([files, context.release[1:], self._options(settings), capabilities])
 
-    def _config(self) -> str:
-        return digest_of({name: dict(values) for name, values in self._context.options.config.items()})
+    def _options(self, settings: Settings) -> str:
+        """No chart sees the settings, but new ones make a revision, whose hooks have to be rendered for it."""
+        return digest_of([settings, {name: dict(values) for name, values in self._context.options.config.items()}])
 
     def _learn(self, manifest: Manifest) -> None:
         self._context.redactor.learn_decrypted(manifest.decrypted)
         self._context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
 
-    async def _rendered(self) -> tuple[Configured, tuple[str, ...]]:
+    async def _rendered(self, settings: Settings) -> tuple[Configured, tuple[str, ...]]:
         """The latest revision's manifest if the sources give it again, or a new one and what that generates anew."""
         first, notes = await self._render(as_stored=True)
         if not first.charts:
             return (first, notes), ()
-        stored, config = await self._stored(), self._config()
-        asked = {c.inputs: (config, c.patches) for c in first.charts}
-        deployed = {c.inputs: (c.config, c.patches) for c in stored.charts}
+        stored, options = await self._stored(), self._options(settings)
+        asked = {c.inputs: (options, c.patches) for c in first.charts}
+        deployed = {c.inputs: (c.options, c.patches) for c in stored.charts}
         if asked == deployed and not has_new_hook_images(stored, first) and await self._gives_again(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
@@ -133,7 +134,7 @@ class Rendering:
             second, _ = await self._render(as_stored=False, leaps=1)
             anew = tuple(generated_anew(first, second) if is_upgrade else ())
             checksums -= checksums_in(second)
-        charts = [msgspec.structs.replace(c, config=config, checksums=tuple(sorted(checksums))) for c in first.charts]
+        charts = [msgspec.structs.replace(c, options=options, checksums=tuple(sorted(checksums))) for c in first.charts]
         return (first.with_definitions(first.definitions, charts=charts), notes), anew
 
     async def _gives_again(self, stored: Manifest, first: Manifest) -> bool:
@@ -195,8 +196,7 @@ class Rendering:
     async def _read_content(self, if_deployed: bool) -> Content | None:
         """The latest revision's, if it may stand."""
         latest = (record := await self._reading).latest
-        may_stand = latest and (latest.result in ("deployed", "partial") or not if_deployed)
-        if isinstance(self._source, Reader) and latest and may_stand:
+        if isinstance(self._source, Reader) and latest and (latest.result == "deployed" or not if_deployed):
             with suppress(DamagedRecordError):
                 return await read_content(self._context, record, latest)
         return None
