@@ -150,3 +150,20 @@ def test_what_a_project_leaves_out_can_be_passed_on_as_none(tree):
         assert [each["data"] for each in made] == [{"a": "release.default"}]
     assert len(moorage.dependencies(project.sources, **named, platform=project.platform).nodes) == 1
     assert moorage.lint(project.sources, **named) == ()
+
+
+def test_helm_collects_garbage_less_often_unless_it_is_confined_or_the_user_says(tree, monkeypatch):
+    root = tree(chart("sample"))
+    tree({"bin/helm": f'#!/bin/sh\necho "is-$GOGC" >{root}/seen\nexec {shutil.which("helm")} "$@"\n'})
+    (root / "bin/helm").chmod(0o755)
+    monkeypatch.setenv("PATH", str(root / "bin"), prepend=":")
+
+    def seen(**keywords):
+        manifest(root / "sample", **keywords)
+        return (root / "seen").read_text().strip()
+
+    monkeypatch.delenv("GOGC", raising=False)
+    assert seen() == "is-400"
+    monkeypatch.setenv("GOGC", "50")
+    assert seen() == "is-50"
+    assert seen(root=root) == "is-"

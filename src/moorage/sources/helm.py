@@ -194,6 +194,8 @@ def run_helm(
     arguments: Sequence[str], reading: Reading, name: str, pipes: Sequence[int] = (), **variables: str
 ) -> bytes:
     variables["PATH"] = os.environ.get("PATH", "")
+    if not reading.root:  # a quarter of a short run is Go collecting garbage; a confined one has to spare memory
+        variables["GOGC"] = os.environ.get("GOGC", "400")
     try:
         return run([find_helm(name), *arguments], reading, what=f"{name}: helm", pipes=pipes, variables=variables)
     except InputError as error:

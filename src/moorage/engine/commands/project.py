@@ -13,6 +13,7 @@ from moorage.engine.commands.review import Subject
 from moorage.engine.context import Context
 from moorage.engine.observe.history import learn_earlier_secrets, read_content, read_record
 from moorage.engine.observe.live import LiveReader
+from moorage.engine.observe.lookups import server_version
 from moorage.engine.observe.project import ProjectLabel, list_labelled
 from moorage.engine.options import Options
 from moorage.engine.plan.desired import InProject, Inputs, Verb
@@ -68,6 +69,8 @@ class ProjectOnCluster:
     async def plan(self, verb: Verb, from_record: FromRecord | None = None) -> Proposals:
         tasks, first = self.base.tasks, next(iter(self._contexts.values()), self.base)
         reader, discovering = LiveReader(first), tasks.spawn(self.base.mapper.refresh())
+        if not from_record:  # every chart is told it, so it would hold up the first renderings
+            tasks.spawn(server_version(self.base))
         readings = {name: tasks.spawn(self._read_record(each, discovering)) for name, each in self._contexts.items()}
         surveying = tasks.spawn(self._survey(verb, readings, reader, discovering))
         whole = {} if from_record else await self._render(self.chosen, readings, if_deployed=verb != "status")
