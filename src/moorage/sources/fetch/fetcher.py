@@ -25,13 +25,16 @@ class Fetcher:
     def __init__(self) -> None:
         self._turns: dict[Hashable, Lock] = {}
         self._results: dict[Hashable, Any] = {}
+        self._prefetched = weakref.WeakValueDictionary[int, Sources]()  # by id, as they may hold mappings
         self._stop = Event()
 
     def prefetch(self, all: Iterable[Sources]) -> None:
         """Fetches every remote source, in parallel. Blocks, and raises the first source's failure."""
         from moorage.sources.prefetch import prefetch
 
-        prefetch(all, self)
+        new = {id(each): each for each in all if id(each) not in self._prefetched}
+        prefetch(new.values(), self)
+        self._prefetched.update(new)
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
         """As the lock has it, if that file exists."""
