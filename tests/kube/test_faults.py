@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import threading
 
 import pytest
 
-from moorage.kube import transport, watch
+from moorage.kube import transport, watch, wire
 from moorage.kube.client import connect
 from moorage.kube.errors import ApiError, Unreachable
+from moorage.kube.fence import FencedSocket
 from moorage.kube.resources import CONFIG_MAPS
 from tests.builders import config_map, inside
 from tests.faults import Fault, FaultProxy
@@ -134,3 +136,18 @@ async def test_a_server_url_may_have_a_path(sandbox):
     with FaultProxy(sandbox.kubeconfig, prefix="/k8s/clusters/c-1") as proxy:
         async with connect(proxy.cluster) as client:
             assert (await client.discover()).find("", "ConfigMap") == CONFIG_MAPS
+
+
+async def test_no_socket_outlives_a_client_whose_server_is_slow_to_end_tls(proxy, monkeypatch):
+    sockets, asked, released = [], threading.Event(), threading.Event()
+    monkeypatch.setattr(wire, "FencedSocket", lambda address: sockets.append(FencedSocket(address)) or sockets[-1])
+    proxy.on_request = lambda _: asked.set() or released.wait()  # which stops all of the proxy
+    try:
+        async with connect(proxy.cluster) as client:
+            asking = asyncio.create_task(client.version())
+            await asyncio.to_thread(asked.wait)
+            asking.cancel()
+            await asyncio.wait([asking])
+        assert [each.fileno() for each in sockets] == [-1]
+    finally:
+        released.set()

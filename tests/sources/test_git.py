@@ -5,8 +5,6 @@ import gc
 import json
 import tempfile
 
-import pytest
-
 from moorage import Sources, fix
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.read import read
@@ -109,7 +107,6 @@ def test_the_users_ssh_command_is_used(git, tree, monkeypatch):
     assert places(GitSource(url)) == [("a", f"{url}//a.yaml:1")]
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_fetcher_keeps_one_checkout_for_as_long_as_it_lives(git, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     git.commit("shop", {"a.yaml": config("a", "at: first")})

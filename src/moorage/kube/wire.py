@@ -1,10 +1,14 @@
 """One attempt at one request. The exceptions of aiohttp end here."""
 
+import asyncio
 import os
 import re
+import socket
 import ssl
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from urllib.parse import quote
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -23,6 +27,7 @@ CONNECT_LIMIT = 10.0
 FIRST_REPLY_LIMIT = 20.0  # from a server that has never answered
 REPLY_LIMIT = 70.0  # the API server gives up on a request after 60 s, and says so
 _MOST_WARNINGS = 1000
+_TURNS_TO_CLOSE = 10  # of the event loop, which needs three to close a socket that has ended
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 
@@ -37,12 +42,13 @@ class Wire:
         self._server_name = access.endpoint.tls_server_name if access.server.startswith("https:") else ""
         self._headers = _standing_headers(access)  # not the session's, which a proxy would be shown too
         self._faults: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
+        self._sockets = WeakSet[socket.socket]()
         self._session = self._new_session()
 
     def _new_session(self) -> aiohttp.ClientSession:
         proxy, no_cookies = self._proxy, aiohttp.DummyCookieJar()
         if proxy is None or proxy.scheme.startswith("http"):
-            direct = aiohttp.TCPConnector(limit=0, socket_factory=FencedSocket)
+            direct = aiohttp.TCPConnector(limit=0, socket_factory=self._new_socket)
             return aiohttp.ClientSession(connector=direct, proxy=proxy, cookie_jar=no_cookies)
         if self._server_name:
             raise InputError(f"{self.access.place}: tls-server-name is not supported through a SOCKS proxy")
@@ -53,8 +59,18 @@ class Wire:
         connector = socks.ProxyConnector.from_url(str(address), rdns=True, limit=0)
         return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies)
 
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        self._sockets.add(new := FencedSocket(address))
+        return new
+
     async def close(self) -> None:
+        """A cancelled request's connection waits for the server to end TLS too, and the loop may not last that long."""
         await self._session.close()
+        for each in list(self._sockets):
+            with suppress(OSError):  # closed already
+                each.shutdown(socket.SHUT_RDWR)
+        for _ in range(_TURNS_TO_CLOSE):
+            await asyncio.sleep(0)
 
     async def send(self, request: Request, *, silence: float | None = None) -> bytes:
         """The body of a successful reply. `silence` is how long the server may say nothing."""
