@@ -237,6 +237,18 @@ async def test_decrypted_values_are_hidden_in_plans_and_in_later_commands(projec
     assert "sesame" not in shown and set(stored["data"].values()) == {"(hidden)"}
 
 
+async def test_a_decrypted_image_stays_hidden_under_a_new_tag(project, release, encrypt):
+    web = encrypt(to_yaml([workload("web", pods={"image": "example.com/sesame:1"})]), "--encrypted-regex=^image$")
+    for tag in ":2", ":3":
+        project.write(one={"objects": [], "images": {"example.com/sesame": tag}})
+        (project.folder / "one.yaml").write_text(web)
+        [planned] = (await project.run("plan")).releases
+        await project.apply()
+        [stored] = await moorage.aio.show("one", **release.options())
+        assert "sesame" not in repr([planned.objects, stored])
+    assert [(each.before, each.after) for each in planned.objects[0].changes] == [("(hidden)", "(hidden)")]
+
+
 async def test_a_shared_namespace_with_two_values_of_a_label_settles(project, release):
     def home(name):
         return thing("v1", "Namespace", f"{release.namespace}-s", labels={"app.kubernetes.io/instance": name})

@@ -10,6 +10,8 @@ import pytest
 import moorage
 from moorage.manifest.patches import Patch
 from moorage.sources.spec import GitSource
+from moorage.transforms import with_images
+from tests.builders import pod
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
 
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\ntype: Opaque\nstringData: {password: open-sesame}\n"
@@ -70,6 +72,22 @@ def test_set_file_takes_every_form(encrypt, tree, tools, form, text, hidden):
 def test_a_patch_file_is_decrypted(encrypt, tree):
     tree({"a.yaml": config("a"), "patch.yaml": encrypt(config("a", "a: open-sesame"))})
     assert data("a.yaml", patches=Patch(Path("patch.yaml"))) == {"a": "open-sesame"}
+
+
+@pytest.mark.parametrize(
+    ("new", "image", "is_hidden"),
+    [
+        (":2", "example.com/sesame:2", True),
+        ("mirror.example/app", "mirror.example/app:1", True),
+        ("mirror.example/app:2", "mirror.example/app:2", False),
+    ],
+)
+def test_what_is_left_of_a_decrypted_image_is_hidden_too(encrypt, tree, new, image, is_hidden):
+    tree({"a.yaml": encrypt(json.dumps(pod("a", image="example.com/sesame:1")), "--encrypted-regex=^image$")})
+    images = {"example.com/sesame": new}
+    for found in manifest("a.yaml", images=images), manifest("a.yaml").transform(with_images(images)):
+        assert [each["spec"]["containers"][0]["image"] for each in found] == [image]
+        assert (image in found.decrypted) == is_hidden
 
 
 def test_no_file_holds_plaintext_while_helm_runs(encrypt, tree, tools, monkeypatch):

@@ -8,6 +8,7 @@ from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json
+from moorage.manifest.images import revealing_images
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
 from moorage.manifest.shape import as_json, checked, copied, objects_in, rewrapped, unwrapped
@@ -120,7 +121,8 @@ class Manifest:
                 transform = transform.over([unwrapped(each) for each in manifest.definitions])
             change = partial(_transformed, transform)
             manifest = manifest.with_definitions(rewrapped(each, change) for each in manifest.definitions)
-        return manifest
+        revealing = revealing_images(self._definitions, manifest.definitions, self._decrypted)
+        return Manifest(manifest, decrypted=revealing) if revealing else manifest
 
     def __add__(self, other: "Manifest") -> "Manifest":
         return self.append(other) if isinstance(other, Manifest) else NotImplemented

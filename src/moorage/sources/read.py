@@ -14,6 +14,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.definition import Definition, Json, Origin, blaming
+from moorage.manifest.images import revealing_images
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.patches import Patch, patched
 from moorage.manifest.shape import as_json
@@ -66,12 +67,13 @@ class Reader:
             paths = reading.sources.paths
             empty = [_shown(given, reading) for given, each in zip(paths, found, strict=True) if not each]
             definitions = finished(list(chain(*found)), reading)
+            revealing = revealing_images(chain(*found), definitions, reading.decrypted)
             return Manifest(
                 definitions,
                 warnings=reading.warnings,
                 empty_sources=empty,
                 charts=reading.charts,
-                decrypted=reading.decrypted,
+                decrypted=reading.decrypted | revealing,
             )
 
     def fingerprint(self) -> str:
