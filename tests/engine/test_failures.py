@@ -7,7 +7,7 @@ import pytest
 import moorage
 from moorage import Notice, Progressed, State
 from tests.builders import annotated, config_map, crd, job, secret, service, webhook, widget, workload
-from tests.releases import outcome, succeeded
+from tests.releases import is_told, outcome, succeeded
 from tests.sandbox.waiting import eventually
 
 FAILING = job("bad", pods={"node": {"fail": "Error"}})
@@ -85,21 +85,35 @@ async def test_status_reads_on_when_a_recorded_kind_is_gone(release):
     assert [each.state for each in (await release.status()).objects] == [State.READY, State.MISSING]
 
 
+async def refuses_secrets(release):
+    try:
+        await release.outsider_applies(secret("probe"))
+    except moorage.ClusterError:
+        return True
+
+
 async def test_a_release_repairs_its_own_webhook_over_secrets(release):
     backend = workload("hook", replicas=1)
     objects = backend, service("hook"), webhook(release.namespace, "", "secrets")
     await release.apply(*objects)
     await release.outsider_patches(backend, {"spec": {"replicas": 0}})
-
-    async def is_refused():
-        try:
-            await release.outsider_applies(secret("probe"))
-        except moorage.ClusterError:
-            return True
-
-    await eventually(is_refused)
+    await eventually(lambda: refuses_secrets(release))
     await release.apply(*objects)
     succeeded(await release.status())
+
+
+async def test_a_run_whose_end_cannot_be_recorded_names_the_cause(release, monkeypatch):
+    monkeypatch.setattr("moorage.engine.execute.run.LONGEST_CLOSING", 4)
+    running = asyncio.create_task(
+        release.attempt(annotated(config_map("a"), {"moorage.dev/depends-on": "ConfigMap/go"}))
+    )
+    await eventually(lambda: is_told(release, "does not exist yet"))
+    await release.outsider_applies(webhook(release.namespace, "", "secrets", backend="absent"))
+    await eventually(lambda: refuses_secrets(release))
+    await release.outsider_applies(config_map("go"))
+    error = (await running).error
+    assert error.startswith(f"cannot store the release's record, in Secrets of {release.namespace}: ")
+    assert "failed calling webhook" in error
 
 
 async def test_a_branch_for_a_failure_that_never_came_is_no_change(release):

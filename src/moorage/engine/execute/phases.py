@@ -89,8 +89,7 @@ async def _begin(run: Run) -> None:
         # The release's own dead webhook may bar the record. The stored inventory covers all that a delete touches.
         has_webhooks = any(ref.group_kind in kinds.WEBHOOKS for ref in run.dropped)
         if run.plan.steps or classify(error).cause is not Cause.UNANSWERED or not has_webhooks:
-            where = f"in Secrets of {run.plan.release.namespace}"
-            raise ClusterError(f"cannot store the release's record, {where}: {error}") from None
+            raise ClusterError(run.unrecorded(error)) from None
         run.context.events.warn(f"going on, although the start of this delete could not be recorded: {error}")
 
 

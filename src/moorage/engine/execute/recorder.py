@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ class Recorder:
         if record.version != plan.based_on:
             raise ClusterError(f"release {plan.release.name} has changed since the plan was made; plan it again")
         self.record = record
+        self.refusal: ClusterError | None = None  # what still bars `end`, for whoever's deadline cuts it short
         self._context, self._plan, self._inventory = context, plan, inventory
         self._is_revising = False
         self._turn = asyncio.Lock()
@@ -69,7 +71,8 @@ class Recorder:
             fields["leaving"] = ()
         is_damaged = record.version and not record.inventory_blob
         if fields or is_damaged or record.project != self._plan.project or self._inventory.members != record.inventory:
-            await retry(lambda: self._save(**fields))
+            await retry(lambda: self._save(**fields), partial(setattr, self, "refusal"))
+            self.refusal = None
 
     async def _save(self, **fields: Any) -> None:
         record = replace(self.record, inventory=dict(self._inventory.members), project=self._plan.project, **fields)

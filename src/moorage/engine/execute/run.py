@@ -101,7 +101,7 @@ class Run:
 
     async def close(self) -> None:
         """Store how it ended."""
-        store = self.context.store
+        store, earlier = self.context.store, self.error
         self.allow(min(max(self.context.options.timeout, SHORTEST_CLOSING), LONGEST_CLOSING))
         async with self.attempting():
             is_ok = self.result.ok
@@ -111,6 +111,11 @@ class Run:
             await (store.sweep(record, await listing) if listing else store.erase(record))
             if is_ok and (helm := self.plan.helm):
                 await forget(self.context.client, self.plan.release, helm.to_forget, helm.values)
+        if refusal := self.recorder.refusal:
+            self.error = "; ".join(filter(None, [earlier, self.unrecorded(refusal)]))
+
+    def unrecorded(self, error: ClusterError) -> str:
+        return f"cannot store the release's record, in Secrets of {self.plan.release.namespace}: {error}"
 
     async def interrupt(self) -> None:
         with suppress(ClusterError, TimeoutError):  # the stored inventory covers everything as it is
