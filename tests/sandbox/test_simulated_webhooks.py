@@ -1,11 +1,15 @@
+import socket
+from contextlib import chdir
+
 import trustme
 
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import CONFIG_MAPS, CRDS, PODS, SERVICES
-from moorage.manifest.definition import dig
+from moorage.manifest.definition import annotations_of, dig
 from moorage.sandbox.credentials import encoded
-from moorage.sandbox.node.webhooks import MUTATING, VALIDATING
+from moorage.sandbox.launch import TUNNEL
+from moorage.sandbox.node.webhooks import MUTATING, RELOADED, VALIDATING
 from tests.builders import annotated, config_map, crd, inside, pod, service, webhook, widget
 from tests.sandbox.waiting import eventually, gone, observed
 
@@ -44,6 +48,23 @@ async def test_a_webhook_answers_only_while_a_pod_behind_it_is_ready(client, nam
     await client.delete(PODS, namespace, "hook")
     await gone(client, PODS, namespace, "hook")
     await refusal(client, namespace, "failed calling webhook")
+    await client.delete(VALIDATING, "", namespace)
+
+
+async def test_a_server_that_gives_up_on_a_trusted_webhook_is_made_to_reload_it(sandbox, client, namespace):
+    await start_backend(client, namespace)
+    await client.create(VALIDATING, webhook(namespace, "", "configmaps"))
+    await observed(client, VALIDATING, "", namespace, has_bundle)
+    address = (await client.get(SERVICES, namespace, "hook"))["spec"]["clusterIP"]
+
+    async def is_reloaded():
+        with socket.socket(socket.AF_UNIX) as tunnel, chdir(sandbox.kubeconfig.parent):  # a socket's path is short
+            tunnel.connect(TUNNEL)
+            tunnel.sendall(f"CONNECT {address}:443 HTTP/1.1\r\n\r\n".encode())
+            assert b" 200 " in tunnel.recv(100)
+        return RELOADED in annotations_of(await client.get(VALIDATING, "", namespace))
+
+    await eventually(is_reloaded)
     await client.delete(VALIDATING, "", namespace)
 
 

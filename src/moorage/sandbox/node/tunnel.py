@@ -13,6 +13,7 @@ from aiohttp import web
 
 from moorage.kube.resources import PODS, SERVICES
 from moorage.manifest.definition import dig
+from moorage.sandbox.credentials import encoded
 from moorage.sandbox.node import kubelet, stages, webhooks
 from moorage.sandbox.node.backends import backends
 from moorage.sandbox.node.mirror import Mirror, View, place
@@ -45,7 +46,7 @@ class Tunnel:
                 connections.create_task(self._connect(connection, runner.server))
 
     async def _connect(self, connection: socket.socket, server: web.Server) -> None:
-        loop = asyncio.get_running_loop()
+        loop, host = asyncio.get_running_loop(), None
         try:
             _, address, *_ = (await loop.sock_recv(connection, 4096)).decode().split()
             if host := self._host_at(address):
@@ -56,6 +57,8 @@ class Tunnel:
         except (OSError, ValueError):
             pass  # the API server gave up, as it does until it trusts our certificate
         connection.close()
+        if host:
+            await webhooks.reload_trusting(self._mirror, host, encoded(self._authority.cert_pem.bytes()))
 
     def _host_at(self, address: str) -> str | None:
         """The name of whatever answers at this address, if anything does."""

@@ -1,7 +1,9 @@
 """Stand-ins for admission and conversion webhooks: their answers, and the caBundle that makes them trusted."""
 
 import json
+from contextlib import suppress
 
+from moorage.errors import ClusterError
 from moorage.kube.discovery import Resource
 from moorage.manifest.definition import Json, annotations_of, labels_of, mapping_at, mappings_at
 from moorage.manifest.kinds import ADMISSION
@@ -9,7 +11,7 @@ from moorage.sandbox.credentials import encoded
 from moorage.sandbox.node.addons import CERTIFICATES
 from moorage.sandbox.node.backends import backends
 from moorage.sandbox.node.kubelet import NAME
-from moorage.sandbox.node.mirror import View, place
+from moorage.sandbox.node.mirror import Mirror, View, place
 from moorage.sandbox.node.stages import is_ready
 
 MUTATING = Resource(ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False)
@@ -20,6 +22,7 @@ VALIDATING = Resource(
 SIDECAR = {"name": "sidecar", "image": "sidecar:simulated"}
 INJECTED = {"sandbox.moorage.dev/injected": "true"}
 OVERWRITTEN = {"sandbox.moorage.dev/inject-ca": "true"}  # as injectors say it, so that the new bundle is no drift
+RELOADED = "sandbox.moorage.dev/reloaded"
 
 
 def answer(path: str, review: Json) -> Json:
@@ -70,3 +73,18 @@ async def inject_bundle(resource: Resource, bundle: str, view: View, obj: Json) 
             patch.append({"op": "add", "path": "/metadata/annotations", "value": annotations_of(obj) | OVERWRITTEN})
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj["metadata"]["resourceVersion"]}
         await view.client.patch(resource, *place(obj), [version, *patch], manager=NAME)
+
+
+async def reload_trusting(mirror: Mirror, host: str, bundle: str) -> None:
+    """Touches the configurations that trust this host, for an API server that does not.
+
+    It caches each by name. If a request races an update, it can keep the old copy until the next update.
+    """
+    for resource in MUTATING, VALIDATING:
+        for obj in mirror.everywhere(resource):
+            configs = (hook["clientConfig"] for hook in mappings_at(obj, "webhooks"))
+            services = (mapping_at(config, "service") for config in configs if config.get("caBundle") == bundle)
+            if any(f"{each.get('name')}.{each.get('namespace')}.svc" == host for each in services):
+                touch = {"metadata": {"annotations": {RELOADED: obj["metadata"]["resourceVersion"]}}}
+                with suppress(ClusterError):  # the next call that fails tries again
+                    await mirror.client.patch(resource, *place(obj), touch, manager=NAME)
