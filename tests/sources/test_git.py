@@ -107,16 +107,19 @@ def test_the_users_ssh_command_is_used(git, tree, monkeypatch):
     assert places(GitSource(url)) == [("a", f"{url}//a.yaml:1")]
 
 
-def test_a_fetcher_keeps_one_checkout_for_as_long_as_it_lives(git, tmp_path, monkeypatch):
+def test_a_fetcher_keeps_one_checkout_for_as_long_as_it_lives(git, tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     git.commit("shop", {"a.yaml": config("a", "at: first")})
     sources, fetcher = Sources(GitSource(f"{git.url}/shop")), Fetcher()
     first = read(sources, lambda: OFFLINE, fetcher)
     git.commit("shop", {"a.yaml": config("a", "at: second")})
     assert read(sources, lambda: OFFLINE, fetcher) == first
+    gc.collect()  # what earlier tests left may warn too
+    recwarn.clear()
     del fetcher
     gc.collect()
     assert list(tmp_path.iterdir()) == []
+    assert not recwarn.list
 
 
 def test_lint_offers_no_fix_for_a_file_in_git(git):
