@@ -67,7 +67,8 @@ class Reader:
             paths = reading.sources.paths
             empty = [_shown(given, reading) for given, each in zip(paths, found, strict=True) if not each]
             definitions = finished(list(chain(*found)), reading)
-            revealing = revealing_images(chain(*found), definitions, reading.decrypted)
+            is_edited = reading.sources.patches or reading.sources.images
+            revealing = revealing_images(chain(*found), definitions, reading.decrypted) if is_edited else set()
             return Manifest(
                 definitions,
                 warnings=reading.warnings,
