@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -26,7 +26,6 @@ class Recorder:
         if record.version != plan.based_on:
             raise ClusterError(f"release {plan.release.name} has changed since the plan was made; plan it again")
         self.record = record
-        self.refusal: ClusterError | None = None  # what still bars `end`, for whoever's deadline cuts it short
         self._context, self._plan, self._inventory = context, plan, inventory
         self._is_revising = False
         self._turn = asyncio.Lock()
@@ -61,7 +60,7 @@ class Recorder:
             if not self._inventory.is_covered_by(self.record.inventory, refs):
                 await self._save()
 
-    async def end(self, result: str) -> None:
+    async def end(self, result: str, on_refusal: Callable[[ClusterError], object] | None = None) -> None:
         self._inventory.close()
         record, fields = self.record, dict[str, Any]()
         if self._is_revising:
@@ -71,8 +70,7 @@ class Recorder:
             fields["leaving"] = ()
         is_damaged = record.version and not record.inventory_blob
         if fields or is_damaged or record.project != self._plan.project or self._inventory.members != record.inventory:
-            await retry(lambda: self._save(**fields), partial(setattr, self, "refusal"))
-            self.refusal = None
+            await retry(lambda: self._save(**fields), on_refusal)
 
     async def _save(self, **fields: Any) -> None:
         record = replace(self.record, inventory=dict(self._inventory.members), project=self._plan.project, **fields)

@@ -101,18 +101,20 @@ class Run:
 
     async def close(self) -> None:
         """Store how it ended."""
-        store, earlier = self.context.store, self.error
+        store, earlier, refusals = self.context.store, self.error, list[ClusterError]()
         self.allow(min(max(self.context.options.timeout, SHORTEST_CLOSING), LONGEST_CLOSING))
         async with self.attempting():
             is_ok = self.result.ok
             listing = None if is_ok and self.plan.erases_record else self.context.tasks.spawn(store.list_chunks())
-            await self.recorder.end("failed" if not is_ok else "partial" if self.plan.is_partial else "deployed")
+            result = "failed" if not is_ok else "partial" if self.plan.is_partial else "deployed"
+            await self.recorder.end(result, refusals.append)
+            refusals.clear()
             record = self.recorder.record
             await (store.sweep(record, await listing) if listing else store.erase(record))
             if is_ok and (helm := self.plan.helm):
                 await forget(self.context.client, self.plan.release, helm.to_forget, helm.values)
-        if refusal := self.recorder.refusal:
-            self.error = "; ".join(filter(None, [earlier, self.unrecorded(refusal)]))
+        if refusals:  # a timeout alone would not say what barred the record
+            self.error = "; ".join(filter(None, [earlier, self.unrecorded(refusals[-1])]))
 
     def unrecorded(self, error: ClusterError) -> str:
         return f"cannot store the release's record, in Secrets of {self.plan.release.namespace}: {error}"
