@@ -41,8 +41,8 @@ from moorage.manifest.manifest import Manifest
 from moorage.release.revision import Revision
 from moorage.release.store import latest_revisions
 from moorage.sources.project.model import Project
-from moorage.sources.read import aim
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.read import aim
 
 __all__ = [
     "apply",

@@ -24,15 +24,15 @@ from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.shape import checked, is_list, unwrapped
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.locate import Form, Source, locate
 from moorage.sources.fix import fix_file, without_fields
-from moorage.sources.locate import Form, Source, locate
 from moorage.sources.project.model import Project
-from moorage.sources.read import aim, finished, read_source
-from moorage.sources.reading import Reading
-from moorage.sources.spans import parts
-from moorage.sources.spec import Sources, Target
-from moorage.sources.yaml_reader import decode, read_documents
-from moorage.sources.yaml_writer import to_yaml
+from moorage.sources.project.sources import Sources, Target
+from moorage.sources.render.read import aim, finished, read_source
+from moorage.sources.render.reading import Reading
+from moorage.sources.yaml.reader import decode, read_documents
+from moorage.sources.yaml.spans import parts
+from moorage.sources.yaml.writer import to_yaml
 
 _STDIN = "<stdin>"
 

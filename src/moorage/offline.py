@@ -23,10 +23,10 @@ from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.shape import as_json, objects_in
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.given import hiding
 from moorage.sources.project.model import Project
-from moorage.sources.read import aim, documents, read
-from moorage.sources.spec import Sources, Target
+from moorage.sources.project.sources import Sources, Target
+from moorage.sources.render.given import hiding
+from moorage.sources.render.read import aim, documents, read
 
 if TYPE_CHECKING:
     from moorage.engine.commands.offline import OfflineProject

@@ -6,8 +6,8 @@ from moorage.graph.build import build
 from moorage.graph.bundle import expand
 from moorage.graph.model import Wait
 from moorage.manifest.scope import is_namespaced_offline
-from moorage.sources.read import read
-from moorage.sources.spec import Sources, Target
+from moorage.sources.project.sources import Sources, Target
+from moorage.sources.render.read import read
 from tests.builders import (
     SHARED_DATA,
     annotated,

@@ -8,10 +8,10 @@ import pytest
 
 import moorage
 from moorage import Action, ChartSource, Patch, Sources, to_yaml
-from moorage.sources import read
-from moorage.sources.helm import _asked_about
-from moorage.sources.read import Reader
-from moorage.sources.yaml_events import Builder
+from moorage.sources.render import read
+from moorage.sources.render.helm.renderer import _asked_about
+from moorage.sources.render.read import Reader
+from moorage.sources.yaml.events import Builder
 from tests.builders import config_map, crd
 from tests.releases import succeeded
 from tests.sandbox.waiting import eventually

@@ -25,7 +25,7 @@ from moorage.manifest.paths import value_at
 from moorage.manifest.shape import checked, copied, objects_in
 from moorage.sandbox import Sandbox
 from moorage.schemas.check import Schemas
-from moorage.sources.yaml_reader import read_documents
+from moorage.sources.yaml.reader import read_documents
 from tests.builders import thing
 
 LARGEST_MUTANT = 30_000  # bytes; the server takes seconds over the largest CRDs

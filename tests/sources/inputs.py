@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from moorage import InputError, Sources
-from moorage.sources.read import documents, read
-from moorage.sources.spec import Target
+from moorage.sources.project.sources import Target
+from moorage.sources.render.read import documents, read
 
 OFFLINE = Target("shop", "store")
 

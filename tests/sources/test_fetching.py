@@ -8,8 +8,8 @@ import pytest
 
 from moorage import InputError, Sources
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.read import read
-from moorage.sources.spec import ChartSource, GitSource
+from moorage.sources.project.sources import ChartSource, GitSource
+from moorage.sources.render.read import read
 from tests.sources.inputs import OFFLINE, chart, config, data, manifest, part, refusal, versions
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from moorage import InputError, Sources
 from moorage.sources import limits
-from moorage.sources.read import read
+from moorage.sources.render.read import read
 from tests.builders import config_map
 from tests.sources.inputs import chart, config, jsonnet_config, manifest, places, refusal
 

@@ -7,8 +7,8 @@ import tempfile
 
 from moorage import Sources, fix
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.read import read
-from moorage.sources.spec import GitSource
+from moorage.sources.project.sources import GitSource
+from moorage.sources.render.read import read
 from tests.sources.inputs import OFFLINE, chart, config, data, manifest, part, places, refusal, versions
 
 

@@ -14,7 +14,7 @@ from moorage.engine.observe.lookups import Lookups
 from moorage.engine.options import Options
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
-from moorage.sources.spec import Target
+from moorage.sources.project.sources import Target
 from tests.builders import config_map, crd, inside, widget
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
 

@@ -4,7 +4,7 @@ import pytest
 
 from moorage import InputError, load, read_project
 from moorage.operator.allowlist import allowed
-from moorage.sources.fetch.urls import public_name
+from moorage.sources.urls import public_name
 from tests.sources.inputs import chart, config, places, refusal
 
 MISTYPED = [

@@ -6,8 +6,8 @@ import pytest
 
 from moorage import InputError, Patch, Sources
 from moorage.sources import limits
-from moorage.sources.read import Reader
-from moorage.sources.spec import Target
+from moorage.sources.project.sources import Target
+from moorage.sources.render.read import Reader
 
 CRD = """apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

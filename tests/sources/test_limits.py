@@ -11,7 +11,7 @@ UNDER_A_MEMORY_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
 from moorage import InputError, Sources
-from moorage.sources.read import read
+from moorage.sources.render.read import read
 for path in sys.argv[1:]:
     try:
         print(len(read(Sources(path), lambda: None)))

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from moorage import InputError, read_project
-from moorage.sources.project.helmfile.project import import_helmfile
-from moorage.sources.spec import ChartSource, GitSource
+from moorage.sources.helmfile.project import import_helmfile
+from moorage.sources.project.sources import ChartSource, GitSource
 
 FILES = {"app/Chart.yaml": "", "raw/a.yaml": "", "v/1.yaml": "", "v/2.yaml": "", "s.yaml": "", "t.yaml.gotmpl": ""}
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from moorage import InputError, read_project
-from moorage.sources.project.init import init
+from moorage.sources.init import init
 
 OBJECT = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
 CHART = "apiVersion: v2\nname: a\nversion: 1.0.0\n"

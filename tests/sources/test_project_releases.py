@@ -10,7 +10,7 @@ from moorage.manifest.patches import Patch
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.read import check_contexts
 from moorage.sources.project.schema import APPLYING, MAX_CLUSTERS, MAX_RELEASES
-from moorage.sources.spec import ChartSource, GitSource
+from moorage.sources.project.sources import ChartSource, GitSource
 from tests.sources.inputs import chart, config
 
 PLATFORM = """\

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from moorage import InputError
-from moorage.sources.yaml_reader import read_documents
+from moorage.sources.yaml.reader import read_documents
 from tests.builders import SHARED_DATA
 from tests.sources.inputs import kubectl_reads
 

@@ -9,7 +9,7 @@ import pytest
 
 import moorage
 from moorage.manifest.patches import Patch
-from moorage.sources.spec import GitSource
+from moorage.sources.project.sources import GitSource
 from moorage.transforms import with_images
 from tests.builders import pod
 from tests.sources.inputs import chart, config, data, manifest, places, refusal

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from moorage import Cluster, InputError, Sources
-from moorage.sources.read import aim
+from moorage.sources.render.read import aim
 from tests.sources.inputs import chart, config, data, jsonnet_config, manifest, places, refusal
 
 MAIN = "env/main.jsonnet"

@@ -7,7 +7,7 @@ import yaml
 
 from moorage import InputError, Manifest, export, to_yaml
 from moorage.report.document import to_json
-from moorage.sources.yaml_reader import read_documents
+from moorage.sources.yaml.reader import read_documents
 from tests.builders import config_map, inside, secret, thing
 from tests.sources.inputs import kubectl_reads, manifest
 

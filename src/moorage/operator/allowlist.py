@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from moorage.errors import InputError
-from moorage.sources.fetch.urls import public_name
+from moorage.sources.urls import public_name
 
 
 def parse_prefix(text: str) -> list[URL]:

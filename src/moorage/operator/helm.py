@@ -5,9 +5,9 @@ import re
 from moorage.errors import InputError
 from moorage.operator.config import RENDER_SECONDS
 from moorage.operator.logs import log
-from moorage.sources.helm import run_helm, scratch_folder
-from moorage.sources.reading import Reading
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.helm.renderer import run_helm, scratch_folder
+from moorage.sources.render.reading import Reading
 
 OLDEST = (3, 16)  # the first that can skip a chart's schema, whose $ref could name any file or URL
 

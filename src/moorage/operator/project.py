@@ -10,10 +10,10 @@ from moorage.manifest.definition import blaming, mapping_at
 from moorage.manifest.durations import parse_duration
 from moorage.operator.config import Settings
 from moorage.operator.install import Install
-from moorage.sources.locate import PROJECT_FILE
+from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.read import project_of, read_confined
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 
 class ProjectError(InputError):

@@ -13,8 +13,8 @@ from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at
 from moorage.operator.install import Install, Named, ValuesFrom
 from moorage.sources.fetch.git import Login
-from moorage.sources.sops import secrets_in
-from moorage.sources.yaml_reader import decode, read_documents
+from moorage.sources.render.sops import secrets_in
+from moorage.sources.yaml.reader import decode, read_documents
 
 AGE_KEY = "age.key"
 _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind names a plugin for sops to run

@@ -12,7 +12,7 @@ from moorage.manifest.manifest import Manifest
 from moorage.operator.install import Install, Key
 from moorage.operator.source import Fetched
 from moorage.release.record import Content
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 
 class Ran(NamedTuple):

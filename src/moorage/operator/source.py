@@ -20,12 +20,12 @@ from moorage.operator.install import Install, Source
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
 from moorage.sources.fetch import git, remote
+from moorage.sources.fetch.locate import ARCHIVES, locate
 from moorage.sources.fetch.remote import Pin, Remote, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.tenant import Tenant
-from moorage.sources.locate import ARCHIVES, locate
 from moorage.sources.project.model import Project
-from moorage.sources.reading import Reading
-from moorage.sources.spec import ChartSource, Given, Sources
+from moorage.sources.project.sources import ChartSource, Given, Sources
+from moorage.sources.render.reading import Reading
 
 _GZIP = b"\x1f\x8b"
 _Get = Callable[[Remote, Pin | None], Awaitable[remote.Fetched]]

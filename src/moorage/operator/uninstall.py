@@ -15,10 +15,10 @@ from moorage.operator.preconditions import Owners
 from moorage.operator.progress import Progress
 from moorage.operator.status import Condition, Objects, Report, combined, failure_of
 from moorage.release.store import Store
-from moorage.sources.locate import PROJECT_FILE
+from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.read import project_of
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 
 async def uninstall(context: Context, install: Install, last: Report, on_progress: Callable[[], None]) -> Report | None:

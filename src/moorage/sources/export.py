@@ -10,7 +10,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.secrets import masked
-from moorage.sources.yaml_writer import to_yaml
+from moorage.sources.yaml.writer import to_yaml
 
 # Hidden, so that the folder can be read as a source.
 _INDEX = ".moorage-export"

@@ -16,9 +16,9 @@ from moorage.errors import InputError
 from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field, without
 from moorage.manifest.shape import is_list, objects_in
-from moorage.sources.ciphertext import MARK
-from moorage.sources.spans import Part, Span, parts
-from moorage.sources.yaml_reader import read_documents
+from moorage.sources.render.ciphertext import MARK
+from moorage.sources.yaml.reader import read_documents
+from moorage.sources.yaml.spans import Part, Span, parts
 
 _COMMENT = re.compile(r"(?<=\s)#[^\r\n]*")
 

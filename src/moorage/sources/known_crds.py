@@ -9,7 +9,7 @@ from moorage.manifest.chart import as_under_helm
 from moorage.manifest.definition import Definition, Json, Ref, dig
 from moorage.manifest.normalise import normalised
 from moorage.sources.limits import Budget
-from moorage.sources.yaml_events import Document
+from moorage.sources.yaml.events import Document
 
 
 class CrdText(NamedTuple):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import mapping_at
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.fetch.lockfile import DamagedLockError, Pins, key_of, read_lock, write_lock
 from moorage.sources.fetch.remote import Fetched, Pin, Remote
-from moorage.sources.locate import PROJECT_FILE
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.read import read_project

@@ -29,7 +29,7 @@ from moorage.manifest.definition import blaming
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.read import check_contexts
-from moorage.sources.read import aim
+from moorage.sources.render.read import aim
 from moorage.tasks import all_of
 
 IN_CLUSTER = "in-cluster"  # in place of a context, for a pod's own account

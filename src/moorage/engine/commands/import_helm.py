@@ -16,8 +16,8 @@ from moorage.manifest.definition import Json
 from moorage.release.helm import BY_HELM, values_secret
 from moorage.release.record import Content, Record, Settings, digest_of
 from moorage.release.revision import Revision
-from moorage.sources.helm_release import HelmRelease, decode_release
-from moorage.sources.yaml_writer import to_yaml
+from moorage.sources.render.helm.release import HelmRelease, decode_release
+from moorage.sources.yaml.writer import to_yaml
 
 _NOT_DEPLOYED = {
     "failed": "mend it with `helm upgrade`, or go back with `helm rollback`",

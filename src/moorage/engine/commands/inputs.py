@@ -22,8 +22,8 @@ from moorage.manifest.scope import placed
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.fetch.remote import Repository
-from moorage.sources.read import Reader
-from moorage.sources.spec import GitSource, Sources
+from moorage.sources.project.sources import GitSource, Sources
+from moorage.sources.render.read import Reader
 
 # It is given the record while that is still being read, so that it can read the sources meanwhile.
 ReadInputs = Callable[[Awaitable[Record]], Awaitable[Inputs]]

@@ -25,10 +25,10 @@ from moorage.platforms.platform import Site
 from moorage.release.applyset import Release
 from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.given import hiding
 from moorage.sources.project.model import Project, ProjectRelease
-from moorage.sources.read import Reader, aim
-from moorage.sources.spec import Target
+from moorage.sources.project.sources import Target
+from moorage.sources.render.given import hiding
+from moorage.sources.render.read import Reader, aim
 
 
 class Rendered(NamedTuple):

@@ -21,8 +21,8 @@ from moorage.manifest.shape import unwrapped
 from moorage.platforms.configure import choose, configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import Content, DamagedRecordError, Fingerprint, Record, Settings, digest_of
-from moorage.sources.read import Reader
-from moorage.sources.spec import Target
+from moorage.sources.project.sources import Target
+from moorage.sources.render.read import Reader
 
 Configured = tuple[Manifest, tuple[str, ...]]  # with notes
 

@@ -14,11 +14,11 @@ from moorage.manifest.definition import dig, mapping_at, mappings_at, strings_at
 from moorage.sources.fetch.download import UnauthorizedError, download
 from moorage.sources.fetch.remote import RemoteChart, digest_of
 from moorage.sources.fetch.tenant import Rights
-from moorage.sources.fetch.urls import public_name
-from moorage.sources.helm import run_helm, scratch_folder
-from moorage.sources.reading import Reading
-from moorage.sources.spec import Sources
-from moorage.sources.yaml_reader import decode, read_documents
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.helm.renderer import run_helm, scratch_folder
+from moorage.sources.render.reading import Reading
+from moorage.sources.urls import public_name
+from moorage.sources.yaml.reader import decode, read_documents
 
 _DIGEST = "sha256:[0-9a-f]{64}"
 _REFERENCE = re.compile(

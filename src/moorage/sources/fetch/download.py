@@ -11,7 +11,7 @@ from yarl import URL
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.fetch.urls import public_name
+from moorage.sources.urls import public_name
 
 
 class UnauthorizedError(InputError):

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from moorage.errors import InputError
 from moorage.sources.fetch.lockfile import key_of, read_lock
 from moorage.sources.fetch.remote import Fetched, Pin, Remote
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Fetcher:
 
     def prefetch(self, all: Iterable[Sources]) -> None:
         """Fetches every remote source, in parallel. Blocks, and raises the first source's failure."""
-        from moorage.sources.prefetch import prefetch
+        from moorage.sources.fetch.prefetch import prefetch
 
         new = {id(each): each for each in all if id(each) not in self._prefetched}
         prefetch(new.values(), self)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.fetch.process import started
-from moorage.sources.fetch.urls import public_name, without_credentials
 from moorage.sources.limits import too_large
+from moorage.sources.process import started
+from moorage.sources.urls import public_name, without_credentials
 
 _REF = re.compile(r"\w[\w./+@-]*")  # neither an option nor a refspec
 _COMMIT = re.compile("[0-9a-f]{7,40}")

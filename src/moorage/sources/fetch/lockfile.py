@@ -12,8 +12,8 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
 from moorage.sources.fetch.remote import Pin, Remote
-from moorage.sources.yaml_reader import decode, read_documents
-from moorage.sources.yaml_writer import document
+from moorage.sources.yaml.reader import decode, read_documents
+from moorage.sources.yaml.writer import document
 
 VERSION = 1
 _HEADER = f"# Written by `moorage lock`. Keep it in version control.\nversion: {VERSION}\n"

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from moorage.sources.fetch.urls import public_name, query_of
+from moorage.sources.urls import public_name, query_of
 
 
 class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.chart_archive import read_archive
 from moorage.sources.fetch import cache, git
+from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart, RemoteFile, Repository, digest_of
 from moorage.sources.fetch.tenant import Rights
 
@@ -83,7 +83,7 @@ async def _content(remote: RemoteFile | RemoteChart, pin: Pin | None, tenant: Ri
 
         return await download_chart(remote, pin.version if pin else remote.version, tenant)
     if isinstance(remote, RemoteChart) and not _is_download(remote):
-        from moorage.sources.pull import pull
+        from moorage.sources.fetch.pull import pull
 
         return await asyncio.to_thread(pull, remote, pin.version if pin else remote.version)
     from moorage.sources.fetch.download import download  # aiohttp is slow to import

@@ -14,9 +14,9 @@ from moorage.manifest.definition import Json, Origin
 from moorage.manifest.paths import Field, show_field
 from moorage.manifest.shape import type_name
 from moorage.sources.project.schema import VARIABLE
-from moorage.sources.reading import Reading
-from moorage.sources.spec import Sources
-from moorage.sources.yaml_reader import read_documents
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.reading import Reading
+from moorage.sources.yaml.reader import read_documents
 
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     "string": ("a string", (str,)),

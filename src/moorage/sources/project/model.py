@@ -8,7 +8,7 @@ import msgspec
 
 from moorage.errors import InputError, did_you_mean
 from moorage.health.rules import HealthRule
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 
 class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):

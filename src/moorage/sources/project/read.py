@@ -11,13 +11,13 @@ from moorage.errors import InputError, first_few
 from moorage.health.rules import HealthRule
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
-from moorage.sources.locate import PROJECT_FILE
+from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.project.environment import Environment, nearest
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.release import LOCK_FILE, Layer, health_rule, release_of
 from moorage.sources.project.schema import HEALTH_RULES, PROJECT, SINGLE
-from moorage.sources.spec import Sources
+from moorage.sources.project.sources import Sources
 
 
 def read_project(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage.manifest.definition import Json
-from moorage.sources.locate import PROJECT_FILE
+from moorage.sources.fetch.locate import PROJECT_FILE
 
 # Far above real use: a large platform has about 50 releases.
 MAX_RELEASES = 1000

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.manifest.definition import Json
 from moorage.manifest.shape import INVISIBLE
-from moorage.sources.yaml_writer import document
+from moorage.sources.yaml.writer import document
 
 # Text that ends in a blank line would end the document too.
 _QUOTED = re.compile(rf"{INVISIBLE.pattern}|(?<![^\n])\n\Z")

@@ -1,0 +1,140 @@
+"""A first project file, from what a folder holds."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from moorage.errors import InputError, first_few
+from moorage.manifest.definition import Json, dig, strings_at
+from moorage.manifest.shape import is_list
+from moorage.sources.fetch.locate import KUSTOMIZATIONS, PROJECT_FILE, Form, locate_one
+from moorage.sources.project.sources import Sources
+from moorage.sources.project.write import comment, section
+from moorage.sources.render.reading import Reading
+from moorage.sources.yaml.reader import read_documents
+
+_FOREIGN = {"node_modules", "vendor", "venv", "testdata"}
+# A release is named after the nearest folder whose name is none of these.
+_GENERIC = {"base", "chart", "charts", "deploy", "helm", "k8s", "kubernetes", "kustomize", "manifests"}
+_VARIANTS = ("overlays", "environments")  # each folder in one of these is the same application again
+
+_HEAD = """\
+# Try `moorage plan`, then `moorage apply`. Paths are relative to this file.
+
+defaults:  # any key of a release
+  createNamespace: true
+
+"""
+_TAIL = """
+# A release may also have:
+#     namespace: shop                 # the default is that of the kubeconfig's context
+#     values: [values/shop.yaml, {host: "${domain}"}]
+#     images: {example.com/web: ":1.4"}
+#     needs: [database]               # only for order that no manifest shows
+
+# With environments, `moorage apply -e prod` touches these contexts and no other:
+# environments:
+#   prod:
+#     contexts: [canary, [eu, us]]    # canary, then eu and us at once
+#     vars: {domain: example.com}
+"""
+
+
+def init(folder: str | Path = ".") -> Path:
+    """Write `moorage.yaml` in the folder, and return its path. One that exists is an InputError, and is left alone.
+
+    Each chart, kustomization, Tanka environment and folder of manifests becomes a release.
+    """
+    path = Path(folder, PROJECT_FILE)
+    if not path.parent.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    releases, remarks = _releases(path.parent.resolve())
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_HEAD + "".join(map(comment, remarks)) + section("releases", releases) + _TAIL)
+    except FileExistsError:
+        raise InputError(f"{path} exists already; edit it, or move it away first") from None
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return path
+
+
+def _releases(root: Path) -> tuple[list[Json], list[str]]:
+    """The releases, and what to say about them."""
+    found = {Path(each.where): each.form for each in locate_one(root, Reading(Sources([root])))}
+    included = {each for path, form in found.items() if form is Form.KUSTOMIZE for each in _included(path)}
+    usable = [
+        path
+        for path, form in found.items()
+        if path not in included and _FOREIGN.isdisjoint(path.relative_to(root).parts) and _is_deployable(path, form)
+    ]
+    groups: dict[Path, list[Path]] = {}
+    homes = {path.parent for path in usable if found[path] is Form.FILE}
+    for path in usable:
+        if found[path] is Form.FILE:  # it goes with the outermost folder that has manifests, short of the root
+            home = next((each for each in reversed(path.parents) if each in homes and each != root), root)
+        else:
+            home = next((each for each in path.parents if each.name in _VARIANTS and root in each.parents), path)
+        groups.setdefault(home, []).append(path)
+    releases: dict[str, Json] = {}
+    remarks = []
+    for home, paths in groups.items():
+        name = next(each for each in _names(home, root) if each not in releases)
+        if all(found[path] is not Form.FILE for path in paths):
+            if others := [path.relative_to(root).as_posix() for path in paths[1:]]:
+                remarks.append(f"Also found for {name}: {first_few(others, 10)}. With environments, use ${{env}}.")
+            paths = paths[:1]
+        elif home != root and paths == [path for path in found if home in path.parents]:
+            paths = [home]
+        releases[name] = {"name": name, "sources": [path.relative_to(root).as_posix() for path in paths]}
+    if not releases:
+        starter = {"name": next(_names(root, root)), "sources": ["deploy"]}
+        return [starter], ["No manifests were found here. Put some in deploy/, or name other sources."]
+    return list(releases.values()), remarks
+
+
+def _documents(file: Path) -> list[Any]:
+    """A file that cannot be read, such as a template, has none."""
+    with suppress(InputError):
+        return [each.value for each in read_documents(Reading(Sources([file])).text(file), str(file))]
+    return []
+
+
+def _kustomization(folder: Path) -> list[Any]:
+    return [each for name in KUSTOMIZATIONS for each in _documents(folder / name)]
+
+
+def _included(folder: Path) -> Iterator[Path]:
+    for each in _kustomization(folder):
+        for key in "resources", "bases", "components":
+            yield from (Path(os.path.normpath(folder / entry)) for entry in strings_at(each, key))
+
+
+def _is_deployable(path: Path, form: Form) -> bool:
+    match form:
+        case Form.FILE:
+            return any(
+                dig(each, "apiVersion") and (dig(each, "metadata") or is_list(each)) for each in _documents(path)
+            )
+        case Form.CHART:
+            return all(dig(each, "type") != "library" for each in _documents(path / "Chart.yaml"))
+        case Form.KUSTOMIZE:
+            return all(dig(each, "kind") != "Component" for each in _kustomization(path))
+    return True
+
+
+def _names(home: Path, root: Path) -> Iterator[str]:
+    """Names for the release in this folder, the best first."""
+    words = [root.name, *home.relative_to(root).parts]
+    words = [word for word in words if word not in _VARIANTS] or words
+    telling = [word for word in words if word not in _GENERIC] or words
+    names = [
+        re.sub("[^a-z0-9]+", "-", text.lower())[-40:].strip("-") or "app"
+        for text in (telling[-1], "-".join(words[-2:]))
+    ]
+    yield from names
+    yield from (f"{names[0]}-{number}" for number in count(2))

@@ -1,0 +1,111 @@
+"""The cluster as a chart is to see it: read with our own access, and with the chart's CRDs already there.
+
+`helm install` creates those CRDs before it renders. A dry run doesn't, and takes no list of APIs from its caller.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from moorage.errors import ClusterError
+from moorage.kube import discovery
+from moorage.kube.errors import ApiError
+from moorage.kube.request import JSON
+from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.definition import Json, dig
+from moorage.sources.project.sources import Get
+
+T = TypeVar("T")
+
+
+def with_proxy(get: Get, crds: Sequence[Json], on_found: Callable[[Json], object], work: Callable[[bytes], T]) -> T:
+    """Gives `work` a kubeconfig that is good for reading until it returns. `on_found` is told each object read."""
+
+    async def serve() -> T:
+        secret, app = secrets.token_hex(16), web.Application()  # other users of this machine can reach the port
+        app.router.add_get(f"/{secret}/{{path:.*}}", partial(_Proxy(get, crds, on_found).answer, f"/{secret}"))
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            return await asyncio.to_thread(work, _kubeconfig(f"http://127.0.0.1:{runner.addresses[0][1]}/{secret}"))
+        finally:
+            await runner.cleanup()
+
+    return asyncio.run(serve())
+
+
+def _kubeconfig(server: str) -> bytes:
+    """Helm's flags would not do: in a pod, it may ignore them and look up as the operator."""
+    return msgspec.json.encode(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "moorage",
+            "contexts": [{"name": "moorage", "context": {"cluster": "moorage"}}],
+            "clusters": [{"name": "moorage", "cluster": {"server": server}}],
+        }
+    )
+
+
+class _Proxy:
+    def __init__(self, get: Get, crds: Sequence[Json], on_found: Callable[[Json], object]) -> None:
+        self._read, self._coming, self._on_found = get, list(_resources(crds)), on_found
+
+    async def answer(self, prefix: str, request: web.Request) -> web.Response:
+        path = request.rel_url.raw_path.removeprefix(prefix)
+        # Helm asks for the newest form of aggregated discovery that it knows, and the forms differ only in name.
+        form = request.headers.get("Accept", JSON).split(",")[0] if path in discovery.PATHS else JSON
+        try:
+            return web.Response(body=await self._get(path), headers={"Content-Type": form})
+        except ClusterError as error:
+            code, reason = (error.status, error.reason) if isinstance(error, ApiError) else (502, "")
+            status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason}
+            return web.json_response(status | {"message": str(error)}, status=code)
+
+    async def _get(self, path: str) -> bytes:
+        if not (coming := [each for each in self._coming if path == f"/apis/{each.api_version}"]):
+            reply = await asyncio.wrap_future(self._read(path))
+            if path in discovery.PATHS:
+                return _with_resources(reply, self._coming) if path == "/apis" and self._coming else reply
+            found = msgspec.json.decode(reply)
+            for each in [found] if dig(found, "metadata", "name") else found.get("items") or ():
+                self._on_found(each)
+            return reply
+        try:
+            served = msgspec.json.decode(await asyncio.wrap_future(self._read(path)))["resources"]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            served = []
+        added = [{"name": each.plural, "kind": each.kind, "namespaced": each.namespaced} for each in coming]
+        return msgspec.json.encode({"groupVersion": coming[0].api_version, "resources": served + added})
+
+
+def _resources(crds: Sequence[Json]) -> Iterator[discovery.Resource]:
+    for crd in crds:
+        (group, kind), plural = defined_kind(crd), str(dig(crd, "spec", "names", "plural"))
+        for version in served_versions(crd):
+            yield discovery.Resource(group, version, kind, plural, dig(crd, "spec", "scope") == "Namespaced")
+
+
+def _with_resources(document: bytes, resources: Sequence[discovery.Resource]) -> bytes:
+    listed = msgspec.json.decode(document)
+    groups = {group["metadata"]["name"]: group for group in listed["items"]}
+    for each in resources:
+        versions = groups.setdefault(each.group, {"metadata": {"name": each.group}}).setdefault("versions", [])
+        if not (version := next((v for v in versions if v["version"] == each.version), None)):
+            versions.append(version := {"version": each.version})
+        version.setdefault("resources", []).append(
+            {
+                "resource": each.plural,
+                "scope": "Namespaced" if each.namespaced else "Cluster",
+                "responseKind": {"group": each.group, "version": each.version, "kind": each.kind},
+            }
+        )
+    return msgspec.json.encode(listed | {"items": list(groups.values())})

@@ -1,0 +1,91 @@
+"""Kustomizations, through the real kustomize, and what is checked before it gets an untrusted one."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from moorage.errors import InputError
+from moorage.manifest.definition import Definition
+from moorage.sources.fetch.locate import KUSTOMIZATIONS
+from moorage.sources.render.reading import Reading
+from moorage.sources.render.renderers import find, refuse_outward_links, run
+from moorage.sources.yaml.reader import decode, read_documents
+from moorage.sources.yaml.scalars import resolve_tagged
+
+# Fields of a kustomization, folded as Go's JSON decoder folds them.
+_FOLDER_FIELDS = frozenset({"resources", "bases", "components"})
+_PLUGIN_FIELDS = frozenset({"generators", "transformers", "validators"})
+_DATA_FIELDS = frozenset({"literals", "annotations", "commonannotations", "metadata", "patch", "sourcevalue"})
+_URL = re.compile("https?:", re.IGNORECASE)
+
+
+def build(folder: Path, reading: Reading) -> list[Definition]:
+    name = reading.name(next((folder / name for name in KUSTOMIZATIONS if (folder / name).exists()), folder))
+    if reading.root:
+        refuse_outward_links(reading.root, reading)
+    if reading.boundary:
+        _refuse_escapes(reading.allowed(folder), reading)
+    program = find(name, "kustomize", "kubectl", package="kustomize")
+    verb = "build" if Path(program).stem == "kustomize" else "kustomize"
+    # An absolute path is never taken for a flag or a repository. Confined, kustomize has no PATH and so no git.
+    output = run([program, verb, folder.resolve()], reading, what=f"{name}: kustomize")
+    return reading.rendered(decode(output, name), name)
+
+
+def _refuse_escapes(folder: Path, reading: Reading) -> None:
+    """kustomize keeps files inside their kustomization's folder, but takes any folder as a base, and any URL."""
+    seen = set()
+    waiting = [folder.resolve()]
+    while waiting:
+        if (folder := waiting.pop()) not in seen:
+            seen.add(folder)
+            for file in (folder / name for name in KUSTOMIZATIONS if (folder / name).exists()):
+                waiting += _checked_bases(file, reading)
+
+
+def _checked_bases(file: Path, reading: Reading) -> Iterator[Path]:
+    name = reading.name(file)
+    for document in read_documents(reading.text(file), name, reading.budget):
+        for field, text in _strings(document.value, ""):
+            if reading.root and any(map(_URL.match, text.split("=") if field == "files" else [text])):
+                raise InputError(f"{name}: {field} holds a URL, and a confined source may fetch nothing")
+            path = Path(os.path.normpath(file.parent / text))  # kustomize, too, drops .. before it follows links
+            if field in _FOLDER_FIELDS or (field in _PLUGIN_FIELDS and not reading.root):
+                may_be_remote = not (reading.root or text.lower().startswith(("file:", "git::file:")))
+                if not (reading.allows(path) if os.path.lexists(path) else may_be_remote):
+                    raise InputError(f"{name}: {field} names {text}, which is not inside the source")
+                if os.path.isdir(path):  # noqa: PTH112 (an inline plugin is too long for Path.is_dir)
+                    yield path.resolve()
+            elif field in _PLUGIN_FIELDS:
+                _check_plugin(text, name)  # written inline
+                if os.path.lexists(path):  # a folder is refused: what it generates could not be checked
+                    _check_plugin(reading.text(path), reading.name(path))
+
+
+def _strings(value: Any, field: str) -> Iterator[tuple[str, str]]:
+    """Each string that might be a path, with the name of its field."""
+    if isinstance(value, str):
+        yield field, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item, field)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key.casefold() not in _DATA_FIELDS:
+                yield from _strings(item, key.casefold())
+
+
+def _check_plugin(text: str, name: str) -> None:
+    """Every scalar counts: kustomize reads these with another YAML library, which merges keys differently."""
+    try:
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            if isinstance(event, yaml.ScalarEvent):
+                value = str(resolve_tagged(event.tag or "", event.value))
+                if any(map(_URL.match, value.split("="))):
+                    raise InputError(f"{name}: a plugin's settings hold a URL, and a confined source may fetch nothing")
+    except (yaml.YAMLError, ValueError):
+        raise InputError(f"{name}: a plugin's settings are broken YAML") from None

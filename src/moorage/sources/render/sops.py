@@ -1,0 +1,148 @@
+"""SOPS-encrypted files, decrypted in memory by the real `sops`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from moorage.errors import InputError
+from moorage.manifest.definition import dig
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.reading import Reading
+from moorage.sources.render.renderers import find, run
+from moorage.sources.render.sops_metadata import for_age_alone
+from moorage.sources.yaml.events import Document
+from moorage.sources.yaml.reader import decode, read_documents, split
+
+_FLAT = {"dotenv": re.compile(r"(?m)^sops_mac=ENC\["), "ini": re.compile(r"(?m)^\[sops\]\r?$")}
+_SETTING = re.compile(r"(?m)^([^\s=#;][^=\n]*?) *= *(.*)$")
+_IDENTITY = (("apiVersion",), ("kind",), ("type",), ("metadata", "name"), ("metadata", "namespace"))
+_SHORTEST_NUMBER = 4  # digits: a PIN has them, and a count of replicas does not
+
+
+class Plain(NamedTuple):
+    data: bytes
+    values: frozenset[str]  # those that were encrypted
+    lines: tuple[int, ...] = ()  # where each document starts in the encrypted file
+
+
+def decrypted(data: bytes, name: str, reading: Reading) -> Plain | None:
+    """None unless it is encrypted. A stream may join several files, as `cat` does, and some may be plain."""
+    text = data.decode(errors="replace")
+    if form := next((form for form, sign in _FLAT.items() if sign.search(text)), None):
+        plain, keys = (
+            _sops(text, form, name, reading),
+            {key for key, value in _SETTING.findall(text) if _is_hidden(value)},
+        )
+        settings = _SETTING.findall(plain.decode(errors="replace"))
+        return Plain(plain, frozenset(_telling(value for key, value in settings if key in keys)))
+    parts = [_Part(part, line, _documents(part)) for part, line in split(text)]
+    if not any(part.mac for part in parts):
+        return None
+    files = [list(file) for _, file in groupby((part for part in parts if part.documents), lambda part: part.mac)]
+    if any(each.value is None for part in parts for each in part.documents):
+        read_documents(text, name)  # which names the broken line
+    plains = [_file(file, name, reading) for file in files]
+    values = frozenset(value for each in plains for value in each.values)
+    return Plain(b"\n---\n".join(each.data for each in plains), values, sum((each.lines for each in plains), ()))
+
+
+class _Part(NamedTuple):
+    """The text between two `---` lines."""
+
+    text: str
+    line: int
+    documents: list[Document]
+
+    @property
+    def mac(self) -> Any:
+        """The same in all documents of one encrypted file."""
+        mac = dig(self.documents[0].value, "sops", "mac") if self.documents else None
+        return mac if _is_hidden(mac) else None
+
+
+def _documents(text: str) -> list[Document]:
+    """What is not YAML counts as one document, for whoever reads it next to judge: --set-file takes any file."""
+    try:
+        return read_documents(text, "")
+    except InputError:
+        return [Document(None, 1, {})]
+
+
+def _file(parts: list[_Part], name: str, reading: Reading) -> Plain:
+    text = "---\n".join(part.text for part in parts)
+    written = [each.value for part in parts for each in part.documents]
+    lines = tuple(part.line + each.line - 1 for part in parts for each in part.documents)
+    if not parts[0].mac:
+        return Plain(text.encode(), frozenset(), lines)
+    is_json = text.lstrip().startswith("{")
+    if is_json and written[0].keys() == {"data", "sops"} and _is_hidden(written[0]["data"]) and name[-5:] != ".json":
+        return _whole(_sops(text, "binary", name, reading))
+    data = _sops(text, "json" if is_json else "yaml", name, reading)
+    plain = (each.value for each in read_documents(decode(data, name), f"{name}, as decrypted"))
+    values = (value for pair in zip(written, plain, strict=False) for value in _encrypted(*pair))
+    return Plain(data, frozenset(_telling(values)), lines)
+
+
+def _whole(data: bytes) -> Plain:
+    """A file that was encrypted in one piece. Unless it is a manifest, it may also land in one piece."""
+    text = data.decode(errors="replace")
+    documents = [each.value for each in _documents(text)]
+    values = [value for each in documents for value in _encrypted(None, each)]
+    return Plain(data, frozenset(_telling(values + [text] * (not any(dig(each, "kind") for each in documents)))))
+
+
+def _sops(text: str, form: str, name: str, reading: Reading) -> bytes:
+    tenant, variables = reading.sources.tenant, {}
+    if reading.root:  # sops is kept from this process's keys, and from every key service
+        if not (tenant and tenant.age_key):
+            advice = "; see decryption.secretRef" if tenant else ""
+            raise InputError(f"{name} is encrypted by SOPS, and a confined source has no key{advice}")
+        text, variables = for_age_alone(text, form, name), {"SOPS_AGE_KEY": tenant.age_key}
+    command = [find(name, "sops", package="go-sops"), "--decrypt", f"--input-type={form}", f"--output-type={form}"]
+    own = Reading(Sources((), root=reading.root, time_limit=reading.sources.time_limit))
+
+    def decrypt() -> bytes:
+        return run([*command, "/dev/stdin"], own, what="sops", stdin=text.encode(), variables=variables)
+
+    try:
+        return reading.fetcher.once((text, form), decrypt)  # a key service is asked once for all clusters
+    except InputError as error:
+        said = re.sub("[0-9A-F]{64,}", "***", str(error))  # a guess could be checked against a MAC
+        raise InputError(f"cannot decrypt {name}: {said}") from None
+
+
+def secrets_in(value: Any) -> frozenset[str]:
+    """What to hide of a value that is secret as a whole."""
+    return frozenset(_telling(_encrypted(None, value)))
+
+
+def _is_hidden(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("ENC[")
+
+
+def _encrypted(written: Any, plain: Any, public: tuple[tuple[str, ...], ...] = ()) -> Iterator[Any]:
+    """The scalars of `plain` that are not as they were written, less those that say which object this is."""
+    if isinstance(plain, dict):
+        public = _IDENTITY if {"apiVersion", "kind"} <= plain.keys() else public
+        for key, value in plain.items():
+            if (key,) not in public:
+                yield from _encrypted(dig(written, key), value, tuple(path[1:] for path in public if path[0] == key))
+    elif isinstance(plain, list):
+        items = [each for each in written if not _is_comment(each)] if isinstance(written, list) else []
+        for index, value in enumerate(plain):
+            yield from _encrypted(items[index] if len(items) == len(plain) else None, value)
+    elif written is None or _is_hidden(written):
+        yield plain
+
+
+def _is_comment(item: Any) -> bool:
+    return _is_hidden(item) and item.endswith("type:comment]")
+
+
+def _telling(values: Iterable[Any]) -> Iterator[str]:
+    """A gap in place of every `true` or `3` would garble all output."""
+    for value in values:
+        is_trivial = isinstance(value, int | float) and len(str(value)) < _SHORTEST_NUMBER
+        if value is not None and not is_trivial and str(value).strip().lower() not in ("", "true", "false"):
+            yield str(value)
