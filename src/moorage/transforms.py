@@ -143,7 +143,7 @@ def _with_metadata(change: Json, pods: bool) -> Transform:
     def transform(body: Json) -> None:
         template = kinds.pod_template(Ref.of(body).group_kind, body) if pods else {}
         for owner in filter(None, (body, template)):
-            owner["metadata"] = merged(owner.get("metadata"), change, by_any_name=True)
+            owner["metadata"] = merged(owner.get("metadata"), change)
 
     return transform
 
@@ -165,7 +165,7 @@ def patch(change: Json | Transform, *, where: Callable[[Json], object]) -> Trans
     if not callable(change):
         if not isinstance(fields := as_json(change), dict):
             raise InputError("a patch is a partial object or a function; for JSON Patch operations, write a function")
-        return patch(lambda body: merged(body, fields, by_any_name=True), where=where)
+        return patch(lambda body: merged(body, fields), where=where)
 
     def over(definitions: Sequence[Definition]) -> Transform:
         transform = change.over(definitions) if isinstance(change, SetTransform) else change

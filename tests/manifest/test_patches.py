@@ -95,7 +95,7 @@ def test_beside_a_target_a_patch_s_own_name_is_a_placeholder():
 def test_lists_merge_by_kubernetes_own_keys():
     change = """{name: web, args: [c], ports: [{containerPort: 80, hostPort: 8}],
         env: [{name: A, $patch: delete}, {name: B, value: null}, {name: C}]}, {name: new}"""
-    web, proxy, new = pod(after(in_containers(change)))["containers"]
+    web, new, proxy = pod(after(in_containers(change)))["containers"]
     assert web == {
         "name": "web",
         "image": "acme/web:1",
@@ -104,6 +104,50 @@ def test_lists_merge_by_kubernetes_own_keys():
         "ports": [{"containerPort": 80, "name": "http", "hostPort": 8}],
     }
     assert (proxy["name"], new) == ("proxy", {"name": "new"})
+
+
+def merged_spec(api_version, kind, spec, change):
+    body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": yaml.safe_load(spec)}
+    patch = Patch({"spec": yaml.safe_load(change)}, {"name": "a"})
+    return patched([Definition.of(body, Origin("a.yaml", 1))], [patch], {}, namespace="")[0].body["spec"]
+
+
+@pytest.mark.parametrize(
+    ("ports", "change", "expected"),
+    [
+        ("[]", "[{port: 1, protocol: UDP}, {port: 1}]", "[{port: 1, protocol: UDP}, {port: 1}]"),
+        ("[]", "[{port: 1}, {port: 1, protocol: UDP}]", "[{port: 1}, {port: 1, protocol: UDP}]"),
+        ("[{port: 1, protocol: UDP}]", "[{port: 1, name: a}]", "[{port: 1, name: a}, {port: 1, protocol: UDP}]"),
+        ("[{port: 1, protocol: TCP}]", "[{port: 1, name: a}]", "[{port: 1, protocol: TCP, name: a}]"),
+        ("[{port: 1}]", "[{port: 1, protocol: TCP, name: a}]", "[{port: 1, protocol: TCP, name: a}]"),
+        ("[{port: 1}, {port: 1, protocol: UDP}]", "[{port: 1, $patch: delete}]", "[{port: 1, protocol: UDP}]"),
+        ("[{port: 1}]", "[]", "[]"),
+    ],
+)
+def test_a_port_without_a_protocol_is_tcp(ports, change, expected):
+    assert merged_spec("v1", "Service", f"ports: {ports}", f"ports: {change}")["ports"] == yaml.safe_load(expected)
+
+
+def test_a_second_key_may_be_left_out_where_the_first_is_enough():
+    def constraints(*policies):
+        items = ", ".join(f"{{topologyKey: zone, whenUnsatisfiable: {each}}}" for each in policies)
+        return f"topologySpreadConstraints: [{items}]"
+
+    change = "topologySpreadConstraints: [{topologyKey: zone, maxSkew: 2}]"
+    (only,) = merged_spec("v1", "Pod", constraints("DoNotSchedule"), change)["topologySpreadConstraints"]
+    assert only == {"topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "maxSkew": 2}
+    with pytest.raises(InputError, match="have that topologyKey; give the whenUnsatisfiable too"):
+        merged_spec("v1", "Pod", constraints("DoNotSchedule", "ScheduleAnyway"), change)
+
+
+def test_a_custom_resource_s_list_merges_if_it_has_the_name_of_one_of_kubernetes():
+    spec = "{containers: [{name: a, image: a}], ports: [{name: a, number: 1}], conditions: [{type: a}]}"
+    change = "{containers: [{name: a, tty: true}], ports: [{name: b}], conditions: [{type: b}]}"
+    assert merged_spec("example.com/v1", "Service", spec, change) == {
+        "containers": [{"name": "a", "image": "a", "tty": True}],
+        "ports": [{"name": "b"}, {"name": "a", "number": 1}],
+        "conditions": [{"type": "b"}],
+    }
 
 
 def test_any_other_list_is_replaced():
@@ -136,7 +180,7 @@ def test_images_are_set_after_the_patches():
     images = {"acme/web": ":2", "localhost:5000/proxy": "mirror/proxy", "side": "@sha256:1b", "absent": ":3"}
     spec = pod(after(in_containers("{name: side, image: 'side:1'}"), images=images))
     found = [each["image"] for each in (*spec["initContainers"], *spec["containers"])]
-    assert found == ["acme/web:2", "acme/web:2", "mirror/proxy:1", "side@sha256:1b"]
+    assert found == ["acme/web:2", "side@sha256:1b", "acme/web:2", "mirror/proxy:1"]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +197,8 @@ def test_images_are_set_after_the_patches():
         ("spec: {$patch: hunter2}", WEB, "cannot patch Deployment web: $patch takes delete, replace or merge"),
         ("spec: {parts: [{name: a, $patch: delete}]}", {"kind": "Widget"}, "parts is not merged item by item"),
         (in_containers("{image: hunter2}"), WEB, "each item of containers needs its name"),
+        ("spec: {$retainKeys: [replicas]}", WEB, "$retainKeys is not supported"),
+        ("[{op: remove, path: /spec/parts/-3}]", {"kind": "Widget"}, "there is no /spec/parts/-3"),
         ("[{op: replase, path: /a}]", WEB, "operation 1: op must be one of add"),
         ("[{op: add, path: /a}]", WEB, "add needs the key value"),
         ("[{op: add, path: spec.a, value: hunter2}]", WEB, "a path begins with /"),

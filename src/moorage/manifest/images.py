@@ -1,4 +1,4 @@
-"""Containers' images, and replacing them."""
+"""The images of containers and image volumes, and replacing them."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,19 +10,24 @@ from moorage.manifest.definition import Definition, Json, Ref, mapping_at, mappi
 _IMAGE = re.compile(r"(?P<repository>[^@]*?)(?P<version>(:[^:/@]+)?(@.+)?)")
 
 
-def new_images(body: Json, images: Mapping[str, str]) -> Iterator[tuple[Json, str]]:
-    """Each container whose image is a key, with or without its tag, and the image that it is to have."""
-    for container in () if Ref.of(body).group_kind == kinds.CRD else containers_in(body):
-        repository, version = _split(container["image"])
-        if new := images.get(container["image"]) or images.get(repository):
+def new_images(body: Json, images: Mapping[str, str]) -> Iterator[tuple[Json, str, str]]:
+    """The mapping and key of each image that `images` names, and the image that is to take its place.
+
+    The most specific name wins: the whole image, then the image without its digest, and then its repository.
+    """
+    if Ref.of(body).group_kind == kinds.CRD:
+        return
+    for owner, key in _image_fields(body):
+        repository, version = _split(image := owner[key])
+        if new := images.get(image) or images.get(image.partition("@")[0]) or images.get(repository):
             new_repository, new_version = _split(new)
-            yield container, (new_repository or repository) + (new_version or version)
+            yield owner, key, (new_repository or repository) + (new_version or version)
 
 
 def set_images(images: Mapping[str, str], body: Json) -> None:
     """Changes the body in place."""
-    for container, image in new_images(body, images):
-        container["image"] = image
+    for owner, key, image in new_images(body, images):
+        owner[key] = image
 
 
 def revealing_images(before: Iterable[Definition], after: Iterable[Definition], decrypted: Collection[str]) -> set[str]:
@@ -30,7 +35,7 @@ def revealing_images(before: Iterable[Definition], after: Iterable[Definition], 
     values = [value for value in decrypted if ":" in value or "@" in value]
     if not values:
         return set()
-    old, new = ({each["image"] for one in side for each in containers_in(one.body)} for side in (before, after))
+    old, new = ({image for each in side for image in images_in(each.body)} for side in (before, after))
     cut = (_split(image) for image in old - new)
     parts = {
         part
@@ -46,9 +51,19 @@ def _split(image: str) -> tuple[str, str]:
     return (found["repository"], found["version"]) if found else (image, "")
 
 
-def containers_in(value: Any) -> Iterator[Json]:
-    for key in "containers", "initContainers":
-        yield from (each for each in mappings_at(value, key) if isinstance(each.get("image"), str))
+def images_in(body: Json) -> Iterator[str]:
+    return (owner[key] for owner, key in _image_fields(body))
+
+
+def containers_in(body: Json) -> Iterator[Json]:
+    return (owner for owner, key in _image_fields(body) if key == "image")
+
+
+def _image_fields(value: Any) -> Iterator[tuple[Json, str]]:
+    """Each mapping that holds an image, at any depth, with the image's key."""
+    fields = [(each, "image") for key in ("containers", "initContainers") for each in mappings_at(value, key)]
+    fields += [(mapping_at(each, "image"), "reference") for each in mappings_at(value, "volumes")]
+    yield from ((owner, key) for owner, key in fields if isinstance(owner.get(key), str))
     for inner in value if isinstance(value, list) else mapping_at(value).values():
         if isinstance(inner, dict | list):
-            yield from containers_in(inner)
+            yield from _image_fields(inner)

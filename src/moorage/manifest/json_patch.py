@@ -1,4 +1,7 @@
-"""JSON Patch, RFC 6902. An error names the operation and its path, and never a value, which may be a Secret's."""
+"""JSON Patch, RFC 6902. As in kustomize, `replace` may set a new key, and a negative position counts from the end.
+
+An error names the operation and its path, and never a value, which may be a Secret's.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from moorage.manifest.shape import copied
 
 # What each operation takes besides its path.
 _TAKES = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from", "remove": "path"}
-_INDEX = re.compile("0|[1-9][0-9]{0,8}")
+_INDEX = re.compile("0|-?[1-9][0-9]{0,8}")
 _MAX_COPIED = 16 << 20  # bytes: each copy can double the object
 
 
@@ -44,11 +47,12 @@ def _source(root: Json, name: str, operation: Json) -> Any:
 
 def _operate(root: Json, name: str, pointer: Any, value: Any) -> None:
     adds = name in ("add", "move", "copy")
-    parent, slot = _place(root, pointer, is_new=adds)
+    parent, slot = _place(root, pointer, new_key=name != "remove", new_item=adds)
     if name == "remove":
         del parent[slot]
     elif name == "test":
-        if msgspec.json.encode(parent[slot], order="sorted") != msgspec.json.encode(value, order="sorted"):
+        found = parent.get(slot) if isinstance(parent, dict) else parent[slot]
+        if msgspec.json.encode(found, order="sorted") != msgspec.json.encode(value, order="sorted"):
             raise InputError(f"the test of {pointer} fails")
     elif adds and isinstance(parent, list):
         parent.insert(slot, value)
@@ -56,8 +60,11 @@ def _operate(root: Json, name: str, pointer: Any, value: Any) -> None:
         parent[slot] = value
 
 
-def _place(root: Json, pointer: Any, *, is_new: bool = False) -> tuple[Any, Any]:
-    """The mapping or list that a pointer leads into, and the key or position there."""
+def _place(root: Json, pointer: Any, *, new_key: bool = False, new_item: bool = False) -> tuple[Any, Any]:
+    """The mapping or list that a pointer leads into, and the key or position there.
+
+    `new_key` lets the last step be a key that the mapping lacks, and `new_item` the position of an item to insert.
+    """
     if not isinstance(pointer, str) or pointer[:1] not in ("", "/"):
         raise InputError("a path begins with /, as in /spec/replicas")
     steps = pointer.split("/")
@@ -65,12 +72,15 @@ def _place(root: Json, pointer: Any, *, is_new: bool = False) -> tuple[Any, Any]
     slot: Any = 0
     for count, step in enumerate(steps, 1):
         parent, slot = parent[slot], step.replace("~1", "/").replace("~0", "~")
-        may_be_new = is_new and count == len(steps)
+        is_last = count == len(steps)
         if isinstance(parent, list) and (step == "-" or _INDEX.fullmatch(step)):
+            size = len(parent) + 1 if new_item and is_last else len(parent)
             slot = len(parent) if step == "-" else int(step)
-            exists = slot < len(parent) + may_be_new
+            if slot < 0:
+                slot += size
+            exists = 0 <= slot < size
         else:
-            exists = isinstance(parent, dict) and (may_be_new or slot in parent)
+            exists = isinstance(parent, dict) and ((new_key and is_last) or slot in parent)
         if not exists:
             near = did_you_mean(step, parent if isinstance(parent, dict) else ())
             raise InputError(f"there is no {'/'.join(steps[:count])}{near}")

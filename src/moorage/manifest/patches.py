@@ -13,7 +13,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, blaming, dig, mapping_at
 from moorage.manifest.images import new_images, set_images
 from moorage.manifest.json_patch import json_patched
-from moorage.manifest.merge import is_deletion, merged
+from moorage.manifest.merge import is_deletion, strategically_merged
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.selectors import matches, parse_selector
 from moorage.manifest.shape import as_json, checked, copied, rewrapped, unwrapped
@@ -42,30 +42,44 @@ def patched(
     `namespace` is what a target sees in an object that names none. An image that no container has is passed over,
     since one mapping may serve many releases.
     """
-    result = list(definitions)
-    place = partial(placed, namespace=namespace, is_namespaced=is_namespaced_offline(definitions))
+    result = dict(enumerate(definitions))
+    is_namespaced = is_namespaced_offline(definitions)
+    original: dict[int, Definition] = {}
     for patch in patches:
+        seen = {index: placed(unwrapped(each), namespace, is_namespaced) for index, each in result.items()}
+        original = original or seen
         with blaming(patch.origin or "a patch"):
-            result = _applied(patch, result, [place(unwrapped(each)) for each in result])
-    return [_with_images(each, images) for each in result] if images else result
+            change = _change_of(patch)
+            for index in _selected(patch.target, change, seen, original):
+                if isinstance(change, dict) and is_deletion(change):
+                    del result[index]
+                else:
+                    result[index] = rewrapped(result[index], partial(_edited, change))
+    return [_with_images(each, images) for each in result.values()] if images else list(result.values())
 
 
-def _applied(patch: Patch, definitions: list[Definition], seen: list[Definition]) -> list[Definition]:
-    """`seen` has the same objects as a target sees them."""
+def _change_of(patch: Patch) -> Any:
     if isinstance(patch.patch, str) or not isinstance(patch.patch, Mapping | Sequence):
         raise InputError("a patch is a mapping, or a list of JSON patch operations")
-    change = as_json(patch.patch)
-    target = {key: value for key, value in patch.target.items() if value} or _own_target(change)
-    tests = [_test(key, value, is_exact=not patch.target) for key, value in target.items()]
+    return as_json(patch.patch)
+
+
+def _selected(
+    given: Mapping[str, str], change: Any, seen: dict[int, Definition], original: dict[int, Definition]
+) -> list[int]:
+    """The objects that a patch is for. As in kustomize, a renamed object still answers to its original name."""
+    target = {key: value for key, value in given.items() if value} or _own_target(change)
+    tests = {key: _test(key, value, is_exact=not given) for key, value in target.items()}
     if "kind" not in target:  # a label added to a Dependency could move it into a flow
-        tests.append(lambda each: each.ref.group != kinds.INSTRUCTIONS)
-    hits = [all(test(each) for test in tests) for each in seen]
-    if not any(hits):
-        raise InputError(_no_match(target, tests, seen))
-    if is_deletion(change):
-        return [each for each, hit in zip(definitions, hits, strict=True) if not hit]
-    edit = partial(_edited, change)
-    return [rewrapped(each, edit) if hit else each for each, hit in zip(definitions, hits, strict=True)]
+        tests["kind"] = lambda each: each.ref.group != kinds.INSTRUCTIONS
+    found = [
+        index
+        for index, each in seen.items()
+        if all(test(each) or (key in ("name", "namespace") and test(original[index])) for key, test in tests.items())
+    ]
+    if not found:
+        raise InputError(_no_match(target, list(tests.values()), list(seen.values())))
+    return found
 
 
 def _own_target(change: Any) -> dict[str, str]:
@@ -109,11 +123,11 @@ def _edited(change: Any, definition: Definition) -> Definition:
         if isinstance(change, list):
             body = json_patched(definition.body, change)
         else:
-            body = merged(definition.body, _for(definition.body, change), by_any_name=False)
+            body = strategically_merged(definition.body, _with_identity_of(definition.body, change))
         return checked(body, definition.origin)
 
 
-def _for(body: Json, change: Json) -> Json:
+def _with_identity_of(body: Json, change: Json) -> Json:
     """As in kustomize, a patch that is written as an object has a type and a name only for form's sake."""
     if "kind" not in change:
         return change
