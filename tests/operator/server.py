@@ -12,9 +12,11 @@ class Server(ThreadingHTTPServer):
     Paths with /hang never answer.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.folder, self.url = folder, f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.pages, self.logins, self.asked, self.packs = {}, {}, [], []
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -24,8 +26,8 @@ class Server(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def commit(self, repository, files, *, links=None):
-        """Commit these files on main, and return the commit's id."""
+    def commit(self, repository, files, *, links=None, submodules=None):
+        """Commit these files on main, and return the commit's id. `submodules` maps a path to a URL and a commit."""
         folder = self.folder / repository
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -33,6 +35,11 @@ class Server(ThreadingHTTPServer):
         for name, target in (links or {}).items():
             (folder / name).symlink_to(target)
         self.git(repository, "init", "--initial-branch=main")
+        for path, (url, commit) in (submodules or {}).items():
+            (folder / path).mkdir(parents=True, exist_ok=True)
+            self.git(repository, "config", "--file=.gitmodules", f"submodule.{path}.path", path)
+            self.git(repository, "config", "--file=.gitmodules", f"submodule.{path}.url", url)
+            self.git(repository, "update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
         self.git(repository, "add", "--all")
         self.git(repository, "commit", "--message=change")
         return self.git(repository, "rev-parse", "HEAD").decode().strip()

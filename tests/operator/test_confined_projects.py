@@ -17,7 +17,7 @@ from moorage.operator.fetches import Fetches
 from moorage.operator.helm import check_helm
 from moorage.operator.install import Install
 from moorage.operator.source import fetched
-from moorage.sources.fetch.git import Login
+from moorage.sources.fetch.policy import Login
 from moorage.sources.fetch.remote import Repository
 from tests.operator.server import Server
 from tests.sources.inputs import archived, chart, config
@@ -263,6 +263,20 @@ async def test_a_fetch_is_shared_only_under_the_same_credentials(server):
     assert "wants other credentials" in await refusal(commit(None, began))
     second = server.commit("open/app", {"a": "2"})
     assert (await commit(login, began), await commit(login, time.monotonic())) == (first, second)
+
+
+async def test_a_missing_submodule_is_tried_again_unless_it_is_not_allowed(server, read):
+    inner = server.commit("open/inner", {"b.yaml": config("b")})
+    modules = {"deploy/inner": ("../inner", inner), "theme": ("../../shut/theme", inner)}
+    server.commit("open/app", {"deploy/a.yaml": config("a")}, submodules=modules)
+    source = {"git": {"url": f"{server.url}/open/app", "path": "deploy"}}
+    server.logins["open/inner"] = BASIC
+    assert "lacks its submodule deploy/inner" in await refusal(read(source=source))
+    del server.logins["open/inner"]
+    assert await read(source=source) == await read(source=source) == {"a": None, "b": None}
+    assert server.packs == ["open/app", "open/app", "open/inner"]
+    assert await read(project("deploy")) == {"a": None, "b": None}
+    assert "theme" in await refusal(read(project(".")))
 
 
 def test_an_old_helm_is_named_at_the_start(tmp_path, monkeypatch, caplog):

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import moorage
 from moorage.manifest.definition import mapping_at
-from moorage.operator.allowlist import allowed
 from moorage.operator.config import Settings, backoff
 from moorage.operator.install import FINALIZER, Held, Install, Key
 from moorage.operator.status import Condition, Report, combined, listed, objects_of, with_conditions, with_entry
+from moorage.sources.fetch.allowlist import allowed
 from moorage.tasks import until_set
 
 PREFIXES = ["example.com/acme", "http://files.example.com:8080/"]

@@ -9,7 +9,6 @@ from moorage.operator import config
 from moorage.operator.fetches import Fetches
 from moorage.operator.install import Install
 from moorage.operator.source import fetched
-from moorage.sources.fetch import git
 from tests.builders import config_map, inside, secret, thing
 from tests.sources.inputs import archived
 
@@ -118,7 +117,7 @@ async def test_a_repository_cannot_reach_further(tenant, server, tmp_path):
     server.pages["/open/moved/info/refs"] = "/shut/moved/info/refs?service=git-upload-pack"
     for fields, reason, message in [
         ({"url": f"{server.url}/shut/far"}, "SourceFailed", "--allow-git"),
-        ({"url": f"{server.url}/open/moved"}, "SourceFailed", "302"),
+        ({"url": f"{server.url}/open/moved"}, "SourceFailed", "/shut/moved is not allowed"),
         ({"ref": "--dry-run"}, "SourceFailed", "is not a branch"),
         ({"ref": "absent"}, "SourceFailed", "couldn't find remote ref"),
         ({"url": f"{server.url}/open/linked"}, "InstallFailed", "outside the source"),
@@ -138,38 +137,6 @@ async def test_the_command_lines_git_source_names_its_commit_too(client, namespa
         commits.append(server.commit("own", files))
         assert (await moorage.aio.apply("shop", sources, **options)).ok
     assert [each.source for each in await moorage.aio.history("shop", **options)] == commits[::2]
-
-
-@pytest.fixture
-def check_out(server, tmp_path):
-    async def run(repository, ref="HEAD", **limits):
-        (folder := tmp_path / "files").mkdir()
-        limits = {"max_bytes": config.REPOSITORY_BYTES, "max_files": config.REPOSITORY_FILES} | limits
-        await git.check_out(f"{server.url}/{repository}", ref, folder, login=None, **limits)
-        return {path.name: path.is_file() and path.read_text() for path in folder.rglob("*")}
-
-    return run
-
-
-async def test_a_commit_is_checked_out_without_its_submodules(server, check_out):
-    server.commit("outer/inner", {"inner.yaml": ""})
-    modules = f'[submodule "inner"]\npath = inner\nurl = {server.url}/outer/inner\n'
-    commit = server.commit("outer", {".gitmodules": modules, "a": "first"})
-    server.commit("outer", {"a": "second"})
-    assert await check_out("outer", commit) == {".gitmodules": modules, "a": "first", "inner": False}
-
-
-@pytest.mark.parametrize(("limit", "value"), [("max_bytes", 50_000), ("max_files", 1)])
-async def test_a_repository_past_a_limit_is_refused(server, check_out, limit, value):
-    server.commit(limit, {"a": "a" * 30_000, "b": "a" * 30_000})
-    with pytest.raises(moorage.InputError, match="than the limit"):
-        await check_out(limit, **{limit: value})
-
-
-async def test_gits_errors_hide_a_urls_query(check_out):
-    with pytest.raises(moorage.InputError, match="cannot fetch") as raised:
-        await check_out("absent?token=hunter2")
-    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from moorage.operator.config import Settings
+from moorage.operator.fetches import Fetches
+from moorage.sources.fetch.policy import Policy
 from tests.operator.server import Server
 from tests.sources.inputs import files_in, helm, part
 
@@ -34,6 +37,7 @@ def web():
                 page(self)
                 return
             self.send_response(404 if page is None else 200)
+            self.send_header("Content-Length", str(len(page or b"")))
             self.end_headers()
             self.wfile.write(page or b"")
 
@@ -87,3 +91,12 @@ def git(tmp_path_factory, monkeypatch):
         monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
         yield server
+
+
+@pytest.fixture(params=["user", "tenant"])
+def policy(request, git, own_logins):
+    """The command line's policy, and then the operator's, which allows what the server `git` has below /open."""
+    if request.param == "user":
+        return Policy()
+    allowed = f"{git.url}/open", f"oci://127.0.0.1:{git.server_port}/open"
+    return Fetches(Settings(allow_urls=allowed, allow_git=allowed)).policy

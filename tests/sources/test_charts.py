@@ -14,6 +14,8 @@ import yaml
 
 import moorage
 from moorage import to_yaml
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.remote import RemoteChart
 from moorage.sources.lock import lock
 from tests.builders import crd
 from tests.sources.inputs import chart, config, data, files_in, helm, manifest, part, refusal, versions
@@ -113,7 +115,7 @@ def test_a_repository_needs_no_adding(tree, web, publish):
     assert versions("db", repo=f"{web.url}/", chart_version="^1") == {"db": "1.2.0"}
     assert manifest("./db", repo=web.url).warnings == ("--repo has no effect: no source is a chart's name",)
     assert refusal("work", repo=web.url).startswith("work: write ./work for the folder; taken as a chart")
-    assert "not found" in refusal("db", repo=web.url, chart_version="3")
+    assert "no version of db that matches 3" in refusal("db", repo=web.url, chart_version="3")
     assert "must be a URL" in refusal("db", repo="stable")
     assert files_in(".helm/CONFIG") == {}
     web.requests.clear()
@@ -139,7 +141,7 @@ def test_a_registry_takes_helms_login_or_dockers(tree, registry):
     assert versions(f"{charts}/db", plain_http=True) == {"db": "1.0.0"}
     assert versions("app", plain_http=True) == {"app": "3.0.0", "db": "1.0.0"}
     shutil.rmtree(".helm")
-    assert refusal(f"{charts}/db", plain_http=True).startswith(f"helm pull {charts}/db failed")
+    assert "answered 401" in refusal(f"{charts}/db", plain_http=True)
     tree({".docker/config.json": json.dumps({"auths": {address: {"auth": LOGIN}}})})
     assert versions("db", repo=charts, chart_version="1.0.0", plain_http=True) == {"db": "1.0.0"}
 
@@ -156,12 +158,25 @@ def test_a_chart_in_a_registry_is_pinned(tree, registry, cache, given):
     assert [each["data"] for each in moorage.load(moorage.read_project().sources)] == [{"version": "1.0.0"}]
 
 
+def test_a_version_in_a_registry_is_the_one_that_helm_pulls(tree, registry):
+    charts = f"oci://{registry({}, '--plain-http')}/charts"
+    for version in "1.10.0+build", "1.9.0", "2.0.0-rc.1", "v3.0.0", "4821937", "1.2":
+        tree(part("work/db", version))
+        helm("package", "work/db")
+        helm("push", f"db-{version}.tgz", charts, "--plain-http")
+    for wanted in "", "~1.9", ">=1.0.0-0", "v3.0.0", "1.2", "1.10.0+build":
+        pulled = tree({f"pulled {wanted}/.keep": ""}) / f"pulled {wanted}"
+        helm("pull", f"{charts}/db", f"--version={wanted}", "--plain-http", f"--destination={pulled}")
+        fetched = Fetcher().fetch(RemoteChart(f"{charts}/db", version=wanted, plain_http=True), None)
+        assert [fetched.data] == [path.read_bytes() for path in pulled.glob("*.tgz")], wanted
+
+
 def test_a_registry_may_have_a_private_authority(tree, registry):
     authority = trustme.CA()
     tree({"ca.pem": authority.cert_pem.bytes()})
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
     address = registry({"certificate": "server.pem", "key": "server.pem"}, "--ca-file=ca.pem")
-    assert "unknown authority" in refusal(f"oci://{address}/charts/db")
+    assert "certificate verify failed" in refusal(f"oci://{address}/charts/db")
     assert versions(f"oci://{address}/charts/db", ca_file="ca.pem") == {"db": "1.0.0"}
 
 
@@ -204,7 +219,7 @@ def test_dependencies_that_cannot_be_had_are_named(tree, web):
 
     assert "lacks the dependency db, and a confined source may fetch nothing" in refused(web.url, root=Path())
     assert web.requests == []
-    assert refused(web.url).startswith(f"helm pull {web.url}/db failed")
+    assert refused(web.url).startswith(f"cannot download {web.url}/index.yaml: the server answered 404")
     assert refused("") == "app: charts/ lacks the dependency db, and it names no repository"
     assert refused("@mine") == "app: charts/ lacks the dependency db, and `helm repo list` has no @mine"
     assert refused("file://../absent").startswith("app/../absent: helm failed")

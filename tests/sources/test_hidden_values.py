@@ -3,7 +3,7 @@ import json
 import pytest
 
 from moorage import InputError, load, read_project
-from moorage.operator.allowlist import allowed
+from moorage.sources.fetch.allowlist import allowed
 from moorage.sources.urls import public_name
 from tests.sources.inputs import chart, config, places, refusal
 
@@ -109,7 +109,7 @@ def test_jsonnets_errors_repeat_no_variable(tree, program, options, limit):
 
 
 @pytest.mark.parametrize("form", ["oci://me:hunter2@{}/app", "oci://{}/app?token=hunter2"])
-def test_a_chart_references_credentials_stay_out_of_helms_errors(web, tools, form):
+def test_a_chart_references_credentials_stay_out_of_errors(web, tools, form):
     message = refusal(form.format(web.url.removeprefix("http://")), chart_version="1.0.0")
-    assert message.startswith(f"helm pull {web.url.replace('http', 'oci')}/app failed")
+    assert message.startswith(f"{web.url.replace('http', 'oci')}/app is not a chart's reference")
     assert "hunter2" not in message

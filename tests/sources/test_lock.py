@@ -1,6 +1,7 @@
 """`moorage.lock` and the cache, with servers on loopback."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -194,3 +195,44 @@ def test_a_newer_lock_is_never_overwritten(project, tree, web):
     for command in deployed, lambda: lock(update=True):
         with pytest.raises(InputError, match="has format version 2, and this moorage reads 1; upgrade moorage"):
             command()
+
+
+def sparse(path):
+    with path.open("wb") as file:
+        file.truncate(4 << 30)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.symlink_to("absent"), "it is a link to absent, which does not exist"),
+        (lambda path: path.symlink_to(path), "Too many levels"),
+        (lambda path: path.symlink_to(os.devnull), "it is not a file"),
+        (Path.mkdir, "it is not a file"),
+        (os.mkfifo, "it is not a file"),
+        (sparse, "larger than the limit of 8 MiB"),
+    ],
+)
+def test_a_lock_that_cannot_be_read_unpins_nothing(project, web, make, message):
+    project(a=[f"{web.url}/a.yaml"])
+    make(Path("moorage.lock"))
+    for command in deployed, lock, lambda: lock(update=True):
+        with pytest.raises(InputError, match=f"moorage.lock.*{message}"):
+            command()
+    assert web.requests == []
+
+
+def test_a_failed_fetch_drops_no_pin(project, web, cache):
+    web.pages |= {f"/{name}.yaml": config(name).encode() for name in ("plain", "dev")}
+    project({"vars": {"at": "plain"}, "environments": {"dev": {"vars": {"at": "dev"}}}}, a=[web.url + "/${at}.yaml"])
+    assert len(lock().pins) == 2
+    shutil.rmtree(cache)
+    del web.pages["/plain.yaml"]
+    assert lock().changes == ()
+
+
+def test_a_page_that_is_no_chart_is_not_pinned(project, web):
+    web.pages["/db.tgz"] = b"<html>Sign in</html>"
+    project(a=[f"{web.url}/db.tgz"])
+    with pytest.raises(InputError, match="is not a chart's archive"):
+        lock()

@@ -15,7 +15,10 @@ def proxy_for(access: Access, environ: Mapping[str, str]) -> URL | None:
     """The cluster's `proxy-url`, else what HTTPS_PROXY, HTTP_PROXY and NO_PROXY say."""
     if access.endpoint.proxy_url:
         return _parse(access.endpoint.proxy_url, f"{access.place}: proxy-url")
-    server = URL(access.server)
+    return proxy_from_environment(URL(access.server), environ)
+
+
+def proxy_from_environment(server: URL, environ: Mapping[str, str]) -> URL | None:
     variable = f"{server.scheme.upper()}_PROXY"
     proxy, exempt = (environ.get(name) or environ.get(name.lower(), "") for name in (variable, "NO_PROXY"))
     entries = ["127.0.0.0/8", "::1", *(entry.strip() for entry in exempt.lower().split(","))]

@@ -8,15 +8,17 @@ from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.definition import Json
 from moorage.manifest.selectors import parse_selector
-from moorage.operator.allowlist import parse_prefix
 from moorage.release.applyset import check_names
 from moorage.release.record import digest_of
+from moorage.sources.fetch.allowlist import parse_prefix
 from moorage.sources.limits import MIB
 
 # How much one Install's source may take. Tenants share one process, so these are below the command line's.
 FILE_BYTES = 16 * MIB
+INDEX_BYTES = 64 * MIB  # the largest public index has 27 MB
 REPOSITORY_BYTES = 128 * MIB
 REPOSITORY_FILES = 50_000
+REMOTES = 200
 REDIRECTS = 5
 FETCH_SECONDS = 60.0
 RENDER_SECONDS = 30.0

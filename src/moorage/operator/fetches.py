@@ -7,25 +7,27 @@ import tempfile
 import threading
 import time
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from uuid import uuid4
 
 from moorage.errors import InputError
 from moorage.operator import config
-from moorage.operator.allowlist import allowed
 from moorage.operator.config import Settings
-from moorage.sources.fetch import git
-from moorage.sources.fetch.remote import Fetched, Pin, Remote, Repository
+from moorage.sources.fetch.allowlist import NotAllowedError
+from moorage.sources.fetch.git import Git
+from moorage.sources.fetch.policy import Login, Policy
+from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, Repository
 from moorage.sources.fetch.retrieve import retrieve
-from moorage.sources.fetch.tenant import Rights
+from moorage.sources.limits import MAX_BYTES
 
 # Seconds for which something that nobody asks for is kept.
 KEEP_CHECKOUT = 600.0  # on disk, and longer than the default interval
 KEEP_DATA = 30.0  # in memory
 KEEP_FAILURE = 1.0  # shorter than the first retry
 
-_Key = tuple[Remote, Pin | None, git.Login | None]
+_Key = tuple[Remote | ChartRepository, Pin | None, Login | None]
 
 
 @dataclass
@@ -37,14 +39,30 @@ class _Shared:
 
 
 class Fetches:
-    """A checkout is never changed, and lasts for as long as anyone holds its `Fetched`."""
+    """Fetches under the tenants' policy. A checkout never changes, and lasts while anyone holds its `Fetched`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.policy = Policy(
+            allow_urls=settings.allow_urls,
+            allow_git=settings.allow_git,
+            as_user=False,
+            cache="nothing",
+            redirects=config.REDIRECTS,
+            file_bytes=config.FILE_BYTES,
+            index_bytes=config.INDEX_BYTES,
+            repository_bytes=config.REPOSITORY_BYTES,
+            repository_files=config.REPOSITORY_FILES,
+            download_seconds=config.FETCH_SECONDS,
+            fetch_seconds=config.FETCH_SECONDS,
+            max_remotes=config.REMOTES,
+            total_bytes=MAX_BYTES,
+        )
         self._shared: dict[_Key, _Shared] = {}
 
-    async def get(self, remote: Remote, pin: Pin | None, login: git.Login | None, *, since: float) -> Fetched:
-        """What a fetch gave that began at `since` or later, on the monotonic clock."""
+    async def get(
+        self, remote: Remote | ChartRepository, pin: Pin | None, login: Login | None, *, since: float
+    ) -> Fetched:
+        """Returns the result of a fetch that began at `since` or later, on the monotonic clock."""
         shared = self._shared.setdefault(key := (remote, pin, login), _Shared())
         self._keep(key, shared)
         if shared.task and shared.task.done() and isinstance(shared.task.result(), InputError):
@@ -53,7 +71,7 @@ class Fetches:
             if shared.task and not shared.task.done():  # all who wait meanwhile then share the next one
                 await asyncio.wait([shared.task])
             else:
-                shared.began, shared.task = time.monotonic(), asyncio.create_task(self._attempt(key, shared))
+                shared.began, shared.task = time.monotonic(), asyncio.create_task(self._attempt(key, shared, since))
         found = await asyncio.shield(shared.task)
         if isinstance(found, InputError):
             raise type(found)(str(found))
@@ -65,31 +83,25 @@ class Fetches:
         seconds = KEEP_CHECKOUT if isinstance(key[0], Repository) else KEEP_DATA
         shared.expiry = asyncio.get_running_loop().call_later(seconds, self._shared.pop, key, None)
 
-    async def _attempt(self, key: _Key, shared: _Shared) -> Fetched | InputError:
+    async def _attempt(self, key: _Key, shared: _Shared, since: float) -> Fetched | InputError:
         try:
-            async with asyncio.timeout(config.FETCH_SECONDS):
-                shared.last = await self._fetch(*key, shared.last)
+            shared.last = await self._fetch(*key, shared.last, since)
             return shared.last
-        except TimeoutError:
-            return InputError(f"{key[0].asked} did not arrive within the limit of {config.FETCH_SECONDS:g} s")
         except InputError as error:
             return type(error)(str(error))  # its traceback would hold what was read so far
         except Exception:
             self._shared.pop(key, None)  # a fault of our own is not for sharing
             raise
 
-    async def _fetch(self, remote: Remote, pin: Pin | None, login: git.Login | None, last: Fetched | None) -> Fetched:
-        rights = self._rights(login)
-        if last and pin:
+    async def _fetch(
+        self, remote: Remote | ChartRepository, pin: Pin | None, login: Login | None, last: Fetched | None, since: float
+    ) -> Fetched:
+        policy, scratch = replace(self.policy, login=login), Path(self._folder.name, uuid4().hex).resolve()
+        if last and await _is_current(remote, pin, last, policy):
             return last
-        if not isinstance(remote, Repository):
-            return await retrieve(remote, pin, Path, tenant=rights)
-        url = str(rights.allowed_git(remote.url))
-        if last and await git.is_at(url, remote.ref or "HEAD", last.pin.commit, last.folder, login=login):
-            return last
-        scratch = Path(tempfile.mkdtemp(dir=self._folder.name)).resolve()
+        get_index = partial(self.get, pin=None, login=login, since=since)
         try:
-            found = await retrieve(remote, pin, lambda: scratch, tenant=rights)
+            found = await retrieve(remote, pin, policy, lambda: scratch, get_index)
         except BaseException:
             remove(scratch)
             raise
@@ -100,18 +112,21 @@ class Fetches:
     def _folder(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="moorage-checkouts-", ignore_cleanup_errors=True)
 
-    def _rights(self, login: git.Login | None) -> Rights:
-        return Rights(
-            allowed_url=partial(allowed, prefixes=self._settings.allow_urls, flag="--allow-url"),
-            allowed_git=partial(allowed, prefixes=self._settings.allow_git, flag="--allow-git"),
-            login=login,
-            redirects=config.REDIRECTS,
-            file_bytes=config.FILE_BYTES,
-            repository_bytes=config.REPOSITORY_BYTES,
-            repository_files=config.REPOSITORY_FILES,
-        )
+
+async def _is_current(remote: Remote | ChartRepository, pin: Pin | None, last: Fetched, policy: Policy) -> bool:
+    """Whether another fetch would give the same as the last. A submodule that failed may come this time."""
+    if not all(isinstance(cause, NotAllowedError) for cause in last.unfetched.values()):
+        return False
+    if pin or not isinstance(remote, Repository):
+        return pin is not None
+    try:
+        async with asyncio.timeout(policy.fetch_seconds):
+            return await Git(remote.url, remote.ref or "HEAD", policy, last.folder.parent).is_at(last.pin.commit)
+    except TimeoutError:
+        raise InputError(f"{remote.asked} did not answer within the limit of {policy.fetch_seconds:g} s") from None
 
 
 def remove(folder: Path) -> None:
-    """In the background, since a checkout may have many files."""
-    threading.Thread(target=shutil.rmtree, args=(folder, True), daemon=True).start()
+    """Removes the folder in the background, since a checkout may have many files."""
+    if folder.exists():
+        threading.Thread(target=shutil.rmtree, args=(folder, True), daemon=True).start()

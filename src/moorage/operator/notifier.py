@@ -1,6 +1,7 @@
 """Telling an Install's webhooks of each change of its state. No run ever waits for one."""
 
 import asyncio
+import os
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,14 +12,14 @@ from yarl import URL
 from moorage.errors import InputError, MoorageError
 from moorage.health.codec import cut
 from moorage.kube.client import connect
+from moorage.kube.proxy import proxy_from_environment
 from moorage.manifest.definition import Json
 from moorage.operator import references
-from moorage.operator.allowlist import allowed
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, Settings, backoff
 from moorage.operator.install import Install, Key, Notify
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
-from moorage.sources.fetch.download import proxy_for
+from moorage.sources.fetch.allowlist import allowed
 
 CONDITION = "Notified"
 MOST_WAITING = 20  # for one webhook; then the oldest are dropped
@@ -104,10 +105,11 @@ class Notifier:
             if token := data.get("token", b"").decode(errors="replace").strip():
                 headers["Authorization"] = f"Bearer {token}"
         url = self._allowed(address)
+        proxy = proxy_from_environment(url, os.environ)
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(SECONDS), headers=headers) as session,
-                session.post(url, json=message, allow_redirects=False, proxy=proxy_for(url)) as response,
+                session.post(url, json=message, allow_redirects=False, proxy=proxy) as response,
             ):
                 why = "" if 200 <= response.status < 300 else f"the server answered {response.status}"
         except aiohttp.ClientConnectorError as error:

@@ -12,7 +12,7 @@ from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at
 from moorage.operator.install import Install, Named, ValuesFrom
-from moorage.sources.fetch.git import Login
+from moorage.sources.fetch.policy import Login
 from moorage.sources.render.sops import secrets_in
 from moorage.sources.yaml.reader import decode, read_documents
 
@@ -27,7 +27,7 @@ class Values(NamedTuple):
 
 
 def files_of(body: Json) -> dict[str, bytes]:
-    """The keys of a Secret or a ConfigMap."""
+    """Returns the content of each key of a Secret or a ConfigMap."""
     encoded = mapping_at(body, "data" if body["kind"] == "Secret" else "binaryData")
     plain = {} if body["kind"] == "Secret" else mapping_at(body, "data")
     return {key: text.encode() for key, text in plain.items()} | {k: base64.b64decode(v) for k, v in encoded.items()}

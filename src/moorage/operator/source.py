@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ async def fetched(
     since: float,
     on_commit: Callable[[str], object] = str,
 ) -> AsyncIterator[Fetched]:
-    """The source, for as long as the block lasts. Whatever is read from the cluster is read by `tenant`.
+    """Gives the Install's source for as long as the block lasts. Whatever is read from the cluster is read by `tenant`.
 
     `on_commit` hears of the commit before anything can be found wrong with it.
     """
@@ -81,7 +82,8 @@ async def fetched(
         stack.callback(kept.clear)
         files = await _files(install, tenant, get, stack)
         on_commit(files.commit)
-        lent = Tenant(files.root, retrieve, age_key=age_key, secrets=values.secrets)
+        lent = Tenant(replace(fetches.policy, root=files.root), retrieve)
+        lent.age_key, lent.secrets = age_key, values.secrets
         stack.callback(lent.stop)
         sources = Sources(
             files.paths,
@@ -96,7 +98,7 @@ async def fetched(
             if spec.source.chart:
                 await asyncio.to_thread(lent.prefetch, [sources])
             how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
-            more = filter(None, [values.versions, spec.project, sorted(lent.pins)])  # an older digest stays as it was
+            more = filter(None, [values.versions, spec.project, lent.fetched_pins()])  # an older digest stays as it was
             yield Fetched(sources, project, digest_of([files.digest, how, *more]), files.version)
         except MoorageError as error:  # the folder's name would tell the tenant nothing
             error.args = (str(error).replace(f"{files.root}{os.sep}", ""),)
@@ -104,7 +106,7 @@ async def fetched(
 
 
 def _is_lent(source: Source, wanted: Remote) -> bool:
-    """The source's credentials also serve other repositories on its host, as a user's own would."""
+    """Whether the source's login goes with this fetch. It also serves other repositories on the source's host."""
     with suppress(ValueError, IndexError):
         if source.git and isinstance(wanted, Repository):
             return URL(source.git.url).origin() == URL(wanted.url).origin()
@@ -115,6 +117,8 @@ async def _files(install: Install, tenant: Client, get: _Get, stack: AsyncExitSt
     source = install.spec.source
     if source.git:
         found = await get(Repository(source.git.url, source.git.ref or None), None)
+        if not install.spec.project:  # a project's releases may read only parts of its folder
+            found.require(found.folder / source.git.path)
         return _Files(found.folder, [Path(source.git.path)], f"{found.tree}:{source.git.path}", commit=found.pin.commit)
     root = Path(tempfile.mkdtemp(prefix="moorage-source-")).resolve()
     stack.callback(remove, root)

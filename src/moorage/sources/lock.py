@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import mapping_at
+from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.fetch.lockfile import DamagedLockError, Pins, key_of, read_lock, write_lock
-from moorage.sources.fetch.remote import Fetched, Pin, Remote
+from moorage.sources.fetch.policy import Policy
+from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.read import read_project
@@ -38,8 +40,11 @@ def lock(path: str | Path = PROJECT_FILE, *, update: bool | str = False) -> Lock
     if isinstance(update, str) and update not in (names := [each.name for each in releases]):
         raise InputError(f"{path} has no release {update}{did_you_mean(update, names)}")
     before: Pins = {}
-    with suppress(*[DamagedLockError] * (update is True)):
+    try:
         before = read_lock(file) or {}
+    except DamagedLockError:
+        if update is not True:
+            raise
     pinning = _Pinning(file)
     for is_updated in True, False:  # in this order, for a source that several releases share
         pinning.kept = {} if is_updated else before
@@ -53,7 +58,7 @@ def lock(path: str | Path = PROJECT_FILE, *, update: bool | str = False) -> Lock
 
 
 def _releases(path: Path) -> tuple[Sequence[ProjectRelease], Sequence[ProjectRelease]]:
-    """Those of every environment; and those that `render` and `lint` take without one, which need not be usable."""
+    """Returns the releases of every environment, and those without one, which need not be usable."""
     names = mapping_at(SettingsFile(path, dict, "one mapping, with the key releases or sources").value, "environments")
     if not names:
         return read_project(path).releases, ()
@@ -64,16 +69,25 @@ def _releases(path: Path) -> tuple[Sequence[ProjectRelease], Sequence[ProjectRel
 
 
 class _Pinning(Fetcher):
-    """Resolves what is not `kept`, where any other fetcher would refuse it."""
+    """A fetcher that resolves the sources that are not `kept`, where any other would refuse them."""
 
     def __init__(self, file: Path) -> None:
-        super().__init__()
+        super().__init__(Policy(cache="everything"))
         self._file = file
         self.kept: Pins = {}
         self.pins: Pins = {}
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
         key = key_of(remote, self._file)
-        fetched = self.once(key, lambda: self.fetch(remote, self.kept.get(key), keep=True))
-        self.pins[key] = replace(fetched.pin, source=key.source)
+        return self.once(key, lambda: self._pin(remote, key))
+
+    def _pin(self, remote: Remote, key: Pin) -> Fetched:
+        if kept := self.kept.get(key):
+            self.pins[key] = kept  # even if the fetch fails, for a release that need not be usable
+            return self.fetch(remote, kept)
+        fetched, version = self.fetch(remote, None), ""
+        if isinstance(remote, RemoteChart):
+            archive = read_archive(fetched.data, key.source)  # what is no chart must not be pinned
+            version = fetched.version or archive.version
+        self.pins[key] = replace(fetched.pin, source=key.source, version=version)
         return fetched

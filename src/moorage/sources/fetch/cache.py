@@ -15,7 +15,7 @@ def load(pin: Pin) -> bytes | None:
 
 
 def store(pin: Pin, data: bytes) -> None:
-    """All at once or not at all. A cache that cannot be written only costs time."""
+    """Writes the entry whole or not at all. A cache that cannot be written only costs time."""
     with suppress(OSError, RuntimeError):
         (entry := _entry(pin)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as folder:

@@ -1,160 +1,117 @@
-"""A tenant's chart, from a repository or a registry. Every request is ours, so that each passes the allow-list."""
+"""Finding a chart's archive as Helm does: by its URL, in a repository's index, or in a registry."""
 
 import asyncio
-import re
-from collections.abc import Collection
-from functools import partial
-from typing import Any
-
-import msgspec
-from yarl import URL
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from urllib.parse import urljoin, urlsplit
 
 from moorage.errors import InputError, did_you_mean
-from moorage.manifest.definition import dig, mapping_at, mappings_at, strings_at
-from moorage.sources.fetch.download import UnauthorizedError, download
-from moorage.sources.fetch.remote import RemoteChart, digest_of
-from moorage.sources.fetch.tenant import Rights
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.helm.renderer import run_helm, scratch_folder
-from moorage.sources.render.reading import Reading
+from moorage.manifest.definition import mapping_at, mappings_at, strings_at
+from moorage.sources.fetch import semver
+from moorage.sources.fetch.download import checked_url, download, is_same_server
+from moorage.sources.fetch.logins import helm_repositories
+from moorage.sources.fetch.policy import Policy
+from moorage.sources.fetch.pull import pull_with_plugin
+from moorage.sources.fetch.registry import Registry
+from moorage.sources.fetch.remote import ChartRepository, Fetched, Index, IndexEntry, Pin, RemoteChart, Tls
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import decode, read_documents
 
-_DIGEST = "sha256:[0-9a-f]{64}"
-_REFERENCE = re.compile(
-    rf"oci://(?P<host>[^/@?#]+)/(?P<name>\w[\w.-]*(/\w[\w.-]*)*)(:(?P<tag>\w[\w.+-]*))?(@(?P<digest>{_DIGEST}))?",
-    re.ASCII,
-)
-_EXACT = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?", re.ASCII)
-_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
-_MOST_PAGES = 100  # of tags
-_HELM_SECONDS = 30
+GetIndex = Callable[[ChartRepository], Awaitable[Fetched]]
+
+_HTTP = ("http://", "https://")
 
 
-async def download_chart(chart: RemoteChart, version: str | None, rights: Rights) -> bytes:
+async def download_chart(chart: RemoteChart, pin: Pin | None, policy: Policy, get_index: GetIndex) -> tuple[bytes, str]:
+    """Returns the chart's archive, and the version under which a repository or a registry lists it."""
     if chart.url.startswith("oci://"):
-        return await _Registry(chart, rights).archive(version)
-    get = partial(
-        download,
-        max_bytes=rights.file_bytes,
-        redirects=rights.redirects,
-        allowed=rights.allowed_url,
-        ca_file=chart.ca_file,
-    )
-    if not chart.repo:
-        return await get(chart.url, headers=_basic(rights))
-    repo = rights.allowed_url(chart.repo)
-    index = repo.with_path(f"{repo.raw_path.rstrip('/')}/index.yaml", encoded=True, keep_query=True)
-    urls = await asyncio.to_thread(_listed, await get(str(index), headers=_basic(rights)), chart, public_name(index))
-    url = _joined(index, urls[await asyncio.to_thread(_chosen, urls, version, chart)])
-    return await get(url, headers=_basic(rights) if rights.allowed_url(url).origin() == repo.origin() else {})
+        registry = Registry(chart.url, policy, plain_http=chart.plain_http, tls=Tls(chart.ca_file or ""))
+        return await registry.chart(chart.version, pin)
+    repository, name = _repository_of(chart, policy)
+    if chart.ca_file:
+        repository = replace(repository, tls=repository.tls._replace(ca_file=chart.ca_file))
+    if not name:
+        return await _archive(chart.url, repository, policy), ""
+    wanted = pin.version if pin else chart.version
+    if policy.as_user and not repository.url.lower().startswith(_HTTP):
+        return await pull_with_plugin(repository, name, wanted), ""
+    entry = _entry((await get_index(repository)).index, name, wanted, pin, public_name(repository.url))
+    if not entry.url.startswith("oci://"):
+        return await _archive(_resolved(repository, entry.url), repository, policy), entry.version
+    if entry.url.split("/")[2] != urlsplit(repository.url).netloc:
+        policy = replace(policy, login=None)
+    registry = Registry(entry.url, policy, plain_http=chart.plain_http, tls=repository.tls)
+    is_tagged = ":" in entry.url.rpartition("/")[2]
+    return (await registry.chart(None if is_tagged else entry.version, pin))[0], entry.version
 
 
-def _listed(data: bytes, chart: RemoteChart, name: str) -> dict[str, str]:
-    """Each version's URL."""
+async def download_index(repository: ChartRepository, policy: Policy) -> Index:
+    checked_url(repository.url, policy)
+    address, login = _resolved(repository, "index.yaml"), repository.login
+    policy = replace(policy, file_bytes=policy.index_bytes)
+    answer = await download(address, policy, tls=repository.tls, authorization=login.basic if login else None)
+    return await asyncio.to_thread(_parse_index, answer.data, public_name(address))
+
+
+def _repository_of(chart: RemoteChart, policy: Policy) -> tuple[ChartRepository, str]:
+    """Returns the chart's repository with its login, and the chart's name there, which an archive's URL lacks."""
+    added = helm_repositories(policy)
+    if chart.repo:
+        same = (each for each in added.values() if each.url.rstrip("/") == chart.repo.rstrip("/"))
+        return next(same, ChartRepository(chart.repo, policy.login)), chart.chart
+    if chart.chart.lower().startswith(_HTTP):
+        url = public_name(chart.chart)
+        above = [each for each in added.values() if url.startswith(public_name(each.url).rstrip("/") + "/")]
+        return max(above, key=lambda each: len(each.url), default=ChartRepository(chart.chart, policy.login)), ""
+    alias, _, name = chart.chart.partition("/")
+    if alias not in added:
+        raise InputError(f"`helm repo list` has no {public_name(alias)}{did_you_mean(alias, added)}")
+    return added[alias], name
+
+
+def _parse_index(data: bytes, name: str) -> Index:
     documents = read_documents(decode(data, name), name)
-    entries = mapping_at(documents[0].value if documents else None, "entries")
-    if chart.chart not in entries:
-        raise InputError(f"{name} has no chart {chart.chart}{did_you_mean(chart.chart, entries)}")
-    listed = ((str(each.get("version")), strings_at(each, "urls")) for each in mappings_at(entries, chart.chart))
-    return {version: urls[0] for version, urls in listed if urls}
+    if not (charts := mapping_at(documents[0].value if documents else None, "entries")):
+        raise InputError(f"{name} is not a chart repository's index, or lists no chart")
+    return {
+        chart: [
+            IndexEntry(str(each.get("version")), next(iter(strings_at(each, "urls")), ""), str(each.get("digest")))
+            for each in mappings_at(charts, chart)
+        ]
+        for chart in charts
+    }
 
 
-def _joined(index: URL, location: str) -> str:
+def _entry(index: Index, name: str, wanted: str | None, pin: Pin | None, place: str) -> IndexEntry:
+    if name not in index:
+        raise InputError(f"{place} has no chart {name}{did_you_mean(name, index)}")
+    found = [each for each in index[name] if pin and f"sha256:{each.digest}" == pin.digest]
+    if not found:
+        version = semver.newest((each.version for each in index[name]), wanted)
+        found = [each for each in index[name] if each.version == version]
+    if not found:
+        raise InputError(f"{place} has no version of {name} that matches {wanted or '*'}")
+    if not found[0].url:
+        raise InputError(f"{place} gives no URL for {name} {found[0].version}")
+    return found[0]
+
+
+def _resolved(repository: ChartRepository, location: str) -> str:
+    """Returns the URL of a file in the repository. A relative URL keeps the repository's query, as in Helm."""
     try:
-        url = URL(location)
-        return location if url.absolute else str(index.join(url).update_query(index.query))
+        if urlsplit(location).scheme:
+            return location
+        base = urlsplit(repository.url)
+        url = urlsplit(urljoin(base._replace(path=f"{base.path.rstrip('/')}/").geturl(), location))
     except ValueError:
-        raise InputError(f"{public_name(index)} gives the chart a URL that is not valid") from None
+        raise InputError(f"{public_name(repository.url)} gives the chart a URL that is not valid") from None
+    return url._replace(query=base.query or url.query).geturl()
 
 
-def _chosen(versions: Collection[str], wanted: str | None, chart: RemoteChart) -> str:
-    """Helm is asked, with no network, so that a range means here what it means on the command line."""
-    if wanted and wanted in versions:
-        return wanted
-    name, entries = chart.asked.source, [{"name": "chart", "version": each} for each in versions]
-    with scratch_folder() as scratch:
-        (scratch / "r-index.yaml").write_bytes(msgspec.json.encode({"apiVersion": "v1", "entries": {"chart": entries}}))
-        (scratch / "repositories").write_text("repositories: [{name: r}]")
-        flags = f"--repository-config={scratch / 'repositories'}", f"--repository-cache={scratch}"
-        reading = Reading(Sources((), root=scratch, time_limit=_HELM_SECONDS))
-        found = run_helm(["search", "repo", "--output=json", f"--version={wanted or '*'}", *flags], reading, name)
-    if not (chosen := [each["version"] for each in msgspec.json.decode(found) if each["version"] in versions]):
-        raise InputError(f"{name} has no version that matches {wanted or '*'}")
-    return str(chosen[0])
-
-
-def _basic(rights: Rights) -> dict[str, str]:
-    return {"Authorization": f"Basic {rights.login.basic}"} if rights.login else {}
-
-
-class _Registry:
-    """oci://HOST/NAME is allowed as https://HOST/NAME. That covers its own API, and a token from the same host."""
-
-    def __init__(self, chart: RemoteChart, rights: Rights) -> None:
-        if not (reference := _REFERENCE.fullmatch(chart.url)):
-            raise InputError(f"{chart.asked.source} is not a chart's reference, such as oci://example.com/charts/web")
-        self._chart, self._rights, self._reference = chart, rights, reference
-        scheme = "http" if chart.plain_http else "https"
-        self._origin = rights.allowed_url(f"{scheme}://{reference['host']}/{reference['name']}").origin()
-        self._login: dict[str, str] = {}
-
-    async def archive(self, version: str | None) -> bytes:
-        pinned, name = self._reference["digest"], self._chart.asked.source
-        tag = pinned or self._reference["tag"] or version
-        if not (tag and (pinned or self._reference["tag"] or _EXACT.fullmatch(tag))):
-            tag = await asyncio.to_thread(_chosen, await self._versions(), version, self._chart)
-        manifest = await self._get(f"manifests/{tag.replace('+', '_')}", digest=pinned)
-        layers = (each for each in mappings_at(self._json(manifest), "layers") if each.get("mediaType") in _LAYERS)
-        if not re.fullmatch(_DIGEST, digest := str(next(layers, {}).get("digest"))):
-            raise InputError(f"{name} at {tag} is not a chart")
-        return await self._get(f"blobs/{digest}", digest=digest)
-
-    async def _versions(self) -> list[str]:
-        tags: dict[str, None] = {}
-        for _ in range(_MOST_PAGES):
-            after = {"last": next(reversed(tags))} if tags else {}
-            page = dict.fromkeys(strings_at(self._json(await self._get("tags/list", query=after)), "tags"))
-            if page.keys() <= tags.keys():
-                break
-            tags |= page
-        return [tag.replace("_", "+") for tag in tags]
-
-    async def _get(self, path: str, *, digest: str | None = None, query: dict[str, str] | None = None) -> bytes:
-        url = self._origin.with_path(f"/v2/{self._reference['name']}/{path}").with_query(query)
-        try:
-            data = await self._download(url, self._login | {"Accept": _MANIFEST})
-        except UnauthorizedError as refusal:
-            self._login = await self._answer(refusal.challenge)
-            data = await self._download(url, self._login | {"Accept": _MANIFEST})
-        if digest and digest_of(data) != digest:
-            raise InputError(f"{public_name(url)} does not match its digest")
-        return data
-
-    async def _answer(self, challenge: str) -> dict[str, str]:
-        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-        if not challenge.lower().startswith("bearer"):
-            return _basic(self._rights)
-        realm = asked.get("realm", "")
-        url = URL(realm) if realm.startswith(f"{self._origin}/") else self._rights.allowed_url(realm)
-        query = {"service": asked.get("service", ""), "scope": f"repository:{self._reference['name']}:pull"}
-        reply = self._json(await self._download(url.update_query(query), _basic(self._rights)))
-        return {"Authorization": f"Bearer {dig(reply, 'token') or dig(reply, 'access_token')}"}
-
-    async def _download(self, url: URL, headers: dict[str, str]) -> bytes:
-        rights = self._rights
-        return await download(
-            str(url),
-            max_bytes=rights.file_bytes,
-            redirects=rights.redirects,
-            allowed=lambda text: url if text == str(url) else rights.allowed_url(text),
-            headers=headers,
-            ca_file=self._chart.ca_file,
-        )
-
-    def _json(self, data: bytes) -> Any:
-        try:
-            return msgspec.json.decode(data)
-        except (ValueError, RecursionError):
-            raise InputError(f"{self._origin} does not answer as a registry does") from None
+async def _archive(address: str, repository: ChartRepository, policy: Policy) -> bytes:
+    is_own = is_same_server(checked_url(repository.url, policy), checked_url(address, policy))
+    basic = repository.login.basic if repository.login and (is_own or repository.passes_login) else None
+    accept = "application/gzip, application/octet-stream, */*;q=0.1"
+    return (
+        await download(address, policy, tls=repository.tls, authorization=basic, use_netrc=True, accept=accept)
+    ).data

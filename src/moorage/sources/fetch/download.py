@@ -1,17 +1,35 @@
-"""Files from http(s) URLs, within limits on size and time."""
+"""Files from http(s) URLs. Every request and every redirect passes the policy."""
 
+import asyncio
+import gzip
+import io
+import os
+import re
 import ssl
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from urllib.request import getproxies, proxy_bypass
+from typing import NamedTuple
+from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 import aiohttp
+import aiohttp_socks
 from yarl import URL
 
 from moorage.errors import InputError
-from moorage.sources import limits
+from moorage.kube.proxy import proxy_from_environment
+from moorage.sources.fetch.allowlist import allowed
+from moorage.sources.fetch.logins import netrc_login
+from moorage.sources.fetch.policy import Login, Policy
+from moorage.sources.fetch.remote import Tls
+from moorage.sources.limits import too_large
 from moorage.sources.urls import public_name
+from moorage.version import __version__
+
+_HEADERS = {"User-Agent": f"moorage/{__version__}", "Accept-Encoding": "gzip"}
+_UNESCAPED = re.compile(r'[^!-~]|["<>\\^`{|}]|%(?![0-9A-Fa-f]{2})')
+_PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError
 
 
 class UnauthorizedError(InputError):
@@ -20,62 +38,113 @@ class UnauthorizedError(InputError):
     challenge = ""
 
 
+class Answer(NamedTuple):
+    data: bytes
+    headers: Mapping[str, str]
+
+
 async def download(
     address: str,
+    policy: Policy,
     *,
-    max_bytes: int,
-    redirects: int = 10,
-    allowed: Callable[[str], URL] | None = None,
-    headers: Mapping[str, str] | None = None,
-    ca_file: str | Path | None = None,
-) -> bytes:
-    """`allowed` is for a tenant's URL. It vets each redirect too, and this process's .netrc is then not lent.
-
-    `headers` go to the address's own origin alone.
-    """
-    name, vet = public_name(address), allowed or _parsed
-    url = first = vet(address)
-    tls = _trusting(ca_file) if ca_file else True
+    tls: Tls | None = None,
+    authorization: str | None = None,
+    use_netrc: bool = False,
+    accept: str = "*/*",
+    form: Mapping[str, str] | None = None,
+) -> Answer:
+    """Gets the URL, or posts `form` to it. Credentials go to the URL's own server, and to no other."""
+    name, url = public_name(address), checked_url(address, policy)
     try:
-        async with aiohttp.ClientSession(trust_env=not allowed) as session:
-            for _ in range(redirects + 1):
-                proxy, sent = proxy_for(url) if allowed else None, headers if url.origin() == first.origin() else None
-                async with session.get(url, allow_redirects=False, proxy=proxy, headers=sent, ssl=tls) as response:
+        async with asyncio.timeout(policy.download_seconds):
+            for _ in range(policy.redirects + 1):
+                if url.raw_user or url.raw_password:
+                    login = Login(unquote_to_bytes(url.raw_user or ""), unquote_to_bytes(url.raw_password or ""))
+                    authorization, url = login.basic, url.with_user(None)
+                headers = _HEADERS | {"Accept": accept}
+                if authorization:
+                    headers["Authorization"] = authorization
+                elif use_netrc and (saved := netrc_login(url.host or "", policy)):
+                    headers["Authorization"] = saved.basic
+                context = await asyncio.to_thread(_tls_context, tls or Tls()) if url.scheme == "https" else True
+                async with (
+                    _session(url) as session,
+                    session.request(
+                        "POST" if form else "GET", url, data=form, headers=headers, ssl=context, allow_redirects=False
+                    ) as response,
+                ):
                     if response.status not in (301, 302, 303, 307, 308):
-                        return await _body(response, name, max_bytes)
-                    url = vet(_redirected(url, response.headers.get("Location", "")))
-    except aiohttp.ClientConnectorError as error:
-        raise InputError(f"cannot download {name}: {error.strerror or error}") from None
-    except (aiohttp.ClientError, ValueError) as error:  # these messages repeat the whole URL
-        raise InputError(f"cannot download {name}: {type(error).__name__}") from None
-    raise InputError(f"cannot download {name}: more than {redirects} redirects")
+                        return Answer(await _body(response, name, policy.file_bytes), response.headers)
+                target = checked_url(urljoin(str(url), response.headers.get("Location", "")), policy)
+                if not is_same_server(url, target):
+                    authorization = form = None
+                url = target
+    except TimeoutError:
+        raise InputError(f"cannot download {name} within the limit of {policy.download_seconds:g} s") from None
+    except (aiohttp.ClientError, ValueError, EOFError, OSError, zlib.error, *_PROXY_ERRORS) as error:
+        raise InputError(f"cannot download {name}: {_cause(error)}") from None
+    raise InputError(f"cannot download {name}: more than {policy.redirects} redirects")
 
 
-def proxy_for(url: URL) -> str | None:
-    return None if proxy_bypass(url.raw_host or "") else getproxies().get(url.scheme)
-
-
-def _trusting(ca_file: str | Path) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError:
-        raise InputError(f"the caFile {Path(ca_file).name} is missing, or holds no certificate") from None
-
-
-def _parsed(address: str) -> URL:
+def checked_url(address: str, policy: Policy) -> URL:
+    """Returns the URL if the policy allows it. Its escapes stay as they were written, as a signature may cover them."""
+    if policy.allow_urls is not None:
+        allowed(address, policy.allow_urls, flag="--allow-url")
     with suppress(ValueError, IndexError):
-        if (url := URL(address)).host and url.port:
-            return url
-    # No part of it is known to be safe to print.
+        url, written = URL(address), urlsplit(_UNESCAPED.sub(lambda found: quote(found[0], safe=""), address))
+        if url.scheme in ("http", "https") and url.host and url.port:
+            path = written.path if unquote(written.path) == url.path else url.raw_path  # without dot segments
+            return URL.build(
+                scheme=url.scheme, authority=url.raw_authority, path=path, query_string=written.query, encoded=True
+            )
+    # No part of the address is known to be safe to print.
     raise InputError("a source's URL is not valid; percent-encode special characters in its password")
 
 
-def _redirected(url: URL, location: str) -> str:
-    """Credentials follow a redirect within their own origin only."""
-    target = url.join(URL(location))
-    if target.origin() == url.origin() and not (target.user or target.password):
-        target = target.with_user(url.user).with_password(url.password)
-    return str(target)
+def is_same_server(url: URL, target: URL) -> bool:
+    """Whether the target has the URL's origin, or is the same host with TLS added."""
+    here, there = ((each.scheme, each.host, each.port) for each in (url, target))
+    return here == there or (here, there) == (("http", url.host, 80), ("https", url.host, 443))
+
+
+def _session(url: URL) -> aiohttp.ClientSession:
+    proxy = proxy_from_environment(url, os.environ)
+    if proxy and proxy.scheme.startswith("socks"):
+        address = str(proxy.with_scheme("socks5").with_port(proxy.port or 1080))
+        connector = aiohttp_socks.ProxyConnector.from_url(address, rdns=True)
+        return aiohttp.ClientSession(connector=connector, auto_decompress=False)
+    return aiohttp.ClientSession(proxy=proxy, auto_decompress=False)
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    # From Python 3.13 create_default_context is strict, and refuses private authorities that Helm accepts.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, the authority may be an intermediate
+    if tls.is_insecure:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        if tls.ca_file:
+            context.load_verify_locations(tls.ca_file)
+        else:
+            context.load_default_certs()
+    except OSError:
+        raise InputError(f"the caFile {Path(tls.ca_file).name} is missing, or holds no certificate") from None
+    try:
+        if tls.cert_file:
+            context.load_cert_chain(tls.cert_file, tls.key_file or None, password="")
+    except OSError:
+        raise InputError(f"cannot use the client certificate {tls.cert_file} with the key {tls.key_file}") from None
+    return context
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return error.strerror or str(error)
+    if isinstance(error, aiohttp.ClientPayloadError | EOFError | gzip.BadGzipFile | zlib.error):
+        return "the answer is cut short or damaged"
+    return type(error).__name__  # the other messages repeat the whole URL
 
 
 async def _body(response: aiohttp.ClientResponse, name: str, max_bytes: int) -> bytes:
@@ -86,9 +155,20 @@ async def _body(response: aiohttp.ClientResponse, name: str, max_bytes: int) -> 
         error = UnauthorizedError(message)
         error.challenge = response.headers.get("WWW-Authenticate", "")
         raise error
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > max_bytes:
-            raise limits.too_large(f"{name}: the input", max_bytes)
-    return bytes(data)
+    received = bytearray()
+    while len(received) <= max_bytes and (chunk := await response.content.readany()):
+        received += chunk
+    data = bytes(received)
+    if not data and response.content_length is None:
+        raise InputError(f"cannot download {name}: the server ended its answer before the first byte")
+    if len(data) <= max_bytes and response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
+        data = await asyncio.to_thread(_decoded, data, max_bytes)
+    if len(data) > max_bytes:
+        raise too_large(f"{name}: the input", max_bytes)
+    return data
+
+
+def _decoded(data: bytes, max_bytes: int) -> bytes:
+    """Undoes `Content-Encoding: gzip`, except where a server has put that label on a .tgz file as it is stored."""
+    plain = gzip.GzipFile(fileobj=io.BytesIO(data)).read(max_bytes + 1)
+    return data if plain[257:263] in (b"ustar\0", b"ustar ") else plain

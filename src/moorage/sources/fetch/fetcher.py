@@ -1,32 +1,47 @@
-"""Remote sources, each resolved and fetched once however many releases and clusters read it.
+"""Remote sources, each resolved and fetched once however many releases and clusters read it."""
 
-Most runs fetch nothing, so what does the fetching is imported only when it is needed.
-"""
-
+import asyncio
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event, Lock
 from typing import Any, TypeVar
 
 from moorage.errors import InputError
 from moorage.sources.fetch.lockfile import key_of, read_lock
-from moorage.sources.fetch.remote import Fetched, Pin, Remote
+from moorage.sources.fetch.policy import Policy
+from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteChart
+from moorage.sources.limits import too_large
 from moorage.sources.project.sources import Sources
 
 T = TypeVar("T")
 
+_STOP_SECONDS = 0.1  # how soon a fetch notices that the run has ended
+
 
 class Fetcher:
-    """One run's remote sources. Threads may share it. Its checkouts last as long as it does."""
+    """One run's remote sources. Threads may share a fetcher, and its checkouts last as long as it does.
 
-    def __init__(self) -> None:
+    The operator passes `retrieve`, through which its runs share their fetches with one another.
+    """
+
+    def __init__(
+        self, policy: Policy | None = None, retrieve: Callable[[Remote, Pin | None], Fetched] | None = None
+    ) -> None:
+        self.policy, self._shared_retrieve = policy or Policy(), retrieve
+        self._fetched: dict[Remote, Fetched] = {}
+        self._asked: set[Remote] = set()
         self._turns: dict[Hashable, Lock] = {}
         self._results: dict[Hashable, Any] = {}
         self._prefetched = weakref.WeakValueDictionary[int, Sources]()  # by id, as they may hold mappings
         self._stop = Event()
+
+    def fetched_pins(self) -> list[Pin]:
+        return sorted({each.pin for each in self._fetched.values()})
 
     def prefetch(self, all: Iterable[Sources]) -> None:
         """Fetches every remote source, in parallel. Blocks, and raises the first source's failure."""
@@ -37,18 +52,17 @@ class Fetcher:
         self._prefetched.update(new)
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
-        """As the lock has it, if that file exists."""
+        """Fetches the source as the lock pins it, or as it is now if there is no lock file."""
+        self._check_inside_root(lock)
         if lock is None or (pins := self.once(lock, lambda: read_lock(lock))) is None:
             return self.fetch(remote, None)
         if not (pin := pins.get(key_of(remote, lock))):
             raise InputError(f"{lock} lacks {remote.asked}; run `moorage lock`")
         return self.fetch(remote, pin)
 
-    def fetch(self, remote: Remote, pin: Pin | None, *, keep: bool = False) -> Fetched:
-        """What is pinned goes through the cache. With `keep`, so does what is about to be."""
-        from moorage.sources.fetch.retrieve import retrieve_blocking
-
-        return self.once((remote, pin), lambda: retrieve_blocking(remote, pin, self._new_folder, self._stop, keep=keep))
+    def fetch(self, remote: Remote, pin: Pin | None) -> Fetched:
+        """Fetches the source, and refuses content that differs from the pin."""
+        return self.once((remote, pin), lambda: self._fetch_within_limits(remote, pin))
 
     def stop(self) -> None:
         """Gives up downloads and git, whose threads would otherwise hold up the end of an interrupted run."""
@@ -66,6 +80,44 @@ class Fetcher:
             raise InputError(str(self._results[key]))
         result: T = self._results[key]
         return result
+
+    def _fetch_within_limits(self, remote: Remote, pin: Pin | None) -> Fetched:
+        if self._stop.is_set():
+            raise InputError(f"the run ended before {remote.asked} was fetched")
+        if isinstance(remote, RemoteChart):
+            self._check_inside_root(remote.ca_file)
+        self._asked.add(remote)
+        self._check_totals(remote)
+        self._fetched[remote] = fetched = (self._shared_retrieve or self._retrieve)(remote, pin)
+        self._check_totals(remote)
+        return fetched
+
+    def _check_totals(self, remote: Remote) -> None:
+        if (most := self.policy.max_remotes) and len(self._asked) > most:
+            raise InputError(f"the source names more than the limit of {most} remote sources")
+        if (most := self.policy.total_bytes) and sum(len(each.data) for each in list(self._fetched.values())) > most:
+            raise too_large(f"{remote.asked}: the input", most)
+
+    def _check_inside_root(self, path: str | Path | None) -> None:
+        root = self.policy.root
+        if root and path and ("\0" in str(path) or not Path(os.path.realpath(path)).is_relative_to(root)):
+            raise InputError(f"{path} leads outside the source")
+
+    def _retrieve(self, remote: Remote | ChartRepository, pin: Pin | None) -> Fetched:
+        from moorage.sources.fetch.retrieve import retrieve  # most runs fetch nothing, and aiohttp is slow to import
+
+        async def get_index(repository: ChartRepository) -> Fetched:
+            return await asyncio.to_thread(self.once, repository, lambda: self._retrieve(repository, None))
+
+        async def unless_stopped() -> Fetched:
+            task = asyncio.create_task(retrieve(remote, pin, self.policy, self._new_folder, get_index))
+            while not self._stop.is_set():
+                if (await asyncio.wait([task], timeout=_STOP_SECONDS))[0]:
+                    return task.result()
+            raise InputError(f"the run ended before {remote.asked} was fetched")
+
+        with ThreadPoolExecutor(1) as thread:  # the caller's thread may have an event loop of its own
+            return thread.submit(asyncio.run, unless_stopped()).result()
 
     def _new_folder(self) -> Path:
         folder = Path(tempfile.mkdtemp(prefix="moorage-")).resolve()

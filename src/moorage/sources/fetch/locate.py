@@ -92,7 +92,8 @@ def locate_one(given: Given, reading: Reading) -> list[Source]:
 def _in_git(given: GitSource, reading: Reading) -> list[Source]:
     if not reading.may_fetch:
         raise InputError(_CONFINED)
-    checkout = reading.fetch(Repository(given.git, given.ref)).folder
+    fetched = reading.fetch(Repository(given.git, given.ref))
+    fetched.require((checkout := fetched.folder) / given.path.lstrip("/"))
     with reading.inside(checkout):
         found = _locate(checkout / given.path.lstrip("/"), reading)
         return [each._replace(given=given, checkout=checkout) for each in found]

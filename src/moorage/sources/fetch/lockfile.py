@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,11 +13,13 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
 from moorage.sources.fetch.remote import Pin, Remote
+from moorage.sources.limits import MIB, too_large
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import document
 
 VERSION = 1
 _HEADER = f"# Written by `moorage lock`. Keep it in version control.\nversion: {VERSION}\n"
+_MAX_BYTES = 8 * MIB  # about 30,000 pins
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 _COMMIT = re.compile("[0-9a-f]{40}")
 
@@ -24,7 +27,7 @@ Pins = dict[Pin, Pin]  # by what was asked for
 
 
 class DamagedLockError(InputError):
-    """No version of moorage wrote this."""
+    """The lock's content is not what any version of moorage writes."""
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,19 +36,26 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def key_of(remote: Remote, lock: Path) -> Pin:
-    """What the lock has it under. A repository given by a relative path is named from the lock's folder."""
+    """Returns the source's key in the lock. A repository given by a relative path is named from the lock's folder."""
     asked, base = remote.asked, f"{lock.parent.absolute()}{os.sep}"
     return msgspec.structs.replace(asked, source=asked.source.removeprefix(base))
 
 
 def read_lock(path: Path) -> Pins | None:
-    """None if there is no such file."""
+    """Returns the lock's pins, or None if nothing at all has that name."""
     try:
-        data = path.read_bytes()
+        if not stat.S_ISREG(path.stat().st_mode):  # reading a pipe would never end
+            raise InputError(f"cannot read {path}: it is not a file")
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
     except FileNotFoundError:
+        if path.is_symlink():
+            raise InputError(f"cannot read {path}: it is a link to {path.readlink()}, which does not exist") from None
         return None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise too_large(str(path), _MAX_BYTES)
     try:
         values = [each.value for each in read_documents(decode(data, str(path)), str(path))]
     except InputError as error:
@@ -77,7 +87,7 @@ def _damaged(cause: object) -> DamagedLockError:
 
 
 def write_lock(path: Path, pins: Iterable[Pin]) -> None:
-    """Sorted, a line for each field, and all at once. A file that is right already is left alone."""
+    """Replaces the lock in one step, with the pins sorted. A file that is right already is left alone."""
     entries = (
         "".join(document({key: value}) for key, value in msgspec.to_builtins(pin).items()) for pin in sorted(pins)
     )

@@ -1,12 +1,16 @@
 """What can be fetched, and what it turned out to be."""
 
 import hashlib
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from moorage.errors import InputError
+from moorage.sources.fetch.policy import Login
 from moorage.sources.urls import public_name, query_of
 
 
@@ -23,7 +27,7 @@ class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_un
 
     @property
     def asked(self) -> "Pin":
-        """Without what it gave."""
+        """The source as it was asked for, without what that gave."""
         return Pin(self.kind, self.source, self.query, self.wanted)
 
     @property
@@ -77,14 +81,55 @@ class RemoteChart:
 Remote = RemoteFile | Repository | RemoteChart
 
 
+class Tls(NamedTuple):
+    ca_file: str | Path = ""
+    cert_file: str = ""
+    key_file: str = ""
+    is_insecure: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class ChartRepository:
+    """A chart repository and the way into it. Fetching one gives its index."""
+
+    url: str
+    login: Login | None = None
+    tls: Tls = field(default_factory=Tls)
+    passes_login: bool = False  # to archives on other servers
+    name: str = ""  # as given to `helm repo add`
+
+    @property
+    def asked(self) -> Pin:
+        return _asked("url", self.url, None)
+
+
+class IndexEntry(NamedTuple):
+    version: str
+    url: str
+    digest: str
+
+
+Index = Mapping[str, Sequence[IndexEntry]]  # by the chart's name
+
+
 @dataclass(frozen=True, repr=False)
 class Fetched:
-    """A file's or a chart's bytes, or a commit's files."""
+    """A file's or a chart's bytes, a commit's files, or a chart repository's index."""
 
     pin: Pin
     data: bytes = b""
     folder: Path = Path()
     tree: str = ""  # git's id of the files alone
+    unfetched: Mapping[Path, Exception] = field(default_factory=dict)  # why, for each such submodule's folder
+    version: str = ""  # under which a repository or a registry lists the chart
+    index: Index = field(default_factory=dict)
+
+    def require(self, path: Path) -> None:
+        """Refuses a path of the checkout that holds, or lies in, a submodule that could not be fetched."""
+        path = Path(os.path.normpath(path))
+        for folder, cause in self.unfetched.items():
+            if folder.is_relative_to(path) or path.is_relative_to(folder):
+                raise InputError(f"{self.pin} lacks its submodule {folder.relative_to(self.folder)}: {cause}")
 
 
 def digest_of(data: bytes) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from moorage.errors import InputError
-from moorage.sources.fetch.pull import repositories
+from moorage.sources.fetch.logins import helm_repositories
 from moorage.sources.fetch.remote import RemoteChart
 from moorage.sources.project.sources import ChartSource
 from moorage.sources.render.helm.renderer import packaged, run_helm, scratch_folder
@@ -125,7 +125,8 @@ def _pinned(declared: list[_Dependency], chart: Path, reading: Reading) -> list[
     """With URLs for repositories' names, and at the lock's versions if there is one."""
     for each in declared:
         if named := re.fullmatch("(?:@|alias:)(.+)", each.repository):
-            each.repository = repositories(reading).get(named[1], each.repository)
+            added = helm_repositories((reading.sources.tenant or reading.fetcher).policy)
+            each.repository = added[named[1]].url if named[1] in added else each.repository
     if (lock := _read(chart / "Chart.lock", reading)).digest and lock.digest != _digest(declared, lock.dependencies):
         name = reading.name(chart / "Chart.lock")
         raise InputError(f"{name} is out of step with Chart.yaml; run `helm dependency update`")

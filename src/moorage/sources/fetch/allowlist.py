@@ -10,8 +10,12 @@ from moorage.errors import InputError
 from moorage.sources.urls import public_name
 
 
+class NotAllowedError(InputError):
+    """No allow-list entry covers the URL, or none could."""
+
+
 def parse_prefix(text: str) -> list[URL]:
-    """An entry of an allow-list: a host, which stands for https://HOST/; a URL; or a registry, with TLS or without."""
+    """Reads an allow-list's entry: a host, which means https://HOST/; a URL; or a registry, with TLS or without."""
     if text.startswith("oci://"):
         return [url for scheme in ("https", "http") for url in parse_prefix(scheme + text.removeprefix("oci"))]
     url = _parse(text if "://" in text else f"https://{text}")
@@ -22,12 +26,12 @@ def parse_prefix(text: str) -> list[URL]:
 
 
 def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
-    """The URL in the form that was checked, which is the one to fetch. Paths match by whole segments."""
+    """Returns the URL in the form that was checked, or refuses it. Paths match by whole segments."""
     url = _parse(text)
     for start in (_parts(each) for prefix in prefixes for each in parse_prefix(prefix)):
         if _parts(url)[: len(start)] == start:
             return url
-    raise InputError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
+    raise NotAllowedError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
 
 
 def _parse(text: str) -> URL:
@@ -37,9 +41,9 @@ def _parse(text: str) -> URL:
     except (ValueError, IndexError):
         is_valid = False
     if not is_valid or not text.isprintable():  # no part of it is known to be safe to print
-        raise InputError("the URL is not a valid http or https one")
+        raise NotAllowedError("the URL is not a valid http or https one")
     if "@" in url.raw_authority:
-        raise InputError("a URL may not hold a user or a password")
+        raise NotAllowedError("a URL may not hold a user or a password")
     # Plain dot segments are resolved by now. A server might still find one behind an escape or before a semicolon.
     if re.search(r"(^|[/\\])\.\.($|[/\\;])", unquote(unquote(url.raw_path))):
         raise InputError(f"{public_name(url)} hides a '..' in its path")

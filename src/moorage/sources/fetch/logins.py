@@ -1,0 +1,134 @@
+"""The logins that the user has saved with Helm, with Docker and in .netrc. A tenant's policy finds none of them."""
+
+import asyncio
+import base64
+import netrc
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.sources.fetch.policy import Login, Policy
+from moorage.sources.fetch.remote import ChartRepository, Tls
+from moorage.sources.process import started
+from moorage.sources.yaml.reader import decode, read_documents
+
+T = TypeVar("T")
+
+IDENTITY_TOKEN = b"<token>"  # Docker's user name for a password that is an OAuth2 refresh token
+DOCKER_HUB = "registry-1.docker.io"
+
+
+class _Added(msgspec.Struct):
+    """A repository as `helm repo add` saves it."""
+
+    name: str
+    url: str
+    username: str = ""
+    password: str = ""
+    ca_file: str = msgspec.field(default="", name="caFile")
+    cert_file: str = msgspec.field(default="", name="certFile")
+    key_file: str = msgspec.field(default="", name="keyFile")
+    insecure_skip_tls_verify: bool = False
+    pass_credentials_all: bool = False
+
+
+class _RepositoriesFile(msgspec.Struct):
+    repositories: list[_Added] | None = None
+
+
+class _DockerFile(msgspec.Struct, rename="camel"):
+    auths: dict[str, dict[str, str | None]] | None = None
+    creds_store: str = ""
+    cred_helpers: dict[str, str] = {}
+
+
+def helm_repositories(policy: Policy) -> dict[str, ChartRepository]:
+    """Returns the repositories of `helm repo add`, by name."""
+    if not policy.as_user:
+        return {}
+    found = {}
+    path = _helm_path("HELM_REPOSITORY_CONFIG", "repositories.yaml")
+    for each in _settings(path, _RepositoriesFile).repositories or ():
+        login = Login(each.username.encode(), each.password.encode()) if each.username and each.password else None
+        tls = Tls(each.ca_file, each.cert_file, each.key_file, each.insecure_skip_tls_verify)
+        found[each.name] = ChartRepository(each.url, login, tls, each.pass_credentials_all, each.name)
+    return found
+
+
+def netrc_login(host: str, policy: Policy) -> Login | None:
+    with suppress(OSError, netrc.NetrcParseError, UnicodeError):
+        path = os.environ.get("NETRC") or _in_home(".netrc")
+        if policy.as_user and (entry := netrc.netrc(path).authenticators(host)):
+            return Login((entry[0] or entry[1]).encode(), entry[2].encode())
+    return None
+
+
+async def registry_login(host: str, policy: Policy) -> Login | None:
+    """Returns the login of `helm registry login`, or else that of `docker login`."""
+    if not policy.as_user:
+        return policy.login
+    docker = Path(os.environ.get("DOCKER_CONFIG") or _in_home(".docker"), "config.json")
+    servers = ("https://index.docker.io/v1/", host) if host == DOCKER_HUB else (host,)
+    for path in _helm_path("HELM_REGISTRY_CONFIG", "registry/config.json"), docker:
+        settings = _settings(path, _DockerFile)
+        for server in servers:
+            helper = settings.cred_helpers.get(server) or settings.creds_store
+            try:
+                if login := await _ask_helper(helper, server) if helper else _saved_login(settings, server):
+                    return login
+            except ValueError:  # its message might quote the password
+                raise InputError(f"the login for {host} that {path} gives is not valid") from None
+    return None
+
+
+def _saved_login(settings: _DockerFile, server: str) -> Login | None:
+    saved = settings.auths or {}
+    by_host = {key.split("://")[-1].partition("/")[0]: entry for key, entry in saved.items()}  # older keys are URLs
+    entry = saved.get(server) or by_host.get(server, {})
+    if token := entry.get("identitytoken"):
+        return Login(IDENTITY_TOKEN, token.encode())
+    username, _, password = base64.b64decode(entry.get("auth") or "").partition(b":")
+    login = Login(
+        username or (entry.get("username") or "").encode(), password or (entry.get("password") or "").encode()
+    )
+    return login if login.password else None
+
+
+async def _ask_helper(helper: str, server: str) -> Login | None:
+    program = f"docker-credential-{helper}"
+    with started([program, "get"], what=program, env=os.environ, stdin=server.encode()) as child:
+        if not await asyncio.to_thread(child.process.wait):
+            reply = msgspec.json.decode(child.output(), type=dict[str, str])
+            return Login(reply.get("Username", "").encode(), reply["Secret"].encode()) if reply.get("Secret") else None
+        if "credentials not found" in (said := child.output().decode(errors="replace").strip() or child.errors()):
+            return None
+    raise InputError(f"{program} gave no login for {server}: {said[:200]}")
+
+
+def _settings(path: Path, form: type[T]) -> T:
+    """Reads a file of another program's settings, which need not exist."""
+    try:
+        documents = read_documents(decode(path.read_bytes(), str(path)), str(path))
+        return msgspec.convert(documents[0].value if documents else {}, form)
+    except (FileNotFoundError, NotADirectoryError):
+        return form()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (InputError, ValueError):  # its message might quote a password
+        raise InputError(f"cannot read {path}: the file is damaged") from None
+
+
+def _helm_path(variable: str, name: str) -> Path:
+    configs = os.environ.get("XDG_CONFIG_HOME") or _in_home(
+        "Library/Preferences" if sys.platform == "darwin" else ".config"
+    )
+    return Path(os.environ.get(variable) or Path(os.environ.get("HELM_CONFIG_HOME") or Path(configs, "helm"), name))
+
+
+def _in_home(name: str) -> str:
+    return os.path.expanduser(f"~/{name}")  # noqa: PTH111, as Path.home raises for a user who has no home

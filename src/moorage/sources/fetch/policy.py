@@ -1,0 +1,45 @@
+"""What a fetch may reach, use and take. The defaults are the command line's, and the operator narrows them."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from moorage.sources import limits
+
+
+@dataclass(frozen=True, repr=False)
+class Login:
+    username: bytes
+    password: bytes
+
+    @property
+    def basic(self) -> str:
+        """The login as the value of an Authorization header."""
+        return f"Basic {base64.b64encode(self.username + b':' + self.password).decode()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    allow_urls: Sequence[str] | None = None  # None allows everything
+    allow_git: Sequence[str] | None = None
+    root: Path | None = None  # the folder in which a lock or a CA file must lie
+
+    as_user: bool = True  # whether this process's Helm, Docker, .netrc, git and ssh settings apply
+    login: Login | None = None  # for the server that the remote source names, and no other
+    cache: Literal["nothing", "pinned", "everything"] = "pinned"
+
+    redirects: int = 10
+    file_bytes: int = field(default_factory=lambda: limits.MAX_BYTES)
+    index_bytes: int = limits.MAX_BYTES
+    repository_bytes: int = limits.MAX_REPOSITORY_BYTES  # with its submodules
+    repository_files: int = limits.MAX_REPOSITORY_FILES
+    download_seconds: float = field(default_factory=lambda: limits.DOWNLOAD_SECONDS)  # for one file
+    fetch_seconds: float = limits.FETCH_SECONDS  # for one remote source
+    max_remotes: int | None = None  # for one fetcher, as is the next
+    total_bytes: int | None = None
+
+    def caches(self, *, is_pinned: bool) -> bool:
+        """Whether a source goes through the disk cache. Only a pin can find it there again."""
+        return self.cache == "everything" or (self.cache == "pinned" and is_pinned)
