@@ -6,6 +6,7 @@ import json
 import shutil
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ def registry(tree):
         command = [program, "serve", "registry.yaml"]
         processes.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
         assert any(b"listening on" in line for line in server.stdout)
+        threading.Thread(target=server.stdout.read, daemon=True).start()  # or its log fills the pipe
         helm("registry", "login", address, "--username=ann", f"--password={PASSWORD}", *flags)
         helm("package", "work/db")
         helm("push", "db-1.0.0.tgz", f"oci://{address}/charts", *flags)
@@ -49,7 +51,8 @@ def registry(tree):
     yield start
     for server in processes:
         server.kill()
-        server.communicate()
+        server.wait()
+        server.stdout.close()
 
 
 def test_every_way_to_set_a_value_has_helms_precedence(tree):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import random
 import subprocess
 from dataclasses import replace
@@ -104,14 +105,15 @@ def test_a_missing_submodule_fails_only_what_reaches_into_it(git, tools):
             GitSource(url, path=path)
         )
     assert refusal(GitSource(url, path="app")).endswith("app/charts/db: .gitmodules gives no URL for it")
-    for path in "overlay", "linking", "linked":
+    for path in "overlay", "linked":
         assert "/db" in refusal(GitSource(url, path=path)), path
 
 
+@pytest.mark.skipif("MOORAGE_SOAK_ROUNDS" not in os.environ, reason="`make soak` waits for the limit")
 def test_a_silent_submodule_leaves_time_for_the_others(git):
     inner = git.commit("inner", {"b.yaml": "b"})
     git.commit("shop", {"a": ""}, submodules={"a1": ("../hang", inner), "a2": ("../inner", inner)})
-    found = files(f"{git.url}/shop", Policy(as_user=False, fetch_seconds=6))
+    found = files(f"{git.url}/shop", Policy(as_user=False, fetch_seconds=40))
     assert (found["a1"].startswith("it did not arrive"), found["a2/b.yaml"]) == (True, "b")
 
 

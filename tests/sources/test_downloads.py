@@ -152,7 +152,8 @@ async def test_docker_io_is_asked_at_its_apis_host_with_dockers_login(tree, own_
     async def download(address, _, *, authorization, **__):
         asked.append((address, authorization))
         if not authorization:
-            raise registry.UnauthorizedError
+            (refusal := registry.UnauthorizedError()).address = address
+            raise refusal
         return Answer(b"{}", {})
 
     monkeypatch.setattr(registry, "download", download)
@@ -207,7 +208,8 @@ def test_a_login_reaches_another_server_only_with_pass_credentials(git, web, too
     for flags in [], ["--pass-credentials"]:
         helm("repo", "add", "mine", git.url, "--username=ann", "--password=hunter2", "--force-update", *flags)
         assert get(RemoteChart("mine/db")) == get(RemoteChart("mine/moved")) == ARCHIVE
-    assert [headers["Authorization"] for _, headers in web.requests] == [None, None, BASIC, None]
+        assert get(RemoteChart(f"{web.url}/db.tgz")) == ARCHIVE
+    assert [headers["Authorization"] for _, headers in web.requests] == [None, None, None, BASIC, None, BASIC]
 
 
 def test_a_tenants_login_stays_with_its_repository(git, web):
@@ -216,6 +218,15 @@ def test_a_tenants_login_stays_with_its_repository(git, web):
     policy = Policy(as_user=False, login=Login(b"ann", b"hunter2"))
     assert "answered 401" in refused(RemoteChart("db", git.url, plain_http=True), policy)
     assert {headers["Authorization"] for _, headers in web.requests} == {None}
+
+
+def test_a_registrys_storage_cannot_ask_for_its_login(git, web):
+    with Server(git.folder) as storage:
+        storage.pages["/file"] = guarded(b"", challenge=f'Bearer realm="{web.url}/token"')
+        git.pages["/v2/open/db/manifests/1.0.0"] = f"{storage.url}/file"
+        policy = Policy(as_user=False, login=Login(b"ann", b"hunter2"))
+        assert "answered 401" in refused(in_registry(git, "1.0.0"), policy)
+    assert web.requests == []
 
 
 def test_an_added_repository_has_its_authority_and_client_certificate(tree, tools, own_logins):

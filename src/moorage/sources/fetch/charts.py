@@ -9,7 +9,7 @@ from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import mapping_at, mappings_at, strings_at
 from moorage.sources.fetch import semver
 from moorage.sources.fetch.download import checked_url, download, is_same_server
-from moorage.sources.fetch.logins import helm_repositories
+from moorage.sources.fetch.logins import helm_repositories, repository_with
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.pull import pull_with_plugin
 from moorage.sources.fetch.registry import Registry
@@ -60,9 +60,7 @@ def _repository_of(chart: RemoteChart, policy: Policy) -> tuple[ChartRepository,
         same = (each for each in added.values() if each.url.rstrip("/") == chart.repo.rstrip("/"))
         return next(same, ChartRepository(chart.repo, policy.login)), chart.chart
     if chart.chart.lower().startswith(_HTTP):
-        url = public_name(chart.chart)
-        above = [each for each in added.values() if url.startswith(public_name(each.url).rstrip("/") + "/")]
-        return max(above, key=lambda each: len(each.url), default=ChartRepository(chart.chart, policy.login)), ""
+        return repository_with(chart.chart, added.values()) or ChartRepository(chart.chart, policy.login), ""
     alias, _, name = chart.chart.partition("/")
     if alias not in added:
         raise InputError(f"`helm repo list` has no {public_name(alias)}{did_you_mean(alias, added)}")

@@ -35,7 +35,7 @@ _PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, ai
 class UnauthorizedError(InputError):
     """The server wants a login, or another one."""
 
-    challenge = ""
+    challenge = address = ""
 
 
 class Answer(NamedTuple):
@@ -153,7 +153,7 @@ async def _body(response: aiohttp.ClientResponse, name: str, max_bytes: int) -> 
         if response.status != 401:
             raise InputError(message)
         error = UnauthorizedError(message)
-        error.challenge = response.headers.get("WWW-Authenticate", "")
+        error.challenge, error.address = response.headers.get("WWW-Authenticate", ""), str(response.url)
         raise error
     received = bytearray()
     while len(received) <= max_bytes and (chunk := await response.content.readany()):

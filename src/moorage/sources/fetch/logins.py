@@ -5,6 +5,7 @@ import base64
 import netrc
 import os
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +22,9 @@ T = TypeVar("T")
 
 IDENTITY_TOKEN = b"<token>"  # Docker's user name for a password that is an OAuth2 refresh token
 DOCKER_HUB = "registry-1.docker.io"
+_FOLDERS = {"CONFIG": ".config", "CACHE": ".cache"}
+if sys.platform == "darwin":
+    _FOLDERS = {"CONFIG": "Library/Preferences", "CACHE": "Library/Caches"}
 
 
 class _Added(msgspec.Struct):
@@ -52,12 +56,24 @@ def helm_repositories(policy: Policy) -> dict[str, ChartRepository]:
     if not policy.as_user:
         return {}
     found = {}
-    path = _helm_path("HELM_REPOSITORY_CONFIG", "repositories.yaml")
+    path = Path(os.environ.get("HELM_REPOSITORY_CONFIG") or _helm_folder("CONFIG") / "repositories.yaml")
     for each in _settings(path, _RepositoriesFile).repositories or ():
         login = Login(each.username.encode(), each.password.encode()) if each.username and each.password else None
         tls = Tls(each.ca_file, each.cert_file, each.key_file, each.insecure_skip_tls_verify)
         found[each.name] = ChartRepository(each.url, login, tls, each.pass_credentials_all, each.name)
     return found
+
+
+def repository_with(archive: str, added: Collection[ChartRepository]) -> ChartRepository | None:
+    """Returns the added repository that the archive's URL lies below, or whose index in Helm's cache lists it."""
+    if above := [each for each in added if archive.startswith(each.url.rstrip("/") + "/")]:
+        return max(above, key=lambda each: len(each.url))
+    cache = Path(os.environ.get("HELM_REPOSITORY_CACHE") or _helm_folder("CACHE") / "repository")
+    for each in added:
+        with suppress(OSError):
+            if archive.encode() in (cache / f"{each.name}-index.yaml").read_bytes():
+                return each
+    return None
 
 
 def netrc_login(host: str, policy: Policy) -> Login | None:
@@ -72,9 +88,10 @@ async def registry_login(host: str, policy: Policy) -> Login | None:
     """Returns the login of `helm registry login`, or else that of `docker login`."""
     if not policy.as_user:
         return policy.login
+    helm = Path(os.environ.get("HELM_REGISTRY_CONFIG") or _helm_folder("CONFIG") / "registry/config.json")
     docker = Path(os.environ.get("DOCKER_CONFIG") or _in_home(".docker"), "config.json")
     servers = ("https://index.docker.io/v1/", host) if host == DOCKER_HUB else (host,)
-    for path in _helm_path("HELM_REGISTRY_CONFIG", "registry/config.json"), docker:
+    for path in helm, docker:
         settings = _settings(path, _DockerFile)
         for server in servers:
             helper = settings.cred_helpers.get(server) or settings.creds_store
@@ -123,11 +140,10 @@ def _settings(path: Path, form: type[T]) -> T:
         raise InputError(f"cannot read {path}: the file is damaged") from None
 
 
-def _helm_path(variable: str, name: str) -> Path:
-    configs = os.environ.get("XDG_CONFIG_HOME") or _in_home(
-        "Library/Preferences" if sys.platform == "darwin" else ".config"
-    )
-    return Path(os.environ.get(variable) or Path(os.environ.get("HELM_CONFIG_HOME") or Path(configs, "helm"), name))
+def _helm_folder(kind: str) -> Path:
+    """Returns Helm's folder of the kind CONFIG or CACHE."""
+    usual = os.environ.get(f"XDG_{kind}_HOME") or _in_home(_FOLDERS[kind])
+    return Path(os.environ.get(f"HELM_{kind}_HOME") or Path(usual, "helm"))
 
 
 def _in_home(name: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
@@ -97,15 +98,14 @@ class Registry:
     async def _get(self, address: str) -> Answer:
         if not self._is_own(address):
             return await download(address, self._policy, tls=self._tls)
+        get = partial(download, address, self._policy, tls=self._tls, accept=_MANIFESTS)
         try:
-            return await download(
-                address, self._policy, tls=self._tls, authorization=self._authorization, accept=_MANIFESTS
-            )
+            return await get(authorization=self._authorization)
         except UnauthorizedError as refusal:
+            if not self._is_own(refusal.address):  # only the registry may say where its login goes
+                raise
             self._authorization = await self._log_in(refusal.challenge)
-        return await download(
-            address, self._policy, tls=self._tls, authorization=self._authorization, accept=_MANIFESTS
-        )
+        return await get(authorization=self._authorization)
 
     async def _log_in(self, challenge: str) -> str | None:
         """Returns the Authorization header that answers the registry's challenge."""
