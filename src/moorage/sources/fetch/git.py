@@ -21,6 +21,7 @@ from moorage.sources.urls import public_name, without_credentials
 # These are the rules of `git check-ref-format --branch`, so a ref is neither an option nor a refspec.
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$")
 _COMMIT = re.compile("[0-9a-f]{7,40}")
+_ON_DISK = re.compile(r"file://.*|[^:/]*(/.*)?", re.DOTALL)  # any other URL has a colon before its first slash
 _INHERITED = re.compile(r"PATH|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)|(https?|no)_proxy", re.IGNORECASE)
 # In a git hook, these point into the user's own repository.
 _LOCAL = re.compile(
@@ -53,7 +54,10 @@ class Git:
             raise InputError(f"{public_name(ref)!r} is not a branch, a tag or a commit id")
         self.what, self._ref, self._policy, self._scratch = f"{public_name(url)} at {ref}", ref, policy, scratch
         self._url, self._top_url = self._allowed(url), top_url or url
-        self._is_submodule, self._repository = top_url is not None, scratch / "repository"
+        self._repository = scratch / "repository"
+        self._is_named_by_server = top_url is not None and not _ON_DISK.fullmatch(top_url)
+        if self._is_named_by_server and _ON_DISK.fullmatch(url):  # git itself refuses this only from 2.38
+            raise InputError("a repository on a server may not have a local folder as its submodule")
 
     async def fetch(self) -> str:
         """Fetches the ref, and returns its commit."""
@@ -145,8 +149,8 @@ class Git:
 
     def _users_environment(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if not _LOCAL.fullmatch(name)}
-        if self._is_submodule and not (self._top_url.startswith("file://") or os.path.lexists(self._top_url)):
-            variables["GIT_PROTOCOL_FROM_USER"] = "0"  # a server's .gitmodules may not name the user's own folders
+        if self._is_named_by_server:
+            variables["GIT_PROTOCOL_FROM_USER"] = "0"  # git then keeps to the protocols that it knows to be safe
         return variables | {"LANGUAGE": "en"}  # git tells why it failed in words alone
 
     def _confined_environment(self) -> dict[str, str]:
