@@ -9,11 +9,12 @@ from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.client import connect
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.kube.watch import Listed
 from moorage.manifest.definition import Json
-from moorage.operator.install import INSTALLS, Install
+from moorage.operator.install import Install
 from moorage.sandbox import Sandbox
 from tests.builders import config_map, secret, service, workload
 from tests.operator.running import Operator, Process, Tenant

@@ -13,9 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 import moorage
 from benchmarks.operator_load import CALM_SECONDS, objects, peak_megabytes
 from benchmarks.suites import Setup
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.client import Client, connect
 from moorage.kube.watch import Listed
-from moorage.operator.install import INSTALLS, Install
+from moorage.operator.install import Install
 from moorage.sandbox import Sandbox
 from tests.operator.running import Operator, Process, Tenant
 from tests.operator.server import Server

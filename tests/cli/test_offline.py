@@ -9,7 +9,6 @@ import yaml
 
 import moorage
 from moorage.cli.app import COMMANDS
-from moorage.cli.settings import Settings
 from tests.builders import config_map, secret, thing, workload
 
 WEB = workload("web", pods={"container": {"envFrom": [{"secretRef": {"name": "login"}}]}})
@@ -125,12 +124,13 @@ def test_a_values_file_given_as_a_source_points_to_the_flag(cli):
     assert "give it as --values" in cli("render -f values.yaml").err
 
 
-def test_health_rules_of_the_flag_are_added_to_the_files():
-    rule = "{apiVersion: example.com/v1, kind: KIND, current: 'true'}"
+def test_health_rules_of_the_flag_are_added_to_the_files(cli):
+    rule = "{apiVersion: example.com/v1, kind: KIND, current: 'false'}"
     Path("moorage.yaml").write_text(f"name: shop\nsources: [.]\nhealthRules: [{rule.replace('KIND', 'Widget')}]")
     Path("rules.yaml").write_text(f"[{rule.replace('KIND', 'Gadget')}]")
-    rules = Settings({"project": None, "health_rules": Path("rules.yaml")}).options["health_rules"]
-    assert [each.kind for each in rules] == ["Widget", "Gadget"]
+    Path("live.yaml").write_text(moorage.to_yaml(thing("example.com/v1", kind, "a") for kind in ("Widget", "Gadget")))
+    ran = cli("health -f live.yaml --health-rules rules.yaml -o json")
+    assert [each["state"] for each in ran.json["objects"]] == ["Progressing", "Progressing"]
 
 
 @pytest.mark.parametrize("output", ["text", "json", "dot", "mermaid", "html"])

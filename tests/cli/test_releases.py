@@ -74,7 +74,8 @@ def test_kinds_that_nobody_reports_on_share_one_warning(cli, project):
 
 def test_delete_names_the_volumes_before_it_removes_anything(cli, project):
     cli("apply --create-namespace --no-wait", claim("data"))
-    ran = cli("delete")
+    assert f"\n    moorage delete shop -n {project} --prune-volumes\n" in cli("delete").out
+    ran = cli("delete --prune-volumes")
     assert ran.code == 0
     assert ran.err.startswith("warning:")
     assert f"PersistentVolumeClaim {project}/data" in ran.err.splitlines()[0]

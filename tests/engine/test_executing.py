@@ -5,24 +5,25 @@ from contextlib import AsyncExitStack
 import msgspec
 import pytest
 
-from moorage import ClusterError, Manifest, State
-from moorage.engine.commands.apply import locked
-from moorage.engine.commands.inputs import SourceInputs
-from moorage.engine.commands.plan import make_plan
-from moorage.engine.context import open_context
+from moorage import ClusterError, Manifest, Project, State
+from moorage.engine.commands.clusters import connect
+from moorage.engine.commands.locks import locked
+from moorage.engine.commands.request import Request
 from moorage.engine.execute.phases import execute
 from moorage.engine.execute.run import Run
-from moorage.engine.options import Options
 from moorage.engine.plan.model import Plan
+from moorage.engine.run import plan as make_plan
 from tests.builders import annotated, config_map, job
 from tests.releases import finished_before, outcome, succeeded
 
 
 async def planned(stack, release, *objects, lock=True):
-    context = await stack.enter_async_context(open_context(release.name, Options(**release.options())))
-    plan, record, summary = await make_plan(context, "apply", SourceInputs(context, Manifest(objects)).to_apply)
+    project, request = Project.of(release.name, Manifest(objects)), Request("apply", "apply")
+    [destination] = await stack.enter_async_context(connect(project, request, release.options()))
+    proposals = (await make_plan(destination, request)).proposals
+    [(context, plan, record, summary, _)] = proposals
     if lock:
-        holding, _ = await stack.enter_async_context(locked([(context, record)]))
+        holding, _ = await stack.enter_async_context(locked(proposals))
         context = holding[context.release.id]
     return Run(context, "apply", msgspec.json.decode(msgspec.json.encode(plan), type=Plan), record, summary)
 

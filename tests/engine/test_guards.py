@@ -131,7 +131,9 @@ async def test_a_stateful_set_that_deletes_its_claims_counts_as_a_volume(release
     assert outcome(result, retaining).action is Action.DELETE
     await release.apply(second, prune_volumes=True)
     assert not await release.live(first)
-    assert f"the claims of StatefulSet {release.namespace}/b" in succeeded(await release.delete()).warnings[0]
+    assert outcome(succeeded(await release.delete()), second).action is Action.KEEP and await stands(release, second)
+    [warning] = succeeded(await release.delete(prune_volumes=True)).warnings
+    assert f"the claims of StatefulSet {release.namespace}/b" in warning and not await release.live(second)
 
 
 async def test_a_namespace_that_another_release_defines_is_let_go(release):

@@ -104,12 +104,12 @@ async def test_a_namespace_that_was_there_before_is_configured_and_never_deleted
     assert "deletionTimestamp" not in (await release.live(space(release)))["metadata"]
 
 
-async def test_a_claim_is_pruned_only_on_its_opt_in_but_delete_removes_it_and_says_so(release):
+async def test_a_claim_goes_only_on_its_opt_in_and_delete_then_says_so(release):
     await release.apply(ANCHOR, claim("a"))
     assert "--prune-volumes" in outcome(await release.apply(ANCHOR), claim("a")).reason
     await release.apply(ANCHOR, claim("b"), prune_volumes=True)
     assert not await release.live(claim("a"))
-    assert "PersistentVolumeClaim" in succeeded(await release.delete()).warnings[0]
+    assert "PersistentVolumeClaim" in succeeded(await release.delete(prune_volumes=True)).warnings[0]
     assert not await release.live(claim("b"))
 
 

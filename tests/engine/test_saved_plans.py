@@ -131,7 +131,7 @@ def test_the_sample_of_format_1_is_read_and_written_alike():
     plan = decode(SAMPLE.read_bytes(), "sample")
     [release] = plan.releases
     assert {each.action for each in release.objects.values()} == {"create", "update", "unchanged", "delete"}
-    assert json.loads(encode(plan)) == json.loads(SAMPLE.read_bytes())
+    assert json.loads(encode(plan)) == json.loads(SAMPLE.read_bytes()) | {"format": 2}
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_sample_of_format_1_is_read_and_written_alike():
         (lambda data: data.replace(b'"delete"', b'"keep"'), "is damaged"),
         (lambda data: b"\xff" + data, "is damaged"),
         (lambda _: b'{"release": "shop", "objects": []}', "is not a saved plan"),
-        (lambda _: b'{"kind": "moorage.dev/plan", "format": 2}', "in format 2, .* upgrade moorage"),
+        (lambda _: b'{"kind": "moorage.dev/plan", "format": 3}', "in format 3, .* upgrade moorage"),
         (None, "cannot read the plan"),
     ],
 )

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from moorage.operator.install import INSTALLS
+from moorage.engine.observe.installs import INSTALLS
 from moorage.sandbox import programs
 from tests.operator.running import Operator, Tenant, tools
 from tests.operator.server import Server

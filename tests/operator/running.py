@@ -10,12 +10,13 @@ import aiohttp
 import yaml
 
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.client import connect
 from moorage.kube.discovery import Resource
 from moorage.kube.resources import CONFIG_MAPS, EVENTS, NAMESPACES
 from moorage.manifest.definition import dig
 from moorage.operator.config import Settings
-from moorage.operator.install import INSTALLS, Install
+from moorage.operator.install import Install
 from moorage.operator.manifests import manifests
 from moorage.sandbox import programs
 from tests.builders import config_map, inside, thing

@@ -1,8 +1,8 @@
 import asyncio
 
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, LEASES, PODS
-from moorage.operator.install import INSTALLS
 from tests.builders import annotated, config_map, workload
 from tests.operator.running import CLUSTER_BINDINGS, SHARD
 from tests.sandbox.waiting import eventually

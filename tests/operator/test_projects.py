@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from moorage.operator.install import INSTALLS
 from tests.builders import DEPLOYMENTS, claim, config_map, job, secret, workload
 from tests.operator.running import RBAC, until_allowed
 from tests.sandbox.waiting import eventually

@@ -2,8 +2,8 @@ import asyncio
 from uuid import uuid4
 
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS
-from moorage.operator.install import INSTALLS
 from tests.builders import config_map
 from tests.operator.running import SHARD, Operator, Tenant
 

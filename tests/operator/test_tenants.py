@@ -1,6 +1,7 @@
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES
-from moorage.operator.install import FINALIZER, INSTALLS
+from moorage.operator.install import FINALIZER
 from tests.builders import config_map, thing, workload
 from tests.operator.running import BINDINGS, RBAC, until_allowed
 from tests.sandbox.waiting import eventually, gone

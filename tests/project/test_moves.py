@@ -35,7 +35,7 @@ async def test_all_kinds_move_in_place_and_then_belong_to_the_taker(project, rel
     assert (await release.live(MOVING))["data"] == {"k": "v"} and await project.writes_nothing()
     await project.delete("one")
     assert [await release.uid(each) for each in moving] == before
-    await project.delete("two")
+    await project.delete("two", prune_volumes=True)
     assert [await release.live(each) for each in moving] == [None] * len(moving)
 
 

@@ -28,8 +28,8 @@ healthRules:
 
 def test_paths_start_at_the_file(tree):
     tree({"repo/moorage.yaml": FULL, "repo/deploy/web/a.yaml": ""})
-    project = read_project("repo")
-    assert project.sources == Sources(
+    [release] = read_project("repo").releases
+    assert release.sources == Sources(
         [Path("repo/chart"), Path("repo/deploy/web"), "https://example.com/a.yaml", "bitnami/redis"],
         values=[Path("repo/prod.yaml")],
         set=["a=1"],
@@ -37,20 +37,19 @@ def test_paths_start_at_the_file(tree):
         ext_str={"a": "b"},
         lock=Path("repo/moorage.lock"),
     )
-    assert (project.name, project.namespace, project.platform) == ("shop", "store", "none")
-    assert project.config == {"settings": {"level": "debug"}}
-    assert project.ignore_paths == ("Deployment/web:spec.replicas",)
-    assert [rule.current for rule in project.health_rules] == ["status.done"]
+    assert (release.name, release.namespace, release.options["platform"]) == ("shop", "store", "none")
+    assert release.options["config"] == {"settings": {"level": "debug"}}
+    assert release.options["ignore_paths"] == ("Deployment/web:spec.replicas",)
+    assert [rule.current for rule in release.options["health_rules"]] == ["status.done"]
 
 
 def test_one_release_takes_every_key_and_substitutes_nothing(tree):
     tree({"moorage.yaml": "sources: [{chart: c}]\ntimeout: 1m\nimages: {a: ':${tag}'}\nset: ['a=$${b}']\nvalues:"})
     project = read_project()
     (release,) = project.releases
-    assert project.is_single
+    assert project.standalone
     assert (release.name, release.options, release.origin) == ("", {"timeout": 60}, "moorage.yaml:1")
-    assert release.sources == project.sources
-    assert (project.sources.images, project.sources.set) == ({"a": ":${tag}"}, ("a=$${b}",))
+    assert (release.sources.images, release.sources.set) == ({"a": ":${tag}"}, ("a=$${b}",))
 
 
 @pytest.mark.parametrize(

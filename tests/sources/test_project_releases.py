@@ -88,7 +88,7 @@ def test_sources_start_at_the_file(tree):
 
 def test_lists_add_mappings_merge_and_the_rest_replaces(read):
     project = read(PLATFORM, env="prod", release="gone")
-    assert (project.is_single, project.env, project.environments) == (False, "prod", ("dev", "prod"))
+    assert (project.standalone, project.env, project.environments) == (False, "prod", ("dev", "prod"))
     assert (project.stages, project.selected, len(project.releases)) == ((("canary",), ("eu", "us")), "gone", 9)
     shop = project.on("us")[2]
     assert (shop.namespace, shop.needs) == ("shop-prod", ("issuers", "certs"))

@@ -21,6 +21,7 @@ from moorage.cli.session import show
 from moorage.cli.settings import Settings, pairs, takes
 
 Confirm = Callable[[Any], bool]  # of a Result or a ProjectResult
+DryRun = Annotated[bool, o.flag("--dry-run", "Only show the plan.")]
 
 
 @takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE)
@@ -48,7 +49,7 @@ def apply(
         settings.options |= {"plan": plan, "yes": True}
     if project := settings.project(name):
         _change(partial(moorage.apply_project, project), settings, project)
-    _change(partial(moorage.apply, settings.name(name), settings.sources()), settings)
+    _change(partial(moorage.apply, settings.release(name), settings.sources()), settings)
 
 
 @takes(o.SOURCE, o.SHAPE, o.ACCESS, o.DEPLOYING, o.CONFORMANCE)
@@ -82,7 +83,7 @@ def rollback(
     name: o.Name = None,
     revision: o.Number = None,
     settings: Settings,
-    dry_run: Annotated[bool, o.flag("--dry-run", "Only show the plan.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Roll a release back to an earlier revision.
 
@@ -95,37 +96,40 @@ def rollback(
       moorage rollback shop 3 --yes
       moorage rollback shop -e prod --context eu
     """
-    if settings.options.get("output") == "markdown" and not dry_run:
-        raise moorage.InputError("-o markdown is for plans, so it needs --dry-run")
+    _refuse_markdown(settings, dry_run=dry_run)
     release = settings.release(name, writes=not dry_run)
     _change(partial(moorage.rollback, release, revision, dry_run=dry_run), settings)
 
 
-@takes(o.ACCESS, o.PART, o.PACE, o.WAITING, o.ASKING, o.PROJECT)
+@takes(o.ACCESS, o.PART, o.PACE, o.WAITING, o.DELETING, o.ASKING, o.PROJECT, {"output": o.PlanOutput})
 def delete(
     *,
     name: o.NameOrAll = None,
     orphan: Annotated[bool, o.flag("--orphan", "Stop managing the objects, and leave them in the cluster.")] = False,
     no_hooks: Annotated[bool, o.flag("--no-hooks", "Run no pre-delete or post-delete hook.")] = False,
+    dry_run: DryRun = False,
     settings: Settings,
 ) -> None:
     """Delete a release or a project.
 
-    Objects are deleted in reverse dependency order. That includes PersistentVolumeClaims, which moorage lists first.
+    Objects are deleted in reverse dependency order. Claims and volumes stay, unless you give --prune-volumes.
 
     \b
     Examples:
       moorage delete shop -n shop
+      moorage delete shop --prune-volumes --dry-run
       moorage delete shop --orphan
       moorage delete -e dev
+      moorage delete -e dev -n shop    only the releases in that namespace
     """
-    settings.options |= {"orphan": orphan, "hooks": not no_hooks}
-    if project := settings.project(name):
+    _refuse_markdown(settings, dry_run=dry_run)
+    settings.options |= {"orphan": orphan, "hooks": not no_hooks, "dry_run": dry_run}
+    if project := settings.project(name, is_delete=True):
         _change(partial(moorage.delete_project, project), settings, project)
-    _change(partial(moorage.delete, settings.name(name)), settings)
+    _change(partial(moorage.delete, settings.release(name)), settings)
 
 
-@takes(o.ACCESS, o.PART, o.PACE, o.PROJECT)
+@takes(o.ACCESS, o.PART, o.PACE, o.ADOPTING, o.PROJECT)
 def test(*, name: o.Name = None, settings: Settings, output: o.Output = "text", page: o.Report = None) -> None:
     """Run the release's Helm test hooks.
 
@@ -140,7 +144,7 @@ def test(*, name: o.Name = None, settings: Settings, output: o.Output = "text", 
     show(partial(moorage.test, release, **settings.options), output=output, page=page)
 
 
-@takes(o.ACCESS, o.PACE, o.ASKING, o.PROJECT)
+@takes(o.ACCESS, o.PACE, o.ADOPTING, o.ASKING, o.PROJECT)
 def import_helm(
     *,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name of the Helm release.")],
@@ -157,8 +161,15 @@ def import_helm(
       moorage import helm shop -n shop --forget
       moorage import helm shop -e prod
     """
-    settings.ignore_single()  # that file may be about any other release
-    _change(partial(moorage.import_helm, settings.release(name, writes=True), forget=forget), settings)
+    release = settings.release(name, writes=True)
+    if settings.file.single:  # that file may be about any other release
+        settings.options["project"] = None
+    _change(partial(moorage.import_helm, release, forget=forget), settings)
+
+
+def _refuse_markdown(settings: Settings, *, dry_run: bool) -> None:
+    if settings.options.get("output") == "markdown" and not dry_run:
+        raise moorage.InputError("-o markdown is for plans, so it needs --dry-run")
 
 
 def _change(call: Callable[..., Any], settings: Settings, project: moorage.Project | None = None) -> NoReturn:

@@ -79,7 +79,9 @@ def health(
       kubectl get deployments,jobs -o yaml | moorage health -f -
       moorage health -f widget.yaml --health-rules rules.yaml
     """
-    session.show(lambda on_event: moorage.judge(moorage.Sources(files), **settings.options), output=output)
+    written = settings.file.single.releases[0].options if settings.file.single else {}
+    rules = *written.get("health_rules", ()), *settings.options.get("health_rules", ())
+    session.show(lambda on_event: moorage.judge(moorage.Sources(files), health_rules=rules), output=output)
 
 
 @takes(o.SOURCE, o.SHAPE, o.PLACING, o.OFFLINE, ASSUMED)
@@ -149,17 +151,17 @@ def lint(
         moorage.fix if fix else moorage.lint, each_file=each_file, schemas=schemas, **settings.options
     )
     # A hook passes files with --each-file, and one of them may have a release's name.
-    names = [each for each in files or () if each in settings.file.names and not (each_file and Path(each).is_file())]
+    names = [each for each in files or () if each in settings.file.names() and not (each_file and Path(each).is_file())]
     settings.paths += [each for each in files or () if each not in names]
     for word in files or ():
         if settings.file.near(word) and not Path(word).exists():
             settings.file.check_name(word)
-    if settings.file.names and (names or not settings.paths):
+    if settings.file.is_project and (names or not settings.paths):
         found = _lint_project(check, names, settings)
     elif settings.file.env:
         raise moorage.InputError(f"-e is for the releases of {settings.file.path}; name one, or leave out -e")
     else:
-        found = check(settings.sources(), name=settings.name(None, default=NAMELESS))
+        found = check(_standalone(None, settings))
     if output == "text":
         report.lines.stdout().print([*report.findings.finding_lines(found), report.findings.summary_line(found)])
     else:
@@ -187,14 +189,19 @@ def fn() -> None:
 
 
 def _offline(command: Callable[..., T], name: str | None, settings: Settings) -> T:
-    if project := settings.project(name):
-        return command(project, **settings.options)
-    return command(settings.sources(), name=settings.name(name, default=NAMELESS), **settings.options)
+    return command(settings.project(name) or _standalone(name, settings), **settings.options)
+
+
+def _standalone(name: str | None, settings: Settings) -> moorage.Project:
+    project = settings.standalone(name, default=NAMELESS)
+    return project.alone(project.releases[0].name, settings.sources())
 
 
 def _lint_project(check: Check, names: Sequence[str | None], settings: Settings) -> Sequence[moorage.Finding]:
     """Each finding once. One that only some environments have says which."""
     projects = settings.file.in_each_environment()
+    if not names:
+        settings.refuse_idle_namespace(projects)
     where: dict[moorage.Finding, dict[str, None]] = defaultdict(dict)
     checked = set()
     for name in names or [None]:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
+from moorage.errors import InputError
+
 Text = str | None
 Texts = list[str] | None
 Switch = bool | None
@@ -38,6 +40,8 @@ _INSTEAD = {
     "--server-side": "leave it out, since every apply is server-side",
     "--version": "for a chart's version, use --chart-version",
 }
+# These flags say what a command acts on, so passing over one could act on something else.
+_TARGETS = {"env", "namespace", "context", "kubeconfig", "project", "selector", "targets", "plan"}
 
 
 class GroupedHelp(TyperCommand):
@@ -50,10 +54,21 @@ class GroupedHelp(TyperCommand):
         flags = (word.partition("=")[0] for word in args if "--filename" in own and not ctx.resilient_parsing)
         if foreign := next((name for name in flags if name in _INSTEAD and name not in own), None):
             ctx.fail(f"No such option: {foreign}; {_INSTEAD[foreign]}")
+        if not ctx.resilient_parsing:
+            self._refuse_unclear_targets(ctx, args)
         if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
             hint = "; put -f before each file, folder or chart" * ("--filename" in own)
             ctx.fail(f"Got an unexpected argument: {extra[0]}{hint}")
         return extra
+
+    def _refuse_unclear_targets(self, ctx: Any, args: list[str]) -> None:
+        """Click takes the last of two values, and an empty one, as from a shell variable that is not set, for none."""
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter in (each for each in self.params if each.name in _TARGETS):
+            if given.count(parameter) > 1 and not parameter.multiple:
+                ctx.fail(f"{parameter.opts[0]} is given twice; give it once")
+            if (value := values.get(str(parameter.name))) == "" or (parameter.multiple and "" in (value or ())):
+                raise InputError(f"{parameter.opts[0]} is empty; give it a value, or leave it out")
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -160,7 +175,7 @@ OWNERSHIP = group(
     "Safety",
     prune=(Switch, "--prune/--no-prune", "Delete objects that the sources no longer define. Default: on."),
     allow_empty=(Switch, "--allow-empty", "Prune even if a source gives no objects."),
-    adopt=(Switch, "--adopt", "Take over existing objects that are not part of the release."),
+    adopt=(Switch, "--adopt", "Take over objects that exist already, and a release that another deploys."),
     create_namespace=(Switch, "--create-namespace", "Create the release's namespace if it is missing."),
     prune_volumes=(Switch, "--prune-volumes", "Allow PersistentVolumeClaims and volumes to be pruned or replaced."),
     allow_replace=(Switch, "--allow-replace", "Delete and recreate an object to change an immutable field."),
@@ -170,4 +185,6 @@ OWNERSHIP = group(
         "Let the platform grant extra rights, such as OpenShift's privileged SCC.",
     ),
 )
+ADOPTING = group("Safety", adopt=(Switch, "--adopt", "Act on a release that another project or an Install deploys."))
+DELETING = ADOPTING | group("Safety", prune_volumes=(Switch, "--prune-volumes", "Delete claims and volumes too."))
 DEPLOYING = PACE | WAITING | JUDGING | OWNERSHIP | ENDING | ASKING | PROJECT | HISTORY

@@ -1,5 +1,8 @@
 """The commands that only read a cluster."""
 
+from __future__ import annotations
+
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,11 +45,13 @@ def plan(
     if revisions:
         if out or settings.has_source_flags or "only" in settings.options:
             raise moorage.InputError("--revisions compares what is stored, so it takes no sources, -t, -l or --out")
-        finish(partial(moorage.diff, settings.release(name), *revisions, **settings.options))
+        release = settings.release(name)
+        finish(partial(moorage.diff, release, *revisions, **settings.options))
     elif project := settings.project(name):
         finish(partial(moorage.plan_project, project, out=out, **settings.options), project=project)
     else:
-        finish(partial(moorage.plan, settings.name(name), settings.sources(), out=out, **settings.options))
+        release = settings.release(name)
+        finish(partial(moorage.plan, release, settings.sources(), out=out, **settings.options))
 
 
 @takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.CONFORMANCE, o.PROJECT)
@@ -76,7 +81,7 @@ def status(
         if watch:
             session.follow(moorage.aio.watch_project(project, **options), output=output, page=page)
         session.show(partial(moorage.status_project, project, **options), project=project, output=output, page=page)
-    release, sources = settings.name(name), settings.sources() if with_sources else None
+    release, sources = settings.release(name), settings.sources() if with_sources else None
     if watch:
         session.follow(moorage.aio.watch(release, sources, **settings.options), output=output, page=page)
     session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)
@@ -100,10 +105,11 @@ def releases(
       moorage list -e prod --context eu
     """
     display = report.display.Display(report.lines.stderr())
-    known = settings.on_one_cluster().releases if settings.file.names else ()
+    is_placed = all_namespaces or "namespace" in settings.options
+    known = _listed(settings) if settings.file.path and (settings.file.env or not is_placed) else ()
     look = partial(moorage.releases, on_event=display, **settings.options)
     namespaces = {each.namespace for each in known}
-    if all_namespaces or "namespace" in settings.options or not known:
+    if is_placed or not known:
         found = look(all_namespaces=all_namespaces)
     elif len(namespaces) == 1:
         found = look(namespace=known[0].namespace)
@@ -116,6 +122,18 @@ def releases(
         report.lines.stdout().print(report.tables.release_lines(found))
     else:
         session.say("No releases." if all_namespaces else "No releases here; -A looks in every namespace.")
+
+
+def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
+    """The releases of the project, whose one context the options then name."""
+    project = settings.file.read()
+    first, *others = project.contexts
+    if others:
+        contexts = report.words.some(project.contexts, 10)
+        raise moorage.InputError(f"{project.env} has several clusters; give --context with one of {contexts}")
+    if first:
+        settings.options["cluster"] = replace(settings.options["cluster"], context=first)
+    return project.releases
 
 
 @takes(o.ACCESS, o.PROJECT)

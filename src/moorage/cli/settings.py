@@ -1,10 +1,10 @@
-"""From flags and moorage.yaml to the library's arguments. Flags win."""
+"""From flags, and the moorage.yaml beside them, to the library's arguments."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+import os
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
@@ -42,30 +42,26 @@ def takes(*groups: Group) -> Callable[[Command], Command]:
 
 
 class Settings:
-    """`options` holds the keyword arguments that the given flags stand for, and no others.
-
-    What the file says of a release lies under them once the command is known to be about that one release: from the
-    start for the form with one release, and after `release` for a project. After `project`, the library adds it.
-    """
+    """`options` holds the keyword arguments that the given flags stand for. The library lays them over the file's."""
 
     def __init__(self, flags: dict[str, Any]) -> None:
-        self._source = {key: flags.pop(key) for key in SOURCE if key in flags}
-        self.paths: list[str] = self._source.pop("paths", None) or []  # as given with -f
+        given = {key: flags.pop(key) for key in SOURCE if key in flags}
+        self.paths: list[str] = given.pop("paths", None) or []  # as given with -f
+        self._source = _parsed(given)
         context = flags.pop("context", None)
         if "kubeconfig" in flags:
             user, groups = flags.pop("impersonate", None), tuple(flags.pop("impersonate_groups", None) or ())
             flags["cluster"] = moorage.Cluster(flags.pop("kubeconfig"), context, user, groups)
         if "targets" in flags:
             flags["only"] = _only(flags.pop("targets"), flags.pop("selector"))
-        here = PROJECT_FILE if "project" in flags and PROJECT_FILE.exists() else None
+        here = PROJECT_FILE if "project" in flags and os.path.lexists(PROJECT_FILE) else None
         cluster = flags.get("cluster") or (moorage.Cluster(context=context) if context else None)
         self.file = ProjectFile(flags.pop("project", None) or here, flags.pop("env", None), cluster)
-        if context and "cluster" not in flags and not self.file.names:
+        if context and "cluster" not in flags and not self.file.is_project:
             raise moorage.InputError(
                 "--context picks one of a project's clusters, but there is no project here; leave it out"
             )
-        self._flags = _parsed(flags)
-        self._lay_over(self.file.single)
+        self.options = _parsed(flags)
 
     @property
     def reads_stdin(self) -> bool:
@@ -74,101 +70,95 @@ class Settings:
 
     @property
     def has_source_flags(self) -> bool:
-        return bool(self.paths) or any(value is not None for value in self._source.values())
+        return bool(self.paths or self._source)
 
-    def name(self, given: str | None, *, default: str | None = None) -> str:
-        written = self._release.name if self._release else ""
-        if given and given != written and not self.paths and did_you_mean(given, [written]):
-            warn([f"{self.file.path} calls the release {written}, and {given} is another release"])
-        if name := given or written or default:
-            return name
-        where = f" or in {self.file.path}" if self.file.path else ", or run this in a folder that has a moorage.yaml"
-        raise moorage.InputError(f"name the release on the command line{where}")
-
-    def sources(self) -> moorage.Sources:
-        if not (self.paths or self._release):
-            raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
-        if self._release and not (self._release.enabled or self.paths):
-            raise moorage.InputError(f"{self._release.origin}: the release is not enabled; enable it there first")
-        report.lines.say_if_slow("Reading the sources…")
-        return self._sources_over(self._release.sources if self._release else moorage.Sources(()))
-
-    def project(self, name: str | None) -> moorage.Project | None:
+    def project(self, name: str | None, *, is_delete: bool = False) -> moorage.Project | None:
         """The project with that release selected, or None if the command is about a release outside any."""
         if self._is_standalone(name):
             return None
         report.lines.say_if_slow("Reading the releases…")
-        return self.select(self.file.read(), name)
+        project = self.select(self.file.read(), name)
+        if not (name or is_delete):
+            self.refuse_idle_namespace([project])
+        return project
 
     def select(self, project: moorage.Project, name: str | None) -> moorage.Project:
-        """With the flags laid over that release."""
-        from msgspec import structs
-
-        if name == "":  # as from a shell variable that is not set; it must not mean every release
-            raise moorage.InputError("NAME is empty; leave it out to act on the whole project")
-        if self.has_source_flags:
+        """The project with the flags laid over that release."""
+        if self.has_source_flags and not project.standalone:
             if not name:
                 raise moorage.InputError(
                     f"{project.path} is a project, so -f, --values, --set and the like need the NAME of the release "
                     "that they are for; for a release outside the project, give -f and a NAME that is not in the file"
                 )
             self.file.check_name(name)
+        if not name:
+            return project
+        paths = {"paths": self.paths} if self.paths else {}
+        return project.select(name, namespace=self.options.get("namespace"), **paths, **self._source)
 
-        def changed(release: moorage.ProjectRelease) -> moorage.ProjectRelease:
-            namespace = self._flags.get("namespace") or release.namespace
-            return structs.replace(release, sources=self._sources_over(release.sources), namespace=namespace)
+    def refuse_idle_namespace(self, projects: Iterable[moorage.Project]) -> None:
+        """Without a NAME, -n is only for the releases that name no namespace. It must not pass for a selection."""
+        if not (given := self.options.get("namespace")):
+            return
+        namespaces = set()
+        for release in (each for project in projects for place in project.contexts for each in project.on(place)):
+            if not release.namespace:
+                return
+            namespaces.add(release.namespace)
+        if namespaces != {given}:
+            raise moorage.InputError(
+                f"-n {given} would have no effect, since every release of {self.file.path} names its namespace; "
+                "to act on one release, give its NAME"
+            )
 
-        releases = tuple(changed(each) if each.name == name else each for each in project.releases)
-        return structs.replace(project, releases=releases, selected=name)
+    def standalone(self, given: str | None, *, default: str | None = None) -> moorage.Project:
+        """The project of the one release that the flags, and any file in the form with one release, describe."""
+        written = self.file.single and self.file.single.releases[0]
+        if written and given and given != written.name and not self.paths and did_you_mean(given, [written.name]):
+            warn([f"{self.file.path} calls the release {written.name}, and {given} is another release"])
+        if not (name := given or (written and written.name) or default):
+            where = f" or in {self.file.path}" if written else ", or run this in a folder that has a moorage.yaml"
+            raise moorage.InputError(f"name the release on the command line{where}")
+        self._named = self.select(self.file.single or moorage.Project.of(name), name)
+        return self._named
+
+    def sources(self) -> moorage.Sources:
+        """The sources of the release that `release` or `standalone` has named, with the flags laid over them."""
+        project = self._named
+        if project.selected and not project.standalone:
+            self.file.check_name(project.selected)
+        release = next(each for each in project.releases if each.name == project.selected)
+        if not release.sources.paths:
+            raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
+        if not (release.enabled or self.paths):
+            raise moorage.InputError(f"{release.origin}: the release is not enabled; enable it there first")
+        report.lines.say_if_slow("Reading the sources…")
+        return release.sources
 
     def release(self, given: str | None, *, writes: bool = False) -> str:
-        """The name for a command on one release and one cluster. A project gives it its cluster and options."""
+        """The name for a command on one release and one cluster. The options then hold the file that describes it."""
         if self._is_standalone(given):
-            return self.name(given)
+            self.options["project"] = self.file.single
+            return self.standalone(given).releases[0].name
         if not given:
-            names = report.words.some(self.file.names)
+            names = report.words.some(list(dict.fromkeys(self.file.names())))
             raise moorage.InputError(f"name one of the releases of {self.file.path}: {names}")
-        if self.file.near(given) and not self._flags.get("namespace"):  # with -n, it may be one that left the file
+        if self.file.near(given) and not self.options.get("namespace"):  # with -n, it may be one that left the file
             self.file.check_name(given)
         if writes:
             self.file.require_env()
-        release = next((each for each in self.on_one_cluster().releases if each.name == given), None)
+        self.options["project"] = project = self.file.read()
+        self._named = self.select(project, given)
+        release = next((each for each in project.releases if each.name == given), None)
         if release and writes and not release.enabled:
             raise moorage.InputError(f"{release.origin}: release {given} is not enabled, so it can only be deleted")
-        self._lay_over(release)
         return given
 
-    def on_one_cluster(self) -> moorage.Project:
-        """The project, whose one context the options now name."""
-        project = self.file.read()
-        first, *others = (context for stage in project.stages for context in stage)
-        if others:
-            contexts = report.words.some([first, *others], 10)
-            raise moorage.InputError(f"{project.env} has several clusters; give --context with one of {contexts}")
-        if first:
-            self.options["cluster"] = self._flags["cluster"] = replace(self._flags["cluster"], context=first)
-        return project
-
-    def ignore_single(self) -> None:
-        self._lay_over(None)
-
     def _is_standalone(self, name: str | None) -> bool:
-        is_foreign = bool(name and name not in self.file.names and self.paths)
-        return not self.file.names or (is_foreign and not self.file.env)  # -e must never be passed over
-
-    def _lay_over(self, release: moorage.ProjectRelease | None) -> None:
-        self._release = release
-        written: dict[str, Any] = {"namespace": release.namespace, **release.options} if release else {}
-        if written.get("fail_after", 0) is None:  # it stands for "off" there, and for "not given" here
-            written["fail_after"] = 0
-        self.options = _over(written, self._flags)
-        if self.options.get("fail_after") == 0:
-            self.options["fail_after"] = None
-
-    def _sources_over(self, base: moorage.Sources) -> moorage.Sources:
-        given = {key for key, value in self._source.items() if value is not None}
-        base = replace(base, written=base.written._replace(defaults=base.written.defaults - given))
-        return replace(base, paths=self.paths or base.paths, **_over(vars(base), _parsed(self._source)))
+        if name == "":  # as from a shell variable that is not set; it must not mean every release
+            raise moorage.InputError("NAME is empty; leave it out to act on the whole project")
+        is_foreign = bool(name and self.paths and name not in self.file.names())
+        return not self.file.is_project or (is_foreign and not self.file.env)  # -e must never be passed over
 
 
 def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:
@@ -179,25 +169,12 @@ def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:
 
 
 def _parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as the library takes them."""
     return {
-        key: _PARSERS[key](f"--{key.replace('_', '-')}", given) if key in _PARSERS and given is not None else given
+        key: _PARSERS[key](f"--{key.replace('_', '-')}", given) if key in _PARSERS else given
         for key, given in flags.items()
+        if given is not None
     }
-
-
-def _over(written: Mapping[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Each flag laid over what is written under its name, leaving out what neither of them gives."""
-    merged = {key: _merge(written.get(key), given) for key, given in flags.items()}
-    return {key: value for key, value in merged.items() if value is not None}
-
-
-def _merge(written: Any, given: Any) -> Any:
-    """A flag replaces a single value, and adds to a list or a mapping."""
-    if written is None or given is None:
-        return written if given is None else given
-    if isinstance(given, dict):
-        return {key: _merge(written.get(key), given.get(key)) for key in {**written, **given}}
-    return [*written, *given] if isinstance(given, list | tuple) else given
 
 
 def _only(targets: list[str] | None, selector: str | None) -> Callable[[dict[str, Any]], bool] | None:
@@ -227,7 +204,7 @@ def _config(flag: str, given: list[str]) -> dict[str, dict[str, str]]:
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "timeout": _duration,
     "stable_for": _duration,
-    "fail_after": lambda flag, text: 0 if text == "off" else _duration(flag, text),
+    "fail_after": lambda flag, text: None if text == "off" else _duration(flag, text) or None,
     "config": _config,
     "health_rules": lambda _, path: moorage.read_health_rules(path),
     **dict.fromkeys(("ext_str", "ext_code", "tla_str", "tla_code"), pairs),

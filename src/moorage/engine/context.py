@@ -112,14 +112,11 @@ class Context:
     clock: Clock
     tasks: Tasks
     fetcher: Fetcher
+    in_project: bool = False  # the command may be about other releases too
 
     @property
     def store(self) -> Store:
         return Store(self.client, self.release.name, self.release.namespace)
-
-    @property
-    def in_project(self) -> bool:
-        return bool(self.events.release)
 
     @property
     def members_selector(self) -> str:
@@ -130,7 +127,7 @@ class Context:
         """For one release of a project. All but its options and its events are shared."""
         release = Release(self.release.server, options.namespace or self.unfenced.namespace, name)
         check_names(name, release.namespace)
-        events = Events(options.on_event, self.redactor, name, self.events.context)
+        events = Events(options.on_event, self.redactor, name if self.in_project else "", self.events.context)
         return replace(self, release=release, options=options, events=events)
 
     def holding(self, lock: Lock) -> "Context":
@@ -163,7 +160,8 @@ class Context:
 
     def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
         """Of outcomes that are redacted already."""
-        fields["warnings"] = (*self.events.warnings, *(() if self.in_project else self.client.warnings))
+        is_own = not self.events.release  # a project's releases share a client, so its warnings are the project's
+        fields["warnings"] = (*self.events.warnings, *(self.client.warnings if is_own else ()))
         fields["context"] = self.events.context
         fields |= {key: self.redactor.value(fields[key]) for key in fields.keys() & {"warnings", "notes", "error"}}
         server, namespace, name = self.release
@@ -193,6 +191,7 @@ async def open_context(name: str, options: Options, kube_context: str = "") -> A
                 Clock(),
                 tasks,
                 fetcher,
+                in_project=bool(kube_context),
             )
         except MoorageError as error:
             if (message := redactor.text(str(error))) == str(error):
@@ -205,6 +204,17 @@ async def open_context(name: str, options: Options, kube_context: str = "") -> A
 
 def prefixed(place: str, error: MoorageError) -> MoorageError:
     return (ClusterError if isinstance(error, ApiError) else type(error))(f"{place}: {error}")
+
+
+@contextmanager
+def naming(context: Context) -> Iterator[None]:
+    """In a project, an error says which release it is about."""
+    try:
+        yield
+    except MoorageError as error:
+        if not context.in_project:
+            raise
+        raise prefixed(f"release {context.release.name}", error) from None
 
 
 def _unlocked() -> None:

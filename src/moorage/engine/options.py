@@ -29,10 +29,16 @@ class _Selecting(ClusterOptions, total=False):
     only: Callable[[Json], bool] | None
 
 
-class _Owning(TypedDict, total=False):
-    prune: bool
+class _Adopting(TypedDict, total=False):
     adopt: bool
+
+
+class _Removing(_Adopting, total=False):
     prune_volumes: bool
+
+
+class _Owning(_Removing, total=False):
+    prune: bool
     allow_replace: bool
 
 
@@ -50,15 +56,15 @@ class PlanOptions(StatusOptions, _Owning, total=False):
     create_namespace: bool
 
 
-class TestOptions(_Selecting, total=False):
+class TestOptions(_Selecting, _Adopting, total=False):
     fail_after: float | None
 
 
-class ImportOptions(ClusterOptions, total=False):
+class ImportOptions(ClusterOptions, _Adopting, total=False):
     confirm: Callable[[Result], bool] | None
 
 
-class _Deleting(TestOptions, total=False):
+class _Deleting(TestOptions, _Removing, total=False):
     wait: bool
 
 

@@ -49,6 +49,12 @@ class Progress:
             self.stamp(ref, state=state, reason=reason, details=details, **{"settled": False, **fields})
             self._context.events.emit(Progressed(self._outcomes[ref]))
 
+    def end_waits(self) -> None:
+        """Stop the clock of every object that is still waited for."""
+        for ref, outcome in list(self._outcomes.items()):
+            if outcome.started is not None and outcome.finished is None:
+                self.stamp(ref, finished=self._context.clock.now())
+
     def retrying(self, ref: Ref, error: ClusterError) -> None:
         self.report(ref, self._outcomes[ref].state, f"trying again: {error}")
 

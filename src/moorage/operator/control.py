@@ -4,12 +4,13 @@ import asyncio
 import secrets
 from contextlib import aclosing
 
+from moorage.engine.observe.installs import INSTALLS
 from moorage.errors import ClusterError, InputError
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.watch import Listed
 from moorage.manifest.definition import annotations_of, dig
-from moorage.operator.install import INSTALLS, SYNC_REQUEST, Install, Key
+from moorage.operator.install import SYNC_REQUEST, Install, Key
 from moorage.release.applyset import check_names
 
 

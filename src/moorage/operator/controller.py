@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from functools import partial
 
+from moorage.engine.observe.installs import INSTALLS
 from moorage.errors import MoorageError
 from moorage.health.codec import STATES
 from moorage.kube.watch import Changed, Listed
 from moorage.operator import metrics
 from moorage.operator.context import Context
-from moorage.operator.install import INSTALLS, Install, Key
+from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
 from moorage.operator.worker import Worker
 

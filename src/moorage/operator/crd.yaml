@@ -178,6 +178,12 @@ spec:
                   x-kubernetes-validations:
                     - {rule: "duration(self) >= duration('1s')", message: the interval must be at least 1s}
                 prune: {type: boolean, description: "Delete what the source has dropped. Default: true."}
+                pruneVolumes:
+                  description: Let a prune, or the deletion of this Install, remove claims and volumes.
+                  type: boolean
+                adopt:
+                  description: Take over objects that exist already, and releases that a project deploys.
+                  type: boolean
                 onFailure: {type: string, enum: [continue, abort, rollback], description: "Default: continue."}
                 stableFor:
                   description: "How long the workloads that changed must stay ready, such as 30s. Default: 0s."

@@ -1,19 +1,20 @@
 """The Install resource, as the operator reads it."""
 
+import posixpath
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from moorage.engine.commands.installs import ACCOUNTS
+from moorage.engine.observe.installs import ACCOUNTS, INSTALLS
 from moorage.engine.options import OnFailure
 from moorage.errors import InputError
 from moorage.kube.client import Client
-from moorage.kube.discovery import Resource
 from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
+from moorage.release.deployer import Deployer, repository_of
+from moorage.sources.project.model import PROJECT_FILE
 
-INSTALLS = Resource("moorage.dev", "v1alpha1", "Install", "installs", namespaced=True, has_status=True)
 FINALIZER = "moorage.dev/uninstall"
 MANAGER = "moorage-operator"
 SYNC_REQUEST = "moorage.dev/sync-request"  # an annotation, which the status repeats once that sync has ended
@@ -93,6 +94,8 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     flow: str = ""
     interval: str = "5m"
     prune: bool = True
+    prune_volumes: bool = False
+    adopt: bool = False
     on_failure: OnFailure = "continue"
     stable_for: str = "0s"
     depends_on: tuple[Named, ...] = ()
@@ -154,6 +157,22 @@ class Install:
         if (key := self.own_release) and FINALIZER in self.finalizers:
             return {key: Held(key.name, key.namespace, "Pending")}
         return {}
+
+    @property
+    def project_path(self) -> str:
+        """Where its project's file, or that file's folder, is in the source."""
+        parts = dig(self.body, "spec", "source", "git", "path"), dig(self.body, "spec", "project", "path")
+        return posixpath.normpath(posixpath.join(parts[0] or "", parts[1] or PROJECT_FILE))
+
+    def deployer(self, project: str = "") -> Deployer:
+        """How the records of its releases name it. `project` is the name in its project's file, if that was read."""
+        if self.own_release:
+            return Deployer(install=str(self.key))
+        url, path = dig(self.body, "spec", "source", "git", "url"), self.project_path
+        if not path.endswith((".yaml", ".yml", ".json")):
+            path = posixpath.normpath(posixpath.join(path, PROJECT_FILE))
+        env = dig(self.body, "spec", "project", "env") or ""
+        return Deployer(project, (repository_of(url),) if url else None, path, env, str(self.key))
 
     def condition(self, name: str) -> Json:
         return next((each for each in mappings_at(self.status, "conditions") if each.get("type") == name), {})

@@ -6,13 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.errors import InputError
-from moorage.manifest.definition import blaming, mapping_at
-from moorage.manifest.durations import parse_duration
+from moorage.manifest.definition import blaming
 from moorage.operator.config import Settings
 from moorage.operator.install import Install
-from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.project.model import Project, ProjectRelease
-from moorage.sources.project.read import project_of, read_confined
+from moorage.sources.project.options import merged, sources_with
+from moorage.sources.project.read import read_confined
 from moorage.sources.project.sources import Sources
 
 
@@ -22,14 +21,13 @@ class ProjectError(InputError):
 
 def read_project(install: Install, sources: Sources, settings: Settings) -> Project:
     """`sources` is the Install's source. This blocks, until all that the file names has been fetched."""
-    wanted, git, tenant = install.spec.project, install.spec.source.git, sources.tenant
+    wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
     assert wanted and sources.root and tenant
-    path = Path(git.path if git else "", wanted.path or PROJECT_FILE)
     try:
         if "\0" in str(path):
             raise InputError(f"{str(path)!r} is not a path")
-        written = read_confined(sources.root / path, sources.root, env=wanted.env, context=wanted.context)
-        if not written:
+        project = read_confined(sources.root / path, sources.root, env=wanted.env, context=wanted.context)
+        if not (written := project.on("")):
             raise InputError(f"{path} has no release that is enabled")
     except InputError as error:
         raise ProjectError(str(error)) from None
@@ -41,32 +39,20 @@ def read_project(install: Install, sources: Sources, settings: Settings) -> Proj
             with blaming(f"{each.origin}: release {each.name}"):
                 tenant.prefetch([each.sources])
         raise
-    return project_of(releases, path, wanted.env)
+    return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False)
 
 
 def _confined(release: ProjectRelease, install: Install, given: Sources, settings: Settings) -> ProjectRelease:
-    """What the spec sets wins over the file, as a flag would."""
-    spec, namespace = install.spec, release.namespace or install.target
-    overrides = {
-        "platform": ("platform", spec.platform),
-        "prune": ("prune", spec.prune),
-        "onFailure": ("on_failure", spec.on_failure),
-        "stableFor": ("stable_for", parse_duration(spec.stable_for)),
-    }
-    options = {
-        "create_namespace": namespace == install.target,
-        **release.options,
-        **dict(overrides[field] for field in overrides.keys() & mapping_at(install.body, "spec").keys()),
-        "timeout": min(release.options.get("timeout", settings.timeout), settings.timeout),
-    }
-    sources = dataclasses.replace(
-        release.sources,
-        values=(*release.sources.values, *given.values),
-        root=given.root,
-        time_limit=given.time_limit,
-        commit=given.commit,
-        tenant=given.tenant,
+    namespace, timeout = release.namespace or install.target, release.options.get("timeout", settings.timeout)
+    options = merged(
+        {"create_namespace": namespace == install.target}, release.options, {"timeout": min(timeout, settings.timeout)}
     )
+    confinement = {key: getattr(given, key) for key in ("root", "time_limit", "commit", "tenant")}
+    sources = sources_with(release.sources, values=given.values, **confinement)
+    if not release.sources.values or "values" in release.sources.written.defaults:
+        # The Install's values go to every release, with a chart or without, as those under `defaults` do.
+        written = sources.written._replace(defaults=sources.written.defaults | {"values"})
+        sources = dataclasses.replace(sources, written=written)
     return replace(
         release, name=release.name or install.key.name, namespace=namespace, options=options, sources=sources
     )

@@ -1,10 +1,12 @@
 """Bringing one Install's releases to its source, and keeping them there."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
+from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
+from moorage.engine.observe.installs import Installs
 from moorage.engine.results import Result
 from moorage.errors import MoorageError, first_few
 from moorage.kube.client import Client
@@ -15,7 +17,7 @@ from moorage.operator import metrics, runs
 from moorage.operator.context import Context
 from moorage.operator.drift import DriftDetector
 from moorage.operator.install import FINALIZER, Install, Key
-from moorage.operator.preconditions import Owners, unmet_dependency
+from moorage.operator.preconditions import unmet_dependency
 from moorage.operator.progress import Progress
 from moorage.operator.project import ProjectError
 from moorage.operator.releases import Releases
@@ -43,7 +45,7 @@ class Reconciler:
 
     def __post_init__(self) -> None:
         self._releases = Releases(self.install, self.tenant, self.last)
-        self._owners = Owners(self.context.client, self.install, dict(self._releases.held))
+        self._installs = Installs(self.context.client)
 
     async def sync(self, since: Since) -> Report:
         """Apply the source as it is now."""
@@ -68,7 +70,7 @@ class Reconciler:
                 self.detector.has_read_source(source.version)
                 wanted = runs.releases_of(install, source)
                 await releases.read(wanted.keys() - releases.records.keys())
-                if taken := await self._give_up_taken(wanted):
+                if taken := await self._give_up_taken(wanted, runs.project_of(install, source).id):
                     return self._held_up(taken, look=is_unseen)
                 return await self._act_on(source, wanted, since)
         except MoorageError as error:
@@ -95,17 +97,28 @@ class Reconciler:
         self.detector.needs_check |= bool(self.detector.suspects)
         return self._releases.report(condition)
 
-    async def _give_up_taken(self, wanted: Iterable[Key]) -> Condition | None:
-        releases, install = self._releases, self.install
-        owners = {key: await self._owners.other(key, releases.records[key]) for key in wanted}
+    async def _give_up_taken(self, wanted: Collection[Key], project: str) -> Condition | None:
+        """The run would refuse these releases too, but they must not be claimed in the status or followed."""
+        releases, install, taken = self._releases, self.install, dict[Key, str]()
+        deployer, adopt = install.deployer(project), install.spec.adopt
+        for key in wanted:
+            try:
+                await next_deployer(self._installs, *key, releases.records[key], deployer, adopt=adopt)
+            except ReleaseTakenError as error:
+                taken[key] = str(error)
         # Nothing is awaited from here until the run has marked its own, so two new Installs cannot both pass.
-        owners = {key: other or self.context.running.get((install.key.namespace, key)) for key, other in owners.items()}
-        if not (taken := {key: other for key, other in owners.items() if other}):
+        for key in wanted:
+            if other := self.context.running.get((install.key.namespace, key)):
+                taken.setdefault(key, f"release {key} belongs to Install {other}; use another name")
+        if not taken:
             return None
         releases.held = {key: each for key, each in releases.held.items() if key not in taken}
         await self._follow()
-        named = first_few([f"release {key} belongs to Install {other}" for key, other in taken.items()], 3, "; ")
-        return Condition("Rejected", "ReleaseTaken", f"{named}; use another name")
+        return Condition("Rejected", "ReleaseTaken", first_few(list(taken.values()), 3, "; "))
+
+    async def _deploys(self, key: Key) -> bool:
+        deployer = await self._installs.deployer_of(*key, self._releases.records[key])
+        return bool(deployer and deployer.install == str(self.install.key))
 
     async def _act_on(self, source: Fetched, wanted: Mapping[Key, tuple[str, ...]], since: Since) -> Report:
         install, releases, running = self.install, self._releases, self.context.running
@@ -116,7 +129,7 @@ class Reconciler:
             await self._restore([] if self.context.settings.observe else releases.kept)
             return releases.report(_rolled_back(str(why)))
         if self.context.settings.observe:
-            plans, warnings = await runs.plan(install, source, self.context.options(install))
+            plans, warnings = await runs.plan(self.context, install, source)
             unseen = [f"the flow {install.spec.flow} is not previewed"] if install.spec.flow else []
             return replace(preview_of(plans), warnings=(*unseen, *warnings))
         running.update(marks := {(install.key.namespace, key): install.key for key in wanted})
@@ -153,7 +166,7 @@ class Reconciler:
             await self._break_stale_lock(key)
         watching = asyncio.create_task(self._watch_source(source, progress, since))
         try:
-            run = runs.apply(install, source, context.options(install, progress))
+            run = runs.apply(context, install, source, progress)
             results, warnings = await progress.follow(run, context.recorder, show)
         finally:
             watching.cancel()
@@ -198,7 +211,7 @@ class Reconciler:
                 async with self._fetched(since) as newer:
                     if not (is_new := seen != (seen := newer.digest)):
                         continue
-                    plans, _ = await runs.plan(install, newer, self.context.options(install))
+                    plans, _ = await runs.plan(self.context, install, newer)
                 if {_key(each): each.digest for each in plans} != progress.digests:
                     break
                 self.detector.missed_source = True
@@ -210,22 +223,21 @@ class Reconciler:
     async def _restore(self, keys: Iterable[Key]) -> None:
         install, releases, results = self.install, self._releases, []
         for key in keys if FINALIZER in install.finalizers else ():
-            if not (revision := releases.deployed(key)) or await self._owners.other(key, releases.records[key]):
+            if not (revision := releases.deployed(key)) or not await self._deploys(key):
                 continue
-            number, content = revision.number, await releases.store(key).content(releases.records[key], revision)
-            options = self.context.options(install, Progress(install, self.on_progress, {key: number - 1}))
-            results.append(result := await runs.restore(install, key, number, content, options))
+            progress = Progress(install, self.on_progress, {key: revision.number - 1})
+            results.append(result := await runs.restore(self.context, install, key, progress))
             releases.parts[key] = replace(objects_of(result.objects), unready=failure_of(result))
         if changed := [each for each in results if each.changed]:
             await self._record_repairs(changed)
             await self._after_run(map(_key, changed))
 
     async def _forget_removed(self) -> None:
-        """A release that has left the source is listed until someone deletes it, or another Install takes it."""
+        """A release that has left the source is listed until someone deletes it or takes it."""
         releases = self._releases
         for key in releases.held.keys() - releases.kept:
             if record := releases.records.get(key):
-                is_over = not record.version or bool(await self._owners.other(key, record))
+                is_over = not record.latest or not await self._deploys(key)
             else:
                 is_over = await self.context.is_gone(key.namespace)
             if is_over:

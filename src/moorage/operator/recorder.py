@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
+from moorage.engine.observe.installs import INSTALLS
 from moorage.errors import ClusterError, InputError
 from moorage.health.codec import cut
 from moorage.kube.client import Client
@@ -10,7 +11,7 @@ from moorage.kube.errors import ApiError
 from moorage.kube.resources import EVENTS
 from moorage.manifest.definition import Json, dig
 from moorage.operator.config import Settings
-from moorage.operator.install import FINALIZER, INSTALLS, MANAGER, Install
+from moorage.operator.install import FINALIZER, MANAGER, Install
 from moorage.operator.logs import log
 from moorage.operator.status import Condition, Report, with_condition, with_conditions, with_entry
 from moorage.version import __version__

@@ -1,18 +1,28 @@
-"""The engine's commands on an Install's source, be that one release or a project."""
+"""The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from moorage import aio
-from moorage.engine.options import MAX_REVISIONS, ApplyOptions, ClusterOptions, PlanOptions
+from moorage.engine.commands.delete import delete_request
+from moorage.engine.commands.inputs import recorded
+from moorage.engine.commands.request import FlowRun, Operator, Request
+from moorage.engine.context import Context as RunContext
+from moorage.engine.events import Listener
+from moorage.engine.options import MAX_REVISIONS
+from moorage.engine.plan.desired import Inputs
 from moorage.engine.results import ProjectResult, Result
-from moorage.manifest.definition import Definition, Origin
+from moorage.engine.run import run
+from moorage.manifest.definition import dig, mapping_at
 from moorage.manifest.durations import parse_duration
-from moorage.manifest.manifest import Manifest
+from moorage.operator.context import Context
 from moorage.operator.install import Install, Key
 from moorage.operator.source import Fetched
-from moorage.release.record import Content
-from moorage.sources.project.sources import Sources
+from moorage.release.record import Record
+from moorage.sources.project.model import Project, ProjectRelease
+
+# A repair makes no revision, so it drops none.
+_REPAIRING = {"prune": False, "wait": False, "keep_revisions": MAX_REVISIONS}
 
 
 class Ran(NamedTuple):
@@ -20,79 +30,78 @@ class Ran(NamedTuple):
     warnings: Sequence[str]
 
 
+def project_of(install: Install, source: Fetched) -> Project:
+    return source.project or Project.of(install.key.name, source.sources)
+
+
 def releases_of(install: Install, source: Fetched) -> dict[Key, tuple[str, ...]]:
-    """Each with its needs."""
-    if not source.project:
-        return {Key(install.target, install.key.name): ()}
-    return {Key(each.namespace or install.target, each.name): each.needs for each in source.project.releases}
+    """The releases that the source has, each with its needs."""
+    return {Key(r.namespace or install.target, r.name): r.needs for r in project_of(install, source).releases}
 
 
-async def plan(install: Install, source: Fetched, options: ClusterOptions) -> Ran:
+async def plan(context: Context, install: Install, source: Fetched) -> Ran:
+    return await _on_source(context, install, source, Request("plan", "plan"), None)
+
+
+async def apply(context: Context, install: Install, source: Fetched, on_event: Listener) -> Ran:
+    return await _on_source(context, install, source, _applying(install), on_event)
+
+
+async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
+    """Put the latest revision back, which needs no source."""
+
+    async def as_deployed(engine: RunContext, record: Record) -> Inputs:
+        return replace(await recorded(engine, record), leaving=record.leaving)
+
+    request = replace(_applying(install), recall=as_deployed, operator=Operator(install.deployer(), context.client))
+    options = {**context.options(install, on_event), **_REPAIRING, "namespace": release.namespace}
+    return (await run(Project.of(release.name), request, options)).releases[0]
+
+
+async def delete(
+    context: Context, install: Install, releases: Sequence[ProjectRelease], on_event: Listener
+) -> Sequence[Result]:
+    request = replace(delete_request(), operator=Operator(install.deployer(), context.client))
+    options = {**context.options(install, on_event), "namespace": None}
+    options["prune_volumes"] = dig(install.body, "spec", "pruneVolumes") is True
+    return (await run(Project(releases_on=lambda _: releases), request, options)).releases
+
+
+def _applying(install: Install) -> Request:
+    return Request("run", "apply", flow=FlowRun(install.spec.flow)) if install.spec.flow else Request("apply", "apply")
+
+
+async def _on_source(
+    context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None
+) -> Ran:
+    project = project_of(install, source)
+    options = {**context.options(install, on_event), **_given(install)}
     if source.project:
-        return _of_project(await aio.plan_project(source.project, **_for_project(options)), source)
-    result = await aio.plan(install.key.name, source.sources, **_for_release(install, options))
-    return Ran([result], result.warnings)
-
-
-async def apply(install: Install, source: Fetched, options: ClusterOptions) -> Ran:
-    if source.project:
-        return _of_project(await aio.apply_project(source.project, **_for_project(options)), source)
-    spec = install.spec
-    result = await _deploy(
-        install.key.name,
-        spec.flow,
-        source.sources,
-        **_for_release(install, options),
-        on_failure=spec.on_failure,
-        stable_for=parse_duration(spec.stable_for),
+        del options["timeout"]  # each release has its own, over which this would win
+    else:
+        options["create_namespace"] = True
+    result = await run(
+        project, replace(request, operator=Operator(install.deployer(project.id), context.client)), options
     )
-    return Ran([result], result.warnings)
+    return Ran(result.releases, list(_warnings(result)) if source.project else result.releases[0].warnings)
 
 
-async def restore(install: Install, release: Key, number: int, content: Content, options: ClusterOptions) -> Result:
-    """Put a recorded revision back, which needs no source."""
-    definitions = (Definition.of(body, Origin(f"revision {number}")) for body in content.objects)
-    placed: ClusterOptions = {**options, "namespace": release.namespace}
-    return await _deploy(
-        release.name,
-        install.spec.flow,
-        Manifest(definitions, charts=content.charts, decrypted=content.decrypted),
-        **placed,
-        platform="none",  # what it changed is in the record, and so is the config
-        prune=False,
-        wait=False,
-        allow_empty=True,
-        keep_revisions=MAX_REVISIONS,  # it makes none, so it drops none
-        ignore_paths=content.settings.ignore_paths,
-        roll_on_config=content.settings.roll_on_config,
-        health_rules=content.settings.health_rules,
-    )
-
-
-async def _deploy(name: str, flow: str, source: Manifest | Sources, **options: Unpack[ApplyOptions]) -> Result:
-    return await (aio.run_flow(name, flow, source, **options) if flow else aio.apply(name, source, **options))
-
-
-def _for_release(install: Install, options: ClusterOptions) -> PlanOptions:
+def _given(install: Install) -> Mapping[str, Any]:
+    """The options that the spec sets. They win over a project's file, as flags would."""
     spec = install.spec
-    shape = PlanOptions(config=spec.config, platform=spec.platform, prune=spec.prune, create_namespace=True)
-    return {**options, **shape}
+    options = {
+        "config": ("config", spec.config),
+        "platform": ("platform", spec.platform),
+        "prune": ("prune", spec.prune),
+        "pruneVolumes": ("prune_volumes", spec.prune_volumes),
+        "adopt": ("adopt", spec.adopt),
+        "onFailure": ("on_failure", spec.on_failure),
+        "stableFor": ("stable_for", parse_duration(spec.stable_for)),
+    }
+    return dict(options[field] for field in options.keys() & mapping_at(install.body, "spec").keys())
 
 
-def _for_project(options: ClusterOptions) -> ClusterOptions:
-    """Each release has its own timeout, over which a keyword would win."""
-    rest = options.copy()
-    del rest["timeout"]
-    return rest
-
-
-def _of_project(result: ProjectResult, source: Fetched) -> Ran:
-    def warnings() -> Iterator[str]:
-        # The status tells of releases that have left, knowing which of them another Install has taken.
-        yield from (each for each in result.warnings if "to remove it: moorage delete" not in each)
-        for release in result.releases:
-            for each in release.warnings:  # the Install's values go to every release, with a chart or without
-                if not (source.sources.values and each.startswith("--values has no effect")):
-                    yield f"release {release.release}: {each}"
-
-    return Ran(result.releases, list(warnings()))
+def _warnings(result: ProjectResult) -> Iterator[str]:
+    yield from result.warnings
+    for release in result.releases:
+        yield from (f"release {release.release}: {each}" for each in release.warnings)

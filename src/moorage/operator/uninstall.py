@@ -1,24 +1,17 @@
 """What the deletion of an Install does. It needs the status and the releases' records, and not the source."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
-from moorage import aio
-from moorage.engine.commands.installs import authors
-from moorage.engine.results import Result
-from moorage.errors import ClusterError, MoorageError, NoSuchReleaseError, first_few
-from moorage.manifest.definition import dig
+from moorage.engine.observe.installs import Installs
+from moorage.engine.results import Action, Result
+from moorage.errors import ClusterError, MoorageError, first_few
+from moorage.operator import runs
 from moorage.operator.context import Context
 from moorage.operator.install import FINALIZER, Held, Install, Key
-from moorage.operator.preconditions import Owners
 from moorage.operator.progress import Progress
 from moorage.operator.status import Condition, Objects, Report, combined, failure_of
 from moorage.release.store import Store
-from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.project.model import ProjectRelease
-from moorage.sources.project.read import project_of
-from moorage.sources.project.sources import Sources
 
 
 async def uninstall(context: Context, install: Install, last: Report, on_progress: Callable[[], None]) -> Report | None:
@@ -31,7 +24,7 @@ async def uninstall(context: Context, install: Install, last: Report, on_progres
     try:
         ours, endings = await _sorted_out(context, install, held)
         if ours:
-            await _remove(context, install, ours, on_progress)
+            endings += await _remove(context, install, ours, on_progress)
             endings.append(Condition("Accepted", "Uninstalled", f"removed {_named(ours)}"))
     except MoorageError as error:
         # The account, the record and the rights go with their namespace, so waiting would only keep it from going.
@@ -50,7 +43,7 @@ async def _sorted_out(
     context: Context, install: Install, held: Mapping[Key, Held]
 ) -> tuple[dict[Key, Held], list[Condition]]:
     """The releases to remove, and why each of the others stays."""
-    ours, staying, owners = {}, [], Owners(context.client, install, held)
+    ours, staying, installs = {}, [], Installs(context.client)
     async with context.as_tenant(install) as tenant:
         for key, entry in held.items():
             try:
@@ -60,15 +53,22 @@ async def _sorted_out(
                     raise
                 staying.append(_abandoned(key, error))
                 continue
-            if record.latest and (install.key.namespace not in authors(record) or await owners.other(key, record)):
-                message = f"release {key} stays, as it was deployed by {record.latest.by}"
-                staying.append(Condition("Warning", "Abandoned", message))
+            deployer = await installs.deployer_of(*key, record)
+            has_deployed = deployer and deployer.install == str(install.key) and not deployer.tentative
+            if entry.left or (record.version and not has_deployed):
+                why = "it has left the source" if entry.left else "this Install did not deploy it"
+                if record.latest:
+                    staying.append(Condition("Warning", "Abandoned", f"release {key} stays, as {why}"))
             elif record.version or not await context.is_gone(key.namespace):  # a killed run may have left its lock
                 ours[key] = entry
     return ours, staying
 
 
-async def _remove(context: Context, install: Install, ours: dict[Key, Held], on_progress: Callable[[], None]) -> None:
+async def _remove(
+    context: Context, install: Install, ours: dict[Key, Held], on_progress: Callable[[], None]
+) -> list[Condition]:
+    """Delete the releases, and say what has been kept of them."""
+
     async def show(parts: Mapping[Key, Objects]) -> None:
         if install.condition("Ready").get("reason") != "UninstallFailed":
             objects = combined(parts) if len(parts) != 1 else next(iter(parts.values()))
@@ -77,30 +77,21 @@ async def _remove(context: Context, install: Install, ours: dict[Key, Held], on_
             await context.report(install, Report(condition, objects))
 
     await show({})
-    waiting = dict(ours)
-    while waiting:  # a release that moved to another namespace has left a namesake, which one project cannot hold
-        turn = {key.name: waiting[key] for key in sorted(waiting, key=lambda key: not waiting[key].left)}
-        progress = Progress(install, on_progress)
-        results = await progress.follow(_delete(context, install, turn, progress), context.recorder, show)
-        if failures := [f"release {each.release}: {failure_of(each)}" for each in results if not each.ok]:
-            raise ClusterError(first_few(failures, 3, "; "))
-        waiting = {key: each for key, each in waiting.items() if each is not turn[key.name]}
+    names = {key.name for key in ours}
+    releases = [
+        ProjectRelease(name=key.name, namespace=key.namespace, needs=tuple(filter(names.__contains__, each.needs)))
+        for key, each in ours.items()
+    ]
+    progress = Progress(install, on_progress)
+    results = await progress.follow(runs.delete(context, install, releases, progress), context.recorder, show)
+    if failures := [f"release {each.release}: {failure_of(each)}" for each in results if not each.ok]:
+        raise ClusterError(first_few(failures, 3, "; "))
+    return [Condition("Warning", "Kept", message) for each in results if (message := _kept(each))]
 
 
-async def _delete(context: Context, install: Install, held: Mapping[str, Held], progress: Progress) -> Sequence[Result]:
-    options = context.options(install, progress)
-    if [Key(each.namespace, each.name) for each in held.values()] == [install.own_release]:
-        with suppress(NoSuchReleaseError):
-            return [await aio.delete(install.key.name, **options)]
-        return []
-    releases = (
-        ProjectRelease(
-            name=name, namespace=each.namespace, sources=Sources(()), needs=tuple(filter(held.get, each.needs))
-        )
-        for name, each in held.items()
-    )
-    path, env = (dig(install.body, "spec", "project", field) or "" for field in ("path", "env"))
-    return (await aio.delete_project(project_of(releases, Path(path or PROJECT_FILE), env), **options)).releases
+def _kept(result: Result) -> str:
+    kept = [f"{each.ref} stays, as {each.reason}" for each in result.objects if each.action is Action.KEEP]
+    return first_few(kept, 3, "; ")
 
 
 def _abandoned(key: Key, error: MoorageError) -> Condition:

@@ -14,6 +14,7 @@ from moorage.graph.bundle import Replica
 from moorage.health.rules import HealthRule
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Json, Origin, Ref
+from moorage.release.deployer import Deployer
 from moorage.release.revision import Revision
 
 FORMAT = 1
@@ -120,7 +121,7 @@ class Blob(msgspec.Struct, frozen=True, omit_defaults=True):
             raise DamagedRecordError(str(error)) from None
 
 
-class Index(msgspec.Struct, frozen=True):
+class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the parent Secret holds."""
 
     format: int
@@ -129,11 +130,16 @@ class Index(msgspec.Struct, frozen=True):
     inventory: Blob
     replicas: tuple[Replica, ...]
     leaving: tuple[Replica, ...]
+    deployer: Deployer | None = None
+    deleted: Blob | None = None
 
 
 @dataclass(frozen=True)
 class Record:
-    """A release as the cluster remembers it. The empty record is a release that does not exist."""
+    """A release as the cluster remembers it. The empty record is a release that does not exist.
+
+    A delete that keeps volumes leaves a record with no revisions, for the run that removes or reuses them.
+    """
 
     revisions: tuple[Revision, ...] = ()
     contents: Mapping[str, Blob] = field(default_factory=dict)
@@ -144,6 +150,8 @@ class Record:
     inventory_blob: Blob | None = None  # None if it is missing or damaged
     helm_revision: int = 0  # the latest of a Helm release of this name that is about to be adopted
     project: str = ""  # a label that the releases of one project and environment share
+    deployer: Deployer | None = None  # None if an earlier version of moorage wrote the record
+    deleted: Blob | None = None  # the last content of a deleted release, whose passwords open the volumes that stayed
 
     @property
     def latest(self) -> Revision | None:
@@ -179,7 +187,8 @@ def decode_index(data: bytes) -> Index:
     index = _decode(data, Index)
     if any(revision.digest not in index.contents for revision in index.revisions):
         raise DamagedRecordError("a revision has no content")
-    if any(blob.chunks * CHUNK_BYTES > MAX_UNPACKED_BYTES for blob in (index.inventory, *index.contents.values())):
+    blobs = filter(None, (index.inventory, index.deleted, *index.contents.values()))
+    if any(blob.chunks * CHUNK_BYTES > MAX_UNPACKED_BYTES for blob in blobs):
         raise DamagedRecordError("it names too many chunks")
     return index
 

@@ -44,7 +44,8 @@ class Store:
         with _naming(self._release, self._namespace):
             index = _index_of(parent)
         record = Record(index.revisions, index.contents, {}, index.replicas, index.leaving, _version_of(parent))
-        record = replace(record, project=labels_of(parent).get(applyset.PROJECT, ""))
+        label = labels_of(parent).get(applyset.PROJECT, "")
+        record = replace(record, project=label, deployer=index.deployer, deleted=index.deleted)
         try:
             members = index.inventory.unpack(await self._chunks(index.inventory), list[Member])
         except DamagedRecordError:
@@ -62,6 +63,11 @@ class Store:
         with _naming(self._release, self._namespace, revision.number):
             blob = record.contents[revision.digest]
             return blob.unpack(await self._chunks(blob), Content)
+
+    async def deleted_content(self, record: Record) -> Content | None:
+        """What the release held when it was deleted, if it has left volumes behind."""
+        with _naming(self._release, self._namespace):
+            return record.deleted.unpack(await self._chunks(record.deleted), Content) if record.deleted else None
 
     async def is_intact(self, blob: Blob) -> bool:
         try:
@@ -81,6 +87,7 @@ class Store:
         lines = [msgspec.structs.replace(member, moved_from="") for _, member in sorted(record.inventory.items())]
         inventory = await self.put(lines, inline=True)
         index = Index(FORMAT, record.revisions, dict(record.contents), inventory, record.replicas, record.leaving)
+        index = msgspec.structs.replace(index, deployer=record.deployer, deleted=record.deleted)
         parent = self._secret(self._name, PARENT_TYPE, "index", msgspec.json.encode(index))
         parent["metadata"]["labels"][applyset.ID] = applyset.applyset_id(self._release, self._namespace)
         parent["metadata"]["labels"] |= {applyset.PROJECT: record.project} if record.project else {}
@@ -95,7 +102,7 @@ class Store:
 
     async def sweep(self, record: Record, chunks: Set[str]) -> None:
         """Delete those of the chunks that the record does not point at. Only the lock's holder may."""
-        blobs = filter(None, (record.inventory_blob, *record.contents.values()))
+        blobs = filter(None, (record.inventory_blob, record.deleted, *record.contents.values()))
         spare = chunks - {name for blob in blobs for name in self._chunk_names(blob)}
         await asyncio.gather(*(self._client.delete(SECRETS, self._namespace, name) for name in spare))
 

@@ -1,29 +1,26 @@
 """`delete`: remove a release's objects in reverse order and then its record, or only the record."""
 
-from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 
-from moorage.engine.commands.apply import change
 from moorage.engine.commands.inputs import no_such_release
+from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
-from moorage.engine.results import Result
 from moorage.errors import MoorageError
 from moorage.kube.resources import LEASES
 from moorage.release.applyset import parent_name
 from moorage.release.record import Record
 
 
-async def delete(context: Context, *, orphan: bool, hooks: bool) -> Result:
-    return await change(
-        context, "delete", "orphan" if orphan else "delete", partial(to_delete, context, orphan=orphan, hooks=hooks)
-    )
+def delete_request(*, orphan: bool = False, hooks: bool = True, dry_run: bool = False) -> Request:
+    recall = partial(_to_delete, orphan=orphan, hooks=hooks, dry_run=dry_run)
+    return Request("plan" if dry_run else "delete", "orphan" if orphan else "delete", recall)
 
 
-async def to_delete(context: Context, reading: Awaitable[Record], *, orphan: bool, hooks: bool) -> Inputs:
-    record, inputs, (_, namespace, name) = await reading, Inputs(), context.release
+async def _to_delete(context: Context, record: Record, *, orphan: bool, hooks: bool, dry_run: bool) -> Inputs:
+    inputs, (_, namespace, name) = Inputs(), context.release
     # A run that was killed at its very start or end leaves a lock, and perhaps chunks, with no record.
     if not record.version and not await context.client.get(LEASES, namespace, parent_name(name)):
         raise no_such_release(context)
@@ -34,4 +31,6 @@ async def to_delete(context: Context, reading: Awaitable[Record], *, orphan: boo
             inputs = stored
         except MoorageError as error:
             context.events.warn(f"deleting in the order that the live objects imply, and with no hooks, since {error}")
-    return replace(inputs, only=context.options.only, hooks=hooks)
+    return replace(
+        inputs, only=context.options.only, hooks=hooks, is_previewed=dry_run or bool(context.options.confirm)
+    )

@@ -1,16 +1,15 @@
 """`import helm`: take a Helm release over in place, with its history."""
 
-from collections.abc import Awaitable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
-from moorage.engine.commands.apply import change
+from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.observe.history import list_helm_records
 from moorage.engine.options import MAX_REVISIONS
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import HelmImport
-from moorage.engine.results import Result
 from moorage.errors import InputError, NoSuchReleaseError
 from moorage.manifest.definition import Json
 from moorage.release.helm import BY_HELM, values_secret
@@ -29,25 +28,25 @@ _KNOWN = "Helm still knows the release, and `helm uninstall` would delete its ob
 _PENDING = "wait for that run of Helm to end; if it was cut short, use `helm rollback`"
 
 
-async def import_helm(context: Context, *, forget: bool) -> Result:
-    options = replace(context.options, adopt=True, wait=False, on_failure="continue", keep_revisions=MAX_REVISIONS)
-    context = replace(context, options=options)
+# An import writes only labels, so it waits for nothing. It keeps all the history that Helm has.
+_OPTIONS = {"adopt": True, "wait": False, "stable_for": 0, "on_failure": "continue", "keep_revisions": MAX_REVISIONS}
 
-    async def read_inputs(reading: Awaitable[Record]) -> Inputs:
-        stored = await list_helm_records(context)
-        *earlier, latest = _deployed(context, stored)
-        record, manifest = await reading, latest.objects()
-        helm = HelmImport(
-            number=0 if _has_taken_over(record, latest.version) else latest.version,
-            earlier=tuple(_history(context, earlier)),
-            to_forget=tuple(each | {"data": {}} for each in stored if forget),
-            values=to_yaml([latest.config]) if forget and latest.config else "",
-        )
-        return Inputs(
-            manifest, notes=(_about_values(context, latest, forget), _FORGOTTEN if forget else _KNOWN), helm=helm
-        )
 
-    return await change(context, "import", "import", read_inputs)
+def import_request(*, forget: bool) -> Request:
+    return Request("import", "import", partial(_from_helm, forget=forget), fixed=_OPTIONS)
+
+
+async def _from_helm(context: Context, record: Record, *, forget: bool) -> Inputs:
+    stored = await list_helm_records(context)
+    *earlier, latest = _deployed(context, stored)
+    helm = HelmImport(
+        number=0 if _has_taken_over(record, latest.version) else latest.version,
+        earlier=tuple(_history(context, earlier)),
+        to_forget=tuple(each | {"data": {}} for each in stored if forget),
+        values=to_yaml([latest.config]) if forget and latest.config else "",
+    )
+    notes = _about_values(context, latest, forget), _FORGOTTEN if forget else _KNOWN
+    return Inputs(latest.objects(), notes=notes, helm=helm)
 
 
 def _deployed(context: Context, stored: Sequence[Json]) -> list[HelmRelease]:

@@ -1,147 +1,201 @@
 """What a command asks for: the definitions from the sources or from a revision, configured and ready to plan."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
-from moorage.engine.commands.installs import refuse_if_operated
+from moorage.engine.commands.capabilities import Capabilities
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.records import Recorded, Records
 from moorage.engine.commands.rendering import MOST_RENDERINGS, Rendering
-from moorage.engine.context import Context
+from moorage.engine.commands.request import FlowRun, Request
+from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.resources import scopes
-from moorage.errors import InputError, NoSuchReleaseError
+from moorage.errors import InputError, NoSuchReleaseError, first_few
 from moorage.graph.scale import scale
 from moorage.kube.resources import CRDS
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, dig, mappings_at
+from moorage.manifest.definition import Definition, Json, Ref, dig, mappings_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.fetch.remote import Repository
+from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import GitSource, Sources
 from moorage.sources.render.read import Reader
-
-# It is given the record while that is still being read, so that it can read the sources meanwhile.
-ReadInputs = Callable[[Awaitable[Record]], Awaitable[Inputs]]
+from moorage.tasks import all_of
 
 
-class SourceInputs:
-    """Reads a source, and again if another run gets to the release first or a plan is to be saved."""
+class Read(NamedTuple):
+    """What was read for one release."""
 
-    inputs: Inputs  # as they were last read, before any selection
+    inputs: Inputs  # what the release is to hold after the command
+    whole: Inputs  # the same, before any selection
+    crds: Sequence[Json] = ()  # of the other releases, which its charts saw as if they were installed
 
-    def __init__(self, context: Context, source: Manifest | Sources) -> None:
-        if not isinstance(source, Manifest | Sources):
-            raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
-        self._context = context
-        self._source = source if isinstance(source, Manifest) else Reader(source, context.fetcher)
-        self._sources = source if isinstance(source, Sources) else Sources(())
 
-    async def to_apply(self, reading: Awaitable[Record]) -> Inputs:
-        return await self.narrowed(await self.to_compare(reading, if_deployed=True), await reading)
+async def read_inputs(destination: Destination, request: Request, records: Records) -> dict[str, Read]:
+    """The inputs of the chosen releases, from their records or their sources. Some may have no record to go by."""
 
-    async def narrowed(self, inputs: Inputs, record: Record) -> Inputs:
-        """What an apply of these is to leave the release with."""
-        context = self._context
-        if not inputs.manifest and not context.options.allow_empty:
-            raise InputError(
-                "the sources hold no objects; check what -f names, or use --allow-empty to prune the whole release"
-            )
-        if inputs.only and record.latest:
-            previous = await read_revision(context, record, record.latest)
-            manifest = _merged(context, previous.manifest, inputs.manifest, inputs.only)
-            held = {each.ref: each.body for each in manifest.definitions}
-            left_out = tuple(f"{d.ref}: " for d in inputs.manifest.definitions if held.get(d.ref) != d.body)
-            notes = tuple(note for note in inputs.notes if not note.startswith(left_out))
-            return replace(inputs, manifest=manifest, notes=notes, fingerprint=None)
-        return inputs
+    async def read(name: str) -> Read | None:
+        context, record = records.chosen[name]
+        async with context.in_time():
+            with naming(context):
+                if request.recall:
+                    try:
+                        inputs = await request.recall(context, record)
+                    except NoSuchReleaseError:
+                        if destination.project.standalone:
+                            raise
+                        return None
+                    found = Read(inputs, inputs)
+                elif request.verb == "status":
+                    return rendered[name]
+                else:
+                    found = rendered[name]._replace(inputs=await _narrowed(context, record, rendered[name].whole))
+                return found._replace(inputs=_scaled(found.inputs, request.flow)) if request.flow else found
 
-    async def to_run(self, flow: str, args: Mapping[str, str], count: str | None, reading: Awaitable[Record]) -> Inputs:
-        inputs = await self.to_apply(reading)
-        staying, leaving = scale(inputs.manifest, inputs.replicas, flow, args, count)
-        unfinished = (r for r in inputs.leaving if (r.flow, r.name) not in {(s.flow, s.name) for s in staying})
-        return replace(inputs, flow=flow, replicas=tuple(staying), leaving=(*unfinished, *leaving))
+    releases = {} if request.recall else {name: destination.releases[name] for name in records.chosen}
+    rendered = await render_together(destination, request, releases, records.chosen)
+    found = zip(records.chosen, await all_of(map(read, records.chosen)), strict=True)
+    return {name: each for name, each in found if each}
 
-    async def to_compare(
-        self, reading: Awaitable[Record], *, if_deployed: bool = False, crds: Sequence[Json] = ()
-    ) -> Inputs:
-        """Charts see `crds` as if they were installed."""
-        context, options = self._context, self._context.options
+
+async def render_together(
+    destination: Destination, request: Request, releases: Mapping[str, ProjectRelease], records: Mapping[str, Recorded]
+) -> dict[str, Read]:
+    """Render these releases in parallel, each with the kinds that the others bring."""
+    # The operator retries unasked. It keeps what a failed revision's charts generated, so as to stay on that revision.
+    resumes = request.operator is not None
+    if_deployed = request.verb in ("apply", "plan") and not resumes
+
+    async def render(name: str, crds: Sequence[Json]) -> Read:
+        context, record = records[name]
+        options, source = context.options, _source_of(destination, releases[name])
         settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
-        # The operator retries unasked. It keeps what a failed revision's charts generated, so as to stay on that one.
-        resumes = self._sources.tenant is not None
-        rendering = Rendering(context, self._source, reading, if_deployed=if_deployed and not resumes, crds=crds)
-        inputs = replace(await rendering.result(settings), commits=self._commits(), resumes=resumes)
+        async with context.in_time():
+            with naming(context):
+                inputs = await Rendering(context, source, record, if_deployed=if_deployed, crds=crds).result(settings)
         context.events.warn(*inputs.manifest.warnings)
-        record, empty = await reading, inputs.manifest.empty_sources
-        inputs = replace(
-            inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, empty_sources=empty
-        )
-        self.inputs, self._reading, self._crds = inputs, reading, crds
-        return inputs
+        inputs = replace(inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, resumes=resumes)
+        commits = _commits(context, releases[name].sources)
+        inputs = replace(inputs, empty_sources=inputs.manifest.empty_sources, commits=commits)
+        return Read(inputs, inputs, crds)
 
-    async def renderings(self, *, is_new: bool) -> list[list[Definition]]:
-        """The plan's and, to show what charts generate, others. With no new revision they have the stored values."""
-        manifests = [self.inputs.manifest]
-        if is_new and self.inputs.manifest.charts:
-            again = Rendering(self._context, self._source, self._reading, if_deployed=True, crds=self._crds)
-            manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
-        return [await self._definitions(manifest) for manifest in manifests]
+    mapper = destination.context.mapper
+    capabilities = Capabilities(render, lambda read: read.whole.manifest, lambda: mapper.discovery, destination.slots)
+    found = await capabilities.settle(list(releases))
+    if errors := [str(each) for each in found.values() if isinstance(each, InputError)]:
+        raise InputError(first_few(errors, 5, "\n"))
+    return {name: each for name, each in found.items() if isinstance(each, Read)}
 
-    async def _definitions(self, manifest: Manifest) -> list[Definition]:
-        context, siblings = self._context, list(map(Definition.of, self._crds))
-        inputs = await self.narrowed(replace(self.inputs, manifest=manifest), await self._reading)
+
+async def renderings(
+    destination: Destination, release: Recorded, read: Read, *, is_new: bool
+) -> list[list[Definition]]:
+    """The plan's definitions and, to show what its charts generate, those of other renderings.
+
+    A plan that makes no revision has the stored values, so it needs no other.
+    """
+    (context, record), manifests = release, [read.whole.manifest]
+    if is_new and read.whole.manifest.charts:
+        source = _source_of(destination, destination.releases[context.release.name])
+        again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
+        manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
+    found, siblings = [], list(map(Definition.of, read.crds))
+    for manifest in manifests:
+        inputs = await _narrowed(context, record, replace(read.whole, manifest=manifest))
         bundle = inputs.expand(context.mapper.discovery, context.release.namespace, with_tests=True, siblings=siblings)
-        return [*bundle.definitions, *(d for d in inputs.manifest.definitions if d.ref.group == kinds.INSTRUCTIONS)]
-
-    def _commits(self) -> tuple[str, ...]:
-        """Once the sources are read, this fetches nothing."""
-        sources, fetcher = self._sources, self._sources.tenant or self._context.fetcher
-        named = (Repository(each.git, each.ref) for each in sources.paths if isinstance(each, GitSource))
-        commits = sources.commit, *(fetcher.get(each, sources.lock).pin.commit for each in named)
-        return tuple(dict.fromkeys(filter(None, commits)))
+        instructions = (each for each in inputs.manifest.definitions if each.ref.group == kinds.INSTRUCTIONS)
+        found.append([*bundle.definitions, *instructions])
+    return found
 
 
-async def recorded(context: Context, reading: Awaitable[Record]) -> Inputs:
+def _source_of(destination: Destination, release: ProjectRelease) -> Manifest | Reader:
+    if release.manifest is not None:
+        return release.manifest
+    key = release.name, len(release.sources.paths)
+    if key not in destination.readers:
+        destination.readers[key] = Reader(release.sources, destination.context.fetcher)
+    return destination.readers[key]
+
+
+def _commits(context: Context, sources: Sources) -> tuple[str, ...]:
+    """Once the sources are read, this fetches nothing."""
+    fetcher = sources.tenant or context.fetcher
+    named = (Repository(each.git, each.ref) for each in sources.paths if isinstance(each, GitSource))
+    commits = sources.commit, *(fetcher.get(each, sources.lock).pin.commit for each in named)
+    return tuple(dict.fromkeys(filter(None, commits)))
+
+
+async def _narrowed(context: Context, record: Record, inputs: Inputs) -> Inputs:
+    """What an apply of these inputs is to leave the release with."""
+    # A chart may be switched off by its values. Otherwise, a lone release of nothing is a mistake in what -f names.
+    may_be_empty = (inputs.manifest.charts or context.in_project) and not record.inventory
+    if not (inputs.manifest or may_be_empty or context.options.allow_empty):
+        raise InputError(
+            "the sources hold no objects; check what -f names, or use --allow-empty to prune the whole release"
+        )
+    if not (inputs.only and record.latest):
+        return inputs
+    previous = await read_revision(context, record, record.latest)
+    manifest = _merged(context, previous.manifest, inputs.manifest, inputs.only)
+    held = {each.ref: each.body for each in manifest.definitions}
+    left_out = tuple(f"{d.ref}: " for d in inputs.manifest.definitions if held.get(d.ref) != d.body)
+    notes = tuple(note for note in inputs.notes if not note.startswith(left_out))
+    return replace(inputs, manifest=manifest, notes=notes, fingerprint=None)
+
+
+def _scaled(inputs: Inputs, flow: FlowRun) -> Inputs:
+    staying, leaving = scale(inputs.manifest, inputs.replicas, *flow)
+    unfinished = (r for r in inputs.leaving if (r.flow, r.name) not in {(s.flow, s.name) for s in staying})
+    return replace(inputs, flow=flow.name, replicas=tuple(staying), leaving=(*unfinished, *leaving))
+
+
+async def recorded(context: Context, record: Record) -> Inputs:
     """What the latest revision asked for."""
-    record, options = await reading, context.options
-    inputs = await read_revision(context, record, numbered(context, record, None))
-    paths, rules = tuple(options.ignore_paths), tuple(options.health_rules)
-    stored = inputs.settings
+    options, inputs = context.options, await read_revision(context, record, numbered(context, record, None))
+    paths, rules, stored = tuple(options.ignore_paths), tuple(options.health_rules), inputs.settings
     settings = Settings(paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules)
     return Inputs(inputs.manifest, settings, record.replicas, only=options.only)
 
 
-async def earlier(context: Context, number: int | None, reading: Awaitable[Record]) -> Inputs:
+async def earlier(context: Context, record: Record, *, number: int | None) -> Inputs:
     """A revision to roll back to. Flows keep their replicas, as workloads under an autoscaler do."""
-    record, only = await reading, context.options.only
-    latest = numbered(context, record, None)
+    latest, only = numbered(context, record, None), context.options.only
     revision = record.last_good(before=latest.number) if number is None else numbered(context, record, number)
     if revision is None:
         raise InputError(
             f"release {context.release.name} has no earlier good revision; `moorage history` shows them all"
         )
-    inputs, current = await read_revision(context, record, revision), Manifest()
-    with suppress(*() if only else (DamagedRecordError,)):  # only a selection cannot do without it
+    inputs = await read_revision(context, record, revision)
+    try:
         current = (await read_revision(context, record, latest)).manifest
+    except DamagedRecordError:
+        if only:  # only a selection cannot do without the latest revision
+            raise
+        current = Manifest()
     manifest, notes = await _with_stored_versions(context, inputs.manifest, current)
     if only:
         manifest = _merged(context, current, manifest, only)
     return Inputs(manifest, inputs.settings, record.replicas, record.leaving, notes, only, rollback_to=revision.number)
 
 
-async def to_roll_back(context: Context, number: int | None, reading: Awaitable[Record]) -> Inputs:
-    """At a user's request, as against a run that undoes its own failure."""
-    await refuse_if_operated(context, await reading)
-    return await earlier(context, number, reading)
+async def earlier_for_failure(context: Context, record: Record, *, number: int, moved: Container[Ref]) -> Inputs:
+    """The same for a run that undoes its own failure. What has just `moved` to a sibling stays there."""
+    inputs = await earlier(context, record, number=number)
+    is_namespaced = scopes(context.mapper.discovery, definitions := inputs.manifest.definitions)
+    own = [d for d in definitions if placed(d, context.release.namespace, is_namespaced).ref not in moved]
+    return inputs if len(own) == len(definitions) else replace(inputs, manifest=inputs.manifest.with_definitions(own))
 
 
 def numbered(context: Context, record: Record, number: int | None) -> Revision:
-    """That revision, or the latest."""
+    """The revision of that number, or the latest."""
     if not record.latest:
         raise no_such_release(context)
     kept = {revision.number: revision for revision in record.revisions}

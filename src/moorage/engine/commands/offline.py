@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from moorage.engine.commands.capabilities import AT_ONCE, Capabilities, api_versions, crds_in
-from moorage.engine.commands.project import options_of
+from moorage.engine.commands.clusters import options_of
 from moorage.engine.plan.observed import LiveObjects
-from moorage.engine.plan.siblings import Claims, Share, Sibling, defined_by
+from moorage.engine.plan.siblings import Overlap, Share, Sibling, defined_by
 from moorage.errors import InputError
 from moorage.graph.build import Part, build_together
 from moorage.graph.bundle import Bundle, expand
@@ -74,7 +74,7 @@ class OfflineProject:
     def shares(self, bundles: Mapping[str, Bundle]) -> dict[str, Share]:
         """Refuses what two releases both define, unless they may share it."""
         defined = {Release("", "", name): defined_by(bundle) for name, bundle in bundles.items()}
-        claims = Claims([Sibling(release, Record(), found, found.keys()) for release, found in defined.items()])
+        claims = Overlap([Sibling(release, Record(), found, found.keys()) for release, found in defined.items()])
         claims.refuse_conflicts()
         shares = claims.settle(LiveObjects())
         return {release.name: shares.get(release, Share()) for release in defined}

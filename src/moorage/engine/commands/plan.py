@@ -1,22 +1,23 @@
-"""Making plans, for every command; and `plan`, which stops there."""
+"""Observing the cluster for the releases of a run, and planning them together."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Container, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import msgspec
 
-from moorage.engine.commands.inputs import ReadInputs
-from moorage.engine.context import Context, prefixed
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.inputs import Read, no_such_release
+from moorage.engine.commands.siblings import Settled
+from moorage.engine.context import Context, naming
 from moorage.engine.execute.phases import WITHOUT_HOOKS
 from moorage.engine.execute.run import refuse_problems
 from moorage.engine.observe.cluster import Subject, observe, read_crds
-from moorage.engine.observe.history import learn_earlier_secrets, learn_owners_secrets, read_record, read_revision
+from moorage.engine.observe.history import learn_earlier_secrets, learn_owners_secrets, read_revision
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.plan.build import build_plans
-from moorage.engine.plan.desired import DesiredState, InProject, Inputs, Verb, to_write
+from moorage.engine.plan.desired import DesiredState, Verb, in_one_graph, to_write
 from moorage.engine.plan.guard import Guard
 from moorage.engine.plan.model import PhaseName, Plan
 from moorage.engine.plan.objects import desired_objects
@@ -24,13 +25,10 @@ from moorage.engine.plan.observed import Observed
 from moorage.engine.plan.outcomes import UNCHECKED
 from moorage.engine.plan.resources import Resources
 from moorage.engine.plan.unchecked import unchecked, with_predictions
-from moorage.engine.results import Outcome, Result
+from moorage.engine.results import Command, Outcome, ProjectResult, Result
 from moorage.engine.ssa.ownership import Ownership
-from moorage.errors import InputError, MoorageError
-from moorage.graph.build import build_together
-from moorage.graph.bundle import Bundle
-from moorage.graph.model import Graph
-from moorage.graph.releases import split
+from moorage.errors import InputError
+from moorage.graph.releases import merged
 from moorage.health.state import State
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, classify
@@ -45,64 +43,75 @@ _BRING_KINDS = (kinds.CRD, kinds.API_SERVICE)
 
 
 class Proposal(NamedTuple):
-    plan: Plan
-    record: Record  # that it is based on
-    summary: Result  # the plan as people see it
-
-
-Proposals = Sequence[tuple[Context, Proposal]]
-
-
-class Loaded(NamedTuple):
-    """A release, with what the command asks for."""
+    """The plan for one release."""
 
     context: Context
-    record: Record
-    inputs: Inputs
-    bundle: Bundle
-    project: InProject = InProject()
+    plan: Plan
+    record: Record  # that the plan is based on
+    summary: Result  # the plan as people see it
+    read: Read
 
 
-async def make_plan(context: Context, verb: Verb, read_inputs: ReadInputs, others: Sequence[Guard] = ()) -> Proposal:
-    reader = LiveReader(context)
+class Planned(NamedTuple):
+    """The plans for one cluster."""
 
-    async def read_release() -> Record:
-        record = await read_record(context, context.tasks.spawn(context.mapper.refresh()))
-        reader.prefetch(record.inventory.values() if verb not in ("delete", "orphan") else ())
-        return record
+    destination: Destination
+    proposals: Sequence[Proposal]
+    chosen: Sequence[Context]  # also those that are not installed, and so have no plan
 
-    async with context.in_time():
-        reading = context.tasks.spawn(read_release())
-        inputs, record = await read_inputs(reading), await reading
-        bundle = inputs.expand(context.mapper.discovery, context.release.namespace, with_tests=verb == "test")
-        return (await plan_together(verb, [Loaded(context, record, inputs, bundle)], reader, others))[0]
+    @property
+    def summaries(self) -> list[Result]:
+        return [each.summary for each in self.proposals]
+
+    @property
+    def writing(self) -> list[Proposal]:
+        return [each for each in self.proposals if not each.plan.is_read_only]
+
+    def refuse_absent(self) -> None:
+        """For a run with no plan at all. That is an error if the user named a release."""
+        if self.destination.project.selected:
+            self.destination.project.chosen(self.destination.place)  # a mistyped name gets the nearest
+            raise no_such_release(self.chosen[0])
 
 
 async def plan_together(
-    verb: Verb, releases: Sequence[Loaded], reader: LiveReader, others: Sequence[Guard] = ()
+    verb: Verb, releases: Sequence[Settled], others: Sequence[Guard], reader: LiveReader
 ) -> list[Proposal]:
     """`others` stands for the releases of the project that the command leaves alone."""
+    if not releases:
+        return []
     tasks = releases[0].context.tasks
     kinds_from = [d for each in releases for d in each.bundle.definitions if d.ref.group_kind in _BRING_KINDS]
+    async with max((each.context for each in releases), key=lambda context: context.options.timeout).in_time():
+        states = await tasks.gather(_desired(verb, each, kinds_from if releases[1:] else ()) for each in releases)
+        subjects = [Subject(each.context, state) for each, state in zip(releases, in_one_graph(states), strict=True)]
+        observed = await observe(subjects, reader, {ref: m for guard in others for ref, m in guard.members.items()})
+        guessed = await tasks.gather(map(_to_guess, subjects, observed))
+        observed = await tasks.gather(map(_predicting, subjects, observed, guessed))
+        plans = build_plans([(each.state, seen) for each, seen in zip(subjects, observed, strict=True)], others)
+        return await tasks.gather(_proposal(verb, *each) for each in zip(releases, plans, guessed, strict=True))
 
-    @cache
-    def graphs() -> Mapping[str, Graph]:
-        parts = {state.project.name: state.part for state in states}
-        return split(build_together(parts), list(parts))
 
-    states = await tasks.gather(
-        _desired(verb, each, kinds_from if len(releases) > 1 else (), graphs) for each in releases
-    )
-    subjects = [Subject(each.context, state) for each, state in zip(releases, states, strict=True)]
-    observed = await observe(subjects, reader, {ref: m for guard in others for ref, m in guard.members.items()})
-    guessed = await tasks.gather(map(_to_guess, subjects, observed))
-    observed = await tasks.gather(map(_predicting, subjects, observed, guessed))
-    plans = build_plans(list(zip(states, observed, strict=True)), others)
-    return await tasks.gather(_proposal(verb, *each) for each in zip(releases, plans, guessed, strict=True))
+def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
+    """The results of all clusters as one, with a word for each chosen release that is not installed."""
+    releases, warnings, graphs = list[Result](), list[str](), {}
+    for (destination, _, chosen), found in zip(plans, results, strict=True):
+        by_name = {each.release: each for each in found}
+        said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
+        releases += (by_name.get(each.release.name) or each.result(command, (), **said) for each in chosen)
+        warnings += destination.context.result(command, ()).warnings
+        if parts := {each.release: each.graph for each in found if each.graph}:
+            graphs[destination.name] = merged(parts)
+    first = plans[0].destination
+    seconds = first.context.clock.now()
+    return ProjectResult(command, tuple(releases), first.project.env, (*dict.fromkeys(warnings),), seconds, graphs)
 
 
 async def _to_guess(subject: Subject, observed: Observed) -> Set[Ref]:
-    """An account that may write the record is one that deploys, and it needs to hear what it would be refused."""
+    """The objects whose changes have to be predicted, since the account may not dry-run them.
+
+    An account that may write the record is one that deploys, and it needs to hear what it would be refused.
+    """
     context, state = subject
     if state.verb == "plan" and (refs := unchecked(observed)):
         metadata = {"namespace": state.release.namespace, "name": parent_name(state.release.name)}
@@ -116,7 +125,7 @@ async def _to_guess(subject: Subject, observed: Observed) -> Set[Ref]:
 
 
 async def _predicting(subject: Subject, observed: Observed, refs: Set[Ref]) -> Observed:
-    """For these objects, the account may not dry-run."""
+    """The observed state, with a prediction in place of the dry-run of each of these objects."""
     (context, state), written = subject, dict[Ref, Json]()
     if not refs:
         return observed
@@ -133,10 +142,8 @@ async def _predicting(subject: Subject, observed: Observed, refs: Set[Ref]) -> O
     return with_predictions(state, observed, written)
 
 
-async def _desired(
-    verb: Verb, release: Loaded, siblings: Sequence[Definition], graphs: Callable[[], Mapping[str, Graph]]
-) -> DesiredState:
-    context, record, inputs, bundle, project = release
+async def _desired(verb: Verb, release: Settled, siblings: Sequence[Definition]) -> DesiredState:
+    context, record, (inputs, *_), bundle, project = release
     context.redactor.learn(definition.body for definition in bundle.definitions)
     definitions = to_write(verb, inputs, bundle)
     with naming(context):
@@ -153,11 +160,10 @@ async def _desired(
             raise InputError(f"{error}; {WITHOUT_HOOKS}") if verb == "delete" else error from None
         crds = await read_crds(context, resources.schemas_needed(definitions))
     record = replace(record, inventory={**record.inventory, **{line.ref: line for line in project.share.inherited}})
-    project = replace(project, graphs=graphs)
     return DesiredState(verb, context.release, context.options, record, inputs, bundle, resources, crds, project)
 
 
-async def _proposal(verb: Verb, release: Loaded, plan: Plan, guessed: Container[Ref]) -> Proposal:
+async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container[Ref]) -> Proposal:
     context, record = release.context, release.record
     if not plan.is_read_only or not all(outcome.settled for outcome in plan.outcomes):
         await learn_earlier_secrets(context, record)
@@ -175,26 +181,13 @@ async def _proposal(verb: Verb, release: Loaded, plan: Plan, guessed: Container[
         "graph": main and main.graph,
     }
     outcomes = (_as_guess(each) if each.ref in guessed else each for each in plan.outcomes)
-    return Proposal(plan, record, context.result("plan", map(context.redacted, outcomes), **fields))
+    return Proposal(
+        context, plan, record, context.result("plan", map(context.redacted, outcomes), **fields), release.read
+    )
 
 
 def _as_guess(outcome: Outcome) -> Outcome:
     return msgspec.structs.replace(outcome, notes=(*outcome.notes, f"{UNCHECKED}this account may not write it"))
-
-
-@contextmanager
-def naming(context: Context) -> Iterator[None]:
-    """In a project, an error says which release it is about."""
-    try:
-        yield
-    except MoorageError as error:
-        if not context.in_project:
-            raise
-        raise prefixed(f"release {context.release.name}", error) from None
-
-
-async def preview(context: Context, read_inputs: ReadInputs) -> Result:
-    return judged((await make_plan(context, "plan", read_inputs)).summary)
 
 
 def judged(summary: Result) -> Result:

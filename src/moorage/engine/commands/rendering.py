@@ -1,7 +1,7 @@
 """Reading the sources, so that the same chart and values are no change whatever they generate."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -36,12 +36,12 @@ class Rendering:
         self,
         context: Context,
         source: Manifest | Reader,
-        reading: Awaitable[Record],
+        record: Record,
         *,
         if_deployed: bool,
         crds: Sequence[Json],
     ) -> None:
-        self._context, self._source, self._reading, self._crds = context, source, reading, crds
+        self._context, self._source, self._record, self._crds = context, source, record, crds
         self._platform = context.tasks.spawn(self._choose())
         self._content = context.tasks.spawn(self._read_content(if_deployed))
         self._lookups = Lookups(context)
@@ -128,7 +128,7 @@ class Rendering:
             return (first.with_definitions(kept, charts=stored.charts), notes), ()
         if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
-        is_upgrade, checksums = (await self._reading).is_installed, checksums_in(first)
+        is_upgrade, checksums = self._record.is_installed, checksums_in(first)
         anew: tuple[str, ...] = ()
         if is_upgrade or checksums:
             second, _ = await self._render(as_stored=False, leaps=1)
@@ -175,7 +175,7 @@ class Rendering:
         return written.append(asked) if asked else written
 
     async def _target(self, as_stored: bool) -> Target:
-        record, (_, namespace, name) = await self._reading, self._context.release
+        record, (_, namespace, name) = self._record, self._context.release
         return Target(
             name,
             namespace,
@@ -188,14 +188,13 @@ class Rendering:
         )
 
     async def _choose(self) -> Platform | None:
-        await self._reading
         context, choice = self._context, self._context.options.platform
         site = Site(context.client, context.mapper.discovery)
         return await context.tasks.once(("platform", choice), lambda: choose(choice, site))
 
     async def _read_content(self, if_deployed: bool) -> Content | None:
         """The latest revision's, if it may stand."""
-        latest = (record := await self._reading).latest
+        latest = (record := self._record).latest
         if isinstance(self._source, Reader) and latest and (latest.result == "deployed" or not if_deployed):
             with suppress(DamagedRecordError):
                 return await read_content(self._context, record, latest)
@@ -203,7 +202,7 @@ class Rendering:
 
     async def _stored(self) -> Manifest:
         """Empty unless the latest revision has charts, and may stand."""
-        content, record = await self._content, await self._reading
+        content, record = await self._content, self._record
         if content and content.charts and record.latest:
             return (await read_revision(self._context, record, record.latest)).manifest
         return Manifest()

@@ -1,15 +1,13 @@
 """`status`: each object's state against its definition, now or as it changes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from moorage.engine.commands.inputs import ReadInputs
-from moorage.engine.commands.plan import Proposal, Proposals, make_plan
-from moorage.engine.context import Context
+from moorage.engine.commands.plan import Planned, Proposal
 from moorage.engine.plan.model import Plan, Step
 from moorage.engine.results import Outcome, Result
 from moorage.engine.ssa.managers import applied_by
@@ -30,53 +28,45 @@ LOOK_ANYWAY = 5.0  # while something is unsettled: a pod's trouble shows on no m
 LOOK_RARELY = 60.0
 
 
-async def status(context: Context, read_inputs: ReadInputs) -> Result:
-    return (await statuses([(context, await make_plan(context, "status", read_inputs))]))[0]
+async def statuses(planned: Planned, diagnosis: Diagnosis | None = None) -> list[Result]:
+    """The status of each release on one cluster."""
+    diagnosis = diagnosis or Diagnosis(planned.destination.context, _informers(planned))
+    return await all_of(_report(proposal, diagnosis) for proposal in planned.proposals)
 
 
-async def statuses(proposals: Proposals, diagnosis: Diagnosis | None = None) -> list[Result]:
-    """Of the releases on one cluster."""
-    if not proposals:
-        return []
-    diagnosis = diagnosis or Diagnosis(proposals[0][0], _informers(proposals))
-    return await all_of(_report(context, proposal, diagnosis) for context, proposal in proposals)
+class Watch:
+    """Follows the members and the records of releases, so that their status is taken again when one changes."""
 
+    def __init__(self) -> None:
+        self._news = asyncio.Event()
+        self._clusters: dict[str, tuple[Informers, Diagnosis]] = {}
 
-async def watch(context: Context, read_inputs: ReadInputs) -> AsyncIterator[Result]:
-    async def plan() -> Sequence[Proposals]:
-        return [[(context, await make_plan(context, "status", read_inputs))]]
+    async def follow(self, plans: Sequence[Planned]) -> None:
+        """Start on what these plans name. The status that is taken next covers all changes up to now."""
+        topics = []
+        for planned in plans:
+            if planned.proposals and planned.destination.place not in self._clusters:
+                diagnosis = Diagnosis(planned.destination.context, _informers(planned))  # not every pod is news
+                self._clusters[planned.destination.place] = _informers(planned, self._news), diagnosis
+            for proposal in planned.proposals:
+                proposal.context.events.warnings.clear()
+                informers, _ = self._clusters[planned.destination.place]
+                topics += [(informers, *each) for each in _topics(proposal.plan, informers)]
+        await all_of(_follow(*each) for each in topics)
+        self._news.clear()
 
-    async for [[result]] in watch_clusters(plan):
-        yield result
+    async def statuses(self, plans: Sequence[Planned]) -> list[list[Result]]:
+        diagnoses = {place: diagnosis for place, (_, diagnosis) in self._clusters.items()}
+        return await all_of(statuses(each, diagnoses.get(each.destination.place)) for each in plans)
 
-
-async def watch_clusters(plan: Callable[[], Awaitable[Sequence[Proposals]]]) -> AsyncIterator[list[list[Result]]]:
-    """The releases' statuses, cluster by cluster, whenever one changes."""
-    clusters, shown, news = await plan(), None, asyncio.Event()
-    watching: dict[int, tuple[Informers, Diagnosis]] = {}
-    while True:
-        for index, proposals in enumerate(clusters):
-            if proposals and index not in watching:  # not every pod is news
-                watching[index] = _informers(proposals, news), Diagnosis(proposals[0][0], _informers(proposals))
-            for context, _ in proposals:
-                context.events.warnings.clear()
-        following = [(watching[i][0], proposal.plan) for i, some in enumerate(clusters) for _, proposal in some]
-        await all_of(_follow(informers, *each) for informers, made in following for each in _topics(made, informers))
-        news.clear()
-        clusters = await plan()
-        results = await all_of(
-            statuses(some, watching[i][1] if i in watching else None) for i, some in enumerate(clusters)
-        )
-        flat = [result for some in results for result in some]
-        if shown != (shown := [(result.revision, result.objects) for result in flat]):
-            yield results
-        await until_set(news, LOOK_RARELY if flat and all(r.ok for r in flat) else LOOK_ANYWAY)
+    async def until_news(self, *, is_settled: bool) -> None:
+        await until_set(self._news, LOOK_RARELY if is_settled else LOOK_ANYWAY)
         await asyncio.sleep(CALM)
 
 
-def _informers(proposals: Proposals, news: asyncio.Event | None = None) -> Informers:
-    namespaces = {step.ref.namespace for _, proposal in proposals for step in proposal.plan.steps}
-    return Informers(proposals[0][0], namespaces, news)
+def _informers(planned: Planned, news: asyncio.Event | None = None) -> Informers:
+    namespaces = {step.ref.namespace for proposal in planned.proposals for step in proposal.plan.steps}
+    return Informers(planned.destination.context, namespaces, news)
 
 
 def _topics(plan: Plan, informers: Informers) -> set[tuple[Topic, str]]:
@@ -91,8 +81,9 @@ async def _follow(informers: Informers, topic: Topic, namespace: str) -> None:
         await informers.of(topic, namespace)
 
 
-async def _report(context: Context, proposal: Proposal, diagnosis: Diagnosis) -> Result:
-    steps, latest, summary = {step.ref: step for step in proposal.plan.steps}, proposal.record.latest, proposal.summary
+async def _report(proposal: Proposal, diagnosis: Diagnosis) -> Result:
+    context, latest, summary = proposal.context, proposal.record.latest, proposal.summary
+    steps = {step.ref: step for step in proposal.plan.steps}
 
     async def described(outcome: Outcome) -> Outcome:
         step = steps[outcome.ref]

@@ -54,6 +54,10 @@ class Inventory:
         if (member := self._members[ref]).adopted:
             self._members[ref] = replace(member, adopted=max(member.adopted, self._revision))
 
+    def settle_adoptions(self) -> None:
+        """The revisions are about to be forgotten. Whatever they did not prove to be the release's has been let go."""
+        self._members = {ref: replace(member, adopted=0, moved=False) for ref, member in self._members.items()}
+
     def note_markers(self, objects: Iterable[Desired]) -> None:
         """A keep marker counts once it is defined. One that has reached its object is read from there."""
         for desired in objects:

@@ -143,6 +143,7 @@ class Pruner:
                     raise
         if keep.let_go:
             self._run.inventory.remove(ref)
+        self._run.keeps_record |= keep.is_remembered
         self._progress.finish(ref, State.SKIPPED, keep.reason, action=Action.KEEP, settled=True)
 
     def _show(self, deletion: Deletion) -> None:

@@ -28,6 +28,7 @@ class Recorder:
         self.record = record
         self._context, self._plan, self._inventory = context, plan, inventory
         self._is_revising = False
+        self._deployer = plan.deployer
         self._turn = asyncio.Lock()
 
     async def begin(self) -> None:
@@ -68,12 +69,25 @@ class Recorder:
             fields["revisions"] = (*earlier, msgspec.structs.replace(latest, result=result))
         if record.leaving and result == "deployed" and self._plan.is_whole:
             fields["leaving"] = ()
+        if self._deployer and result == "deployed" and self._plan.is_whole:
+            self._deployer = msgspec.structs.replace(self._deployer, tentative=False)
+        if record.deleted and self._is_revising and result == "deployed" and not self._plan.erases_record:
+            fields["deleted"] = None
         is_damaged = record.version and not record.inventory_blob
-        if fields or is_damaged or record.project != self._plan.project or self._inventory.members != record.inventory:
+        has_joined = (record.project, record.deployer) != (self._plan.project, self._deployer)
+        if fields or is_damaged or has_joined or self._inventory.members != record.inventory:
             await retry(lambda: self._save(**fields), on_refusal)
 
+    async def forget_history(self) -> None:
+        """Leave only what a delete has kept, and the last content, whose passwords the volumes may still need."""
+        record = self.record
+        deleted = record.contents[record.latest.digest] if record.latest else record.deleted
+        self._inventory.settle_adoptions()
+        await self._save(revisions=(), replicas=(), leaving=(), deleted=deleted)
+
     async def _save(self, **fields: Any) -> None:
-        record = replace(self.record, inventory=dict(self._inventory.members), project=self._plan.project, **fields)
+        fields |= {"project": self._plan.project, "deployer": self._deployer}
+        record = replace(self.record, inventory=dict(self._inventory.members), **fields)
         self.record = await self._context.store.save(record.trimmed(self._context.options.keep_revisions))
 
 

@@ -45,7 +45,9 @@ class Run:
         self.recorder = Recorder(context, plan, record, self.inventory)
         self.informers = informers or Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         in_project = context.in_project and command != "rollback"
-        self.guard = Guard(context.release, context.options, self.inventory.members, plan.proven, in_project=in_project)
+        guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
+        self.guard = replace(guard, in_project=in_project, flags=plan.flags)
+        self.keeps_record = False  # a delete has kept something that a later run is to take or remove
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
         self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))
         self.error = ""  # what ended it, if no single object is to blame
@@ -105,9 +107,12 @@ class Run:
         self.allow(min(max(self.context.options.timeout, SHORTEST_CLOSING), LONGEST_CLOSING))
         async with self.attempting():
             is_ok = self.result.ok
-            listing = None if is_ok and self.plan.erases_record else self.context.tasks.spawn(store.list_chunks())
+            is_over = is_ok and self.plan.erases_record
+            listing = None if is_over and not self.keeps_record else self.context.tasks.spawn(store.list_chunks())
             result = "failed" if not is_ok else "partial" if self.plan.is_partial else "deployed"
             await self.recorder.end(result, refusals.append)
+            if is_over and self.keeps_record:
+                await self.recorder.forget_history()
             refusals.clear()
             record = self.recorder.record
             await (store.sweep(record, await listing) if listing else store.erase(record))

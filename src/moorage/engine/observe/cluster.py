@@ -126,7 +126,7 @@ async def _reach_of(
     context: Context, state: DesiredState, members: Mapping[Ref, Member], doomed: Set[Ref], reader: LiveReader
 ) -> tuple[Dependants, Mapping[Ref, Contents]]:
     """All this is read again at the moment of deletion, so a delete that nobody reviews does not look twice."""
-    if not doomed or (state.is_delete and not state.options.confirm):
+    if not doomed or (state.is_delete and not state.inputs.is_previewed):
         return Dependants(), {}
     containers, contents = [ref for ref in doomed if ref.group_kind in kinds.CONTAINERS], ContentsReader(context)
     looking = context.tasks.spawn(context.tasks.gather(contents.read(ref, members, doomed) for ref in containers))

@@ -20,10 +20,12 @@ from moorage.release.record import Content, DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
 
 
-async def read_record(context: Context, discovering: "asyncio.Task[None]") -> Record:
-    """Returns once the mapper, too, knows which kinds are served."""
-    _, record = await asyncio.gather(asyncio.shield(discovering), context.tasks.spawn(context.store.read()))
+async def read_record(context: Context, discovering: "asyncio.Task[None] | None") -> Record:
+    """`discovering` is the mapper's refresh, if that is still under way."""
+    record = await context.store.read()
     if record.version and not record.inventory_blob:
+        if discovering:
+            await asyncio.shield(discovering)
         context.events.warn("the release's inventory is damaged, so it is rebuilt from the revisions")
         return replace(record, inventory=await _inventory_from_revisions(context, record))
     if context.options.adopt and not record.latest:

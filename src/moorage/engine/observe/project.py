@@ -1,29 +1,33 @@
 """Which releases a project has on a cluster. Their records share a label, which a new release takes from the others."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePosixPath
 
 from moorage.engine.context import Context
+from moorage.errors import ClusterError
 from moorage.kube.resources import SECRETS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Json, Ref, labels_of
-from moorage.release.applyset import RELEASE, Release
+from moorage.release.applyset import ID, PART_OF, RELEASE, Release
+from moorage.release.deployer import Deployer
 from moorage.release.record import Record, digest_of
-from moorage.release.store import PARENT_TYPE
+from moorage.release.store import PARENT_TYPE, Store
 
 
-class ProjectLabel:
-    """It does not depend on where the project is checked out. Environments that share a cluster have one each."""
+def label_prefix(deployer: Deployer) -> str:
+    """The start of a project's label. It is all that the records of earlier versions say of their deployer."""
+    return f"{digest_of([PurePosixPath(deployer.path).name, deployer.env])[:8]}."
 
-    def __init__(self, file: str, env: str, releases: Collection[Release], records: Iterable[Record]) -> None:
-        self._prefix = f"{digest_of([file, env])[:8]}."
-        found = Counter(record.project for record in records if record.project.startswith(self._prefix))
-        new = self._prefix + digest_of(sorted(release.id for release in releases))[:12]
-        self.value = max(found, key=found.__getitem__, default=new)
 
-    def of(self, record: Record) -> str:
-        """A release that two environments share stays with the first."""
-        return self.value if record.project.startswith(self._prefix) or not record.project else record.project
+def project_label(deployer: Deployer, records: Mapping[Release, Record]) -> str:
+    """The label that most of the project's records have. A new one does not depend on where it is checked out."""
+    prefix = label_prefix(deployer)
+    own = (each for each in records.values() if not each.deployer or each.deployer.is_same_project(deployer))
+    found = Counter(each.project for each in own if each.project.startswith(prefix))
+    in_git = deployer.repositories and [deployer.repositories[0], deployer.path]
+    identity = deployer.project or in_git or deployer.install or sorted(release.id for release in records)
+    return max(found, key=found.__getitem__, default=prefix + digest_of(identity)[:12])
 
 
 async def list_labelled(context: Context, labels: str, namespaces: Collection[str]) -> list[Release]:
@@ -38,3 +42,23 @@ async def list_labelled(context: Context, labels: str, namespaces: Collection[st
         parents = [each for found in await context.tasks.gather(map(parents_in, namespaces)) for each in found or ()]
     named = (parent for parent in parents if RELEASE in labels_of(parent))
     return sorted(Release(context.release.server, Ref.of(each).namespace, labels_of(each)[RELEASE]) for each in named)
+
+
+async def abandoned_crds(context: Context, crds: Iterable[Json]) -> list[Json]:
+    """The live CRDs whose label names a release that no longer owns them. None is, if that cannot be found out."""
+    labelled = [crd for crd in crds if labels_of(crd).get(PART_OF, context.release.id) != context.release.id]
+    if not labelled:
+        return []
+    ids = ",".join(sorted({labels_of(crd)[PART_OF] for crd in labelled}))
+    try:
+        parents = await context.client.list(
+            SECRETS, "", labels=f"{ID} in ({ids})", fields=f"type={PARENT_TYPE}", metadata_only=True
+        )
+        stores = (Store(context.client, labels_of(each)[RELEASE], Ref.of(each).namespace) for each in parents)
+        records = await context.tasks.gather(store.read() for store in stores)
+    except ClusterError:
+        return []
+    if not all(record.inventory_blob for record in records):
+        return []
+    owned = {ref for record in records if record.latest for ref, line in record.inventory.items() if not line.borrowed}
+    return [crd for crd in labelled if Ref.of(crd) not in owned]

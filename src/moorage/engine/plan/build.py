@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.engine.plan.deletions import deletions_of, going, made_to_go
 from moorage.engine.plan.desired import DesiredState, Inputs
-from moorage.engine.plan.guard import Guard, Purpose, holds_data
+from moorage.engine.plan.guard import Guard, Purpose, holds_data, leaves_claims
 from moorage.engine.plan.importing import in_place
 from moorage.engine.plan.model import Deletion, HealthCheck, Phase, PhaseName, Plan
 from moorage.engine.plan.objects import unmatched_paths
@@ -23,7 +23,7 @@ from moorage.graph.deletion import deletion_together
 from moorage.graph.releases import merged, split
 from moorage.health.state import State
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref
+from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.release.record import Content, Member
 
 MOST_CHECKED_FOR_TYPOS = 20  # each is compared with every name of its kind
@@ -47,6 +47,8 @@ def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Seque
         _lay_out_apply(planners)
     for name in PhaseName.CLEAR, PhaseName.PRUNE, PhaseName.CLEAN_UP:
         _order_deletions(planners, name)
+    if first.verb in ("apply", "plan"):
+        _refuse_kinds_that_nothing_brings(planners)
     namespaces = _namespaces([each.state for each in planners])
     return [planner.plan(namespaces) for planner in planners]
 
@@ -59,7 +61,8 @@ class _Planner:
         rules = state.inputs.settings.health_rules
         self.health = HealthCheck(rules, observed.lazy_classes, state.resources.served_crds())
         self.builder = Phases(state, observed, self.health)
-        guard = Guard(state.release, state.options, state.record.inventory, state.proven, in_project=bool(self.name))
+        guard = Guard(state.release, state.options, state.record.inventory, state.proven)
+        guard = replace(guard, in_project=bool(self.name), flags=state.project.flags)
         self.steps = {name: final_steps(state, objects, observed, guard) for name, objects in state.chosen.items()}
         rolling = {ref for ref, step in self.steps.get(PhaseName.APPLY, {}).items() if step.action.writes}
         self.pruning = replace(guard, purpose=Purpose.DELETE if state.is_delete else Purpose.PRUNE, rolling=rolling)
@@ -93,7 +96,9 @@ class _Planner:
         needs_content = not self.observed.has_content if is_apply else bool(inputs.helm and state.operation)
         main, label = self.phases.get(PhaseName.APPLY), (is_apply and state.project.label) or record.project
         removes = any(each.is_due for each in self.deletions.values()) or (inputs.helm and inputs.helm.to_forget)
-        is_joining = state.project.share.inherited or label != record.project
+        deployer = state.project.deployer
+        is_new_deployer = is_apply and deployer and (deployer != record.deployer or deployer.tentative)
+        is_joining = state.project.share.inherited or label != record.project or is_new_deployer
         is_due = state.operation or needs_content or inputs.leaving or removes or is_joining
         unchosen = (d for ref, d in state.objects.items() if ref not in state.main and not d.policy.hook)
         leaves_out = inputs.only and any(each.ref not in state.project.share.borrowed for each in unchosen)
@@ -118,6 +123,8 @@ class _Planner:
             proven=state.proven,
             helm=inputs.helm,
             project=label,
+            deployer=deployer,
+            flags=state.project.flags,
             needs=state.project.needs,
             inherited=tuple(state.project.share.inherited),
             notes=inputs.notes,
@@ -157,6 +164,23 @@ def _lay_out_apply(planners: Sequence[_Planner]) -> None:
         each.removals[PhaseName.CLEAR] = list(early.values())
         late = (deletion for ref, deletion in each.deletions.items() if ref not in early)
         each.removals[PhaseName.PRUNE] = [*late, *made_to_go(each.state)]
+
+
+def _refuse_kinds_that_nothing_brings(planners: Sequence[_Planner]) -> None:
+    """A kind that is not served is waited for only if something before its object changes, or is not ready yet."""
+    hoping = [(each, step) for each in planners for step in each.phases[PhaseName.APPLY].steps]
+    if not (hoping := [(each, step) for each, step in hoping if step.ref in each.state.resources.hoped_for]):
+        return
+    phases = [each.phases[PhaseName.APPLY] for each in planners]
+    outcomes = (o for phase in phases for o in phase.outcomes if o.ref.group_kind != kinds.NAMESPACE)
+    unsettled = {o.ref for o in outcomes if not o.settled} | {each.node for phase in phases for each in phase.awaited}
+    unsettled |= {step.desired.node for phase in phases for step in phase.steps if step.ref in unsettled}
+    edges = [edge for phase in phases for edge in phase.edges]
+    following = traverse.Paths(edges).onward(edge.child for edge in edges if edge.parent in unsettled)
+    for planner, step in hoping:
+        if step.desired.node not in following:
+            error = planner.state.resources.not_served(step.desired.definition)
+            raise type(error)(f"release {planner.name}: {error}") if planner.name else error
 
 
 def _order_deletions(planners: Sequence[_Planner], name: PhaseName) -> None:
@@ -249,6 +273,17 @@ def _warnings(state: DesiredState, main: Phase | None, deletions: Iterable[Delet
         yield f"release {state.release.name} has no test hooks"
     elif not state.is_delete:
         yield from unmatched_paths(state.inputs.settings.ignore_paths, list(state.objects))
-    elif volumes := [d.ref for d in deletions if d.live and not d.keep and holds_data(d.live)]:
+    else:
+        yield from _about_volumes([each.live for each in deletions if each.live and not each.keep])
+
+
+def _about_volumes(deleted: Sequence[Json]) -> Iterator[str]:
+    if volumes := [Ref.of(live) for live in deleted if holds_data(live)]:
         names = (f"the claims of {ref}" if ref.group_kind == kinds.STATEFUL_SET else str(ref) for ref in volumes)
         yield f"this deletes the release's volumes, with their data: {', '.join(names)}"
+    for live in filter(leaves_claims, deleted):
+        labels = ",".join(
+            f"{key}={value}" for key, value in mapping_at(live, "spec", "selector", "matchLabels").items()
+        )
+        way = f"; to list them:\nkubectl get pvc -n {Ref.of(live).namespace} -l {labels}" if labels else ""
+        yield f"Kubernetes keeps the claims of {Ref.of(live)}, and moorage never deletes those{way}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -16,12 +16,14 @@ from moorage.graph import traverse
 from moorage.graph.build import Part, build, build_together, hooks
 from moorage.graph.bundle import Bundle, Replica, expand
 from moorage.graph.model import Graph
+from moorage.graph.releases import split
 from moorage.kube.discovery import Discovery
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.policy import Operation
 from moorage.release.applyset import Release
+from moorage.release.deployer import Deployer
 from moorage.release.record import Fingerprint, Member, Record, Settings, digest_of
 
 # "plan" is an apply whose creates and deletes are all checked by the server, and "orphan" a delete of the record alone.
@@ -50,6 +52,7 @@ class Inputs:
     flow: str = ""  # only this flow's replicas are acted on
     rollback_to: int | None = None
     hooks: bool = True  # whether a delete runs its hooks
+    is_previewed: bool = False  # a delete's plan is shown, so it has to look at all that the delete would reach
     helm: HelmImport | None = None
     commits: tuple[str, ...] = ()  # for the history alone: one that changes no object makes no revision
     resumes: bool = False  # a revision of the same content that did not succeed is tried again, under its own number
@@ -82,13 +85,15 @@ def to_write(verb: Verb, inputs: Inputs, bundle: Bundle) -> Sequence[Definition]
 
 @dataclass(frozen=True)
 class InProject:
-    """What a release has to do with the others. For one that stands alone, nothing."""
+    """What a release has to do with its project, and with the project's other releases."""
 
-    name: str = ""  # the `release` of its nodes
+    name: str = ""  # the `release` of its nodes; empty if the command knows of no other release
     label: str = ""  # for its record
+    deployer: Deployer | None = None  # for its record
+    flags: str = ""  # that a command needs to reach the release again, such as " -e prod"
     needs: tuple[str, ...] = ()
     share: Share = field(default_factory=Share)
-    graphs: Callable[[], Mapping[str, Graph]] | None = None  # of all, which takes the states of all
+    graph: Graph | None = None  # its part of the graph of the whole run
 
 
 @dataclass(frozen=True)
@@ -171,8 +176,13 @@ class DesiredState:
         if self.inputs.helm:  # no hook runs, and nothing waits
             nodes = {ref: node for ref, node in build(self.bundle, None).nodes.items() if node.definition}
             return {PhaseName.APPLY: Graph(nodes, ())}
-        main = self.project.graphs()[self.project.name] if self.project.graphs else build_together({"": self.part})
+        main = self.project.graph or build_together({"": self.part})
         return {PhaseName.APPLY: main, **self._hook_graphs([PhaseName.FAIL] if self.operation else [])}
+
+    def with_graph(self, graph: Graph) -> "DesiredState":
+        state = replace(self, project=replace(self.project, graph=graph))
+        vars(state).update({name: vars(self)[name] for name in vars(self).keys() & {"objects", "digest"}})  # costly
+        return state
 
     @property
     def part(self) -> Part:
@@ -242,3 +252,12 @@ class DesiredState:
     def _is_unapplied(self, desired: Desired) -> bool:
         member = self.record.inventory.get(desired.ref)
         return not desired.policy.hook and not (member and member.digest.startswith(desired.digest))
+
+
+def in_one_graph(states: Sequence[DesiredState]) -> Sequence[DesiredState]:
+    """The states, each with its part of the graph that is inferred over all of them."""
+    if not states[0].project.name or states[0].verb not in ("apply", "plan", "status"):
+        return states
+    parts = {state.project.name: state.part for state in states}
+    graphs = split(build_together(parts), list(parts))
+    return [state.with_graph(graphs[state.project.name]) for state in states]

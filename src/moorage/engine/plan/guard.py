@@ -27,7 +27,7 @@ from moorage.release.applyset import PART_OF, Release
 from moorage.release.record import Member
 
 _IN_EVERY_NAMESPACE = {*BUILT_INTO_NAMESPACES, *((kinds.CONFIG_MAP, n) for n in products.CONFIG_MAPS_EVERYWHERE)}
-# It applies an aggregated ClusterRole's rules, which makes the role anew if that has just been deleted.
+# This controller applies an aggregated ClusterRole's rules, which makes a role anew that was just deleted.
 _AGGREGATOR = "clusterrole-aggregation-controller"
 
 
@@ -45,6 +45,12 @@ def holds_data(live: Json) -> bool:
     if kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates"):
         return bool(dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete")
     return kind in kinds.VOLUMES
+
+
+def leaves_claims(live: Json) -> bool:
+    """Whether it is a StatefulSet whose claims outlive it."""
+    has_claims = Ref.of(live).group_kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates")
+    return bool(has_claims) and not holds_data(live)
 
 
 def is_resurrected(live: Json) -> bool:
@@ -67,6 +73,7 @@ class Guard:
     in_project: bool = False  # `project` is complete
     done_with: Set[Ref] = frozenset()  # the members that the release drops, be they deleted or not
     project: Sequence["Guard"] = ()  # of every release. What these delete in the same run is no reason to keep
+    flags: str = ""  # that a command needs to reach the release again
 
     def remaking(self, ref: Ref, policy: Policy, purpose: Purpose, *, orphans: bool = False) -> "Guard":
         return replace(self, purpose=purpose, doomed={ref}, policy=policy, orphans=orphans, project=())
@@ -113,7 +120,7 @@ class Guard:
             return Keep(f"it is {whose}")
         if holds_data(live) and not self._may_lose_data(live):
             why = "its claims would go with it" if ref.group_kind == kinds.STATEFUL_SET else "it holds data"
-            return Keep(f"{why}; use --prune-volumes to delete it")
+            return self._for_data(why, "it")
         # Charts render such hooks as a generated password only on install, and Helm never prunes one.
         if self.purpose is Purpose.PRUNE and policy.hook and ref.group_kind not in kinds.RUN_ONCE:
             return Keep("it was made by a hook, so it stays until the release is deleted")
@@ -161,9 +168,16 @@ class Guard:
                 return Keep(f"it owns {ref}, which stays and would be deleted with it")
             is_ephemeral = any(owner["kind"] == "Pod" for owner in owner_references(item))
             if holds_data(item) and not self._holders(ref) and not is_ephemeral and not self._may_lose_data(live):
-                way = "; use --prune-volumes to delete both" if self.purpose in (Purpose.PRUNE, Purpose.REPLACE) else ""
-                return Keep(f"it owns {ref}, whose data would go with it{way}")
+                return self._for_data(f"it owns {ref}, whose data would go with it", "both")
         return None
+
+    def _for_data(self, why: str, what: str) -> Keep:
+        if self.purpose is Purpose.DELETE:
+            command = f"moorage delete {self.release.name} -n {self.release.namespace}{self.flags} --prune-volumes"
+            return Keep(f"{why}; to delete {what}:\n{command}", is_remembered=True)
+        if self.purpose in (Purpose.PRUNE, Purpose.REPLACE):
+            return Keep(f"{why}; use --prune-volumes to delete {what}")
+        return Keep(why)
 
     def _for_its_users(self, ref: Ref, dependants: Dependants) -> Keep | None:
         for pod in dependants.users_of(ref):
@@ -194,7 +208,7 @@ class Guard:
         return self.in_project and all(each is self or ref in each.done_with for each in self._holders(ref))
 
     def _giver_without_uid(self, live: Json) -> str:
-        """One that was killed as it made the object knows it only by its label."""
+        """A run killed during the create recorded no UID, so the object gets that release's label back."""
         ref = Ref.of(live)
         givers = [each for each in self._holders(ref) if each is not self and ref not in each.done_with]
         if any(each.members[ref].uid == uid_of(live) for each in givers):
@@ -214,7 +228,7 @@ class Guard:
         return next((each for each in self.everyone if each.release.id == labels_of(item).get(PART_OF)), None)
 
     def _goes(self, live: Json) -> bool:
-        """Asked of a member as it is now, since a marker may be newer than the plan."""
+        """Whether a member is deleted. It is judged as it is now, since a marker may be newer than the plan."""
         ref = Ref.of(live)
         return any(ref in each.doomed and not each._for_itself(live) for each in self.everyone)
 
@@ -264,10 +278,10 @@ class Guard:
         return all(ref in guard.doomed for ref in guard.members if ref.group not in kinds.BUILT_IN_GROUPS)
 
     def _may_lose_data(self, live: Json) -> bool:
-        if self.purpose in (Purpose.PRUNE, Purpose.REPLACE):
-            policy = _policy(live) if self.purpose is Purpose.PRUNE else self.policy
-            return self.options.prune_volumes or policy.prune_volume
-        return self.purpose is Purpose.DELETE
+        if self.purpose in (Purpose.RETRY, Purpose.HOOK):
+            return False
+        policy = self.policy if self.purpose is Purpose.REPLACE else _policy(live)
+        return self.options.prune_volumes or policy.prune_volume
 
     def _is_marked(self, markers: Policy | Member) -> bool:
         if self.purpose in (Purpose.PRUNE, Purpose.DELETE):

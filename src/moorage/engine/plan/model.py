@@ -19,6 +19,7 @@ from moorage.kube.refusals import Refusal
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
 from moorage.release.applyset import Release
+from moorage.release.deployer import Deployer
 from moorage.release.record import Content, Member
 from moorage.release.revision import Revision
 
@@ -60,6 +61,7 @@ class Keep(Struct, frozen=True):
     unlabel: bool = False  # and the release's label comes off it
     giver: str = ""  # the id of a release whose label it gets back instead
     taker: str = ""  # the release that it moves to in this run; until that has succeeded, nothing is let go
+    is_remembered: bool = False  # the record outlasts a delete for its sake, since a later run is to take or remove it
 
 
 class Deletion(Struct, frozen=True):
@@ -190,6 +192,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     helm: HelmImport | None
 
     project: str  # the label that its record is to have
+    deployer: Deployer | None  # that its record is to name
+    flags: str  # that a command needs to reach the release again
     needs: tuple[str, ...]  # releases of the same run
     inherited: tuple[Member, ...]  # lines for what moves here from a sibling, or is shared with one
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from moorage.errors import ClusterError, InputError, did_you_mean
+from moorage.errors import ClusterError, InputError, MoorageError, did_you_mean
 from moorage.kube.discovery import Discovery, Resource
 from moorage.manifest import kinds
 from moorage.manifest.crds import defined_kind, has_nulls, served_versions
@@ -42,6 +42,7 @@ class Resources:
         self.crds = {defined_kind(d.body): d.body for d in crds if not policy_of(d.body).external}
         self._promised = {dig(d.body, "spec", "group") for d in known if d.ref.group_kind == kinds.API_SERVICE}
         self._promised |= {d.ref.name.partition(".")[2] for d in crds if policy_of(d.body).external}
+        self.hoped_for: set[Ref] = set()  # nothing declares their kinds, but what they wait for may register them
         self.by_ref = {definition.ref: self._resource(definition) for definition in definitions}
 
     def schemas_needed(self, definitions: Iterable[Definition]) -> set[Resource]:
@@ -87,13 +88,18 @@ class Resources:
         if (crd := self.crds.get((group, kind))) and version in served_versions(crd):
             return Resource(group, version, kind, dig(crd, "spec", "names", "plural"), namespaced)
         if not crd and group not in kinds.BUILT_IN_GROUPS and (group in self._promised or self._follows(definition)):
+            if group not in self._promised:
+                self.hoped_for.add(definition.ref)
             return Resource(group, version, kind, "", namespaced)
         if self._to_read:
             return self.discovery.find(group, kind) or Resource(group, version, kind, "", namespaced)
+        raise self.not_served(definition)
+
+    def not_served(self, definition: Definition) -> MoorageError:
+        (group, kind), api_version = definition.ref.group_kind, definition.body["apiVersion"]
         if why := self.discovery.unavailable.get(group):
-            raise ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
-        api_version = definition.body["apiVersion"]
-        raise InputError(f"{definition!r}: the cluster has no {kind} in {api_version}{self._hint(definition)}")
+            return ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
+        return InputError(f"{definition!r}: the cluster has no {kind} in {api_version}{self._hint(definition)}")
 
     def _follows(self, definition: Definition) -> bool:
         """Whether it is declared to come after other objects, one of which may register its kind."""
@@ -104,7 +110,7 @@ class Resources:
 
     @cached_property
     def _first_stage(self) -> tuple[int, bool, int]:
-        """That makes pods."""
+        """The earliest stage that makes pods."""
         workloads = (d for d in self._definitions if d.ref.group_kind in kinds.POD_TEMPLATES)
         return min((_stage(read_markers(d.body)[1]) for d in workloads), default=(1, True, 0))
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.engine.plan.model import Plan, Step
 from moorage.engine.plan.objects import CONFIG_DIGEST
@@ -19,6 +20,7 @@ from moorage.engine.plan.steady import Steady
 from moorage.engine.results import Action
 from moorage.engine.ssa.diff import differences
 from moorage.engine.ssa.ignored import REPLICAS
+from moorage.engine.ssa.ownership import uid_of
 from moorage.engine.ssa.predict import predicted
 from moorage.errors import first_few
 from moorage.manifest.definition import Json, Ref
@@ -38,8 +40,8 @@ _FATES = {
 
 
 @dataclass(frozen=True)
-class Review:
-    """Of one release. `hide` takes secret values out of a text."""
+class Digests:
+    """The digests of one release's plan. `hide` takes secret values out of a text."""
 
     key: bytes
     hide: Callable[[str], str]
@@ -61,6 +63,8 @@ class Review:
             if each.live or each.refusal:
                 action, checked = Action.KEEP if each.keep else Action.DELETE, each.ref not in self.unchecked
                 saved = SavedObject(self.hide(str(each.ref)), action=action, checked={} if checked else None)
+                if each.live and not each.keep:
+                    saved = replace(saved, deleted=self._content(each.ref, each.live))
                 found.setdefault(self.digest((each.ref, 0)), saved)
         return found
 
@@ -92,7 +96,14 @@ class Review:
             return SavedObject(name, parts, Action.CREATE)
         changes = ((c.path, None) for c in step.changes if not self._is_generated(definition, c.path))
         checked = None if step.refusal or step.ref in self.unchecked else self.marks(identity, changes)
-        return SavedObject(name, parts, step.action, *self._overwritten(definition, step), checked)
+        deleted = self._content(step.ref, step.live) if step.action is Action.REPLACE and step.live else None
+        return SavedObject(name, parts, step.action, *self._overwritten(definition, step), checked, deleted)
+
+    def _content(self, ref: Ref, live: Json) -> Marks:
+        """What goes with an object that is deleted. Its replicas are left out, since an autoscaler may set them."""
+        content = {key: value for key, value in live.items() if key not in ("apiVersion", "metadata", "status")}
+        parts = [(path, value) for path, value in _parts(content) if path != REPLICAS]
+        return self.marks(("deleted", ref), [("metadata.uid", uid_of(live)), *parts])
 
     def _overwritten(self, definition: Steady, step: Step) -> tuple[Marks, Marks]:
         """The live values, and apart from them those that a generated one replaces."""
@@ -110,6 +121,8 @@ class Review:
         """What has become of an object whose definition is as it was reviewed."""
         step, fields = definition and self._steps.get(definition.ref), new.fields
         passed_over = old.generated.keys() ^ new.generated.keys()
+        if old.deleted is not None and new.deleted is not None and (names := differing(old.deleted, new.deleted)):
+            return _edited(names)
         if _is_idle(old) and _is_idle(new):
             return _edited(differing(old.generated, new.generated, passed_over))
         if old.action is not new.action:

@@ -1,4 +1,4 @@
-"""The file of a saved plan, format 1. docs/stored-formats.md describes it."""
+"""The file of a saved plan, in format 2. Format 1 lacks the order, and the content of what is deleted."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,10 @@ import msgspec
 from msgspec import Struct
 
 from moorage.engine.results import Action
-from moorage.errors import InputError
+from moorage.errors import InputError, first_few
 from moorage.release.record import digest_of
 
-FORMAT = 1
+FORMAT = 2
 KIND = "moorage.dev/plan"
 
 
@@ -28,6 +28,22 @@ class SavedObject(Struct, frozen=True, omit_defaults=True):
     fields: Marks = {}  # the live values that the action overwrites, as predicted without the server
     generated: Marks = {}  # the same, where a chart generates the new value
     checked: Marks | None = None  # the fields that the server said would change, if it was asked
+    deleted: Marks | None = None  # the content of an object that is deleted or replaced
+
+
+class Order(Struct, frozen=True):
+    """What a release waits for, besides what its objects imply."""
+
+    after: tuple[str, ...]  # the contexts of the earlier stages
+    needs: tuple[str, ...]
+
+    def differences(self, now: "Order") -> list[str]:
+        pairs = ("the clusters before it", self.after, now.after), ("the releases that it needs", self.needs, now.needs)
+        return [
+            f"{what} were {first_few(old) or 'none'}, and are now {first_few(new) or 'none'}"
+            for what, old, new in pairs
+            if old != new
+        ]
 
 
 class Witness(NamedTuple):
@@ -38,7 +54,7 @@ class Witness(NamedTuple):
     name: str
 
 
-class SavedRelease(Struct, frozen=True):
+class SavedRelease(Struct, frozen=True, omit_defaults=True):
     context: str  # as the environment names it
     server: str
     namespace: str
@@ -47,6 +63,7 @@ class SavedRelease(Struct, frozen=True):
     proof: str  # a digest of nothing, which shows whether the key is the same
     inputs: Marks  # its charts with their values, and its settings
     objects: dict[str, SavedObject]
+    order: Order | None = None
 
 
 class SavedPlan(Struct, frozen=True):
@@ -79,7 +96,7 @@ def decode(data: bytes, name: str) -> SavedPlan:
                 "upgrade moorage, or plan again with this one"
             )
         file = msgspec.json.decode(data, type=_File)
-        if (file.kind, file.format, file.checksum) == (KIND, FORMAT, digest_of(file.plan)):
+        if file.format > 0 and (file.kind, file.checksum) == (KIND, digest_of(file.plan)):
             return file.plan
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass

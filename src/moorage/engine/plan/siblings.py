@@ -1,7 +1,7 @@
 """What the releases of a project have to settle among themselves: whose each object is, and which ones move."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from moorage.engine.plan.model import Keep
 from moorage.engine.plan.observed import LiveObjects
-from moorage.engine.ssa.ownership import may_delete
+from moorage.engine.ssa.ownership import may_delete, uid_of
 from moorage.errors import InputError, first_few
 from moorage.graph.bundle import Bundle
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, Ref, mapping_at
-from moorage.release.applyset import Release
+from moorage.manifest.definition import Definition, Json, Ref, labels_of, mapping_at
+from moorage.release.applyset import PART_OF, Release
 from moorage.release.record import Member, Record
 
 MOST_CONFLICTS = 20
@@ -23,12 +23,27 @@ MOST_CONFLICTS = 20
 class Sibling(NamedTuple):
     release: Release
     record: Record
-    defined: Mapping[Ref, Definition]  # by its sources, if they were read
+    defined: Mapping[Ref, Definition]  # by its sources or its latest revision, as far as those were read
     applied: Set[Ref] = frozenset()  # those that this run is to put in its inventory
+    tests: Collection[Ref] = ()  # its test hooks, which are neither applied nor dropped
+    is_deleted: bool = False  # by this run
 
     @property
     def name(self) -> str:
         return self.release.name
+
+    @property
+    def dropped(self) -> list[Ref]:
+        return [ref for ref in self.record.inventory if ref not in self.defined and ref not in self.tests]
+
+    @property
+    def borrowed(self) -> set[Ref]:
+        return {ref for ref, line in self.record.inventory.items() if line.borrowed}
+
+    @property
+    def unowned(self) -> set[Ref]:
+        """What it defines, and either borrows or does not have yet."""
+        return self.defined.keys() - (self.record.inventory.keys() - self.borrowed)
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,8 @@ class Share:
     inherited: list[Member] = field(default_factory=list)
     overruled: dict[Ref, Definition] = field(default_factory=dict)  # Namespaces, less what others set differently
     moving: dict[Ref, Keep] = field(default_factory=dict)  # its members that a sibling now defines
+    takers: set[str] = field(default_factory=set)  # the names of those siblings
+    as_found: set[Ref] = field(default_factory=set)  # it borrows these, whether or not they are as it defines them
 
 
 def defined_by(bundle: Bundle) -> dict[Ref, Definition]:
@@ -47,7 +64,7 @@ def defined_by(bundle: Bundle) -> dict[Ref, Definition]:
     return {real.ref: real for each, real in reversed(list(pairs)) if not bundle.policies[each.ref].external}
 
 
-class Claims:
+class Overlap:
     """The objects that more than one release defines or has in its inventory."""
 
     def __init__(self, siblings: Sequence[Sibling]) -> None:
@@ -91,8 +108,11 @@ class Claims:
             if holder and holder is not owner and is_taking:
                 shares[owner.release].inherited.append(_moved_line(ref, holder, owner))
             for giver in (each for each in self._holders[ref] if ref not in each.defined):
-                shares[giver.release].moving[ref] = _handing_over(ref, owner, is_taking, giver is holder)
-            earlier = [owner.defined[ref]]
+                if not (giver.is_deleted and ref in owner.borrowed):  # the guard keeps what another release borrows
+                    shares[giver.release].moving[ref] = _handing_over(ref, owner, is_taking, giver is holder)
+                    shares[giver.release].takers.add(owner.name)
+            idle = (each.defined[ref] for each in definers if each is not owner and ref not in each.applied)
+            earlier = [owner.defined[ref], *(_as_far_as_live(each, live.found.get(ref, {})) for each in idle)]
             for borrower in (each for each in applying if each is not owner):
                 share = shares[borrower.release]
                 if ref.group_kind == kinds.NAMESPACE:
@@ -104,7 +124,7 @@ class Claims:
         return shares
 
     def _holder(self, ref: Ref, live: LiveObjects) -> Sibling | None:
-        """If it cannot be seen, its line still says such things as that a Job has run. A definer's comes first."""
+        """The release that owns the object. If that is not live, its line still tells such things as that a Job ran."""
         holders = sorted(self._holders[ref], key=lambda each: ref not in each.defined)
         if found := live.found.get(ref):
             holders = [each for each in holders if may_delete(found, each.record.inventory[ref], each.release.id)]
@@ -131,6 +151,23 @@ def _giving_way(namespace: Definition, earlier: Sequence[Definition]) -> Definit
     return namespace.with_metadata(labels=agreed("labels"), annotations=agreed("annotations"))
 
 
+def _as_far_as_live(namespace: Definition, live: Json) -> Definition:
+    """A borrower outside the run keeps those of its labels and annotations that it has got through."""
+
+    def held(field: str) -> Json | None:
+        theirs = mapping_at(live, "metadata", field)
+        return {k: v for k, v in mapping_at(namespace.body, "metadata", field).items() if theirs.get(k) == v} or None
+
+    return namespace.with_metadata(labels=held("labels"), annotations=held("annotations"))
+
+
+def inherit(share: Share, line: Member, live: Json, record: Record) -> None:
+    """Turn a borrowed object whose owner has gone into the release's own, as if it moved there."""
+    owner = labels_of(live)[PART_OF]
+    moved = {"uid": uid_of(live), "moved_from": owner, "adopted": record.next_number, "moved": True}
+    share.inherited.append(replace(line, borrowed=False, digest="", stamp="", **moved))
+
+
 def _handing_over(ref: Ref, taker: Sibling, is_taking: bool, still_has_it: bool) -> Keep:
     """The giver keeps its line until the taker has been deployed, since that may yet be rolled back."""
     line, good = taker.record.inventory.get(ref), taker.record.last_good()
@@ -138,11 +175,11 @@ def _handing_over(ref: Ref, taker: Sibling, is_taking: bool, still_has_it: bool)
         return Keep(f"it has moved to release {taker.name}", let_go=True)
     if is_taking:
         return Keep(f"it moves to release {taker.name}", let_go=True, unlabel=True, taker=taker.name)
-    return Keep(f"it moves to release {taker.name} when that is applied")
+    return Keep(f"it moves to release {taker.name} when that is applied", is_remembered=True)
 
 
 def _moved_line(ref: Ref, giver: Sibling, taker: Sibling) -> Member:
-    """It counts as adopted, so that rolling the taker back does not delete it."""
+    """A moved object counts as adopted, so that rolling the taker back does not delete it."""
     line, good = giver.record.inventory[ref], giver.record.last_good()
     is_the_projects = line.moved or line.adopted <= (good.number if good else 0)
     return replace(line, moved_from=giver.release.id, stamp="", adopted=taker.record.next_number, moved=is_the_projects)

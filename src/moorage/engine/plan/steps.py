@@ -46,6 +46,8 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
             return Step(desired, Action.CREATE)
         if found and ref.group_kind == kinds.CRD and ref.name in from_crds_folders and _is_anothers(found, state):
             return _shared(desired, found, state, "another's CRD, which is used as it is, as Helm does for crds/")
+        if found and ref.group_kind == kinds.CRD and ref in state.project.share.as_found and _is_anothers(found, state):
+            return _shared(desired, found, state, "another's CRD, which stays as its owner defines it")
         return from_inventory(desired, found, member, state.release.id)
 
     return {node: step(desired) for node, desired in objects.items()}

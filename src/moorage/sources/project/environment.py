@@ -32,6 +32,7 @@ class Environment:
         self._file, self._project, self._name = file, project, name
         self._own: Json = project.get("environments", {}).get(name, {})
         self._at: Field = ("environments", name)
+        self._everywhere: list[ProjectRelease] | None = None  # the releases, once they are known not to use ${context}
 
     def stages(self) -> list[dict[str, Field]]:
         """Each stage's contexts, with their places. There is none if the environment names no context."""
@@ -54,18 +55,14 @@ class Environment:
             raise file.wrong(at, f"{len(seen):,} are more than the limit of {MAX_CLUSTERS}")
         return stages
 
-    def releases(self, contexts: list[str], current: Callable[[], str]) -> list[ProjectRelease]:
-        """Context by context. `current` is asked if a variable stands for the context ""."""
-        found: list[ProjectRelease] = []
-        releases: list[ProjectRelease] = []
-        differ = True
-        for context in contexts:
-            if differ:
-                named = partial(str, context) if context else current
-                variables = Variables(self._file, self._project, self._name, named)
-                releases, differ = self._releases(variables), variables.used_context
-            found += (replace(each, context=context) for each in releases)
-        return found
+    def releases(self, context: str, current: Callable[[], str]) -> list[ProjectRelease]:
+        """The releases on one context. If that is "", `current` gives the value of the variable."""
+        if (releases := self._everywhere) is None:
+            variables = Variables(self._file, self._project, self._name, partial(str, context) if context else current)
+            releases = self._releases(variables)
+            if not variables.used_context:
+                self._everywhere = releases
+        return [replace(each, context=context) for each in releases]
 
     def _releases(self, variables: Variables) -> list[ProjectRelease]:
         places = self._names(variables)
@@ -140,7 +137,8 @@ class Environment:
             if source == "-":
                 raise self._file.wrong(place, "a project's releases cannot share standard input")
         if release.enabled and not release.sources.paths:
-            advice = "; if an environment adds them, give -e" * ("environments" in self._project and not self._name)
+            may_get_some = "environments" in self._project and not self._name
+            advice = "; if an environment adds them, give -e" if may_get_some else ""
             raise self._file.error(at, f"release {name} has no sources{advice}")
         return release
 

@@ -44,6 +44,7 @@ class SettingsFile:
         if len(values) != 1 or not isinstance(values[0], outermost):
             raise InputError(f"{self.name}: expected {expected}")
         self.value: Any = values[0]
+        self._refuse_repeated_keys()
 
     @cached_property
     def _root(self) -> Any:
@@ -89,7 +90,7 @@ class SettingsFile:
         except InputError as error:
             raise self.wrong(at, str(error)) from None
 
-    def refuse_repeated_keys(self) -> None:
+    def _refuse_repeated_keys(self) -> None:
         """YAML lets the later one win, which would drop a whole environment or list of sources in silence."""
         nodes, seen = [self._root], set()
         while nodes:

@@ -1,21 +1,28 @@
 """A project as data: its releases in one environment, with every default and variable filled in."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
-from moorage.errors import InputError, did_you_mean
-from moorage.health.rules import HealthRule
+from moorage.errors import InputError, did_you_mean, first_few
+from moorage.manifest.manifest import Manifest
+from moorage.sources.project.options import sources_with
 from moorage.sources.project.sources import Sources
+
+PROJECT_FILE = "moorage.yaml"
 
 
 class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     """One release, as it is to be on one cluster."""
 
     name: str
-    sources: Sources
+    sources: Sources = Sources(())
+    manifest: Manifest | None = None  # objects that a program gives, in place of sources
     context: str = ""  # empty if the environment names none
     namespace: str | None = None
     needs: tuple[str, ...] = ()
@@ -24,37 +31,91 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     origin: str = ""  # file:line
 
 
-class Project(msgspec.Struct, frozen=True, kw_only=True):
-    """What a `moorage.yaml` describes. What the file leaves out is None or empty."""
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """What a `moorage.yaml` describes. A release that a command names by hand is a project of one."""
 
-    # These seven are for the form with one release.
-    name: str | None
-    sources: Sources
-    namespace: str | None
-    platform: str | None
-    config: dict[str, dict[str, str]]
-    ignore_paths: tuple[str, ...]
-    health_rules: tuple[HealthRule, ...]
-
-    releases: tuple[ProjectRelease, ...] = ()  # context by context, each in the file's order
-    is_single: bool = True  # the file has the form with one release
-    path: Path = Path("moorage.yaml")
+    # A large project takes long to fill in for a hundred contexts, so each is filled in when it is first asked for.
+    releases_on: Callable[[str], Sequence[ProjectRelease]] = field(repr=False)
+    path: Path | None = None  # None if no file describes it
+    id: str = ""  # the name under the file's key `project`
     env: str = ""
     environments: tuple[str, ...] = ()  # all that the file has
     stages: tuple[tuple[str, ...], ...] = (("",),)  # of contexts
     selected: str | None = None  # commands act on this release alone
+    standalone: bool = False  # it is about one release, and does not know what other releases there are
+
+    @classmethod
+    def of(cls, name: str, source: Sources | Manifest | None = None) -> Self:
+        """The project of one release that no file describes."""
+        return cls(releases_on=lambda _: [_with_source(ProjectRelease(name=name), source)], standalone=True)
+
+    @property
+    def contexts(self) -> list[str]:
+        return [context for stage in self.stages for context in stage]
+
+    @property
+    def releases(self) -> tuple[ProjectRelease, ...]:
+        """All releases, context by context, each in the file's order."""
+        return tuple(release for context in self.contexts for release in self.releases_on(context))
 
     def on(self, context: str) -> tuple[ProjectRelease, ...]:
         """The releases that are enabled on that context."""
-        return tuple(each for each in self.releases if each.context == context and each.enabled)
+        return tuple(each for each in self.releases_on(context) if each.enabled)
 
     def chosen(self, context: str) -> tuple[ProjectRelease, ...]:
-        """Those that a command acts on."""
+        """The releases that a command acts on."""
         if self.selected is None:
             return self.on(context)
         if found := tuple(each for each in self.on(context) if each.name == self.selected):
             return found
-        names = [each.name for each in self.releases]
+        names = [each.name for each in self.releases_on(context)]
         if self.selected in names:
-            raise InputError(f"{self.path}: release {self.selected} is not enabled{f' in {self.env}' * bool(self.env)}")
+            where = f" in {self.env}" if self.env else ""
+            raise InputError(f"{self.path}: release {self.selected} is not enabled{where}")
         raise InputError(f"{self.path} has no release {self.selected}{did_you_mean(self.selected, names)}")
+
+    def contexts_to_visit(self) -> Iterator[str]:
+        """The contexts on which the selected release is enabled, or all if there is no such context."""
+        is_found = False
+        for context in self.contexts if self.selected else []:
+            if any(each.name == self.selected for each in self.on(context)):
+                is_found = True
+                yield context
+        if not is_found:
+            yield from self.contexts
+
+    def select(self, name: str, *, namespace: str | None = None, **sources: Any) -> Self:
+        """The project with that release selected, and with these keywords of `Sources` laid over the release's."""
+
+        def changed(release: ProjectRelease) -> ProjectRelease:
+            if release.name != name and not self.standalone:
+                return release
+            own = sources_with(release.sources, **sources)
+            return msgspec.structs.replace(release, name=name, sources=own, namespace=namespace or release.namespace)
+
+        releases_on = cache(lambda context: [changed(each) for each in self.releases_on(context)])
+        return dataclasses.replace(self, releases_on=releases_on, selected=name)
+
+    def alone(self, name: str, source: Sources | Manifest | None = None, namespace: str | None = None) -> Self:
+        """The project of just that release, for a command on one cluster. The file need not have the release."""
+        project = self.select(name, namespace=namespace)
+        if len(contexts := tuple(project.contexts_to_visit())) > 1:
+            raise InputError(f"{self.env} has several clusters; give --context with one of {first_few(contexts, 10)}")
+        listed = project.releases_on(contexts[0])
+        release = next((each for each in listed if each.name == name), ProjectRelease(name=name, namespace=namespace))
+        release = _with_source(msgspec.structs.replace(release, needs=(), enabled=True), source)
+        # Outside an environment, a file has no say over a release that it does not name.
+        is_ours = self.env or any(each.name in (name, "") for each in self.releases_on(contexts[0]))
+        alone = dataclasses.replace(self, releases_on=lambda _: [release], stages=(contexts,), selected=None)
+        return dataclasses.replace(alone, standalone=True, path=self.path if is_ours or self.environments else None)
+
+
+def _with_source(release: ProjectRelease, source: Sources | Manifest | None) -> ProjectRelease:
+    if isinstance(source, Manifest):
+        return msgspec.structs.replace(release, sources=Sources(()), manifest=source)
+    if isinstance(source, Sources):
+        return msgspec.structs.replace(release, sources=source)
+    if source is not None:
+        raise InputError(f"expected a Manifest or Sources, not {type(source).__name__}: see moorage.load")
+    return release

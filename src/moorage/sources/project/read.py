@@ -1,23 +1,20 @@
 """`moorage.yaml`: what a repository says about its releases, so that `moorage apply` needs no arguments."""
 
-from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from moorage.errors import InputError, first_few
 from moorage.health.rules import HealthRule
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
-from moorage.sources.fetch.locate import PROJECT_FILE
+from moorage.manifest.definition import Json
 from moorage.sources.project.environment import Environment, nearest
 from moorage.sources.project.file import SettingsFile
-from moorage.sources.project.model import Project, ProjectRelease
-from moorage.sources.project.release import LOCK_FILE, Layer, health_rule, release_of
+from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
+from moorage.sources.project.release import Layer, health_rule, release_of
 from moorage.sources.project.schema import HEALTH_RULES, PROJECT, SINGLE
-from moorage.sources.project.sources import Sources
 
 
 def read_project(
@@ -33,34 +30,39 @@ def read_project(
     A mistake in the file is an InputError that has its line.
     """
     file = _opened(Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path))
-    if _is_single(file):
-        _check_environment(file, env, [])
-        return _single(file, release)
-    (environment, names), cluster = _environment(file, env), cluster or Cluster()
+    if _has_one_release(file):
+        return replace(_one_release(file, env), selected=release)
+    (project, environment), cluster = _outline(file, env), cluster or Cluster()
     stages = tuple(map(tuple, environment.stages()))
     contexts = [context for stage in stages for context in stage]
     if contexts and cluster.context:
         if cluster.context not in contexts:
             problem = f"environment {env} has no context {cluster.context!r}{nearest(cluster.context, contexts)}"
             raise file.error(("environments", str(env), "contexts"), problem)
-        stages, contexts = ((cluster.context,),), [cluster.context]
-    releases = environment.releases(contexts or [""], partial(_current_context, cluster))
-    project = project_of(releases, file.path, env or "")
-    return replace(project, environments=tuple(names), stages=stages or (("",),), selected=release)
+        stages = ((cluster.context,),)
+    releases_on = cache(partial(environment.releases, current=partial(_current_context, cluster)))
+    project = replace(project, releases_on=releases_on, stages=stages or project.stages, selected=release)
+    project.releases_on(project.contexts[0])  # so that a mistake in the file is found here
+    return project
 
 
-def read_confined(path: Path, root: Path, *, env: str, context: str) -> Sequence[ProjectRelease]:
-    """The enabled releases of a tenant's file, for the operator's own cluster. No kubeconfig is read.
+def read_outline(path: str | Path) -> Project:
+    """What the file says whatever the environment is: its environments, and its releases' names as written."""
+    file = _opened(Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path))
+    return _one_release(file, None) if _has_one_release(file) else _outline(file, None)[0]
+
+
+def read_confined(path: Path, root: Path, *, env: str, context: str) -> Project:
+    """A tenant's project, for the operator's own cluster. No kubeconfig is read.
 
     `context` is only the value of that variable.
     """
     file = _opened(path / PROJECT_FILE if path.is_dir() else path, root)
-    if _is_single(file):
-        _check_environment(file, env, [])
-        return _single(file, None).on("")
-    environment, names = _environment(file, env)
-    if names and not env:
-        raise file.error(("environments",), f"choose one with project.env: {first_few(names, 10)}")
+    if _has_one_release(file):
+        return _one_release(file, env)
+    project, environment = _outline(file, env)
+    if project.environments and not env:
+        raise file.error(("environments",), f"choose one with project.env: {first_few(project.environments, 10)}")
 
     def named() -> str:
         contexts = [context] if context else [each for stage in environment.stages() for each in stage]
@@ -68,45 +70,43 @@ def read_confined(path: Path, root: Path, *, env: str, context: str) -> Sequence
             raise InputError(f"the variable context needs project.context, one of {first_few(contexts, 10)}")
         return contexts[0] if contexts else "in-cluster"
 
-    return [each for each in environment.releases([""], named) if each.enabled]
+    releases = environment.releases("", named)
+    return replace(project, releases_on=lambda _: releases)
 
 
 def _opened(path: Path, root: Path | None = None) -> SettingsFile:
     return SettingsFile(path, dict, "one mapping, with the key releases or sources", root=root)
 
 
-def _environment(file: SettingsFile, env: str | None) -> tuple[Environment, list[str]]:
-    """With the names of all."""
-    file.refuse_repeated_keys()
+def _outline(file: SettingsFile, env: str | None) -> tuple[Project, Environment]:
+    """The project with only the names of its releases, and the environment that can fill them in."""
     value = file.checked(file.value, PROJECT)
     _check_environment(file, env, names := list(value.get("environments", ())))
-    return Environment(file, value, env or ""), names
-
-
-def project_of(releases: Iterable[ProjectRelease], path: Path, env: str) -> Project:
-    return Project(
-        name=None,
-        sources=Sources((), lock=path.parent / LOCK_FILE),
-        namespace=None,
-        platform=None,
-        config={},
-        ignore_paths=(),
-        health_rules=(),
-        releases=tuple(releases),
-        is_single=False,
-        path=path,
-        env=env,
+    named = [ProjectRelease(name=each["name"]) for each in value["releases"]]
+    project = Project(
+        releases_on=lambda _: named,
+        path=file.path,
+        id=_project_id(file, value),
+        env=env or "",
+        environments=tuple(names),
     )
+    return project, Environment(file, value, env or "")
 
 
-def _is_single(file: SettingsFile) -> bool:
-    """Which form was meant, even if its one required key is mistyped."""
+def _project_id(file: SettingsFile, value: Json) -> str:
+    if "${" in (name := str(value.get("project", ""))):
+        raise file.wrong(("project",), "a project has one name in all its environments, so it takes no variable")
+    return name
+
+
+def _has_one_release(file: SettingsFile) -> bool:
+    """Which form of the file was meant, even if its one required key is mistyped."""
     keys = list(file.value)
     if "sources" not in keys:
         return not get_close_matches("releases", keys, cutoff=0.75)
     if "releases" in keys:
         raise file.error(("sources",), "beside releases, sources belongs in a release or under defaults")
-    if stray := [key for key in keys if key in PROJECT["properties"]]:
+    if stray := [key for key in keys if key in PROJECT["properties"] and key not in SINGLE["properties"]]:
         raise file.error((stray[0],), f"{stray[0]} is for a project; list the release under the key releases")
     return True
 
@@ -118,25 +118,15 @@ def _check_environment(file: SettingsFile, env: str | None, names: list[str]) ->
         raise file.error(("environments",), f"the project has no environment {env!r}{nearest(env, names)}")
 
 
-def _single(file: SettingsFile, selected: str | None) -> Project:
+def _one_release(file: SettingsFile, env: str | None) -> Project:
+    _check_environment(file, env, [])
     settings = file.checked(file.value, SINGLE)
     release = release_of(file, [Layer((), settings)], (next(iter(settings)),))
     if not release.sources.paths:
         raise file.wrong(("sources",), "it is empty")
     if release.needs:
         raise file.error(("needs",), f"the file has no other release, so none can need {first_few(release.needs)}")
-    return Project(
-        name=release.name or None,
-        sources=release.sources,
-        namespace=release.namespace,
-        platform=release.options.get("platform"),
-        config=release.options.get("config", {}),
-        ignore_paths=release.options.get("ignore_paths", ()),
-        health_rules=release.options.get("health_rules", ()),
-        releases=(release,),
-        path=file.path,
-        selected=selected,
-    )
+    return Project(releases_on=lambda _: [release], path=file.path, id=_project_id(file, settings), standalone=True)
 
 
 def _current_context(cluster: Cluster) -> str:
@@ -147,7 +137,7 @@ def _current_context(cluster: Cluster) -> str:
 
 def check_contexts(project: Project, cluster: Cluster | None = None) -> None:
     """Raise InputError, with the file's line, if the kubeconfig lacks a context of the project's stages."""
-    if not (wanted := [context for stage in project.stages for context in stage if context]):
+    if not (wanted := list(filter(None, project.contexts))) or not project.path:
         return
     config = load_kubeconfig((cluster or Cluster()).kubeconfig)
     if missing := next((context for context in wanted if context not in config.contexts), None):

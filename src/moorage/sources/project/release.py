@@ -14,6 +14,7 @@ from moorage.manifest.durations import parse_duration
 from moorage.manifest.patches import Patch
 from moorage.manifest.paths import Field
 from moorage.sources.fetch.locate import is_chart_name, is_remote, is_repository_chart
+from moorage.sources.project import options
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.schema import APPLYING, RENDERING
@@ -46,10 +47,8 @@ def items(layers: Sequence[Layer], key: str) -> Iterator[tuple[Any, Field]]:
 
 
 def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> ProjectRelease:
-    """The layers are checked and filled in, the weakest first. Lists add, mappings merge, and the rest replaces."""
-    merged: Json = {}
-    for layer in layers:
-        merged = _over(merged, _converted(file, layer))
+    """The release that these layers describe. They are checked and filled in, and the weakest comes first."""
+    merged = options.merged(*(_converted(file, layer) for layer in layers))
     paths = [_source(file, each, place, merged.get("repo")) for each, place in items(layers, "sources")]
     origins = {named: file.origin(place) for named, place in _places(file.path.parent, layers, paths)}
     own = {key for layer in layers if not layer.is_default for key in _keywords(layer.settings, RENDERING)}
@@ -74,12 +73,6 @@ def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iter
     files = [(each, at) for each, at in items(layers, "values") if isinstance(each, str)]
     files += ((path, at) for each, at in items(layers, "setFile") for _, path in assigned_files(each))
     yield from ((path if is_remote(path) else base / path, at) for path, at in files)
-
-
-def _over(below: Any, above: Any) -> Any:
-    if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _over(below.get(key), value) for key, value in above.items()}
-    return below + above if isinstance(below, tuple) else above
 
 
 def _keywords(settings: Json, keys: Json) -> Json:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage.manifest.definition import Json
-from moorage.sources.fetch.locate import PROJECT_FILE
+from moorage.sources.project.model import PROJECT_FILE
 
 # Far above real use: a large platform has about 50 releases.
 MAX_RELEASES = 1000
@@ -124,7 +124,7 @@ APPLYING = {
     "stableFor": _duration("Changed workloads must stay ready this long."),
     "onFailure": _text("What a failure does. Default: continue.", enum=["continue", "abort", "rollback"]),
     "prune": _switch("Delete what the sources dropped. Default: true."),
-    "pruneVolumes": _switch("Prune claims and volumes too."),
+    "pruneVolumes": _switch("Let a prune or a delete remove claims and volumes."),
     "adopt": _switch("Take over objects that exist already."),
     "allowEmpty": _switch("Accept sources with no objects."),
     "allowReplace": _switch("Delete and create an object to change an immutable field."),
@@ -141,6 +141,7 @@ _SETTINGS = {
     **APPLYING,
 }
 _NAME = {"name": _text("The release's name.")}
+_ID = {"project": _text("Tells this project's releases from others'. Default: its repository and path.", minLength=1)}
 _ANCHORS = {"^x-": {"description": "Ignored: a place for YAML anchors."}}
 _VARS = _map({}, "Values for ${name} in this file's strings.")
 CONTEXTS = _list(
@@ -169,7 +170,7 @@ def _or_variable(schema: Json) -> Json:
 
 def _single(settings: Json) -> Json:
     description = "One release. Paths are relative to this file."
-    return _keys(_NAME | settings, description, patternProperties=_ANCHORS, required=["sources"])
+    return _keys(_ID | _NAME | settings, description, patternProperties=_ANCHORS, required=["sources"])
 
 
 def _project(settings: Json) -> Json:
@@ -181,6 +182,7 @@ def _project(settings: Json) -> Json:
     }
     release = _keys(_NAME | settings, required=["name"])
     keys = {
+        **_ID,
         "releases": _list(release, "In any order.", minItems=1, maxItems=MAX_RELEASES),
         "defaults": _keys(settings, "What every release starts from."),
         "vars": _VARS,

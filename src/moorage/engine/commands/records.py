@@ -1,0 +1,121 @@
+"""Reading the records of a project's releases on one cluster, and of those that have left its file."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.request import Request
+from moorage.engine.context import Context, naming
+from moorage.engine.observe.history import read_content, read_record
+from moorage.engine.observe.live import LiveReader
+from moorage.engine.observe.lookups import server_version
+from moorage.engine.observe.project import list_labelled, project_label
+from moorage.errors import ClusterError, InputError, first_few
+from moorage.release.applyset import PROJECT, Release
+from moorage.release.record import Record
+from moorage.sources.project.model import ProjectRelease
+from moorage.tasks import all_of
+
+
+class Recorded(NamedTuple):
+    context: Context
+    record: Record
+
+
+class Records(NamedTuple):
+    chosen: dict[str, Recorded]  # the releases that the command acts on
+    idle: dict[str, Recorded]  # the file's other releases, the disabled ones too
+    left: list[Recorded]  # those that the project has deployed, and that its file no longer lists
+    label: str = ""  # that the records of the project share
+
+
+async def read_records(destination: Destination, request: Request, reader: LiveReader) -> Records:
+    """Meanwhile this starts what the later steps will wait for: discovery, stored revisions and the lists."""
+    project, tasks = destination.project, destination.context.tasks
+    discovering = tasks.spawn(destination.context.mapper.refresh())
+    if not request.recall and not project.standalone:
+        tasks.spawn(server_version(destination.context))
+    names = _chosen_names(destination, request)
+    reads = (_read(context, discovering, is_chosen=name in names) for name, context in destination.contexts.items())
+    listed = dict(zip(destination.contexts, await all_of(reads), strict=True))
+    async with destination.context.in_time():
+        await discovering
+    chosen = {name: listed[name] for name in names}
+    for context, record in chosen.values():
+        if record.latest:
+            tasks.spawn(read_content(context, record, record.latest))
+    if not request.is_delete:
+        reader.prefetch(member for each in chosen.values() for member in each.record.inventory.values())
+    if project.standalone:
+        return Records(chosen, {}, [])
+    releases = {each.context.release: each.record for each in listed.values()}
+    label = project_label(destination.deployer, releases)
+    left = await read_others(destination, label, releases)
+    left = [each for each in left if destination.deploys(each.record)]
+    if project.selected and not chosen and request.recall:
+        chosen = await _find_unlisted(destination, project.selected, left, discovering)
+    taken = {each.context.release for each in chosen.values()}
+    # Nothing moves out of a release that another project or environment deploys.
+    idle = {
+        name: Recorded(context, record if destination.deploys(record) else replace(record, inventory={}))
+        for name, (context, record) in listed.items()
+        if name not in chosen
+    }
+    return Records(chosen, idle, [each for each in left if each.context.release not in taken], label)
+
+
+async def read_others(destination: Destination, label: str, known: Collection[Release]) -> list[Recorded]:
+    """The releases whose records have a project's label, apart from the known ones."""
+    context, namespaces = destination.context, {each.namespace for each in known}
+    async with context.in_time():
+        labelled = await list_labelled(context, f"{PROJECT}={label}", namespaces)
+    others = (_unlisted(destination, each.name, each.namespace) for each in labelled if each not in known)
+    return await all_of(_read(each, None, is_chosen=False) for each in others)
+
+
+def _chosen_names(destination: Destination, request: Request) -> list[str]:
+    project, namespace = destination.project, destination.options.get("namespace")
+    if project.selected and not project.standalone:
+        release = destination.releases.get(project.selected)
+        return [release.name] if release and (release.enabled or request.recall) else []
+    homes = {name: destination.contexts[name].release.namespace for name in destination.releases}
+    names = [name for name, release in destination.releases.items() if release.enabled]
+    if not (request.is_delete and namespace and not project.standalone):
+        return names
+    if not (inside := [name for name in names if homes[name] == namespace]):
+        used = first_few(sorted({homes[name] for name in names}), 10)
+        raise InputError(f"{project.path} has no release in namespace {namespace}; its namespaces are {used}")
+    return inside
+
+
+async def _read(context: Context, discovering: "asyncio.Task[None] | None", *, is_chosen: bool) -> Recorded:
+    """A release that the command leaves alone may be one that the account cannot read."""
+    async with context.in_time():
+        try:
+            with naming(context):
+                return Recorded(context, await read_record(context, discovering))
+        except ClusterError:
+            if is_chosen:
+                raise
+            return Recorded(context, Record())
+
+
+def _unlisted(destination: Destination, name: str, namespace: str, *, is_quiet: bool = True) -> Context:
+    return destination.context_of(ProjectRelease(name=name, namespace=namespace), is_quiet=is_quiet)
+
+
+async def _find_unlisted(
+    destination: Destination, name: str, left: list[Recorded], discovering: "asyncio.Task[None]"
+) -> dict[str, Recorded]:
+    """A release that has left the file can still be named. Without a namespace, it is looked for in the project's."""
+    namespaces = [each.context.release.namespace for each in left if each.context.release.name == name]
+    namespaces += [each.release.namespace for each in destination.contexts.values()]
+    if given := destination.options.get("namespace"):
+        namespaces = [given]
+    for namespace in dict.fromkeys(namespaces):
+        found = await _read(_unlisted(destination, name, namespace, is_quiet=False), discovering, is_chosen=True)
+        if found.record.version:
+            return {name: found}
+    return {}

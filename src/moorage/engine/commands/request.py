@@ -1,0 +1,53 @@
+"""What a command asks of a project. The commands differ from each other only in this."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from moorage.engine.context import Context
+from moorage.engine.plan.desired import Inputs, Verb
+from moorage.engine.results import Command
+from moorage.kube.client import Client
+from moorage.release.deployer import Deployer
+from moorage.release.record import Record
+
+File = str | os.PathLike[str]
+Recall = Callable[[Context, Record], Awaitable[Inputs]]
+
+
+class FlowRun(NamedTuple):
+    name: str
+    args: Mapping[str, str] = {}
+    replicas: str | None = None  # a count, or a change such as "+1"
+
+
+class Operator(NamedTuple):
+    """The Install that a run is for, and the operator's own client, which may read every other Install."""
+
+    deployer: Deployer
+    client: Client
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command  # as the result names it
+    verb: Verb  # as the planner takes it
+    recall: Recall | None = None  # gives a release's inputs from its record, in place of its sources
+    flow: FlowRun | None = None
+    saved_plan: File | None = None  # that the run is held to
+    save_to: File | None = None
+    operator: Operator | None = None
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # options that neither the file nor the caller can change
+
+    @property
+    def is_preview(self) -> bool:
+        return self.command == "plan"
+
+    @property
+    def is_delete(self) -> bool:
+        return self.verb in ("delete", "orphan")
+
+    @property
+    def writes(self) -> bool:
+        return self.command not in ("plan", "status")

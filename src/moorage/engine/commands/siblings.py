@@ -1,0 +1,273 @@
+"""Settling, with the project's other releases, whose each object is and which objects move."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.engine.commands.capabilities import crds_in
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.inputs import Read, render_together
+from moorage.engine.commands.records import Recorded, Records, read_others
+from moorage.engine.commands.request import Request
+from moorage.engine.context import Context, naming
+from moorage.engine.observe.history import learn_earlier_secrets, read_revision
+from moorage.engine.observe.live import LiveReader
+from moorage.engine.observe.project import abandoned_crds
+from moorage.engine.plan.desired import InProject, Inputs
+from moorage.engine.plan.guard import Guard
+from moorage.engine.plan.model import Keep
+from moorage.engine.plan.siblings import Overlap, Share, Sibling, defined_by, inherit
+from moorage.errors import InputError, MoorageError, first_few
+from moorage.graph.bundle import Bundle
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.ordering import hook_marker
+from moorage.release.applyset import Release
+from moorage.release.deployer import Deployer
+from moorage.release.record import Record
+from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.sources import ChartSource
+from moorage.tasks import all_of
+
+
+class Settled(NamedTuple):
+    """A release of the run, ready to be planned."""
+
+    context: Context
+    record: Record
+    read: Read
+    bundle: Bundle
+    project: InProject = InProject()
+
+
+async def settle(
+    destination: Destination,
+    request: Request,
+    records: Records,
+    reads: Mapping[str, Read],
+    deployers: Mapping[str, Deployer | None],
+    reader: LiveReader,
+) -> tuple[list[Settled], list[Guard]]:
+    """The releases of the run, each with its share, and a guard for each release that the run leaves alone."""
+    crds = [crd for each in reads.values() for crd in crds_in(each.whole.manifest)]
+    releases = [
+        Settled(context, record, read, _expand(context, read.inputs, crds, with_tests=request.verb == "test"))
+        for name, read in reads.items()
+        for context, record in [records.chosen[name]]
+    ]
+    running = [_as_sibling(request, each, crds) for each in releases]
+    idle = {name: each for name, each in (records.chosen | records.idle).items() if name not in reads}
+    unlisted = await _siblings_by_label(destination, releases, running)
+    by_sources, doubts = await _by_sources(destination, request, running, idle, crds)
+    recalled = [each for name, each in idle.items() if name not in by_sources] + unlisted
+    left = [Sibling(context.release, record, {}) for context, record in records.left]
+    siblings = [*running, *by_sources.values(), *left]
+    if request.verb in ("apply", "plan"):
+        Overlap(siblings).refuse_conflicts()
+    overlap = Overlap([*await _by_revisions(recalled, running), *siblings])
+    async with destination.context.in_time():
+        shares = overlap.settle(await reader.read(overlap.to_read()))
+        if request.verb in ("apply", "plan"):
+            await _inherit_crds(releases, shares, reader)
+    others = [*idle.values(), *records.left, *unlisted]
+    givers = (each for each in (*records.chosen.values(), *others) if shares[each.context.release].moving)
+    await all_of(learn_earlier_secrets(each.context, each.record) for each in givers)  # a taker's diff shows them
+    _warn(destination, request, records, shares)
+
+    def with_share(release: Settled, own: Sibling) -> Settled:
+        name, share = release.context.release.name, shares[release.context.release]
+        if doubts:
+            share.moving.update({ref: Keep(doubts[0]) for ref in own.dropped if ref not in share.moving})
+        if request.recall:  # the owner may have upgraded a CRD since that revision
+            share.as_found.update(ref for ref, line in release.record.inventory.items() if line.borrowed)
+        listed = destination.releases.get(name)
+        needs = tuple(each for each in listed.needs if each in reads) if listed else ()
+        name_in_graph = "" if destination.project.standalone else name
+        project = InProject(name_in_graph, records.label, deployers[name], destination.flags, needs, share)
+        definitions = tuple(share.overruled.get(each.ref, each) for each in release.bundle.definitions)
+        release = release._replace(bundle=replace(release.bundle, definitions=definitions), project=project)
+        return (
+            _sparing_successors(release, others, is_listed=bool(listed and listed.enabled))
+            if request.verb == "delete"
+            else release
+        )
+
+    guards = [Guard(context.release, context.options, record.inventory, 0) for context, record in others]
+    return list(map(with_share, releases, running)), guards
+
+
+def _expand(context: Context, inputs: Inputs, crds: Sequence[Definition], *, with_tests: bool = False) -> Bundle:
+    with naming(context):
+        return inputs.expand(context.mapper.discovery, context.release.namespace, with_tests=with_tests, siblings=crds)
+
+
+def _as_sibling(request: Request, release: Settled, crds: Sequence[Definition]) -> Sibling:
+    """A release that is being deleted defines nothing any more."""
+    context, record, read, bundle, _ = release
+    if request.is_delete:
+        return Sibling(context.release, record, {}, is_deleted=True)
+    applied = defined_by(bundle)
+    is_whole = read.inputs.manifest is read.whole.manifest
+    defined = applied if is_whole else defined_by(_expand(context, read.whole, crds))
+    return Sibling(context.release, record, defined, applied.keys(), bundle.tests)
+
+
+async def _siblings_by_label(
+    destination: Destination, releases: Sequence[Settled], running: Sequence[Sibling]
+) -> list[Recorded]:
+    """A command on one release has no file to go by. If it shares or drops something, the records tell the rest."""
+    if not (destination.project.standalone and releases and (label := releases[0].record.project)):
+        return []
+    [own] = running
+    if not (own.dropped or any(ref.group_kind in kinds.CONTAINERS for ref in own.unowned)):
+        return []
+    return await read_others(destination, label, [own.release])
+
+
+async def _by_sources(
+    destination: Destination,
+    request: Request,
+    running: Sequence[Sibling],
+    idle: Mapping[str, Recorded],
+    crds: Sequence[Definition],
+) -> tuple[dict[str, Sibling], list[str]]:
+    """The idle releases whose sources have to be read, to tell whether an object moves.
+
+    A disabled release that cannot be read gives a reason to keep all that the run would delete.
+    """
+    is_part = destination.project.selected or destination.options.get("namespace")
+    if request.verb not in ("apply", "plan") and not (request.verb == "delete" and is_part):
+        return {}, []
+    may_prune = (each for each in running if request.is_delete or destination.contexts[each.name].options.prune)
+    if dropped := next((ref for each in may_prune for ref in each.dropped), None):
+        in_doubt = dict.fromkeys(idle, dropped)
+    else:
+        wanted = {ref for each in running for ref in each.defined.keys() - each.borrowed}
+        lines = ((name, line) for name, each in idle.items() for line in each.record.inventory.values())
+        in_doubt = {name: line.ref for name, line in lines if line.ref in wanted and not line.borrowed}
+    listed = {name: destination.releases[name] for name in sorted(in_doubt) if name in destination.releases}
+    try:
+        reads = await render_together(destination, request, {n: r for n, r in listed.items() if r.enabled}, idle)
+    except InputError as error:
+        ref = next(iter(in_doubt.values()))
+        raise InputError(f"cannot tell whether {ref} moves between releases without their sources: {error}") from None
+    doubts = []
+    for name, release in listed.items():
+        if not release.enabled and dropped:
+            try:
+                reads[name] = await _render_disabled(destination, request, release, idle)
+            except InputError as error:
+                if request.is_delete:
+                    raise InputError(f"cannot tell whether a disabled release defines {dropped}: {error}") from None
+                doubts.append(f"a disabled release may define it, and cannot be read: {error}")
+    crds = [*crds, *(crd for each in reads.values() for crd in crds_in(each.whole.manifest))]
+    siblings = {}
+    for name, read in reads.items():
+        context, record = idle[name]
+        defined = defined_by(_expand(context, read.whole, crds))
+        if not listed[name].enabled:  # it may stand in for a release that is enabled, with the same objects
+            defined = {ref: each for ref, each in defined.items() if not any(ref in own.defined for own in running)}
+        siblings[name] = Sibling(context.release, record, defined)
+    for name, (context, record) in idle.items():
+        if name not in siblings and name in destination.releases and not destination.releases[name].enabled:
+            siblings[name] = Sibling(context.release, record, {})
+    return siblings, doubts
+
+
+async def _render_disabled(
+    destination: Destination, request: Request, release: ProjectRelease, idle: Mapping[str, Recorded]
+) -> Read:
+    """Where a release is disabled it often lacks files and pins, so failing the whole, this reads what is at hand."""
+    with suppress(InputError):
+        return (await render_together(destination, request, {release.name: release}, idle))[release.name]
+
+    def is_at_hand(given: object) -> bool:
+        path = given.chart if isinstance(given, ChartSource) else given
+        return isinstance(path, Path) and os.path.lexists(path)
+
+    paths = list(filter(is_at_hand, release.sources.paths))
+    values = [each for each in release.sources.values if isinstance(each, Mapping) or is_at_hand(each)]
+    sources = replace(release.sources, paths=paths, values=values, patches=())
+    release = msgspec.structs.replace(release, sources=sources)
+    return (await render_together(destination, request, {release.name: release}, idle))[release.name]
+
+
+async def _by_revisions(idle: Sequence[Recorded], running: Sequence[Sibling]) -> list[Sibling]:
+    """What idle releases last deployed of the Namespaces and CRDs that the run defines too."""
+    shared = {ref for each in running for ref in each.unowned if ref.group_kind in kinds.CONTAINERS}
+
+    async def recall(context: Context, record: Record) -> Sibling:
+        lines = {ref: record.inventory[ref] for ref in shared & record.inventory.keys()}
+        defined: dict[Ref, Definition] = {}
+        with suppress(MoorageError):
+            if record.latest:
+                defined = defined_by(_expand(context, await read_revision(context, record, record.latest), ()))
+        lines = {ref: line for ref, line in lines.items() if ref in defined}
+        return Sibling(context.release, replace(record, inventory=lines), {ref: defined[ref] for ref in lines})
+
+    return await all_of(recall(*each) for each in idle if not shared.isdisjoint(each.record.inventory))
+
+
+async def _inherit_crds(releases: Sequence[Settled], shares: Mapping[Release, Share], reader: LiveReader) -> None:
+    """A borrowed CRD whose owner has gone passes to the first release of the run that defines it."""
+    borrowers = {
+        line.ref: (each, line)
+        for each in reversed(releases)
+        for line in each.record.inventory.values()
+        if line.borrowed and line.ref.group_kind == kinds.CRD and line.ref in each.bundle.policies
+    }
+    owned = {ref for each in releases for ref, line in each.record.inventory.items() if not line.borrowed}
+    owned |= {line.ref for share in shares.values() for line in share.inherited if not line.borrowed}
+    if lines := [line for ref, (_, line) in borrowers.items() if ref not in owned]:
+        for live in await abandoned_crds(releases[0].context, (await reader.read(lines)).found.values()):
+            heir, line = borrowers[Ref.of(live)]
+            inherit(shares[heir.context.release], line, live, heir.record)
+
+
+def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_listed: bool) -> Settled:
+    """A renamed release's hooks would uninstall what now runs, or is about to run, under the new name."""
+    context, record, read, *_ = release
+    successors = [] if is_listed else list(release.project.share.takers)
+    for other, theirs in others:
+        has_taken = any(line.moved for ref, line in theirs.inventory.items() if ref in record.inventory)
+        if has_taken and (not is_listed or other.release.name == context.release.name):
+            successors.append(other.release.name)
+    if not (read.inputs.hooks and any(successors)):
+        return release
+    if any("delete" in hook_marker(each.annotations).lower() for each in read.inputs.manifest.definitions):
+        context.events.warn(f"no hook runs, since its objects belong to release {max(successors)} now")
+    return release._replace(read=read._replace(inputs=replace(read.inputs, hooks=False)))
+
+
+def _warn(destination: Destination, request: Request, records: Records, shares: Mapping[Release, Share]) -> None:
+    project, events, listed = destination.project, destination.context.events, destination.releases
+    if project.standalone:
+        return
+    if project.environments and not project.env:
+        names = first_few(list(project.environments), 10)
+        events.warn(f"no environment is chosen, so this reads the current context; choose one with -e: {names}")
+    disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
+    for context, record in [*records.left, *disabled] if not request.operator else []:
+        _, namespace, name = context.release
+        # With -n, the file's own release of the selected name would seem to have left.
+        if not record.latest or name == project.selected or not (record.project and destination.deploys(record)):
+            continue
+        why = "is not enabled" if name in listed and not listed[name].enabled else f"has left {project.path}"
+        way, share = f"to remove it: moorage delete {name} -n {namespace}{destination.flags}", shares[context.release]
+        if any(keep.taker or not keep.let_go for keep in share.moving.values()):
+            taker = min(share.takers)
+            way = f"once release {taker} has its objects, {way}" if request.writes else f"first apply release {taker}"
+        events.warn(f"release {namespace}/{name} {why}, but is still on {events.context}; {way}")
+    everyone = records.chosen | records.idle
+    for name, (context, _) in records.chosen.items() if project.selected else []:
+        if request.verb in ("apply", "plan"):
+            unmet = [each for each in listed[name].needs if not everyone[each].record.last_good()]
+            context.events.warn(*(f"it needs release {each}, which is not deployed" for each in unmet))
+        elif request.verb == "delete":
+            users = [each.name for each in listed.values() if name in each.needs and everyone[each.name].record.latest]
+            context.events.warn(*(f"release {each} needs it, and stays" for each in users))

@@ -1,0 +1,212 @@
+"""The one way into the planner. Every command on a cluster, and the operator, goes through `run`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from moorage.engine.commands.clusters import Destination, connect
+from moorage.engine.commands.deployers import check_deployers
+from moorage.engine.commands.inputs import earlier_for_failure, read_inputs
+from moorage.engine.commands.locks import create_namespaces, locked
+from moorage.engine.commands.plan import Planned, judged, plan_together, project_result
+from moorage.engine.commands.records import read_records
+from moorage.engine.commands.request import Request
+from moorage.engine.commands.review import Review, StalePlanError, save
+from moorage.engine.commands.siblings import settle
+from moorage.engine.commands.status import Watch, statuses
+from moorage.engine.context import Context
+from moorage.engine.events import Finished, Notice
+from moorage.engine.execute.phases import execute
+from moorage.engine.execute.run import Run
+from moorage.engine.observe.live import LiveReader
+from moorage.engine.results import ProjectResult, Result
+from moorage.engine.wait.informers import Informers
+from moorage.errors import MoorageError
+from moorage.release.lock import LockError
+from moorage.sources.project.model import Project
+from moorage.tasks import all_of
+
+
+async def run(project: Project, request: Request, options: Mapping[str, Any]) -> ProjectResult:
+    """Plan every cluster of the project and then, if the request is to write, carry the plans out stage by stage.
+
+    Once writing may begin, every way out ends in a Finished event for each release.
+    """
+    review = Review(project, request.saved_plan, options.get("confirm"))
+    async with connect(project, request, options) as destinations:
+        plans = await _plan_all(destinations, request)
+        if request.verb == "status":
+            return project_result("status", plans, await all_of(map(statuses, plans)))
+        if request.is_preview:
+            result = project_result("plan", plans, [list(map(judged, each.summaries)) for each in plans])
+            if result.ok and request.save_to is not None:
+                await save(request.save_to, project, plans)
+            return result
+        await review.approve(plans)
+        rollouts = [_Rollout(each, request, review) for each in plans]
+        try:
+            await _in_stages(rollouts)
+        except asyncio.CancelledError:
+            _finish(request, rollouts)
+            raise
+        return _finish(request, rollouts)
+
+
+async def plan(destination: Destination, request: Request) -> Planned:
+    """Plan the chosen releases on one cluster. Nothing is written."""
+    reader = LiveReader(destination.context)
+    records = await read_records(destination, request, reader)
+    deployers = await check_deployers(destination, request, records)
+    inputs = await read_inputs(destination, request, records)
+    releases, others = await settle(destination, request, records, inputs, deployers, reader)
+    proposals = await plan_together(request.verb, releases, others, reader)
+    return Planned(destination, proposals, [each.context for each in records.chosen.values()])
+
+
+async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
+    """The status now, and again whenever it changes."""
+    async with connect(project, request, options) as destinations:
+        plans, watching, shown = await _plan_all(destinations, request), Watch(), None
+        while True:
+            await watching.follow(plans)
+            plans = await _plan_all(destinations, request)
+            result = project_result("status", plans, await watching.statuses(plans))
+            if shown != (shown := [(each.revision, each.objects) for each in result.releases]):
+                yield result
+            await watching.until_news(is_settled=result.ok)
+
+
+async def _plan_all(destinations: Sequence[Destination], request: Request) -> list[Planned]:
+    async def plan_one(destination: Destination) -> Planned:
+        with destination.named(among=len(destinations)):
+            return await plan(destination, request)
+
+    plans = await all_of(map(plan_one, destinations))
+    if not any(each.proposals for each in plans):
+        plans[0].refuse_absent()
+    return plans
+
+
+async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
+    """A stage starts only if every run of the stages before it has succeeded."""
+
+    async def carry_out(rollout: _Rollout, stage: Sequence[_Rollout]) -> None:
+        is_first = rollouts[0] in stage
+        try:
+            await rollout.carry_out(is_outdated=not is_first)  # its cluster may have changed while the others ran
+        except MoorageError as error:
+            if is_first and len(stage) == 1 and (len(rollouts) == 1 or isinstance(error, StalePlanError)):
+                raise
+            rollout.call_off(str(error))  # other clusters may have been written, so this is no refusal any more
+        rollout.has_ended = True
+
+    failed: list[str] = []
+    for number in sorted({each.planned.destination.stage for each in rollouts}):
+        stage = [each for each in rollouts if each.planned.destination.stage == number]
+        if failed:
+            for each in stage:
+                each.call_off(f"not started, because the run on {' and '.join(failed)} did not succeed")
+        else:
+            await all_of(carry_out(each, stage) for each in stage)
+            failed = [each.planned.destination.name for each in stage if not all(r.ok for r in each.results)]
+
+
+def _finish(request: Request, rollouts: Sequence["_Rollout"]) -> ProjectResult:
+    plans = [each.planned for each in rollouts]
+    result = project_result(request.command, plans, [each.results for each in rollouts])
+    for each in result.releases:
+        plans[0].destination.context.events.emit(Finished(each))
+    return result
+
+
+class _Rollout:
+    """The plans for one cluster, as they are carried out. Their results can be asked for at any moment."""
+
+    def __init__(self, planned: Planned, request: Request, review: Review) -> None:
+        self.planned, self._request, self._review = planned, request, review
+        self.has_ended = False
+        self._runs = self._new_runs({})
+        self._rolled_back_to: dict[Run, int | None] = {}
+
+    @property
+    def results(self) -> list[Result]:
+        ending = partial(replace, interrupted=not self.has_ended)
+        return [ending(each.result, rolled_back_to=self._rolled_back_to.get(each)) for each in self._runs]
+
+    async def carry_out(self, *, is_outdated: bool) -> None:
+        """Lock the releases, plan again if another run has got there first, execute, and roll back what is to be."""
+        if is_outdated:
+            await self._plan_again()
+        try:
+            while True:
+                await create_namespaces(self.planned.writing)
+                async with locked(self.planned.writing) as (holding, has_changed):
+                    if has_changed:
+                        await self._plan_again()
+                    if any(each.context.release.id not in holding for each in self.planned.writing):
+                        continue  # the new plans need more locks, and locks are only ever taken all together
+                    self._runs = self._new_runs(holding)
+                    await execute(self._runs)
+                    for each in filter(_is_to_roll_back, self._runs):
+                        self._rolled_back_to[each] = await self._roll_back(each)
+                    return
+        except LockError as error:
+            for each in self._runs:
+                if not each.plan.is_read_only:
+                    each.error = str(error)
+
+    def call_off(self, why: str) -> None:
+        self.has_ended = True
+        for each in self._runs:
+            each.call_off(why)
+
+    async def _plan_again(self) -> None:
+        planned = await plan(self.planned.destination, self._request)
+        if self.planned.proposals and not planned.proposals:
+            planned.refuse_absent()
+        await self._review.approve_again(planned)
+        self.planned = planned
+
+    def _new_runs(self, holding: Mapping[str, Context]) -> list[Run]:
+        namespaces = {outcome.ref.namespace for each in self.planned.summaries for outcome in each.objects}
+        informers, command = Informers(self.planned.destination.context, namespaces), self._request.command
+        return [
+            Run(holding.get(context.release.id, context), command, each, record, summary, informers)
+            for context, each, record, summary, _ in self.planned.proposals
+        ]
+
+    async def _roll_back(self, failed: Run) -> int | None:
+        """Apply the last good revision, still under the lock, and say which that is if it succeeds."""
+        context = failed.context
+        if not failed.plan.operation:
+            context.events.warn(
+                "this run changed no definition, so nothing was rolled back; `moorage rollback` goes back"
+            )
+            return None
+        if not (good := failed.recorder.record.last_good()):
+            context.events.warn("there is no good revision to roll back to, so the objects stay as they are")
+            return None
+        failed.progress.end_waits()  # or the rollback would count as their wait
+        context.events.emit(Notice(f"rolling back to revision {good.number}"))
+        moved = {line.ref for each in self._runs if each.result.ok for line in each.plan.inherited if line.moved_from}
+        recall = partial(earlier_for_failure, number=good.number, moved=moved)
+        request = replace(self._request, command="rollback", recall=recall, flow=None)
+        try:
+            [(_, back, record, summary, _)] = (await plan(self.planned.destination.alone(context), request)).proposals
+            await execute([rollback := Run(context, "rollback", back, record, summary)])
+        except MoorageError as error:
+            why = str(error)
+        else:
+            if rollback.result.ok:
+                return good.number
+            causes = [f"{o.ref}: {o.reason}" for o in rollback.result.objects if not o.settled and not o.blocked_by]
+            why = "; ".join(filter(None, [rollback.error, *causes[:3]]))
+        context.events.warn(f"the rollback to revision {good.number} failed: {why}")
+        return None
+
+
+def _is_to_roll_back(ended: Run) -> bool:
+    is_deploy = ended.command in ("apply", "run", "rollback")
+    return is_deploy and ended.context.options.on_failure == "rollback" and not ended.result.ok
