@@ -89,6 +89,20 @@ async def test_a_401_renews_once_for_all_requests(proxy, issuer, token, account)
         assert (await many(client), len(issuer.runs)) == ({account}, 3)
 
 
+@pytest.mark.parametrize(
+    "output",
+    [
+        "# a comment\r\napiVersion: V1\r\nkind: ExecCredential\r\nstatus:\r\n  token: TOKEN\r\n",
+        "---\napiVersion: V1\nstatus: {token: TOKEN, expirationTimestamp: 2999-01-01T00:00:00Z}\n---\n",
+        '{\n\t"apiVersion":"V1",\n\t"status":{"token":"TOKEN","clientKeyData":null}\n}',
+    ],
+)
+async def test_a_plugin_may_print_yaml_or_json(proxy, issuer, token, account, output):
+    (issuer.folder / "output").write_text(output.replace("V1", V1).replace("TOKEN", token))
+    async with connect(Cluster(proxy.kubeconfig_with({"exec": issuer.section}))) as client:
+        assert await client.whoami() == account
+
+
 async def test_a_plugin_may_see_the_cluster_and_issue_a_certificate(sandbox, issuer, tmp_path):
     file = json.loads(sandbox.kubeconfig_for("carol").read_text())
     user, cluster = file["users"][0]["user"], file["clusters"][0]["cluster"]
@@ -109,6 +123,7 @@ async def test_a_plugin_may_see_the_cluster_and_issue_a_certificate(sandbox, iss
         ({"command": "absent-plugin", "installHint": "brew install it"}, "is not installed\nbrew install it"),
         ({"args": ["-c", "echo hunter2; exit 3"]}, "failed with exit code 3"),
         ({"args": ["-c", "echo hunter2"]}, "did not print an ExecCredential"),
+        ({"args": ["-c", "echo 'token: *hunter2'"]}, "neither JSON nor YAML"),
         ({"args": ["-c", """echo '{"apiVersion": "v0", "status": {}}'"""]}, "printed v0, but the kubeconfig asks for"),
         ({"args": ["-c", f"""echo '{{"apiVersion": "{V1}", "status": {{}}}}'"""]}, "neither a token nor"),
         ({"args": ["-c", "exec sleep 60"]}, "did not finish"),

@@ -124,20 +124,20 @@ def load_kubeconfig(explicit: str | Path | None) -> Kubeconfig:
     return merged
 
 
-class _Loader(yaml.CSafeLoader):
+class Loader(yaml.CSafeLoader):
     """As in Go, a null is the same as an absent field, and a date is text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _read(path: Path, *, required: bool) -> _File:
     # No error is chained or quoted whole: a parser's own message shows the line, which may hold a credential.
     try:
-        return msgspec.convert(yaml.load(path.read_bytes(), _Loader) or {}, _File)
+        return msgspec.convert(yaml.load(path.read_bytes(), Loader) or {}, _File)
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not required:
             return _File()

@@ -8,10 +8,11 @@ import sys
 from datetime import datetime
 
 import msgspec
+import yaml
 
 from moorage.errors import ClusterError
 from moorage.kube.config import Access
-from moorage.kube.kubeconfig import Plugin, Section
+from moorage.kube.kubeconfig import Loader, Plugin, Section
 from moorage.manifest.definition import Json
 
 # Long enough for a login in the browser; a plugin that hangs must not hang a pipeline for good.
@@ -82,10 +83,13 @@ def _environment(plugin: Plugin, access: Access, *, interactive: bool) -> dict[s
 
 
 def _parse(output: bytes, plugin: Plugin, who: str) -> Issued:
+    """Read the plugin's output as kubectl does: JSON, or the first document of YAML."""
     try:
-        parsed = msgspec.json.decode(output, type=_Output)
-    except ValueError as error:  # msgspec names the position or field, never the value
+        parsed = msgspec.convert(next(yaml.load_all(output, Loader), None), _Output)
+    except msgspec.ValidationError as error:  # msgspec names the field, never the value
         raise ClusterError(f"{who} did not print an ExecCredential: {error}") from None
+    except (yaml.YAMLError, ValueError, LookupError):  # the parser's own message may quote the token
+        raise ClusterError(f"{who} did not print an ExecCredential: its output is neither JSON nor YAML") from None
     if parsed.api_version != plugin.api_version:
         raise ClusterError(f"{who} printed {parsed.api_version}, but the kubeconfig asks for {plugin.api_version}")
     if not (parsed.status.token or (parsed.status.client_certificate_data and parsed.status.client_key_data)):
