@@ -7,10 +7,12 @@ import subprocess
 import pytest
 
 from moorage import Action, InputError, State
+from moorage.kube.errors import ApiError
 from moorage.manifest.definition import dig
 from moorage.manifest.kinds import POD_TEMPLATES
-from tests.builders import annotated, config_map, crd, job, service, template, thing, webhook, workload
+from tests.builders import annotated, config_map, crd, job, service, template, thing, webhook, widget, workload
 from tests.releases import outcome
+from tests.sandbox.waiting import eventually
 
 AKS = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
 
@@ -247,6 +249,61 @@ async def test_a_probe_a_volume_and_a_strategy_switch_to_another_alternative(rel
     spec = (await release.live(after))["spec"]["template"]["spec"]
     assert spec["containers"][0]["livenessProbe"].keys() & {"httpGet", "tcpSocket"} == {"tcpSocket"}
     assert (spec["volumes"][0].keys(), spec["hostname"]) == ({"name", "hostPath"}, "h")
+
+
+@pytest.mark.parametrize("maker", ["moorage", "helm", "velero-server"])
+async def test_a_defaulted_alternative_gives_way(release, maker):
+    def both(source, **spec):
+        pods = {"volumes": [{"name": "v", **source}, {"name": "scratch"}]}
+        return workload("web", replicas=0, pods=pods, **spec), workload("db", "StatefulSet", replicas=0, pods=pods)
+
+    before = both({"emptyDir": None})
+    after = both({"persistentVolumeClaim": {"claimName": "data"}}, strategy={"type": "Recreate"})
+    if maker != "helm":
+        await release.apply(*before)
+    for body in before if maker != "moorage" else ():
+        labels = dig(await release.live(body), "metadata", "labels")
+        await release.outsider_deletes(body)
+        await release.outsider_creates(body | {"metadata": body["metadata"] | {"labels": labels}}, maker)
+    await release.apply(*after, adopt=maker == "helm")
+    for body in after:
+        volumes = (await release.live(body))["spec"]["template"]["spec"]["volumes"]
+        assert [volume.keys() - {"name"} for volume in volumes] == [{"persistentVolumeClaim"}, {"emptyDir"}]
+    assert await release.writes_nothing(*after)
+
+
+@pytest.mark.parametrize("when", ["earlier", "in the same run"])
+async def test_managers_of_versions_that_the_crd_has_dropped_block_no_update(release, when):
+    def at(version, **spec):
+        return widget(release.group, **spec) | {"apiVersion": f"{release.group}/{version}"}
+
+    async def is_blocked():
+        resource, namespace, _ = await release._address(at("v1"))
+        body = at("v1") | {"metadata": {"name": "w", "namespace": namespace}}
+        try:
+            await release.client.apply(resource, body, manager="probe", dry_run=True)
+        except ApiError as error:
+            return "invalid group/version" in str(error)
+
+    old, new = crd(release.group, versions=("v1alpha1", "v1beta1", "v1")), crd(release.group)
+    await release.apply(old, at("v1alpha1", size=1, dropped=1))
+    for version in "v1alpha1", "v1beta1", "v1":
+        await release.outsider_patches(at(version), {"spec": {version: "theirs"}}, f"controller-{version}")
+    objects = new, at("v1", size=2)
+    if when == "earlier":
+        await release.outsider_patches(old, {"spec": new["spec"]})
+        await eventually(is_blocked)
+        changes = outcome(await release.plan(*objects), at("v1")).changes
+        assert {change.path for change in changes} == {"spec.size", "spec.dropped"}
+        assert await is_blocked()
+    else:  # the object's write waits for a Job, by when the server has loaded the CRD
+        pause = annotated(job("pause"), {"moorage.dev/depends-on": f"{new['kind']}/{new['metadata']['name']}"})
+        objects = new, pause, annotated(objects[1], {"moorage.dev/depends-on": "Job/pause"})
+    await release.apply(*objects)
+    live = await release.live(at("v1"))
+    assert live["spec"] == {"size": 2} | dict.fromkeys(("v1alpha1", "v1beta1", "v1"), "theirs")
+    assert {entry["manager"] for entry in live["metadata"]["managedFields"]} == {"moorage", "controller-v1"}
+    assert await release.writes_nothing(*objects)
 
 
 async def test_a_controller_s_field_is_not_removed_to_make_room_for_a_new_one(release):

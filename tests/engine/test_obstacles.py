@@ -7,7 +7,19 @@ import pytest
 from moorage import InputError
 from moorage.kube.errors import ApiError
 from moorage.manifest.kinds import ADMISSION, RBAC
-from tests.builders import autoscaler, config_map, crd, inside, secret, service, thing, webhook, widget, workload
+from tests.builders import (
+    annotated,
+    autoscaler,
+    config_map,
+    crd,
+    inside,
+    secret,
+    service,
+    thing,
+    webhook,
+    widget,
+    workload,
+)
 from tests.releases import finished_before, outcome, succeeded
 from tests.sandbox.waiting import eventually
 
@@ -72,6 +84,48 @@ async def test_a_renamed_service_can_keep_its_node_port(release):
         await release.attempt(renamed)
     assert "--allow-replace" in outcome(await release.plan(renamed), renamed).reason
     assert finished_before(await release.apply(renamed, allow_replace=True), service("entrance"), renamed)
+
+
+@pytest.mark.parametrize("case", ["renamed", "beside an update", "in a new namespace", "with few rights"])
+async def test_a_renamed_service_can_keep_all_its_addresses(release, case):
+    def balancer(name, **spec):
+        return service(name, type="LoadBalancer", externalTrafficPolicy="Local", **spec)
+
+    if case == "with few rights":
+        await release.restrict_to({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]})
+    old = service("address"), balancer("port"), balancer("check")
+    await release.apply(*old, service("other"), wait=False)
+    first, second, third = [(await release.live(body))["spec"] for body in old]
+    kept = {key: spec[key] for key, spec in [("clusterIP", first), ("ports", second), ("healthCheckNodePort", third)]}
+    new, objects = balancer("new", **kept), [service("other")]
+    if case == "beside an update":
+        objects = [annotated(service("other"), {"changed": "yes"})]
+    if case == "in a new namespace":
+        new = inside(f"{release.namespace}-own", new)
+        objects.append(thing("v1", "Namespace", f"{release.namespace}-own"))
+
+    writes = len(release.writes())
+    with pytest.raises(InputError, match=rf"address, which this run prunes, holds {first['clusterIP']}.*--allow-rep"):
+        await release.attempt(new, *objects, wait=False)
+    assert len(release.writes()) == writes
+    await release.apply(new, *objects, allow_replace=True, wait=False)
+    assert kept.items() <= (await release.live(new))["spec"].items()
+
+
+async def test_a_service_waits_for_the_address_that_another_gives_up(release):
+    await release.apply(service("first"))
+    address = (await release.live(service("first")))["spec"]["clusterIP"]
+    giver, taker = service("first", clusterIP="None"), service("second", clusterIP=address)
+    assert finished_before(await release.apply(giver, taker, allow_replace=True), giver, taker)
+
+
+async def test_a_service_is_not_deleted_for_a_cluster_ip_that_a_stranger_holds(release):
+    address = (await release.outsider_applies(service("theirs")))["spec"]["clusterIP"]
+    await release.apply(service("ours"))
+    writes = len(release.writes())
+    with pytest.raises(InputError, match=f"{address} is already allocated to Service {release.namespace}/theirs"):
+        await release.attempt(service("ours", clusterIP=address), allow_replace=True)
+    assert len(release.writes()) == writes
 
 
 async def test_a_renamed_object_can_take_its_predecessor_s_place_in_a_quota(release):

@@ -54,6 +54,10 @@ def database(size="1Gi", when_deleted="Retain", **claim_spec):
     )
 
 
+def with_claim_template(name):
+    return workload("db", "StatefulSet", volumeClaimTemplates=[claim(name)])
+
+
 def node_port(name):
     return service(name, type="NodePort", ports=[{"port": 80, "nodePort": 30777}])
 
@@ -179,8 +183,8 @@ def test_what_a_held_back_pod_uses_goes_once_that_pod_has(model):
             "keep marker",
         ),
         (claim("c"), claim("c", accessModes=[]), {"allow_replace": True}, "use --prune-volumes"),
-        (database(), database("2Gi"), {}, "use --allow-replace to grow its claims"),
-        (database(when_deleted="Delete"), database(accessModes=[]), {"allow_replace": True}, "with its claims"),
+        (database(), database("2Gi"), {}, "use --allow-replace to remake it around its running pods"),
+        (database(when_deleted="Delete"), with_claim_template("other"), {"allow_replace": True}, "with its claims"),
     ],
 )
 def test_a_replacement_that_is_not_allowed_names_the_way_out(model, before, after, options, words):

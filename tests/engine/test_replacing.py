@@ -5,21 +5,64 @@ import pytest
 from moorage import Action, Change, InputError
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import classify
-from tests.builders import annotated, claim, config_map, job, pod, secret, service, thing, workload
+from moorage.kube.resources import CLAIMS, PODS
+from tests.builders import annotated, autoscaler, claim, config_map, job, pod, secret, service, thing, workload
 from tests.releases import outcome
 
 
 async def test_a_stateful_set_that_takes_its_claims_along_needs_both_opt_ins(release):
-    def database(mode):
-        template = claim("data", accessModes=[mode])
+    def database(name):
+        template = claim(name)
         policy = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}
         return workload("db", "StatefulSet", replicas=0, volumeClaimTemplates=[template], **policy)
 
-    await release.apply(database("ReadWriteOnce"))
+    await release.apply(database("data"))
     with pytest.raises(InputError, match="--prune-volumes to delete it with its claims"):
-        await release.attempt(database("ReadWriteMany"), allow_replace=True)
-    (planned,) = (await release.plan(database("ReadWriteMany"), allow_replace=True, prune_volumes=True)).objects
+        await release.attempt(database("renamed"), allow_replace=True)
+    (planned,) = (await release.plan(database("renamed"), allow_replace=True, prune_volumes=True)).objects
     assert planned.action is Action.REPLACE and "its claims and their data go with it" in planned.notes
+
+
+def stateful_set(*templates, **spec):
+    retention = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Delete"}}
+    return workload("db", "StatefulSet", volumeClaimTemplates=list(templates), **retention, **spec)
+
+
+async def pods_and_claims(release):
+    found = [each["metadata"] for kind in (PODS, CLAIMS) for each in await release.client.list(kind, release.namespace)]
+    return {each["name"]: each["uid"] for each in found if "deletionTimestamp" not in each}
+
+
+async def test_a_stateful_set_is_remade_around_its_pods(release):
+    await release.apply(stateful_set(claim("data"), claim("logs")))
+    before, labelled = (
+        await pods_and_claims(release),
+        claim("data") | {"metadata": {"name": "data", "labels": {"v": "2"}}},
+    )
+    with pytest.raises(InputError, match="--allow-replace to remake it around its running pods"):
+        await release.attempt(stateful_set(labelled, claim("logs")))
+    for body in stateful_set(labelled, claim("logs")), stateful_set(labelled, podManagementPolicy="Parallel"):
+        assert (await release.apply(body, allow_replace=True)).objects[0].action is Action.REPLACE
+        assert await pods_and_claims(release) == before
+
+
+@pytest.mark.parametrize("autoscaled", [False, True])
+async def test_a_remade_stateful_set_keeps_the_count_that_is_not_ours_to_set(release, autoscaled):
+    def objects(**annotations):
+        body = stateful_set(annotated(claim("data"), annotations), podManagementPolicy="Parallel")
+        if not autoscaled:
+            return [body]
+        scaler = autoscaler("db")
+        scaler["spec"]["scaleTargetRef"]["kind"], body["spec"]["replicas"] = "StatefulSet", 1
+        return [body, scaler]
+
+    await release.apply(*objects())
+    await release.outsider_patches(stateful_set(), {"spec": {"replicas": 2}}, "kubectl", "scale")
+    await release.apply(*objects())
+    before = await pods_and_claims(release)
+    await release.apply(*objects(v="2"), allow_replace=True)
+    await release.apply(*(annotated(body, {"changed": "yes"}) for body in objects(v="2")))
+    assert len(before) == 4 and await pods_and_claims(release) == before
 
 
 async def test_a_claim_is_not_replaced_while_a_pod_uses_it(release):

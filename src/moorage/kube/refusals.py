@@ -21,6 +21,7 @@ class Cause(StrEnum):
     IMMUTABLE = auto()  # only a new object can have it
     TAKEN = auto()  # a node port or a cluster IP is already allocated
     QUOTA = auto()
+    STALE_VERSION = auto()  # the object's managedFields name an API version that its CRD has dropped
     INVALID = auto()  # any other failure of validation
     MALFORMED = auto()  # an unknown field, a wrong type, or too large
     OTHER = auto()  # such as Pod Security, a LimitRange, or a namespace that is missing or terminating
@@ -59,6 +60,7 @@ _WORDINGS_OF_500 = {
     Cause.UNANSWERED: r"^(?!failed to create typed patch).*(failed calling webhook|conversion webhook for .* failed)",
     Cause.MALFORMED: r"^failed to (create typed patch|convert new) object|request is too large|message larger than max",
     Cause.TAKEN: r"is already allocated",
+    Cause.STALE_VERSION: r"request to convert CR to an invalid group/version",
     Cause.OTHER: r"admission webhook|conversion webhook|failed to create (typed|manager)|failed to convert",
 }
 _IMMUTABLE = re.compile(

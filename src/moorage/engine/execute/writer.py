@@ -11,12 +11,15 @@ from moorage.engine.execute.deleter import until_gone
 from moorage.engine.execute.run import Run
 from moorage.engine.execute.webhooks import WebhookProbe
 from moorage.engine.observe.dryrun import DryRunner, try_create
+from moorage.engine.observe.update import stale_versions
 from moorage.engine.plan.actions import conforming, from_dry_run
 from moorage.engine.plan.guard import Purpose
 from moorage.engine.plan.model import Step
 from moorage.engine.plan.replacement import resize_patch
 from moorage.engine.results import Action
-from moorage.engine.ssa.managers import entries
+from moorage.engine.ssa.additions import with_controllers_restored
+from moorage.engine.ssa.ignored import REPLICAS
+from moorage.engine.ssa.managers import applied_by, entries, entries_without
 from moorage.engine.ssa.ownership import (
     BUILT_INTO_NAMESPACES,
     Ownership,
@@ -27,6 +30,7 @@ from moorage.engine.ssa.ownership import (
     uid_of,
 )
 from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request
+from moorage.engine.ssa.takeover import Takeover
 from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError, Unreachable
 from moorage.kube.refusals import Cause, classify
@@ -46,6 +50,7 @@ SETTLING = 5.0  # seconds for the server to load a changed policy or schema, or 
 _LAGGING = (Cause.DENIED, Cause.QUOTA, Cause.TAKEN, Cause.OTHER)
 _BY_SCHEMA = (Cause.MALFORMED, Cause.INVALID, Cause.IMMUTABLE, Cause.NOT_FOUND)
 _VERSION = ("metadata", "resourceVersion")
+_REPLICAS = ("spec", "replicas")
 
 
 class Writer:
@@ -94,6 +99,10 @@ class Writer:
         purpose = purpose or (Purpose.REPLACE if step.action is Action.REPLACE else None)
         if purpose or is_terminating(live):
             live = await self._make_room(step, purpose)
+        defines_count = value_at(desired.body, _REPLICAS) is not None
+        if step.orphans and (REPLICAS in desired.ignored or not defines_count):  # or the new set would delete pods
+            body = with_value(desired.body, _REPLICAS, value_at(step.live, _REPLICAS))
+            step = replace(step, desired=replace(desired, definition=desired.definition.with_body(body)))
         is_first = self._inventory.sending(ref)
         try:
             live = await self._apply(step, live, priority, _LAGGING if step.deferred or purpose else ())
@@ -102,7 +111,16 @@ class Writer:
                 self._inventory.never_made(ref)
             raise
         self._probe.written(ref)
+        if step.orphans and not defines_count:
+            await self._disown_replicas(desired, live)
         return live
+
+    async def _disown_replicas(self, desired: Desired, live: Json) -> None:
+        """Take `replicas` out of our managedFields. The next apply would otherwise reset it as a dropped field."""
+        path = f"/metadata/managedFields/{entries(live).index(applied_by(live))}/fieldsV1/f:spec/f:replicas"
+        with suppress(ClusterError):  # the plan of that apply would show the change
+            reply = await self._client.patch(desired.resource, *desired.ref[2:], [{"op": "remove", "path": path}])
+            self._inventory.confirm(conforming(desired, reply, Ownership.OWNED, self._id))
 
     async def relabel(self, line: Member) -> None:
         """As long as it has the label of the release that it came from, deleting that release would take it along."""
@@ -141,24 +159,29 @@ class Writer:
     async def _apply(self, step: Step, known: Json | None, priority: int, lagging: Collection[Cause]) -> Json:
         """The first attempt trusts what the plan saw, and says so to the server. Later ones look again."""
         desired, attempts, began = step.desired, 0, self._context.clock.now()
+        takeover = step.takeover or Takeover()
 
         async def attempt() -> Json:
-            nonlocal attempts
+            nonlocal attempts, takeover
             attempts += 1
             live = known if attempts == 1 else await self._read(desired)
             if live and not known and desired.policy.write == "if-absent":  # it has come since the plan
                 self._inventory.confirm(conforming(desired, live, self._ownership(live), self._id))
                 return live
             ownership = await self._own(desired, live) if live else Ownership.OWNED
-            request = apply_request(desired, live, ownership, self._id, step.takeover)
+            request = apply_request(desired, live, ownership, self._id, takeover)
             if guarded := not live and not self._is_expected(step.ref):
                 request = request._replace(body=with_value(request.body, _VERSION, ONLY_IF_ABSENT))
             try:
-                reply = await (
-                    self._update(desired, request, live, priority) if live else self._send(desired, request, priority)
-                )
+                if live:
+                    reply = await self._update(desired, request, live, takeover.stale, priority)
+                else:
+                    reply = await self._send(desired, request, priority)
             except ApiError as error:
                 refusal = classify(error)
+                if live and (stale := {*await stale_versions(self._context, live, error)} - {*takeover.stale}):
+                    takeover = takeover._replace(stale=(*takeover.stale, *stale))  # this run has changed the CRD
+                    return await attempt()
                 appeared = guarded and (
                     refusal.cause is Cause.CONFLICT or ("metadata", "resourceVersion") in refusal.fields
                 )
@@ -174,18 +197,24 @@ class Writer:
 
         return await self._retry(step.ref, attempt)
 
-    async def _update(self, desired: Desired, request: ApplyRequest, live: Json, priority: int) -> Json:
+    async def _update(
+        self, desired: Desired, request: ApplyRequest, live: Json, stale: Collection[str], priority: int
+    ) -> Json:
         taken = await self._set_managers(desired, live, request.takeover, priority) if request.takeover else live
         body = with_value(request.body, ("metadata", "uid"), uid_of(live))
         if request.pinned:
             body = with_value(body, _VERSION, value_at(taken, _VERSION))
         try:
-            return await self._send(desired, request._replace(body=body), priority)
+            reply = await self._send(desired, request._replace(body=body), priority)
         except ClusterError as error:
             if request.takeover and not classify(error).is_transient:  # or every later apply would remove those fields
                 with suppress(ClusterError):
-                    await self._set_managers(desired, taken, entries(live), priority)
+                    await self._set_managers(desired, taken, entries_without(live, stale), priority)
             raise
+        if managed := with_controllers_restored(taken, reply, request.extended):
+            with suppress(ClusterError):  # at worst the controller has to add its items again after an update
+                await self._set_managers(desired, reply, managed, priority)
+        return reply
 
     async def _set_managers(self, desired: Desired, live: Json, managed: list[Json], priority: int) -> Json:
         metadata = {"resourceVersion": value_at(live, _VERSION), "managedFields": managed}

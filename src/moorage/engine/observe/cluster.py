@@ -16,6 +16,7 @@ from moorage.engine.plan.deletions import selected
 from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.observed import Contents, Dependants, DryRun, LiveObjects, Observed
 from moorage.engine.plan.steps import creates_to_check, evident_steps
+from moorage.engine.ssa.additions import may_have_additions
 from moorage.engine.ssa.ignored import without_placeholders
 from moorage.engine.ssa.managers import MANAGER, stamp
 from moorage.engine.ssa.ownership import is_terminating
@@ -159,7 +160,7 @@ async def _with_earlier(
         for each in objects
         if (member := record.inventory.get(each.ref))
         and not member.digest.startswith(each.digest)
-        and member.stamp != stamp(live.found.get(each.ref, {}), MANAGER)
+        and (member.stamp != stamp(now := live.found.get(each.ref, {}), MANAGER) or may_have_additions(now))
     }
     for revision in {r.digest: r for r in (record.last_good(), record.latest) if r and found}.values():
         try:

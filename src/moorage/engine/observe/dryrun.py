@@ -13,11 +13,12 @@ from moorage.engine.plan.observed import DryRun
 from moorage.engine.ssa.ownership import ownership_of
 from moorage.engine.ssa.request import Desired, new_object
 from moorage.errors import ClusterError
+from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, Refusal, classify
 from moorage.kube.resources import AUTOSCALERS, CLAIMS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, dig
+from moorage.manifest.definition import Json, Ref, dig, mapping_at
 from moorage.release.record import Member
 
 TRIES = 4  # against an object that changes between reading it and the dry-run
@@ -105,11 +106,24 @@ class DryRunner:
 async def try_create(context: Context, desired: Desired, old: Json | None = None) -> None:
     """Raise if the server would refuse it as a new object, for a reason that would outlast the `old` one."""
     body = new_object(desired, context.release.id)
+    if old:
+        body = replacement.without_addresses_of(old, body)
     try:
-        await context.client.create(
-            desired.resource, replacement.without_addresses_of(old, body) if old else body, dry_run=True
-        )
+        await context.client.create(desired.resource, body, dry_run=True)
     except ClusterError as error:  # the quota and the namesake are looked at last
         refusal = classify(error)
         if replacement.outlasts(refusal, old) if old else refusal.cause is not Cause.ALREADY_EXISTS:
             raise
+    await _check_cluster_ips(context, body)
+
+
+async def _check_cluster_ips(context: Context, body: Json) -> None:
+    """Raise if another Service has a cluster IP that this one asks for. A dry-run checks only the node ports."""
+    if not (resource := context.mapper.discovery.find("networking.k8s.io", "IPAddress")):
+        return
+    for address in sorted({each for each in replacement.addresses(body).values() if isinstance(each, str)}):
+        found = await unless_forbidden(context.client.get(resource, "", address), None)
+        holder = mapping_at(found, "spec", "parentRef")
+        if holder and (holder.get("namespace"), holder.get("name")) != Ref.of(body)[2:]:
+            message = f"{address} is already allocated to Service {holder.get('namespace')}/{holder.get('name')}"
+            raise ApiError(422, "Invalid", message, [{"field": "spec.clusterIP", "message": message}])

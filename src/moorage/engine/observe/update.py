@@ -10,14 +10,14 @@ from typing import NamedTuple
 from moorage.engine.context import Context
 from moorage.engine.ssa.dropped import defined, stays_headless
 from moorage.engine.ssa.fieldsets import Field, field_of, leftovers
-from moorage.engine.ssa.managers import entries, fields_of, others
+from moorage.engine.ssa.managers import entries, fields_of, is_restorer, others
 from moorage.engine.ssa.ownership import Ownership
 from moorage.engine.ssa.request import ApplyRequest, Desired, apply_request, to_keep
 from moorage.engine.ssa.takeover import Takeover, added_by_hand, foreseen
 from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, Refusal, classify
-from moorage.manifest.definition import Json
+from moorage.manifest.definition import Json, Ref
 
 _NOT_PATCHED = {"apiVersion", "kind", "metadata", "status"}
 _METADATA = ("labels", "annotations", "finalizers", "ownerReferences")
@@ -31,6 +31,7 @@ class Updated(NamedTuple):
 class UpdateDryRun:
     def __init__(self, context: Context, desired: Desired, live: Json, ownership: Ownership) -> None:
         self._context, self._desired, self._live, self._ownership = context, desired, live, ownership
+        self._stale: tuple[str, ...] = ()
 
     async def run(self) -> Updated:
         """Raises the server's refusal if no takeover gets round it."""
@@ -44,6 +45,9 @@ class UpdateDryRun:
                 desired.resource, request.body, manager=request.manager, dry_run=True
             )
         except ClusterError as error:
+            self._stale = await stale_versions(self._context, live, error)
+            if self._stale:
+                return await self._clearing_the_way(error, is_tried=False)
             if not _is_invalid(error) or self._ownership is Ownership.BORROWED:
                 raise
             return await self._clearing_the_way(error, is_tried=not request.takeover)
@@ -77,7 +81,8 @@ class UpdateDryRun:
     def _leftovers(self, body: Json, refusal: Refusal) -> tuple[Field, ...]:
         """Defaults and controllers' fields near the refused ones, which may belong to what was dropped."""
         live, blocks = self._live, [field_of(path[:-1]) for path in refusal.fields if refusal.cause is Cause.INVALID]
-        found = leftovers(live, body, defined(live, self._desired.earlier), fields_of(*entries(live)))
+        chosen = fields_of(*(entry for entry in others(live) if not is_restorer(entry)))
+        found = leftovers(live, body, defined(live, self._desired.earlier), fields_of(*entries(live)), chosen)
         inner = (field for field in found if field[1:] and field[0] != "f:metadata")
         return tuple(field for field in inner if any(field[: len(block)] == block[: len(field)] for block in blocks))
 
@@ -91,6 +96,7 @@ class UpdateDryRun:
 
     async def _try(self, takeover: Takeover, merged: Json | None = None) -> Updated:
         """`merged` is the server's own result without any takeover, if it has one."""
+        takeover = takeover._replace(stale=self._stale)
         request, desired = self._request(takeover), self._desired
         if not request.takeover:
             assert merged
@@ -108,6 +114,18 @@ class UpdateDryRun:
 
     def _request(self, takeover: Takeover) -> ApplyRequest:
         return apply_request(self._desired, self._live, self._ownership, self._context.release.id, takeover)
+
+
+async def stale_versions(context: Context, live: Json, error: ClusterError) -> tuple[str, ...]:
+    """The API versions in the object's managedFields that its CRD has dropped, if the error is about one.
+
+    The error names only one of them. Discovery is read afresh for the rest, because this run may have changed the CRD.
+    """
+    if classify(error).cause is not Cause.STALE_VERSION:
+        return ()
+    discovery, kind = await context.client.discover(), Ref.of(live).group_kind
+    versions = sorted({entry.get("apiVersion", "") for entry in entries(live)} - {live["apiVersion"]})
+    return tuple(v for v in versions if str(error).endswith(v) or not discovery.find(*kind, v.rpartition("/")[2]))
 
 
 def _is_invalid(error: ClusterError) -> bool:

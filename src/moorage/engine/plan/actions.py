@@ -9,7 +9,7 @@ from moorage.engine.plan.autoscaling import AUTOSCALED
 from moorage.engine.plan.guard import Guard, Purpose, holds_data
 from moorage.engine.plan.model import Step
 from moorage.engine.plan.observed import DryRun
-from moorage.engine.plan.replacement import differs_only_in_size
+from moorage.engine.plan.replacement import can_keep_pods
 from moorage.engine.results import Action
 from moorage.engine.ssa.diff import changes, replacement_changes
 from moorage.engine.ssa.dropped import defined, dropped, keepers
@@ -108,19 +108,17 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
 def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
     if dry_run.successor:
         return replace(step, refusal=dry_run.successor)
-    orphans = differs_only_in_size(live, step.desired.body)
+    orphans = can_keep_pods(live, step.desired.body)
     guard = guard.remaking(step.ref, step.desired.policy, Purpose.REPLACE, orphans=orphans)
     if keep := guard.check(live, dry_run.dependants):
         return replace(step, notes=(*_culprits(step, live), keep.reason))
     loses_claims = step.ref.group_kind == kinds.STATEFUL_SET and holds_data(live) and not orphans
     resizes = () if loses_claims else dry_run.resizes
-    notes = (
-        *step.notes,
-        "an immutable field changed",
-        *(f"claim {claim} grows to {size}" for claim, size in resizes),
-        *["its pods keep running"] * orphans,
-        *["its claims and their data go with it"] * loses_claims,
-    )
+    notes = (*step.notes, "an immutable field changed", *(f"claim {claim} grows to {size}" for claim, size in resizes))
+    if orphans:
+        notes += ("its pods keep running, with the claims that they have",)
+    if loses_claims:
+        notes += ("its claims and their data go with it",)
     return replace(step, action=Action.REPLACE, refusal=None, notes=notes, resizes=resizes, orphans=orphans)
 
 

@@ -149,7 +149,7 @@ class Guard:
             return Keep('it has a keep marker; add moorage.dev/replace: "true" to delete it and create it again')
         needs = [] if self.options.allow_replace or self.policy.allow_replace else ["--allow-replace"]
         if self.orphans:
-            return Keep(f"use {needs[0]} to grow its claims, and remake it around its running pods") if needs else None
+            return Keep(f"use {needs[0]} to remake it around its running pods") if needs else None
         if holds_data(live) and not self._may_lose_data(live):
             needs.append("--prune-volumes")
         if needs and holds_data(live) and Ref.of(live).group_kind == kinds.STATEFUL_SET:

@@ -43,6 +43,11 @@ def clear_the_way(
         if target in steps and _sets_replicas(steps[target]):  # or it would scale back while the run waits
             first.add(ref)
             steps[target] = replace(steps[target], deferred=steps[target].action.writes)
+    freed = _freed_addresses(steps, going)
+    for ref, held in freed.items():
+        if not steps[ref].refusal:  # a dry-run does not check a cluster IP, and a new namespace allows no dry-run
+            refusal = Refusal(Cause.TAKEN, f"{first_few(list(held.values()))} is already allocated")
+            steps[ref] = replace(steps[ref], refusal=refusal, is_new=steps[ref].action is Action.CREATE)
     refused = {ref: step.refusal for ref, step in steps.items() if step.refusal}
     changes = _Changes(graph, steps, {ref: going[ref] for ref in first}) if refused else None
     for ref, refusal in refused.items():
@@ -50,9 +55,13 @@ def clear_the_way(
         assert changes
         rules = changes.rules_behind(refusal)
         edges += (Edge(rule, ref, Wait.EXISTS, "is admitted by it") for rule in rules if rule != ref and rule in steps)
-        if refusal.is_transient or rules or changes.may_mend(step, refusal):
-            steps[ref] = replace(step, deferred=True)
-        elif holders := dict(_holders(step, refusal, going)):
+        may_pass = refusal.is_transient or bool(rules) or changes.may_mend(step, refusal)
+        holders = {} if may_pass else dict(_holders(step, refusal, going))
+        if ref in freed and (may_pass or holders or refusal.cause is Cause.TAKEN):
+            may_pass = True
+            holders = {holder: held for holder, held in freed[ref].items() if holder in going} | holders
+            edges += (Edge(each, ref, Wait.EXISTS, "takes its address") for each in freed[ref] if each not in going)
+        if holders:
             what = first_few([f"{holder}, which this run prunes, holds {held}" for holder, held in holders.items()])
             if ref in replaceable or step.desired.policy.allow_replace:
                 first.update(holders)
@@ -60,6 +69,8 @@ def clear_the_way(
             else:
                 blocked.add(ref)
                 steps[ref] = replace(step, notes=(f"{what}; use --allow-replace to delete that first",))
+        elif may_pass:
+            steps[ref] = replace(step, deferred=True)
     if edges:
         more = arrange(list(graph.nodes.values()), graph.edges, edges)
         graph = Graph(more.nodes, more.edges, graph.dropped + more.dropped)
@@ -70,15 +81,26 @@ def _sets_replicas(step: Step) -> bool:
     return dig(step.desired.body, "spec", "replicas") is not None and REPLICAS not in step.desired.ignored
 
 
+def _freed_addresses(steps: Mapping[Ref, Step], going: Mapping[Ref, Json]) -> dict[Ref, dict[Ref, str]]:
+    """For each Service that asks for addresses which this run frees: the Services that hold them now, and which."""
+    writing = {ref: step for ref, step in steps.items() if ref.group_kind == kinds.SERVICE and step.action.writes}
+    wanted = {ref: set(addresses(step.desired.body).values()) for ref, step in writing.items()}
+    leaving = {ref: set(addresses(live).values()) for ref, live in going.items() if ref.group_kind == kinds.SERVICE}
+    leaving |= {ref: set(addresses(step.live).values()) - wanted[ref] for ref, step in writing.items() if step.live}
+    holders = {address: ref for ref, held in leaving.items() for address in held}
+    found: dict[Ref, dict[Ref, str]] = {}
+    for ref, asked in wanted.items():
+        for holder in sorted({holders[address] for address in asked & holders.keys()}):
+            found.setdefault(ref, {})[holder] = " and ".join(sorted(map(str, asked & leaving[holder])))
+    return found
+
+
 def _holders(step: Step, refusal: Refusal, going: Mapping[Ref, Json]) -> Iterator[tuple[Ref, str]]:
     """The objects of its kind that are to be pruned and have what it needs, each with what that is."""
-    wanted = list(addresses(step.desired.body).values())
-    for ref, live in going.items():
+    for ref in going:
         if ref.group_kind != step.ref.group_kind:
             continue
-        if refusal.cause is Cause.TAKEN and (held := {str(a) for a in addresses(live).values() if a in wanted}):
-            yield ref, " and ".join(sorted(held))
-        elif refusal.cause is Cause.QUOTA and ref.namespace == step.ref.namespace:
+        if refusal.cause is Cause.QUOTA and ref.namespace == step.ref.namespace:
             yield ref, "a part of that quota"
         elif refusal.cause is Cause.DENIED and _names(refusal, f"{ref.namespace}/{ref.name}"):
             yield ref, "what it asks for"
@@ -92,7 +114,7 @@ class _Changes:
     """What the run is about to change. `cleared` holds the objects that it deletes first."""
 
     def __init__(self, graph: Graph, steps: Mapping[Ref, Step], cleared: Mapping[Ref, Json]) -> None:
-        self._steps, self._cleared, self._parents = steps, cleared, traverse.parents_of(graph)
+        self._cleared, self._parents = cleared, traverse.parents_of(graph)
         self._writing = {ref for ref, step in steps.items() if step.action.writes}
         self._shaken = traverse.with_descendants(graph, self._writing)
         self._rules = {ref: step.desired.body for ref, step in steps.items() if products.admits(ref.group_kind)}
@@ -113,9 +135,6 @@ class _Changes:
 
     def may_mend(self, step: Step, refusal: Refusal) -> bool:
         """Whether writing its prerequisites may."""
-        if refusal.cause is Cause.TAKEN:  # another Service may be about to give the address up
-            others = (self._steps[ref] for ref in self._writing if ref.group_kind == kinds.SERVICE and ref != step.ref)
-            return any(other.action is not Action.CREATE for other in others)
         return any(self._edge_may_mend(edge, step, refusal) for edge in self._parents.get(step.ref, ()))
 
     def _edge_may_mend(self, edge: Edge, step: Step, refusal: Refusal) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from moorage.engine.plan.model import Resize
-from moorage.engine.ssa.diff import differences
 from moorage.kube.refusals import Cause, Refusal
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, mapping_at, mappings_at
@@ -15,7 +14,6 @@ _ADDRESSES = tuple(
     map(parse_path, ("spec.clusterIP", "spec.clusterIPs[*]", "spec.healthCheckNodePort", "spec.ports[*].nodePort"))
 )
 _SIZE = ("spec", "resources", "requests", "storage")
-_FIXED_IN_A_STATEFUL_SET = ("selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates")
 
 
 def addresses(body: Json) -> dict[Path, str | int]:
@@ -95,10 +93,19 @@ def resize_patch(resize: Resize) -> Json:
     return dict(with_value({}, _SIZE, resize.size))
 
 
-def differs_only_in_size(live: Json, body: Json) -> bool:
-    """Whether it is a StatefulSet that could keep its pods, were it not for the size in its claim templates."""
-    if Ref.of(live).group_kind != kinds.STATEFUL_SET:
-        return False
-    old, new = ({key: mapping_at(each, "spec").get(key) for key in _FIXED_IN_A_STATEFUL_SET} for each in (live, body))
-    found = [d.path[-len(_SIZE) :] for d in differences(old, new, subset=True) if d.after is not None]
-    return set(found) == {_SIZE} and old["selector"] == new["selector"]
+def can_keep_pods(live: Json, body: Json) -> bool:
+    """Whether the object is a StatefulSet whose successor can take over its running pods.
+
+    The successor has to select them. And a pod gets its DNS name and its claims only when it is created: Kubernetes
+    would leave it under the old `serviceName` for good, and would stall on a pod that lacks one of the claims.
+    """
+
+    def identity(stateful_set: Json) -> list[object]:
+        paths = ("selector", "matchLabels"), ("selector", "matchExpressions"), ("serviceName",)
+        return [dig(stateful_set, "spec", *path) or None for path in paths]
+
+    def claims(stateful_set: Json) -> set[str]:
+        return {dig(each, "metadata", "name") for each in mappings_at(stateful_set, "spec", "volumeClaimTemplates")}
+
+    is_stateful_set = Ref.of(live).group_kind == kinds.STATEFUL_SET
+    return is_stateful_set and identity(live) == identity(body) and claims(body) <= claims(live)

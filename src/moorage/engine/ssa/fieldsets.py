@@ -12,6 +12,7 @@ from moorage.manifest.paths import Named, Path
 Field = tuple[str, ...]  # the keys down to one field, such as ("f:spec", "f:ports", 'k:{"port":80}')
 
 _ABSENT: Any = object()
+_DEFAULTS: Json = {"f:": {}}  # stands for the fields of a mapping that nobody manages, which is not one atomic value
 
 
 class _Part(NamedTuple):
@@ -57,6 +58,15 @@ def holds(fields: Json, field: Field) -> bool:
     return inner is not None and (field[-1].startswith("f:") or not inner or "." in inner)
 
 
+def leaves(fields: Json) -> Iterator[Field]:
+    """The fields that have none below them: plain values, and lists and mappings that are managed as a whole."""
+    for key, inner in fields.items():
+        if inner.keys() - {"."}:
+            yield from ((key, *rest) for rest in leaves(inner))
+        elif key != ".":
+            yield (key,)
+
+
 def within(fields: Json, field: Field) -> Json:
     """The part of the set that is this field or lies below it."""
     if not field:
@@ -88,17 +98,22 @@ def extras(live: Any, wanted: Any, fields: Json) -> Iterator[Field]:
             yield from ((key, *rest) for rest in extras(old, new, fields[key]))
 
 
-def leftovers(live: Any, wanted: Any, ours: Json, anyone: Json) -> Iterator[Field]:
-    """The keys that only `live` has, beside one of `ours` that `wanted` drops or a plain value that it changes."""
+def leftovers(live: Any, wanted: Any, ours: Json, anyone: Json, chosen: Json) -> Iterator[Field]:
+    """The keys that only `live` has, and that may belong to an alternative which `wanted` has left.
+
+    Any key may, beside one of `ours` that `wanted` drops or a plain value that it changes. Beside a key that `wanted`
+    adds, only a default may: a key that is not in `chosen`.
+    """
     parts = _parts(live, wanted, anyone) or []
     switches = (
         key in ours if new is _ABSENT else new != old and not isinstance(new, dict | list) for key, old, new in parts
     )
-    is_switched = any(switches)
+    is_switched, has_new_key = any(switches), any(part.live is _ABSENT for part in parts)
     for key, old, new in parts:
-        if new is not _ABSENT:  # a mapping that nobody manages holds only defaults, and is not one whole value
-            yield from ((key, *rest) for rest in leftovers(old, new, ours.get(key, {}), anyone.get(key, {"f:": {}})))
-        elif is_switched and key.startswith("f:"):
+        if new is not _ABSENT:
+            inner = leftovers(old, new, ours.get(key, {}), anyone.get(key, _DEFAULTS), chosen.get(key, {}))
+            yield from ((key, *rest) for rest in inner)
+        elif key.startswith("f:") and (is_switched or (has_new_key and key not in chosen)):
             yield (key,)
 
 
@@ -113,7 +128,8 @@ def applied(live: Any, wanted: Any, ours: Json, theirs: Json, is_merged: bool) -
     kept = []
     for key, old, new in parts:
         if new is not _ABSENT:
-            kept.append((key, applied(old, new, ours.get(key, {}), theirs.get(key, {}), is_merged)))
+            unmanaged = _DEFAULTS if key not in ours and isinstance(old, dict) else {}
+            kept.append((key, applied(old, new, ours.get(key, {}), theirs.get(key, unmanaged), is_merged)))
         elif holds(ours, (key,)) and not holds(theirs, (key,)):
             continue
         elif ours.get(key) and theirs.get(key) and isinstance(old, dict | list):

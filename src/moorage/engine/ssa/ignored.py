@@ -1,7 +1,7 @@
 """Fields that a definition leaves to someone else."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -41,11 +41,19 @@ def scale_target(body: Json) -> Ref | None:
     return Ref(group, str(target.get("kind", "Deployment")), Ref.of(body).namespace, str(target.get("name")))
 
 
-def yielded(definition: Definition, live: Json, ignored: tuple[Path, ...]) -> tuple[Json, bool]:
-    """The body to send so that yielded fields stay as they are, and whether it holds values copied from `live`."""
-    body, copied = definition.body, False
+def yielded(
+    definition: Definition, live: Json, ignored: tuple[Path, ...], extended: Mapping[Path, list[Json]]
+) -> tuple[Json, bool]:
+    """The body to send so that yielded fields stay as they are, and whether it holds values copied from `live`.
+
+    `extended` holds the lists to send in place of the definition's, because a controller has added to them.
+    """
+    body, copied = definition.body, bool(extended)
+    for path, items in extended.items():
+        body = with_value(body, path, items)
     paths = [path for pattern in ignored for source in (live, body) for path in expand(pattern, source)]
-    paths += [path for path in _offered(definition, live) if any(map(is_controller, rivals(live, path)))]
+    offered = (path for path in _offered(definition, live) if path not in extended)
+    paths += [path for path in offered if any(map(is_controller, rivals(live, path)))]
     for path in paths:
         if _is_in_a_new_item(live, path):
             continue

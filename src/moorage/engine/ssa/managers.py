@@ -1,5 +1,6 @@
 """Who manages which field of a live object, as the API server records it."""
 
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -66,6 +67,20 @@ def others(live: Json) -> list[Json]:
 
 def fields_of(*managed: Json) -> Json:
     return union(*(mapping_at(entry, "fieldsV1") for entry in managed))
+
+
+def entries_without(live: Json, versions: Container[str]) -> list[Json]:
+    """The managedFields, with no entry in these API versions.
+
+    A deploy tool's entry, such as ours, moves to the object's version instead. It says which fields an apply removes.
+    """
+    kept = []
+    for entry in entries(live):
+        if entry.get("apiVersion") not in versions:
+            kept.append(entry)
+        elif entry is applied_by(live) or is_predecessor(entry):
+            kept.append(entry | {"apiVersion": live["apiVersion"]})
+    return kept
 
 
 def is_predecessor(entry: Json) -> bool:

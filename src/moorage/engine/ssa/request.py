@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from moorage.engine.ssa.additions import extended_lists
 from moorage.engine.ssa.dropped import defined, to_seize
+from moorage.engine.ssa.fieldsets import Field, path_of
 from moorage.engine.ssa.ignored import yielded
-from moorage.engine.ssa.managers import entries
+from moorage.engine.ssa.managers import entries_without
 from moorage.engine.ssa.ownership import Ownership, manager_for
 from moorage.engine.ssa.takeover import Takeover, taken_over
 from moorage.kube.discovery import Resource
@@ -59,6 +61,7 @@ class ApplyRequest(NamedTuple):
     manager: str
     pinned: bool = False  # it holds live values, so it is only right for the resourceVersion that they came from
     takeover: list[Json] | None = None  # managedFields to set first, so that the apply can remove what is not ours
+    extended: tuple[Field, ...] = ()  # the atomic lists in which it carries a controller's items
 
 
 def new_object(desired: Desired, release_id: str) -> Json:
@@ -68,30 +71,35 @@ def new_object(desired: Desired, release_id: str) -> Json:
 def apply_request(
     desired: Desired, live: Json | None, ownership: Ownership, release_id: str, takeover: Takeover | None = None
 ) -> ApplyRequest:
-    body, pinned, managed = desired.body, False, None
+    body, pinned, managed, extended = desired.body, False, None, {}
     if live and ownership is not Ownership.BORROWED:
-        seized, spared, assumed = takeover or Takeover()
+        seized, spared, assumed, stale = takeover or Takeover()
         if desired.ref.group_kind in kinds.VOLUMES:  # its spec says where the data is, and what becomes of it
             spared += (("f:spec",),)
-        live = _managed_as(live, entries(live) or list(assumed))
+        live = _managed_as(live, entries_without(live, stale) or list(assumed))
         adopt = ownership is Ownership.FOREIGN
         adopted = _managed_as(live, taken_over(live, Takeover(spared=spared), adopt=adopt))
         seized += tuple(to_seize(adopted, to_keep(desired, live), defined(adopted, desired.earlier)))
-        managed = taken_over(live, Takeover(seized, spared), adopt=adopt)
+        managed = taken_over(live, Takeover(seized, spared, stale=stale), adopt=adopt)
     if live:  # as it is once the takeover is done: a yielded field that becomes ours has to be sent, or it would go
-        body, pinned = yielded(desired.definition, _managed_as(live, managed), tuple(map(parse_path, desired.ignored)))
+        live = _managed_as(live, managed)
+        extended = extended_lists(live, body, desired.earlier)
+        lists = {path_of(field): items for field, items in extended.items()}
+        body, pinned = yielded(desired.definition, live, tuple(map(parse_path, desired.ignored)), lists)
     if ownership is not Ownership.BORROWED:
         body = with_value(body, _LABEL, release_id)
-    return ApplyRequest(body, manager_for(ownership, release_id), pinned, managed)
+    return ApplyRequest(body, manager_for(ownership, release_id), pinned, managed, tuple(extended))
 
 
 def to_keep(desired: Desired, live: Json) -> Json:
     """The body with the live fields that it lacks and yet has not dropped."""
     body = desired.body
-    for path in (path for pattern in (_LABEL, *map(parse_path, desired.ignored)) for path in expand(pattern, live)):
+    extended = map(path_of, extended_lists(live, body, desired.earlier))
+    patterns = _LABEL, *map(parse_path, desired.ignored), *extended
+    for path in (path for pattern in patterns for path in expand(pattern, live)):
         body = with_value(body, path, value_at(live, path))
     return body
 
 
 def _managed_as(live: Json, managed: list[Json] | None) -> Json:
-    return with_value(live, ("metadata", "managedFields"), managed) if managed else live
+    return live if managed is None else with_value(live, ("metadata", "managedFields"), managed)

@@ -13,6 +13,7 @@ class Takeover(NamedTuple):
     seized: tuple[Field, ...] = ()  # taken from whoever has them, since the definition is invalid beside them
     spared: tuple[Field, ...] = ()  # left to the old tool on adoption, since they cannot be removed
     assumed: tuple[Json, ...] = ()  # the managedFields that the server would give an object that has none
+    stale: tuple[str, ...] = ()  # API versions in managedFields that the CRD has dropped, which make every apply fail
 
 
 def taken_over(live: Json, takeover: Takeover, *, adopt: bool) -> list[Json] | None:
@@ -26,7 +27,7 @@ def taken_over(live: Json, takeover: Takeover, *, adopt: bool) -> list[Json] | N
             left = union(*(within(left, field) for field in takeover.spared))
         if left := without(left, *takeover.seized):
             kept.append(entry | {"fieldsV1": left})
-    if not any(gained):
+    if not any(gained) and not takeover.stale:
         return None
     fresh = {"manager": MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
     return [*kept, fresh | ours | {"fieldsV1": union(fields_of(ours), *gained)}]
