@@ -53,6 +53,16 @@ async def test_a_first_pull_secret_joins_the_controller_s(release):
     assert await pull_secrets(release) == [ADDED, "a"]
 
 
+async def test_an_empty_list_keeps_the_controller_s_item(release):
+    empty = account() | {"imagePullSecrets": []}
+    await release.apply(empty)
+    await release.outsider_applies(account(ADDED), OPENSHIFT)
+    assert await release.writes_nothing(empty)
+    for body in account("a"), empty, annotated(empty, {"changed": "yes"}):
+        await release.apply(body)
+        assert await pull_secrets(release) == [ADDED, *(each["name"] for each in body["imagePullSecrets"])]
+
+
 async def test_a_person_s_addition_and_a_controller_s_change_are_drift(release):
     await release.apply(account("a"))
     await append(release, account(), "/imagePullSecrets", {"name": "by-hand"}, "kubectl-edit")

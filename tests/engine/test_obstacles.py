@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from moorage import InputError
+from moorage import Action, InputError
 from moorage.kube.errors import ApiError
 from moorage.manifest.kinds import ADMISSION, RBAC
 from tests.builders import (
@@ -117,6 +117,13 @@ async def test_a_service_waits_for_the_address_that_another_gives_up(release):
     address = (await release.live(service("first")))["spec"]["clusterIP"]
     giver, taker = service("first", clusterIP="None"), service("second", clusterIP=address)
     assert finished_before(await release.apply(giver, taker, allow_replace=True), giver, taker)
+
+
+async def test_a_service_is_replaced_to_take_a_pruned_one_s_cluster_ip(release):
+    await release.apply(service("old"), service("new"))
+    new = service("new", clusterIP=(await release.live(service("old")))["spec"]["clusterIP"])
+    assert outcome(await release.plan(new, allow_replace=True), new).action is Action.REPLACE
+    assert finished_before(await release.apply(new, allow_replace=True), service("old"), new)
 
 
 async def test_a_service_is_not_deleted_for_a_cluster_ip_that_a_stranger_holds(release):

@@ -211,9 +211,14 @@ class Writer:
                 with suppress(ClusterError):
                     await self._set_managers(desired, taken, entries_without(live, stale), priority)
             raise
-        if managed := with_controllers_restored(taken, reply, request.extended):
-            with suppress(ClusterError):  # at worst the controller has to add its items again after an update
-                await self._set_managers(desired, reply, managed, priority)
+
+        async def restore_controllers() -> None:  # it reads afresh, since a status update may follow the apply at once
+            now = await self._read(desired)
+            if now and (managed := with_controllers_restored(taken, now, request.extended)):
+                await self._set_managers(desired, now, managed, priority)
+
+        if with_controllers_restored(taken, reply, request.extended):
+            await retry(restore_controllers)
         return reply
 
     async def _set_managers(self, desired: Desired, live: Json, managed: list[Json], priority: int) -> Json:

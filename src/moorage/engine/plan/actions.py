@@ -106,7 +106,7 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
 
 
 def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
-    if dry_run.successor:
+    if dry_run.successor and dry_run.successor.cause is not Cause.TAKEN:  # this run may yet free the address
         return replace(step, refusal=dry_run.successor)
     orphans = can_keep_pods(live, step.desired.body)
     guard = guard.remaking(step.ref, step.desired.policy, Purpose.REPLACE, orphans=orphans)
@@ -119,7 +119,9 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
         notes += ("its pods keep running, with the claims that they have",)
     if loses_claims:
         notes += ("its claims and their data go with it",)
-    return replace(step, action=Action.REPLACE, refusal=None, notes=notes, resizes=resizes, orphans=orphans)
+    return replace(
+        step, action=Action.REPLACE, refusal=dry_run.successor, notes=notes, resizes=resizes, orphans=orphans
+    )
 
 
 def _culprits(step: Step, live: Json) -> tuple[str, ...]:

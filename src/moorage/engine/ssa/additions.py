@@ -28,10 +28,12 @@ def extended_lists(live: Json, body: Json, earlier: Sequence[Json]) -> dict[Fiel
     lists = {}
     for field in leaves(fields_of(*entries(live))):
         if holds(controlled, field) and not holds(by_hand, field):
-            present, *versions = (_items(value_at(each, path_of(field))) for each in (live, body, *earlier))
-            # Where a definition had no items, a custom resource's may be its controller's defaults, which ours replace.
+            path = path_of(field)
+            present, *versions = (_items(value_at(each, path)) for each in (live, body, *earlier))
             bases = [items for items in versions if items]
-            if versions[0] and [] in versions and ref.group in kinds.BUILT_IN_GROUPS:
+            # A first item joins a controller's only in a built-in kind. In a custom resource, those may be defaults.
+            joins = versions[0] and [] in versions and ref.group in kinds.BUILT_IN_GROUPS
+            if joins or value_at(body, path) == []:
                 bases.append([])
             is_intact = any(len(_places(items, present)) == len(items) for items in bases)
             if is_intact and (merged := _with_additions(present, versions)):

@@ -48,9 +48,11 @@ def yielded(
 
     `extended` holds the lists to send in place of the definition's, because a controller has added to them.
     """
-    body, copied = definition.body, bool(extended)
+    body, copied = definition.body, False
     for path, items in extended.items():
-        body = with_value(body, path, items)
+        is_all_theirs = not value_at(definition.body, path) and items == value_at(live, path)
+        body = with_value(body, path, None if is_all_theirs else items)
+        copied |= not is_all_theirs
     paths = [path for pattern in ignored for source in (live, body) for path in expand(pattern, source)]
     offered = (path for path in _offered(definition, live) if path not in extended)
     paths += [path for path in offered if any(map(is_controller, rivals(live, path)))]
