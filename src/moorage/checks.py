@@ -10,38 +10,38 @@ from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 
+from moorage.engine.commands.offline import OfflineProject
 from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
-from moorage.manifest import kinds
-from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, annotations_of, blaming, dig
+from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, annotations_of, dig
 from moorage.manifest.findings import NO_SCHEMA, Finding
 from moorage.manifest.lint import ApiCheck, by_version, refuse_errors, review
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field, without
 from moorage.manifest.scope import is_namespaced_offline, placed
-from moorage.manifest.shape import checked, is_list, unwrapped
+from moorage.manifest.shape import checked, unwrapped
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.locate import Form, Source, locate
+from moorage.sources.fetch.resolve import STDIN, resolve_manifests
+from moorage.sources.fetch.snapshot import File, Snapshot
 from moorage.sources.fix import fix_file, without_fields
 from moorage.sources.project.model import Project
-from moorage.sources.project.sources import Sources, Target
-from moorage.sources.render.read import aim, finished, read_source
-from moorage.sources.render.reading import Reading
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.capabilities import crds_in
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.given import without_values
+from moorage.sources.render.manifest import render_as_written
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.spans import parts
 from moorage.sources.yaml.writer import to_yaml
-
-_STDIN = "<stdin>"
 
 
 @dataclass(frozen=True)
 class _Scope:
     """What one run of lint was asked to check."""
 
-    each_file: bool
     schemas: bool
     assumed: Assumed
 
@@ -69,15 +69,12 @@ def lint(
     With `schemas`, fields are checked too. APIs are judged by `kube_version`, which charts see, with `api_versions`.
     A project is checked on each of its contexts.
     """
-    scope = _Scope(each_file, schemas, Assumed.of(kube_version, api_versions))
-    if isinstance(source, Project):
-        fetcher, contexts = Fetcher(), (context for stage in source.stages for context in stage)
-        found = (each for context in contexts for each in _lint_project(source, context, namespace, scope, fetcher))
-        return _folded(dict.fromkeys(found))
-    sources = _as_sources(source)
-    namespace = namespace or (None if each_file else aim(sources, None)[1])
-    reading = Reading(sources, lambda: replace(Target.named(name, namespace), **scope.assumed._asdict()))
-    return _folded(_lint(reading, namespace or "", scope))
+    scope = _Scope(schemas, Assumed.of(kube_version, api_versions))
+    project, fetcher, check = _as_project(source, name), Fetcher(), _lint_files if each_file else _lint_releases
+    found = (
+        each for context in project.contexts_to_visit() for each in check(project, context, namespace, scope, fetcher)
+    )
+    return _folded(dict.fromkeys(found))
 
 
 def fix(
@@ -91,7 +88,7 @@ def fix(
     api_versions: Iterable[str] = (),
 ) -> tuple[Finding, ...]:
     """Strips `status` and server-set metadata from the files in place. Returns what it fixed, then what remains."""
-    groups = [each.sources for each in source.releases] if isinstance(source, Project) else [_as_sources(source)]
+    groups = [each.sources for each in _as_project(source, name).releases]
     if any("-" in sources.paths for sources in groups):
         raise InputError("standard input cannot be fixed in place; name a file, or use render")
     check = partial(lint, source, name=name, namespace=namespace, each_file=each_file, schemas=schemas)
@@ -109,7 +106,7 @@ def fix(
 
 def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
     """Runs as a KRM function: the cleaned ResourceList with its `results`, and the same results as findings."""
-    text = resource_list if isinstance(resource_list, str) else decode(resource_list, _STDIN)
+    text = resource_list if isinstance(resource_list, str) else decode(resource_list, STDIN)
     given = _resource_list(text)
     written, findings = [], []
     removed: list[Field] = []
@@ -126,31 +123,76 @@ def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
     return _reply(text, given, removed, results), tuple(findings)
 
 
-def _lint(reading: Reading, namespace: str, scope: _Scope, siblings: Sequence[Definition] = ()) -> list[Finding]:
-    texts = reading.texts = {}
-    located = dict.fromkeys(locate(reading))
-    if scope.each_file:
-        files = [list(read_source(each, reading)) for each in located if _is_plain_manifest(each, reading)]
-        crds = [each for each in chain(siblings, *files) if each.ref.group_kind == kinds.CRD]
-        findings = [
-            found
-            for file in files
-            for found in review(file, scope.api_check([*crds, *file]), namespace=namespace, is_whole=False)
-        ]
-    else:
-        written = finished([definition for each in located for definition in read_source(each, reading)], reading)
-        findings = _review_release(written, scope.api_check([*siblings, *written]), namespace, siblings)
-    editable = {reading.name(Path(each.where)) for each in located if each.form is Form.FILE} & texts.keys()
+def _as_project(source: Sources | Project | str | Path, name: str | None) -> Project:
+    if isinstance(source, Project):
+        return source
+    return Project.of(name or "release", source if isinstance(source, Sources) else Sources([source]))
+
+
+def _lint_releases(
+    project: Project, context: str, namespace: str | None, scope: _Scope, fetcher: Fetcher
+) -> Iterator[Finding]:
+    """Checks each release, and then whatever an apply would refuse between them."""
+    read = OfflineProject(project, context, {"namespace": namespace}, scope.assumed, fetcher)
+    is_namespaced = is_namespaced_offline(
+        crds_in(chain(*(each.rendered.definitions for each in read.releases.values())))
+    )
+    objects = {
+        name: [placed(unwrapped(each), home, is_namespaced) for each in rendered.definitions]
+        for name, (home, _, rendered) in read.releases.items()
+    }
+    has_errors = False
+    for name in read.chosen:
+        home, snapshot, rendered = read.releases[name]
+        siblings = [each for other, found in objects.items() if other != name for each in found]
+        with read.about(name):
+            check_api = scope.api_check([*siblings, *rendered.definitions])
+            findings = _in_files(_review_release(rendered.definitions, check_api, home, siblings), snapshot)
+        has_errors |= any(each.severity == "error" and not each.fixable for each in findings)
+        yield from findings
+    try:
+        if not (has_errors or project.standalone):
+            read.graph()
+    except InputError as error:
+        file, line = _place_of(str(error), [each for found in objects.values() for each in found])
+        yield Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line)
+
+
+def _lint_files(
+    project: Project, context: str, namespace: str | None, scope: _Scope, fetcher: Fetcher
+) -> Iterator[Finding]:
+    """Checks each plain manifest by itself, with only the CRDs of the others."""
+    releases = project.chosen(context)
+    snapshots = [resolve_manifests(each.sources, fetcher) for each in releases]
+    files = [
+        [render_as_written(replace(each, paths=(path,)), Facts()).definitions for path in each.paths]
+        for each in snapshots
+    ]
+    crds = crds_in(definition for release in files for file in release for definition in file)
+    for release, snapshot, own in zip(releases, snapshots, files, strict=True):
+        home = release.namespace or namespace or ""
+        for file in own:
+            yield from _in_files(
+                review(file, scope.api_check([*crds, *file]), namespace=home, is_whole=False), snapshot
+            )
+
+
+def _in_files(findings: Sequence[Finding], snapshot: Snapshot) -> list[Finding]:
+    """Gives each finding its field's line, and leaves it fixable only if the user can edit its file."""
+    named = {each.file for each in findings}
+    own = (part for part in snapshot.parts if isinstance(part, File) and part.is_own and part.name in named)
+    texts = {file.name: decode(file.data, file.name) for file in own}
     # An apply drops these, and the user could not mend what a renderer or a URL gave.
     findings = [replace(f, severity="warning") if f.fixable and f.file not in texts else f for f in findings]
-    findings = [replace(each, fixable=each.fixable and each.file in editable) for each in findings]
-    return [_hidden(each, reading) for each in _at_their_lines(findings, texts)]
+    findings = [replace(f, fixable=f.fixable and f.file in texts and f.file != STDIN) for f in findings]
+    return [_hidden(each, snapshot.decrypted) for each in _at_their_lines(findings, texts)]
 
 
-def _hidden(finding: Finding, reading: Reading) -> Finding:
-    """A chart may have made a key of a decrypted value. What can be fixed has none, and is found again by its field."""
-    keys = (reading.hidden(step) if isinstance(step, str) and not finding.fixable else step for step in finding.field)
-    return replace(finding, message=reading.hidden(finding.message), field=tuple(keys))
+def _hidden(finding: Finding, decrypted: Collection[str]) -> Finding:
+    """A chart may have made a key of a decrypted value. A fixable finding has none, and is found again by its field."""
+    hide = partial(without_values, values=decrypted)
+    keys = (hide(step) if isinstance(step, str) and not finding.fixable else step for step in finding.field)
+    return replace(finding, message=hide(finding.message), field=tuple(keys))
 
 
 def _folded(findings: Collection[Finding]) -> tuple[Finding, ...]:
@@ -162,51 +204,6 @@ def _folded(findings: Collection[Finding]) -> tuple[Finding, ...]:
     message = f"not checked, for lack of a schema or a CRD in the sources: {', '.join(named)}"
     summary = replace(unchecked[0], message=message, ref=None, api_version="", field=())
     return (*(each for each in findings if each.rule != NO_SCHEMA), summary)
-
-
-def _lint_project(
-    project: Project, context: str, namespace: str | None, scope: _Scope, fetcher: Fetcher
-) -> Iterator[Finding]:
-    """Each release, then whatever an apply would refuse between them."""
-    from moorage.engine.commands.offline import OfflineProject  # slow to import, with asyncio
-
-    read = OfflineProject(project, context, {"namespace": namespace}, scope.assumed, fetcher)
-    manifests = {name: each.manifest for name, each in read.rendered.items() if isinstance(each.manifest, Manifest)}
-    is_namespaced = is_namespaced_offline(d for manifest in manifests.values() for d in manifest.definitions)
-    objects = {
-        name: [placed(unwrapped(each), read.rendered[name].namespace, is_namespaced) for each in manifest.definitions]
-        for name, manifest in manifests.items()
-    }
-    has_errors = False
-    for name in read.chosen:
-        release, home, target, _ = read.rendered[name]
-        siblings = [each for other, found in objects.items() if other != name for each in found]
-        with blaming(f"release {name}"):
-            findings = _lint(Reading(release.sources, partial(replace, target), fetcher=fetcher), home, scope, siblings)
-        has_errors |= any(each.severity == "error" and not each.fixable for each in findings)
-        yield from findings
-    try:
-        if not (has_errors or scope.each_file):
-            read.graph()
-    except InputError as error:
-        file, line = _place_of(str(error), [each for found in objects.values() for each in found])
-        yield Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line)
-
-
-def _as_sources(source: Sources | str | Path) -> Sources:
-    return source if isinstance(source, Sources) else Sources([source])
-
-
-def _is_plain_manifest(source: Source, reading: Reading) -> bool:
-    path = Path(source.where)
-    if source.form is not Form.FILE:
-        return source.form in (Form.STDIN, Form.URL)
-    if any(up.name == "templates" and up.with_name("Chart.yaml").exists() for up in path.absolute().parents):
-        return False
-    if "apiVersion" not in (text := reading.text(path)):
-        return False
-    values = (document.value for document in read_documents(text, reading.name(path)))
-    return any(is_list(value) or (dig(value, "kind") and dig(value, "metadata")) for value in values)
 
 
 def _review_release(
@@ -252,7 +249,7 @@ def _for_the_hand(finding: Finding) -> Finding:
 
 
 def _resource_list(text: str) -> Json:
-    values = [document.value for document in read_documents(text, _STDIN)]
+    values = [document.value for document in read_documents(text, STDIN)]
     if len(values) != 1 or dig(values[0], "kind") != "ResourceList":
         raise InputError("expected one ResourceList, as kustomize and kpt send; for plain objects, use lint")
     if not all(isinstance(values[0].get(key), list | None) for key in ("items", "results")):

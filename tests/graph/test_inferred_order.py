@@ -6,8 +6,7 @@ from moorage.graph.build import build
 from moorage.graph.bundle import expand
 from moorage.graph.model import Wait
 from moorage.manifest.scope import is_namespaced_offline
-from moorage.sources.project.sources import Sources, Target
-from moorage.sources.render.read import read
+from moorage.offline import load
 from tests.builders import (
     SHARED_DATA,
     annotated,
@@ -250,7 +249,7 @@ def test_kubeflow_needs_two_rounds_of_pods_and_misses_no_sidecar(tmp_path):
     if not (packed := SHARED_DATA / "kubeflow-1.10.yaml.xz").exists():
         pytest.skip("Kubeflow's manifests are not beside this checkout")
     (tmp_path / "kf.yaml").write_bytes(lzma.decompress(packed.read_bytes()))
-    manifest = read(Sources([tmp_path / "kf.yaml"]), lambda: Target("kf", "default"))
+    manifest = load(tmp_path / "kf.yaml")
     bundle = expand(manifest, namespace="default", is_namespaced=is_namespaced_offline(manifest.definitions))
     graph = build(bundle, "install")
 

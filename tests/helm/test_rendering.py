@@ -224,6 +224,43 @@ async def test_notes_hide_secret_values_and_history_names_the_chart(release, app
     assert [revision.source for revision in await release.history()] == ["app-1.10.0"]
 
 
+@pytest.mark.usefixtures("tools")
+@pytest.mark.parametrize(
+    "test",
+    [
+        '.Capabilities.APIVersions.Has "GROUP/v1/Widget"',
+        '.Capabilities.APIVersions.Has "GROUP/v1"',
+        'lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "widgets.GROUP"',
+    ],
+)
+async def test_a_crd_that_a_chart_brings_only_if_it_is_absent_stays_and_is_upgraded(release, app, test):
+    brought = to_yaml([annotated(crd(release.group), {"n": "n{{ .Values.n }}"})])
+    write_chart(
+        app, config_map("a"), f"{{{{- if not ({test.replace('GROUP', release.group)}) }}}}\n{brought}{{{{- end }}}}"
+    )
+    await apply(release, app, set=["n=1"])
+    assert await is_no_change(release, app, set=["n=1"])
+    await apply(release, app, set=["n=2"])
+    assert (await release.live(crd(release.group)))["metadata"]["annotations"]["n"] == "n2"
+
+
+@pytest.mark.usefixtures("tools")
+async def test_a_crd_that_has_left_the_sources_does_not_come_back(release, app, tmp_path):
+    write_chart(app, config_map("a", served=f'{{{{ .Capabilities.APIVersions.Has "{release.group}/v1" }}}}'))
+    (tmp_path / "crd.yaml").write_text(to_yaml([crd(release.group)]))
+    for sources in Sources([app, tmp_path / "crd.yaml"]), Sources([app]):
+        succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    assert [each["kind"] for each in await moorage.aio.show(release.name, **release.options())] == ["ConfigMap"]
+
+
+@pytest.mark.usefixtures("tools")
+async def test_now_in_a_value_is_data(release, app):
+    template = config_map("a", given="{{ .Values.given | b64enc }}", own="{{ .Values.own | b64enc }}")
+    write_chart(app, template, values={"own": "{{ now }}"})
+    await apply(release, app, values={"given": "{{ now }} 1"})
+    assert not (await apply(release, app, values={"given": "{{ now }} 2"})).notes
+
+
 async def test_a_budget_may_select_a_jobs_pod(release):
     spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "migrate"}}}
     await release.apply(hook(job("migrate"), "pre-install"), thing("policy/v1", "PodDisruptionBudget", "b", spec=spec))

@@ -8,10 +8,13 @@ import pytest
 
 import moorage
 from moorage import Action, ChartSource, Patch, Sources, to_yaml
-from moorage.sources.render import read
+from moorage.engine.commands import rendering
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.fingerprint import fingerprint
 from moorage.sources.render.helm.renderer import _asked_about
-from moorage.sources.render.read import Reader
-from moorage.sources.yaml.events import Builder
+from moorage.sources.render.manifest import render
 from tests.builders import config_map, crd
 from tests.releases import succeeded
 from tests.sandbox.waiting import eventually
@@ -46,11 +49,15 @@ def sources_in(root):
     return Sources([chart, root / "plain"], patches=[patch])
 
 
+def digest(sources):
+    return fingerprint(resolve(sources, Fetcher()))
+
+
 @pytest.fixture
 def readings(monkeypatch):
     """Grows whenever sources are read in earnest."""
-    found, read_all = [], read._read_all
-    monkeypatch.setattr(read, "_read_all", lambda *arguments: found.append(1) or read_all(*arguments))
+    found = []
+    monkeypatch.setattr(rendering, "render", lambda *arguments: found.append(1) or render(*arguments))
     return found
 
 
@@ -59,11 +66,11 @@ def test_every_input_is_in_the_fingerprint(tmp_path, tools, monkeypatch):
     sources, seen = sources_in(tmp_path), []
 
     def is_new(given=sources):
-        seen.append(Reader(given).fingerprint())
+        seen.append(digest(given))
         return seen[-1] and seen[-1] not in seen[:-1]
 
     assert is_new() and not is_new()
-    for name in [*FILES, "app/files/new.txt", "app/.helmignore", "plain/new.yaml"]:
+    for name in [*FILES, "app/files/new.txt", "app/.helmignore", "app/.git/HEAD", "plain/new.yaml"]:
         write(tmp_path, {name: FILES.get(name, "") + "\n# changed\n"})
         assert is_new(), name
     flags = {"set": ["a=1"], "set_string": ["a=1"], "set_json": ["a=1"], "values": [{"a": 1}], "skip_crds": True}
@@ -83,19 +90,21 @@ def test_every_input_is_in_the_fingerprint(tmp_path, tools, monkeypatch):
 def test_a_dependency_outside_the_folder_counts(tmp_path, tools):
     dependency = "dependencies: [{name: lib, version: 1.0.0, repository: 'file://../lib'}]\n"
     write(tmp_path, {"app/Chart.yaml": CHART + dependency, "lib/Chart.yaml": CHART.replace("app", "lib")})
-    reader = Reader(Sources([tmp_path / "app"]))
-    before = reader.fingerprint()
+    before = digest(Sources([tmp_path / "app"]))
     write(tmp_path, {"lib/values.yaml": "a: 1"})
-    assert Reader(Sources([tmp_path / "app"])).fingerprint() not in ("", before)
+    assert digest(Sources([tmp_path / "app"])) not in ("", before)
 
 
-def test_what_may_read_any_file_has_no_fingerprint_and_a_file_saved_meanwhile_voids_one(tmp_path):
-    write(tmp_path, {"built/kustomization.yaml": "", "a.yaml": FILES["plain/a.yaml"]})
-    assert Reader(Sources([tmp_path / "built"])).fingerprint() == ""
-    reader = Reader(Sources([tmp_path / "a.yaml"]))
-    assert reader.fingerprint() and reader.is_unchanged()
-    write(tmp_path, {"a.yaml": to_yaml([config_map("b")])})
-    assert not reader.is_unchanged()
+def test_what_may_read_any_file_has_no_fingerprint(tmp_path):
+    write(tmp_path, {"kustomization.yaml": ""})
+    assert digest(Sources([tmp_path])) == ""
+
+
+def test_a_snapshot_renders_the_same_whatever_becomes_of_its_files(tmp_path, tools):
+    write(tmp_path / "source", FILES)
+    expected, snapshot = moorage.load(sources := sources_in(tmp_path / "source")), resolve(sources, Fetcher())
+    shutil.rmtree(tmp_path / "source")
+    assert render(snapshot, Facts()) == expected
 
 
 @pytest.mark.parametrize(
@@ -149,19 +158,6 @@ async def test_returning_to_earlier_objects_stores_what_they_were_made_from_this
     readings.clear()
     assert not succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options())).changed
     assert not readings
-
-
-async def test_a_revision_spares_parsing_its_crds_when_another_object_changes(release, tmp_path, monkeypatch):
-    async def apply(value):
-        write(tmp_path, {"a.yaml": to_yaml([crd(release.group), config_map("a", k=value)])})
-        return succeeded(await moorage.aio.apply("shop", Sources([tmp_path]), **release.options()))
-
-    await apply("1")
-    parsed, mapping = [], Builder.mapping
-    monkeypatch.setattr(Builder, "mapping", lambda *arguments: parsed.append(found := mapping(*arguments)) or found)
-    for value in "23":
-        assert [each.ref.name for each in (await apply(value)).objects if each.action is not Action.UNCHANGED] == ["a"]
-    assert {each.get("kind") for each in parsed} == {None, "ConfigMap"}
 
 
 async def is_served(release):

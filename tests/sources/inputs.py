@@ -9,19 +9,26 @@ from pathlib import Path
 import pytest
 
 from moorage import InputError, Sources
-from moorage.sources.project.sources import Target
-from moorage.sources.render.read import documents, read
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.manifest import render, render_as_written
 
-OFFLINE = Target("shop", "store")
+OFFLINE = Facts("shop", "store")
 
 
-def manifest(*paths, target=OFFLINE, **options):
-    return read(Sources(paths, **options), lambda: target)
+def read(sources, fetcher=None, facts=OFFLINE):
+    return render(resolve(sources, fetcher or Fetcher()), facts)
+
+
+def manifest(*paths, facts=OFFLINE, **options):
+    return read(Sources(paths, **options), facts=facts)
 
 
 def places(*paths, **options):
     """Each object's name and origin, in input order."""
-    return [(each.ref.name, str(each.origin)) for each in documents(Sources(paths, **options), lambda: OFFLINE)]
+    rendered = render_as_written(resolve(Sources(paths, **options), Fetcher()), OFFLINE)
+    return [(each.ref.name, str(each.origin)) for each in rendered.definitions]
 
 
 def data(*paths, **options):

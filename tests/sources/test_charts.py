@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import random
 import shutil
 import socket
 import subprocess
@@ -225,8 +226,38 @@ def test_dependencies_that_cannot_be_had_are_named(tree, web):
     assert refused(web.url).startswith(f"cannot download {web.url}/index.yaml: the server answered 404")
     assert refused("") == "app: charts/ lacks the dependency db, and it names no repository"
     assert refused("@mine") == "app: charts/ lacks the dependency db, and `helm repo list` has no @mine"
-    assert refused("file://../absent").startswith("app/../absent: helm failed")
+    assert refused("file://../absent").startswith("cannot read app/../absent")
     assert refused("file://.") == "app: the chart depends on itself"
+
+
+def test_a_subchart_of_another_version_gives_way_to_the_one_asked_for(tree, web, publish):
+    publish("1.0.0", "1.1.0", "2.0.0")
+    db = {"name": "db", "version": "^1", "repository": web.url}
+    tree(part("app", "3.0.0", db))
+    helm("dependency", "update", "app")
+    Path("app/charts/db-1.1.0.tgz").unlink()
+    tree({"app/charts/db-1.0.0.tgz": web.pages["/db-1.0.0.tgz"]})
+    assert versions("app")["db"] == "1.1.0"  # as the lock says
+    Path("app/Chart.lock").unlink()
+    assert versions("app")["db"] == "1.0.0"
+    tree(part("app", "3.0.0", db | {"version": "2.0.0"}) | part("app/charts/db", "0.1.0"))
+    assert versions("app")["db"] == "2.0.0"
+    assert "charts/ has db" in refusal("app", root=Path())
+    tree(part("app", "3.0.0", {"name": "db", "version": "2.0.0"}))
+    assert refusal("app").endswith("in place of 2.0.0, and it names no repository")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_folder_gives_the_files_that_helm_packs(tree, seed):
+    dice, names = random.Random(seed), ["a", "b.txt", ".c", "docs"]
+    rules = ["*.txt", "/a", "a/", "docs/*", "/docs/a/", "?", ".*", "# a", " b.txt ", "[ab]*", "files/*/a", "*/b.txt"]
+    paths = {
+        "/".join([*dice.sample(["files", "docs", "a"], dice.randint(1, 2)), dice.choice(names)]) for _ in range(20)
+    }
+    files = {f"app/{path}": path for path in paths if not any(other.startswith(f"{path}/") for other in paths)}
+    tree(chart("app") | files | {"app/.helmignore": "\r\n".join(dice.sample(rules, 3)), "app/templates/.x.swp": "{{"})
+    helm("package", "app")
+    assert manifest("app").charts[0].inputs == manifest("sample-1.0.0.tgz").charts[0].inputs
 
 
 def test_a_vendored_archive_may_have_any_name(tree, web, publish):

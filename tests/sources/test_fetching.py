@@ -8,9 +8,9 @@ import pytest
 
 from moorage import InputError, Sources
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.sources import ChartSource, GitSource
-from moorage.sources.render.read import read
-from tests.sources.inputs import OFFLINE, chart, config, data, manifest, part, refusal, versions
+from tests.sources.inputs import chart, config, data, manifest, part, read, refusal, versions
 
 
 def test_each_chart_has_its_own_values_and_then_the_releases(tree, tools):
@@ -39,9 +39,9 @@ def test_a_range_gives_every_reader_the_same_chart(web, publish):
     publish("1.0.0")
     sources, fetcher = Sources(ChartSource("db", repo=web.url, version="^1")), Fetcher()
     with ThreadPoolExecutor() as threads:
-        first, second = threads.map(lambda _: read(sources, lambda: OFFLINE, fetcher), range(2))
+        first, second = threads.map(lambda _: read(sources, fetcher), range(2))
     publish("1.1.0")
-    assert first == second == read(sources, lambda: OFFLINE, fetcher)
+    assert first == second == read(sources, fetcher)
     assert [path for path, _ in web.requests] == ["/index.yaml", "/db-1.0.0.tgz"]
 
 
@@ -57,8 +57,8 @@ def test_sources_and_values_are_fetched_at_the_same_time(tree, web, tools):
     tree(chart("app"))
     web.pages |= dict.fromkeys(["/a", "/b", "/values"], page)
     one, two = Sources(f"{web.url}/a"), Sources([f"{web.url}/b", "app"], values=f"{web.url}/values")
-    (fetcher := Fetcher()).prefetch([one, two, one])
-    assert len(read(two, lambda: OFFLINE, fetcher)) == 2
+    prefetch([one, two, one], (fetcher := Fetcher()))
+    assert len(read(two, fetcher)) == 2
     assert len(web.requests) == 3
 
 
@@ -66,7 +66,7 @@ def test_a_source_that_fails_is_named_and_not_asked_again(web):
     sources, fetcher = Sources(f"{web.url}/a.yaml?token=hunter2"), Fetcher()
     for _ in range(2):
         with pytest.raises(InputError, match=f"^cannot download {web.url}/a.yaml: the server answered 404"):
-            fetcher.prefetch([sources])
+            prefetch([sources], fetcher)
     assert len(web.requests) == 1
 
 
@@ -74,7 +74,7 @@ def test_a_source_that_fails_is_named_and_not_asked_again(web):
 def test_a_stopped_fetcher_gives_up_on_a_silent_server(git, kind):
     fetcher = Fetcher()
     with ThreadPoolExecutor() as thread:
-        fetching = thread.submit(fetcher.prefetch, [Sources(kind(f"{git.url}/hang"))])
+        fetching = thread.submit(prefetch, [Sources(kind(f"{git.url}/hang"))], fetcher)
         while not (git.asked or fetching.done()):
             wait([fetching], timeout=0.01)
         fetcher.stop()
@@ -84,7 +84,7 @@ def test_a_stopped_fetcher_gives_up_on_a_silent_server(git, kind):
 def test_every_reader_gets_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(config("a").encode())))
     fetcher = Fetcher()
-    assert [len(read(Sources("-"), lambda: OFFLINE, fetcher)) for _ in range(2)] == [1, 1]
+    assert [len(read(Sources("-"), fetcher)) for _ in range(2)] == [1, 1]
 
 
 def test_values_and_output_may_be_larger_than_a_pipe(tree, tools):

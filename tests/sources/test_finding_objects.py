@@ -3,13 +3,11 @@ import gc
 import io
 import json
 import threading
-from pathlib import Path
 
 import pytest
 
 from moorage import InputError, Sources
 from moorage.sources import limits
-from moorage.sources.render.read import read
 from tests.builders import config_map
 from tests.sources.inputs import chart, config, jsonnet_config, manifest, places, refusal
 
@@ -105,10 +103,10 @@ def test_standard_input(monkeypatch):
     assert places("-") == [("a", "<stdin>:1")]
 
 
-def test_plain_files_never_wait_for_the_cluster(tree):
+def test_loading_leaves_the_garbage_collector_alone(tree, monkeypatch):
     tree({"a.yaml": config("a")})
-    assert len(read(Sources(Path("a.yaml")), lambda: pytest.fail("asked for the target"))) == 1
-    assert gc.isenabled()
+    monkeypatch.setattr(gc, "disable", lambda: pytest.fail("the collector was turned off"))
+    assert len(manifest("a.yaml")) == 1
 
 
 def test_options_that_nothing_reads_get_a_warning(tree):

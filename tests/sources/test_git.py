@@ -8,8 +8,7 @@ import tempfile
 from moorage import Sources, fix
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.sources import GitSource
-from moorage.sources.render.read import read
-from tests.sources.inputs import OFFLINE, chart, config, data, manifest, part, places, refusal, versions
+from tests.sources.inputs import chart, config, data, manifest, part, places, read, refusal, versions
 
 
 def test_a_ref_is_a_branch_a_tag_or_a_commit(git):
@@ -28,7 +27,6 @@ def test_a_path_is_read_as_if_it_were_local_and_named_by_its_repository(git, tre
     git.commit("shop", files | chart("app", "a: {{ .Values.a }}"), links={"unrelated": "/absent"})
     url = f"{git.url}/shop"
     assert places(*(GitSource(url, path=path) for path in ("plain/", "plain/a.yaml", "prod"))) == [
-        ("a", f"{url}//plain/a.yaml:1"),
         ("a", f"{url}//plain/a.yaml:1"),
         ("p-b", f"{url}//prod/kustomization.yaml"),
     ]
@@ -111,9 +109,9 @@ def test_a_fetcher_keeps_one_checkout_for_as_long_as_it_lives(git, tmp_path, mon
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     git.commit("shop", {"a.yaml": config("a", "at: first")})
     sources, fetcher = Sources(GitSource(f"{git.url}/shop")), Fetcher()
-    first = read(sources, lambda: OFFLINE, fetcher)
+    first = read(sources, fetcher)
     git.commit("shop", {"a.yaml": config("a", "at: second")})
-    assert read(sources, lambda: OFFLINE, fetcher) == first
+    assert read(sources, fetcher) == first
     gc.collect()  # what earlier tests left may warn too
     recwarn.clear()
     del fetcher

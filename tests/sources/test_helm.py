@@ -14,7 +14,7 @@ from moorage.engine.observe.lookups import Lookups
 from moorage.engine.options import Options
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
-from moorage.sources.project.sources import Target
+from moorage.sources.render.facts import Facts
 from tests.builders import config_map, crd, inside, widget
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
 
@@ -32,7 +32,7 @@ def archive():
     return Path(shutil.make_archive("sample-1.0.0", "gztar", base_dir="sample"))
 
 
-def test_values_and_the_target_reach_the_chart(tree):
+def test_values_and_the_facts_reach_the_chart(tree):
     shown = {
         "values": "{{ .Values.a }} {{ .Values.b }} {{ .Values.c }} {{ .Values.d }}",
         "release": "{{ .Release.Name }} {{ .Release.Namespace }} {{ .Release.IsUpgrade }}",
@@ -43,8 +43,8 @@ def test_values_and_the_target_reach_the_chart(tree):
         | {"--help/values.yaml": "{a: own, b: own}", "a,b.yaml": "{b: first, c: first}", "2.yaml": "{c: second, d: x}"}
     )
     apis = frozenset({"example.com/v1/Widget"})
-    target = Target("shop", "store", kube_version="v1.31.2-eks-1", api_versions=apis, upgrade=True)
-    assert data("--help", values=["a,b.yaml", "2.yaml"], set=["d=--set"], target=target) == {
+    facts = Facts("shop", "store", kube_version="v1.31.2-eks-1", api_versions=apis, upgrade=True)
+    assert data("--help", values=["a,b.yaml", "2.yaml"], set=["d=--set"], facts=facts) == {
         "values": "own first second --set",
         "release": "shop store true",
         "cluster": "31 true",
@@ -87,7 +87,7 @@ def test_failures_show_their_cause(tree, monkeypatch):
         "app"
     )
     assert refusal("app", values=["values.yaml"]).startswith("values.yaml:3: broken YAML")
-    assert 'release name "--help"' in refusal("app", target=Target("--help", "store"))
+    assert 'release name "--help"' in refusal("app", facts=Facts("--help", "store"))
     monkeypatch.setenv("PATH", str(root))
     assert refusal("app").startswith("app needs helm, which is not on PATH; install it")
 
@@ -100,8 +100,8 @@ async def earlier(client, namespace):
 async def on(cluster, namespace, read, *arguments, **options):
     async with open_context("shop", Options(cluster=cluster, namespace=namespace)) as context:
         await context.mapper.refresh()
-        target = Target("shop", namespace, get=Lookups(context).get)
-        return await asyncio.to_thread(read, *arguments, target=target, **options)
+        facts = Facts("shop", namespace, get=Lookups(context).get)
+        return await asyncio.to_thread(read, *arguments, facts=facts, **options)
 
 
 async def test_lookup_works_beside_kinds_and_objects_that_helm_would_refuse(tree, sandbox, namespace, earlier):

@@ -10,11 +10,10 @@ from tests.sources.inputs import chart, config, data, manifest, refusal
 UNDER_A_MEMORY_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
-from moorage import InputError, Sources
-from moorage.sources.render.read import read
+from moorage import InputError, load
 for path in sys.argv[1:]:
     try:
-        print(len(read(Sources(path), lambda: None)))
+        print(len(load(path)))
     except InputError as error:
         print(error)
 """

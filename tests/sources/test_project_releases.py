@@ -8,6 +8,7 @@ from moorage import Cluster, InputError, load, read_project, render
 from moorage.engine.options import MAX_REVISIONS, Options
 from moorage.manifest.patches import Patch
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.read import check_contexts
 from moorage.sources.project.schema import APPLYING, MAX_CLUSTERS, MAX_RELEASES
 from moorage.sources.project.sources import ChartSource, GitSource
@@ -297,7 +298,7 @@ def test_a_source_that_cannot_be_had_is_named_with_its_own_line(read, tree, web,
     with pytest.raises(InputError, match=rf"^release a: moorage\.yaml:3: {message}"):
         render(project)
     with pytest.raises(InputError, match=rf"^moorage\.yaml:3: {message}"):
-        Fetcher().prefetch([project.releases[1].sources])
+        prefetch([project.releases[1].sources], Fetcher())
 
 
 def test_a_chart_s_setting_is_no_mistake_among_the_defaults(read, tree):

@@ -69,6 +69,27 @@ def test_set_file_takes_every_form(encrypt, tree, tools, form, text, hidden):
     assert (only["data"], found.decrypted) == ({"a": text}, {hidden})
 
 
+def test_a_sops_secret_stays_encrypted_and_needs_no_key(encrypt, tree, tools, monkeypatch):
+    plain = (
+        "apiVersion: isindir.github.com/v1alpha3\nkind: SopsSecret\nmetadata: {name: login}\n"
+        "spec: {secretTemplates: [{name: login, stringData: {password: for-the-operator}}]}\n"
+    )
+    text = encrypt(plain, "--encrypted-suffix=Templates")
+    tree({"a.yaml": text, "both.yaml": f"{text}---\n{encrypt(SECRET, DATA_ONLY)}", "whole.yaml": encrypt(plain)})
+    tree(
+        chart("app") | {"app/templates/map.yaml": text, "k/a.yaml": text, "k/kustomization.yaml": "resources: [a.yaml]"}
+    )
+    assert manifest("both.yaml").decrypted == {"open-sesame"}
+    assert "for-the-operator" not in moorage.to_yaml(manifest("both.yaml"))
+    assert "must reach the cluster encrypted" in refusal("whole.yaml")
+    for name in "SOPS_AGE_KEY", "SOPS_AGE_KEY_FILE":
+        monkeypatch.delenv(name, raising=False)
+    for source in "a.yaml", "app", "k":
+        [only] = manifest(source)
+        assert only["spec"]["secretTemplates"][0]["stringData"]["password"].startswith("ENC[") and only["sops"]["mac"]
+    assert moorage.lint("a.yaml") == ()
+
+
 def test_a_patch_file_is_decrypted(encrypt, tree):
     tree({"a.yaml": config("a"), "patch.yaml": encrypt(config("a", "a: open-sesame"))})
     assert data("a.yaml", patches=Patch(Path("patch.yaml"))) == {"a": "open-sesame"}

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from moorage import Cluster, InputError, Sources
-from moorage.sources.render.read import aim
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.render import manifest as rendering
 from tests.sources.inputs import chart, config, data, jsonnet_config, manifest, places, refusal
 
 MAIN = "env/main.jsonnet"
@@ -184,3 +185,7 @@ def test_the_guard_refuses_other_clusters(tree, kubeconfig, guard, given, messag
     tree(spec(**guard))
     with pytest.raises(InputError, match=message):
         aim(Sources("env"), Cluster(kubeconfig, given))
+
+
+def aim(sources, cluster):
+    return rendering.aim(sources, cluster, Fetcher())

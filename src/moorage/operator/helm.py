@@ -5,18 +5,18 @@ import re
 from moorage.errors import InputError
 from moorage.operator.config import RENDER_SECONDS
 from moorage.operator.logs import log
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.helm.renderer import run_helm, scratch_folder
-from moorage.sources.render.reading import Reading
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner, scratch_folder
+from moorage.sources.render.helm.renderer import run_helm
 
 OLDEST = (3, 16)  # the first that can skip a chart's schema, whose $ref could name any file or URL
 
 
 def check_helm() -> None:
     with scratch_folder() as scratch:
-        reading = Reading(Sources((), root=scratch, time_limit=RENDER_SECONDS))
+        runner = Runner(Tree.of(scratch), RENDER_SECONDS)
         try:
-            printed = run_helm(["version", "--short"], reading, "a chart").decode(errors="replace")
+            printed = run_helm(["version", "--short"], runner, "a chart").decode(errors="replace")
         except InputError as error:
             log(str(error), level="warning")
             return

@@ -9,6 +9,8 @@ from moorage.errors import InputError
 from moorage.manifest.definition import blaming
 from moorage.operator.config import Settings
 from moorage.operator.install import Install
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.options import merged, sources_with
 from moorage.sources.project.read import read_confined
@@ -22,7 +24,7 @@ class ProjectError(InputError):
 def read_project(install: Install, sources: Sources, settings: Settings) -> Project:
     """`sources` is the Install's source. This blocks, until all that the file names has been fetched."""
     wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
-    assert wanted and sources.root and tenant
+    assert wanted and sources.root and isinstance(tenant, Fetcher)
     try:
         if "\0" in str(path):
             raise InputError(f"{str(path)!r} is not a path")
@@ -33,11 +35,11 @@ def read_project(install: Install, sources: Sources, settings: Settings) -> Proj
         raise ProjectError(str(error)) from None
     releases = [_confined(each, install, sources, settings) for each in written]
     try:
-        tenant.prefetch(each.sources for each in releases)
+        prefetch((each.sources for each in releases), tenant)
     except InputError:
         for each in releases:  # the tenant remembers each failure, so this only finds whose it was
             with blaming(f"{each.origin}: release {each.name}"):
-                tenant.prefetch([each.sources])
+                prefetch([each.sources], tenant)
         raise
     return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False)
 

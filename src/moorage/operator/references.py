@@ -13,7 +13,7 @@ from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, mapping_at
 from moorage.operator.install import Install, Named, ValuesFrom
 from moorage.sources.fetch.policy import Login
-from moorage.sources.render.sops import secrets_in
+from moorage.sources.fetch.sops import secrets_in
 from moorage.sources.yaml.reader import decode, read_documents
 
 AGE_KEY = "age.key"

@@ -21,12 +21,12 @@ from moorage.operator.install import Install, Source
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
 from moorage.sources.fetch import git, remote
-from moorage.sources.fetch.locate import ARCHIVES, locate
+from moorage.sources.fetch.locate import discover
 from moorage.sources.fetch.remote import Pin, Remote, RemoteChart, RemoteFile, Repository
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.project.model import Project
-from moorage.sources.project.sources import ChartSource, Given, Sources
-from moorage.sources.render.reading import Reading
+from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, Sources
 
 _GZIP = b"\x1f\x8b"
 _Get = Callable[[Remote, Pin | None], Awaitable[remote.Fetched]]
@@ -96,7 +96,7 @@ async def fetched(
         try:
             project = await asyncio.to_thread(read_project, install, sources, settings) if spec.project else None
             if spec.source.chart:
-                await asyncio.to_thread(lent.prefetch, [sources])
+                await asyncio.to_thread(prefetch, [sources], lent)
             how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
             more = filter(None, [values.versions, spec.project, lent.fetched_pins()])  # an older digest stays as it was
             yield Fetched(sources, project, digest_of([files.digest, how, *more]), files.version)
@@ -143,7 +143,7 @@ async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> 
 
     await asyncio.to_thread(write)
     archives: list[Given] = [Path(key) for key in files if key.endswith(ARCHIVES)]  # a search passes these over
-    is_packed = archives and not any(locate(Reading(Sources([root]))))  # then the folder is no empty source
+    is_packed = archives and not any(discover(root))  # then the folder is no empty source
     paths = archives if is_packed else [Path(), *archives]
     return _Files(root, paths, digest_of(files), int(found["metadata"]["resourceVersion"]))
 

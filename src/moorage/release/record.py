@@ -78,7 +78,6 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     warnings: tuple[str, ...] = ()
     empty_sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    crds: dict[str, tuple[str, int, int]] = {}  # by a digest of its text; sources/known_crds.py has the fields
 
 
 class Content(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.secrets import masked
+from moorage.sources.files import Tree
 from moorage.sources.yaml.writer import to_yaml
 
 # Hidden, so that the folder can be read as a source.
@@ -23,7 +24,7 @@ def export(manifest: Manifest, folder: str | Path) -> list[Path]:
     The folder must be new, empty or an earlier export, whose files are replaced. Hidden files are left alone.
     Anything else in it is an InputError, and nothing is written. Only its owner can read a Secret's file.
     """
-    folder = Path(folder)
+    folder = Tree().allowed(Path(folder))
     bodies = dict(zip(_file_names(manifest.definitions), (each.body for each in manifest.definitions), strict=True))
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from moorage.errors import InputError
 from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field, without
 from moorage.manifest.shape import is_list, objects_in
-from moorage.sources.render.ciphertext import MARK
+from moorage.sources.ciphertext import MARK
 from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.spans import Part, Span, parts
 

@@ -11,10 +11,10 @@ from typing import Any
 from moorage.errors import InputError, first_few
 from moorage.manifest.definition import Json, dig, strings_at
 from moorage.manifest.shape import is_list
-from moorage.sources.fetch.locate import KUSTOMIZATIONS, PROJECT_FILE, Form, locate_one
-from moorage.sources.project.sources import Sources
+from moorage.sources.fetch.locate import KUSTOMIZATIONS, Form, discover
+from moorage.sources.files import Tree
+from moorage.sources.project.model import PROJECT_FILE
 from moorage.sources.project.write import comment, section
-from moorage.sources.render.reading import Reading
 from moorage.sources.yaml.reader import read_documents
 
 _FOREIGN = {"node_modules", "vendor", "venv", "testdata"}
@@ -65,7 +65,7 @@ def init(folder: str | Path = ".") -> Path:
 
 def _releases(root: Path) -> tuple[list[Json], list[str]]:
     """The releases, and what to say about them."""
-    found = {Path(each.where): each.form for each in locate_one(root, Reading(Sources([root])))}
+    found = {Path(each.where): each.form for each in discover(root)}
     included = {each for path, form in found.items() if form is Form.KUSTOMIZE for each in _included(path)}
     usable = [
         path
@@ -100,7 +100,7 @@ def _releases(root: Path) -> tuple[list[Json], list[str]]:
 def _documents(file: Path) -> list[Any]:
     """A file that cannot be read, such as a template, has none."""
     with suppress(InputError):
-        return [each.value for each in read_documents(Reading(Sources([file])).text(file), str(file))]
+        return [each.value for each in read_documents(Tree().text(file), str(file))]
     return []
 
 

@@ -11,12 +11,12 @@ from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import mapping_at
 from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.locate import PROJECT_FILE
 from moorage.sources.fetch.lockfile import DamagedLockError, Pins, key_of, read_lock, write_lock
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.file import SettingsFile
-from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.model import PROJECT_FILE, ProjectRelease
 from moorage.sources.project.read import read_project
 from moorage.sources.project.release import LOCK_FILE
 
@@ -51,7 +51,7 @@ def lock(path: str | Path = PROJECT_FILE, *, update: bool | str = False) -> Lock
         for group, optional in (releases, ()), (plain, (InputError,)):
             chosen = (each for each in group if each.enabled and (update in (True, each.name)) == is_updated)
             with suppress(*optional):
-                pinning.prefetch(each.sources for each in chosen)
+                prefetch((each.sources for each in chosen), pinning)
     write_lock(file, (after := pinning.pins).values())
     pairs = ((before.get(key), after.get(key)) for key in sorted(before | after))
     return LockResult(file, tuple(sorted(after.values())), tuple((old, new) for old, new in pairs if old != new))

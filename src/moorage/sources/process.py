@@ -2,21 +2,107 @@
 
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Thread
 from typing import IO, NamedTuple
 
 from moorage.errors import InputError
 from moorage.sources import limits
+from moorage.sources.files import Tree
+from moorage.sources.limits import Budget
+from moorage.sources.urls import without_credentials
 
+_MAX_MESSAGE = 4000
 _MAX_ERRORS = 64 * 1024  # far more than is shown, so that a value to hide is not cut in two
 _CHUNK = 64 * 1024
 _LINGER_SECONDS = 2.0  # an agent that the program started may keep its stderr open for good
+
+
+def find(source: str, *programs: str, package: str) -> str:
+    """Returns the path of the first of these programs that is installed. `package` is its name on conda-forge."""
+    if path := next(filter(None, map(shutil.which, programs)), None):
+        return path
+    raise InputError(
+        f"{source} needs {' or '.join(programs)}, which is not on PATH; install it, "
+        f"for example with `brew install {programs[0]}` or `conda install -c conda-forge {package}`"
+    )
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs programs for a source in `tree`. All of them share one time limit and one budget of output."""
+
+    tree: Tree = field(default_factory=Tree)
+    time_limit: float | None = None
+    budget: Budget = field(default_factory=Budget)
+    hide: Callable[[str], str] = without_credentials  # takes secrets out of a program's message
+    began: float = field(default_factory=time.monotonic)
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        *,
+        what: str,
+        stdin: bytes = b"",
+        pipes: Sequence[int] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Returns the program's output. If it fails, that is an InputError, whatever it printed before.
+
+        `what` names the work in messages. A confined program's environment is `variables` and an empty home.
+        """
+        seconds = math.inf if self.time_limit is None else self.began + self.time_limit - time.monotonic()
+        is_confined = self.tree.is_confined
+        with (
+            scratch_folder() as home,
+            started(
+                command,
+                what=what,
+                env={
+                    **({"HOME": str(home), "TMPDIR": str(home)} if is_confined else _inherited()),
+                    **(variables or {}),
+                },
+                stdin=stdin,
+                pipes=pipes,
+                cwd=home if is_confined else None,
+                seconds=seconds,
+                max_file_bytes=limits.MAX_BYTES if is_confined else None,
+            ) as child,
+        ):
+            try:
+                child.process.wait(timeout=max(seconds, 0) if math.isfinite(seconds) else None)
+            except subprocess.TimeoutExpired:
+                raise InputError(f"{what} took longer than the limit of {self.time_limit:g} s") from None
+            self.budget.count_bytes(len(data := child.output()), what)
+            if status := child.process.returncode:
+                raise self.failure(what, child.errors() or f"exit status {status}")
+        return data
+
+    def failure(self, what: str, message: str) -> InputError:
+        message = self.hide(self.tree.renamed_in(message))
+        return InputError(f"{what} failed:\n{textwrap.indent(message[:_MAX_MESSAGE], '    ')}")
+
+
+def _inherited() -> dict[str, str]:
+    """Helm's own variables would point `lookup` at another cluster than the one that moorage uses."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Makes a folder that only this user can read."""
+    with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
+        yield Path(folder)
 
 
 class _Output(Thread):

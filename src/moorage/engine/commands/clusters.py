@@ -4,12 +4,11 @@ import asyncio
 import shlex
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
-from moorage.engine.commands.capabilities import AT_ONCE
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Clock, Context, open_context, prefixed
 from moorage.engine.observe.project import label_prefix
@@ -21,11 +20,13 @@ from moorage.manifest.definition import blaming
 from moorage.release.deployer import Deployer, repository_of
 from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.checkout import checkout_of
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.options import merged
 from moorage.sources.project.read import check_contexts
-from moorage.sources.render.read import Reader, aim
+from moorage.sources.render.capabilities import AT_ONCE
+from moorage.sources.render.manifest import aim
 
 IN_CLUSTER = "in-cluster"  # in place of a context, for a pod's own account
 
@@ -44,7 +45,6 @@ class Destination:
     releases: Mapping[str, ProjectRelease]  # all that the file lists, the disabled ones too
     contexts: dict[str, Context]  # of the releases that the command has come to know
     slots: asyncio.Semaphore  # for rendering, which all clusters share
-    readers: dict[tuple[str, int], Reader] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -122,11 +122,11 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
         places = list(project.contexts_to_visit())
         if not request.recall and not project.standalone:
             chosen = [release.sources for place in places for release in project.chosen(place)]
-            await asyncio.to_thread(fetcher.prefetch, chosen)
+            await asyncio.to_thread(prefetch, chosen, fetcher)
         destinations = []
         for place in places:
             own = replace(cluster, context=place) if place else cluster
-            own, releases = await asyncio.to_thread(_placed, project, place, own, request, options)
+            own, releases = await asyncio.to_thread(_placed, project, place, own, request, options, fetcher)
             name = "" if project.standalone else own.context or load_kubeconfig(own.kubeconfig).current_context
             pinned = replace(shared, cluster=replace(own, context=name) if name else own)
             opening = open_context("any", pinned, "" if project.standalone else name or IN_CLUSTER)
@@ -150,7 +150,7 @@ def _deployer_of(project: Project) -> Deployer:
 
 
 def _placed(
-    project: Project, place: str, cluster: Cluster, request: Request, options: Mapping[str, Any]
+    project: Project, place: str, cluster: Cluster, request: Request, options: Mapping[str, Any], fetcher: Fetcher
 ) -> tuple[Cluster, dict[str, ProjectRelease]]:
     """A Tanka environment may name a release's namespace. It chooses a lone release's cluster, or refuses another."""
     releases = {}
@@ -158,13 +158,14 @@ def _placed(
         is_read = not request.recall and release.enabled and project.selected in (None, release.name)
         namespace = release.namespace
         if project.standalone and is_read:
-            chosen, named = aim(release.sources, cluster)
+            chosen, named = aim(release.sources, cluster, fetcher)
             cluster, namespace = chosen or cluster, namespace or options.get("namespace") or named
         elif is_read:
             with blaming(f"release {release.name}"):
-                namespace = namespace or aim(release.sources, cluster)[1]
+                _, named = aim(release.sources, cluster, fetcher)
+            namespace = namespace or named
         elif not namespace and not project.standalone:
             with suppress(InputError):
-                namespace = aim(release.sources, cluster)[1]
+                namespace = aim(release.sources, cluster, fetcher)[1]
         releases[release.name] = msgspec.structs.replace(release, namespace=namespace)
     return cluster, releases

@@ -1,12 +1,12 @@
 """What a command asks for: the definitions from the sources or from a revision, configured and ready to plan."""
 
+import asyncio
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
-from moorage.engine.commands.capabilities import Capabilities
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.records import Recorded, Records
 from moorage.engine.commands.rendering import MOST_RENDERINGS, Rendering
@@ -24,10 +24,10 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
-from moorage.sources.fetch.remote import Repository
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.model import ProjectRelease
-from moorage.sources.project.sources import GitSource, Sources
-from moorage.sources.render.read import Reader
+from moorage.sources.render.capabilities import Capabilities
 from moorage.tasks import all_of
 
 
@@ -76,20 +76,31 @@ async def render_together(
 
     async def render(name: str, crds: Sequence[Json]) -> Read:
         context, record = records[name]
-        options, source = context.options, _source_of(destination, releases[name])
+        options = context.options
         settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
         async with context.in_time():
             with naming(context):
+                source = await _source_of(context, releases[name])
                 inputs = await Rendering(context, source, record, if_deployed=if_deployed, crds=crds).result(settings)
         context.events.warn(*inputs.manifest.warnings)
         inputs = replace(inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, resumes=resumes)
-        commits = _commits(context, releases[name].sources)
+        commits = source.commits if isinstance(source, Snapshot) else ()
         inputs = replace(inputs, empty_sources=inputs.manifest.empty_sources, commits=commits)
         return Read(inputs, inputs, crds)
 
-    mapper = destination.context.mapper
-    capabilities = Capabilities(render, lambda read: read.whole.manifest, lambda: mapper.discovery, destination.slots)
-    found = await capabilities.settle(list(releases))
+    async def render_in_turn(name: str) -> Read | InputError:
+        async with destination.slots:
+            try:
+                read = await render(name, capabilities.crds_for(name))
+            except InputError as error:
+                return error
+        manifest, served = read.whole.manifest, destination.context.mapper.discovery.api_versions
+        capabilities.note(name, manifest.definitions, manifest.charts, served)
+        return read
+
+    capabilities, found = Capabilities(list(releases)), dict[str, Read | InputError]()
+    for batch in capabilities.batches():
+        found |= zip(batch, await all_of(map(render_in_turn, batch)), strict=True)
     if errors := [str(each) for each in found.values() if isinstance(each, InputError)]:
         raise InputError(first_few(errors, 5, "\n"))
     return {name: each for name, each in found.items() if isinstance(each, Read)}
@@ -104,7 +115,7 @@ async def renderings(
     """
     (context, record), manifests = release, [read.whole.manifest]
     if is_new and read.whole.manifest.charts:
-        source = _source_of(destination, destination.releases[context.release.name])
+        source = await _source_of(context, destination.releases[context.release.name])
         again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
         manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
     found, siblings = [], list(map(Definition.of, read.crds))
@@ -116,21 +127,11 @@ async def renderings(
     return found
 
 
-def _source_of(destination: Destination, release: ProjectRelease) -> Manifest | Reader:
+async def _source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:
+    """The fetcher reads each file once, so all of a command's snapshots of a release are the same."""
     if release.manifest is not None:
         return release.manifest
-    key = release.name, len(release.sources.paths)
-    if key not in destination.readers:
-        destination.readers[key] = Reader(release.sources, destination.context.fetcher)
-    return destination.readers[key]
-
-
-def _commits(context: Context, sources: Sources) -> tuple[str, ...]:
-    """Once the sources are read, this fetches nothing."""
-    fetcher = sources.tenant or context.fetcher
-    named = (Repository(each.git, each.ref) for each in sources.paths if isinstance(each, GitSource))
-    commits = sources.commit, *(fetcher.get(each, sources.lock).pin.commit for each in named)
-    return tuple(dict.fromkeys(filter(None, commits)))
+    return await asyncio.to_thread(resolve, release.sources, context.fetcher)
 
 
 async def _narrowed(context: Context, record: Record, inputs: Inputs) -> Inputs:

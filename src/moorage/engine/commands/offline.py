@@ -1,105 +1,152 @@
-"""A project's releases on one context, read with no cluster: as for a first install on an empty one."""
+"""A project's releases on one context, rendered with no cluster: as for a first install on an empty one."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
 
-from moorage.engine.commands.capabilities import AT_ONCE, Capabilities, api_versions, crds_in
-from moorage.engine.commands.clusters import options_of
-from moorage.engine.plan.observed import LiveObjects
-from moorage.engine.plan.siblings import Overlap, Share, Sibling, defined_by
+from moorage.engine.options import Options
 from moorage.errors import InputError
-from moorage.graph.build import Part, build_together
+from moorage.graph.build import Part, build, build_together
 from moorage.graph.bundle import Bundle, expand
 from moorage.graph.model import Graph
-from moorage.kube.discovery import Discovery
-from moorage.manifest.definition import Json, blaming
+from moorage.manifest.definition import Ref, blaming
 from moorage.manifest.lint import refuse_errors
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import is_namespaced_offline
 from moorage.manifest.versions import Assumed
-from moorage.platforms.configure import choose, configure
-from moorage.platforms.platform import Site
-from moorage.release.applyset import Release
-from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.project.model import Project, ProjectRelease
-from moorage.sources.project.sources import Target
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.fetch.snapshot import Snapshot
+from moorage.sources.project.model import Project
+from moorage.sources.project.options import merged
+from moorage.sources.render.capabilities import AT_ONCE, Capabilities, crds_in
+from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import hiding
-from moorage.sources.render.read import Reader, aim
+from moorage.sources.render.manifest import Rendered, aim, render_as_written
 
 
-class Rendered(NamedTuple):
-    release: ProjectRelease
+class OfflineRelease(NamedTuple):
     namespace: str  # empty if nothing names one
-    target: Target
-    manifest: Manifest | InputError  # configured, with its notes among the warnings
+    snapshot: Snapshot
+    rendered: Rendered
 
 
 class OfflineProject:
-    """A selected release is read with its siblings, for their kinds. One of those that cannot be read is left out."""
+    """A selected release is rendered with its siblings, for their kinds. A sibling that is broken is left out."""
 
     def __init__(
-        self, project: Project, context: str, keywords: Mapping[str, object], assumed: Assumed, fetcher: Fetcher
+        self, project: Project, context: str, keywords: Mapping[str, Any], assumed: Assumed, fetcher: Fetcher
     ) -> None:
-        self._assumed = assumed
+        self._project, self._keywords, self._assumed, self._fetcher = project, keywords, assumed, fetcher
+        self._releases = {each.name: each for each in project.on(context)}
         self.chosen = [each.name for each in project.chosen(context)]
-        self._releases, self._keywords = {each.name: each for each in project.on(context)}, keywords
-        self._readers = {name: Reader(each.sources, fetcher) for name, each in self._releases.items()}
-        self._targets = {name: ("", Target.named(name)) for name in self._releases}  # each with the namespace as named
-        with ThreadPoolExecutor(1) as thread:  # the caller may be in an event loop of its own
-            try:
-                self.rendered = thread.submit(asyncio.run, self._read_all()).result()
-            except KeyboardInterrupt:
-                fetcher.stop()
+        results = self._render_all()
+        self.releases: dict[str, OfflineRelease] = {}
+        for name in self._releases:
+            with self.about(name):
+                if isinstance(result := results[name], InputError):
+                    raise result
+                self.releases[name] = result
+
+    @contextmanager
+    def about(self, name: str) -> Iterator[None]:
+        """Names the release in an error, which ends only the block unless the release is chosen."""
+        try:
+            with nullcontext() if self._project.standalone else blaming(f"release {name}"):
+                yield
+        except InputError:
+            if name in self.chosen:
                 raise
 
-    def bundles(self, fallback: str) -> dict[str, Bundle]:
+    def manifests(self) -> dict[str, Manifest]:
+        """Returns each release's objects as its platform and its config leave them."""
+        manifests = {}
+        for name, (namespace, _, rendered) in self.releases.items():
+            with self.about(name), hiding(rendered.decrypted):
+                given, options = self._releases[name].manifest, merged(self._releases[name].options, self._keywords)
+                written = rendered.manifest() if given is None else given
+                manifests[name] = _configured(written, Options(**options), namespace or "default")
+        return manifests
+
+    def bundles(self, manifests: Mapping[str, Manifest], fallback: str) -> dict[str, Bundle]:
         """`fallback` is the namespace of a release that names none."""
-        manifests = {name: r.manifest for name, r in self.rendered.items() if isinstance(r.manifest, Manifest)}
-        is_namespaced = is_namespaced_offline(crd for each in manifests.values() for crd in crds_in(each))
+        is_namespaced = is_namespaced_offline(crd for each in manifests.values() for crd in crds_in(each.definitions))
         bundles = {}
-        for name, (_, namespace, _, manifest) in self.rendered.items():
-            with suppress(*() if name in self.chosen else (InputError,)), blaming(f"release {name}"):
-                if isinstance(manifest, InputError):
-                    raise manifest
-                with hiding(manifest.decrypted):
-                    bundle = expand(manifest, namespace=namespace or fallback, is_namespaced=is_namespaced)
-                    refuse_errors(bundle.objects)
+        for name, manifest in manifests.items():
+            with self.about(name), hiding(manifest.decrypted):
+                namespace = self.releases[name].namespace or fallback
+                bundle = expand(manifest, namespace=namespace, is_namespaced=is_namespaced)
+                refuse_errors(bundle.objects)
                 bundles[name] = bundle
         return bundles
 
-    def shares(self, bundles: Mapping[str, Bundle]) -> dict[str, Share]:
-        """Refuses what two releases both define, unless they may share it."""
-        defined = {Release("", "", name): defined_by(bundle) for name, bundle in bundles.items()}
-        claims = Overlap([Sibling(release, Record(), found, found.keys()) for release, found in defined.items()])
-        claims.refuse_conflicts()
-        shares = claims.settle(LiveObjects())
-        return {release.name: shares.get(release, Share()) for release in defined}
-
     def graph(self) -> Graph:
-        bundles = self.bundles("default")
-        shares, needs = self.shares(bundles), {name: each.needs for name, each in self._releases.items()}
+        bundles = self.bundles(self.manifests(), "default")
+        if self._project.standalone:
+            return build(bundles[self.chosen[0]], "install")
+        borrowed, needs = settle_ownership(bundles), {name: each.needs for name, each in self._releases.items()}
         parts = {
-            name: Part(each, "install", True, needs[name], shares[name].borrowed) for name, each in bundles.items()
+            name: Part(each, "install", True, needs[name], borrowed.get(name, set())) for name, each in bundles.items()
         }
         return build_together(parts) if parts else Graph({}, ())
 
-    async def _read_all(self) -> dict[str, Rendered]:
-        capabilities = Capabilities(self._read, lambda each: each, lambda: Discovery(()), asyncio.Semaphore(AT_ONCE))
-        found = await capabilities.settle(list(self._releases))
-        return {name: Rendered(self._releases[name], *self._targets[name], each) for name, each in found.items()}
+    def _render_all(self) -> dict[str, OfflineRelease | InputError]:
+        capabilities, results = Capabilities(list(self._releases)), dict[str, OfflineRelease | InputError]()
+        threads = ThreadPoolExecutor(AT_ONCE)
+        try:
+            for batch in capabilities.batches():
+                each = threads.map if len(batch) > 1 else map
+                results |= zip(batch, each(partial(self._render, capabilities), batch), strict=True)
+        except KeyboardInterrupt:
+            self._fetcher.stop()
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return results
 
-    async def _read(self, name: str, crds: Sequence[Json]) -> Manifest:
-        release = self._releases[name]
-        options = options_of(release, self._keywords)
-        namespace = options.namespace or (await asyncio.to_thread(aim, release.sources, None))[1] or ""
-        served = self._assumed.api_versions | api_versions(crds)
-        target = Target(name, namespace or "default", kube_version=self._assumed.kube_version, api_versions=served)
-        self._targets[name] = namespace, target
-        written = await asyncio.to_thread(self._readers[name].read, lambda: target)
-        site = Site(None, None, written, namespace=target.namespace)
-        manifest, notes = await configure(site, await choose(options.platform, None), options.config)
-        return manifest.with_definitions(manifest.definitions, warnings=notes) if notes else manifest
+    def _render(self, capabilities: Capabilities, name: str) -> OfflineRelease | InputError:
+        release, crds = self._releases[name], capabilities.crds_for(name)
+        try:
+            snapshot = resolve(release.sources, self._fetcher)
+            given = release.namespace or self._keywords.get("namespace")
+            namespace = given or aim(release.sources, None, self._fetcher)[1] or ""
+            facts = Facts(name, namespace or "default", crds=crds, **self._assumed._asdict())
+            rendered = render_as_written(snapshot, facts)
+        except InputError as error:
+            return error
+        capabilities.note(name, rendered.definitions, rendered.charts)
+        return OfflineRelease(namespace, snapshot, rendered)
+
+
+def settle_ownership(bundles: Mapping[str, Bundle]) -> dict[str, set[Ref]]:
+    """Refuses what two releases both define, unless they may share it. Returns what each only borrows."""
+    if len(bundles) < 2:
+        return {}
+    from moorage.engine.plan.observed import LiveObjects  # the planner is slow to import
+    from moorage.engine.plan.siblings import Overlap, Sibling, defined_by
+    from moorage.release.applyset import Release
+    from moorage.release.record import Record
+
+    defined = {Release("", "", name): defined_by(bundle) for name, bundle in bundles.items()}
+    overlap = Overlap([Sibling(release, Record(), found, found.keys()) for release, found in defined.items()])
+    overlap.refuse_conflicts()
+    return {release.name: share.borrowed for release, share in overlap.settle(LiveObjects()).items()}
+
+
+def _configured(manifest: Manifest, options: Options, namespace: str) -> Manifest:
+    if options.platform in (None, "none", "auto") and not options.config:
+        return manifest
+    import asyncio  # these take a quarter of a second, which most renders need not spend
+
+    from moorage.platforms.configure import choose, configure
+    from moorage.platforms.platform import Site
+
+    async def run() -> tuple[Manifest, tuple[str, ...]]:
+        site = Site(None, None, manifest, namespace=namespace)
+        return await configure(site, await choose(options.platform, None), options.config)
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may be in an event loop of its own
+        configured, notes = thread.submit(asyncio.run, run()).result()
+    return configured.with_definitions(configured.definitions, warnings=notes)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import msgspec
 
-from moorage.engine.commands.capabilities import api_versions
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_content, read_revision
 from moorage.engine.observe.lookups import Lookups, server_version
@@ -21,8 +20,10 @@ from moorage.manifest.shape import unwrapped
 from moorage.platforms.configure import choose, configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import Content, DamagedRecordError, Fingerprint, Record, Settings, digest_of
-from moorage.sources.project.sources import Target
-from moorage.sources.render.read import Reader
+from moorage.sources.fetch.snapshot import Snapshot
+from moorage.sources.render.facts import Facts, served_by
+from moorage.sources.render.fingerprint import fingerprint
+from moorage.sources.render.manifest import render
 
 Configured = tuple[Manifest, tuple[str, ...]]  # with notes
 
@@ -35,7 +36,7 @@ class Rendering:
     def __init__(
         self,
         context: Context,
-        source: Manifest | Reader,
+        source: Manifest | Snapshot,
         record: Record,
         *,
         if_deployed: bool,
@@ -51,18 +52,14 @@ class Rendering:
         if isinstance(source := self._source, Manifest):
             manifest, notes = await self._render(as_stored=True)
             return Inputs(manifest, settings, notes=notes)
-        files = await asyncio.to_thread(source.fingerprint)
+        files = await asyncio.to_thread(fingerprint, source)
         if files and (reused := await self._reused(files, settings)):
             return reused
-        content = (await self._content if files else None) or Content([], settings)
-        crds = source.know_crds(content.fingerprint.crds if content.fingerprint else {}, content.objects)
         (manifest, notes), anew = await self._rendered(settings)
         objects, origins = [d.body for d in manifest.definitions], tuple(d.origin for d in manifest.definitions)
-        is_as_read = bool(files) and await asyncio.to_thread(source.is_unchanged)
-        if not (is_as_read and (inputs := await self._digest(files, settings, manifest.charts, objects))):
+        if not (files and (inputs := await self._digest(files, settings, manifest.charts, objects))):
             return Inputs(manifest, settings, notes=notes + anew)
-        lookups, texts = self._lookups.answers, crds.among(objects) if crds else {}
-        taken = Fingerprint(inputs, lookups, origins, manifest.warnings, manifest.empty_sources, notes, texts)
+        taken = Fingerprint(inputs, self._lookups.answers, origins, manifest.warnings, manifest.empty_sources, notes)
         return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
     async def years_ago(self, leaps: int) -> Manifest:
@@ -99,7 +96,7 @@ class Rendering:
                 for o in objects
                 if len(charts) == 1 and o["kind"] == kinds.CRD[1] and Ref.of(o).name in charts[0].crds
             ]
-            served = context.mapper.discovery.api_versions | api_versions([*self._crds, *own])
+            served = context.mapper.discovery.api_versions | served_by([*self._crds, *own])
             capabilities = [
                 (await server_version(context)).get("gitVersion"),
                 *(sorted(c.notices(served)) for c in charts),
@@ -149,42 +146,31 @@ class Rendering:
 
     async def _render(self, *, as_stored: bool, leaps: int = 0) -> Configured:
         """`as_stored` gives a chart that is as it was deployed the .Release that it had then."""
-        context, written, loop = self._context, self._source, asyncio.get_running_loop()
-        if isinstance(written, Reader):
-
-            def target() -> Target:
-                return asyncio.run_coroutine_threadsafe(self._target(as_stored), loop).result()
-
-            written = await self._with_own_crds(await asyncio.to_thread(written.read, target, leaps))
+        context, written = self._context, self._source
+        if isinstance(written, Snapshot):
+            written = await asyncio.to_thread(render, written, await self._facts(written, as_stored, leaps))
         self._learn(written)
         platform, options = await self._platform, context.options
         namespace, privilege = context.release.namespace, options.grant_privilege
         site = Site(context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege)
         return await configure(site, platform, options.config)
 
-    async def _with_own_crds(self, written: Manifest) -> Manifest:
-        """A chart that brings a CRD only if its kind is not served would drop it again at the next run."""
-        content = await self._content if any(chart.asks for chart in written.charts) else None
-        if not content or {each.inputs for each in content.charts} != {each.inputs for each in written.charts}:
-            return written
-        present = {each.ref for each in written.definitions}
-        lost = (
-            body for body in content.objects if (ref := Ref.of(body)).group_kind == kinds.CRD and ref not in present
-        )
-        asked = [crd for crd in lost if any(api_versions([crd]) & set(chart.asks) for chart in written.charts)]
-        return written.append(asked) if asked else written
-
-    async def _target(self, as_stored: bool) -> Target:
-        record, (_, namespace, name) = self._record, self._context.release
-        return Target(
+    async def _facts(self, snapshot: Snapshot, as_stored: bool, leaps: int) -> Facts:
+        _, namespace, name = self._context.release
+        if not snapshot.has_charts:
+            return Facts(name, namespace, leaps=leaps)
+        record, latest = self._record, await self._read_content(if_deployed=False)
+        return Facts(
             name,
             namespace,
-            get=self._lookups.get,
             kube_version=(await server_version(self._context)).get("gitVersion", ""),
             crds=self._crds,
+            own_crds=[body for body in latest.objects if Ref.of(body).group_kind == kinds.CRD] if latest else (),
             upgrade=record.is_installed,
             revision=record.next_number,
             deployed=content.charts if as_stored and (content := await self._content) else (),
+            leaps=leaps,
+            get=self._lookups.get,
         )
 
     async def _choose(self) -> Platform | None:
@@ -195,7 +181,7 @@ class Rendering:
     async def _read_content(self, if_deployed: bool) -> Content | None:
         """The latest revision's, if it may stand."""
         latest = (record := self._record).latest
-        if isinstance(self._source, Reader) and latest and (latest.result == "deployed" or not if_deployed):
+        if isinstance(self._source, Snapshot) and latest and (latest.result == "deployed" or not if_deployed):
             with suppress(DamagedRecordError):
                 return await read_content(self._context, record, latest)
         return None

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.engine.commands.capabilities import crds_in
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.inputs import Read, render_together
 from moorage.engine.commands.records import Recorded, Records, read_others
@@ -32,6 +31,7 @@ from moorage.release.deployer import Deployer
 from moorage.release.record import Record
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import ChartSource
+from moorage.sources.render.capabilities import crds_in
 from moorage.tasks import all_of
 
 
@@ -54,7 +54,7 @@ async def settle(
     reader: LiveReader,
 ) -> tuple[list[Settled], list[Guard]]:
     """The releases of the run, each with its share, and a guard for each release that the run leaves alone."""
-    crds = [crd for each in reads.values() for crd in crds_in(each.whole.manifest)]
+    crds = [crd for each in reads.values() for crd in crds_in(each.whole.manifest.definitions)]
     releases = [
         Settled(context, record, read, _expand(context, read.inputs, crds, with_tests=request.verb == "test"))
         for name, read in reads.items()
@@ -165,7 +165,7 @@ async def _by_sources(
                 if request.is_delete:
                     raise InputError(f"cannot tell whether a disabled release defines {dropped}: {error}") from None
                 doubts.append(f"a disabled release may define it, and cannot be read: {error}")
-    crds = [*crds, *(crd for each in reads.values() for crd in crds_in(each.whole.manifest))]
+    crds = [*crds, *(crd for each in reads.values() for crd in crds_in(each.whole.manifest.definitions))]
     siblings = {}
     for name, read in reads.items():
         context, record = idle[name]

@@ -22,9 +22,6 @@ CRDS = re.compile(f"{_IN_A_CHART}crds/")
 TEMPLATES = re.compile(f"{_IN_A_CHART}templates/")
 _SUBCHART = re.compile(rf"{_IN_A_CHART}charts/[^/]+\.tgz")
 _LOCKS = ("/Chart.lock", "/requirements.lock")  # they say when the dependencies were fetched
-_ACTION = re.compile(rb"\{\{(?:[^{}]|[{}](?![{}]))*+\}\}")
-_NOW = re.compile(rb'"(?:[^"\\]|\\.)*+"|`[^`]*`|(?<![\w.$])(now)\b')
-_LEAP = (((400 * 24 + 5) * 60 + 7) * 60) + 11  # seconds that change every part of a date
 
 
 @dataclass(frozen=True)
@@ -66,16 +63,6 @@ def write_archive(file: Path, files: Mapping[str, bytes]) -> None:
             member = tarfile.TarInfo(path)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-
-
-def backdated(text: bytes, leaps: int) -> bytes:
-    """With templates whose `now` is years ago. Two renderings agree on today's date, which hides that it varies."""
-    then = b"(dateModify `-%ds` now)" % (leaps * _LEAP)
-
-    def changed(action: re.Match[bytes]) -> bytes:
-        return _NOW.sub(lambda word: then if word[1] else word[0], action[0])
-
-    return _ACTION.sub(changed, text) if leaps and b"now" in text else text
 
 
 def _unpacked(data: bytes, folder: str, name: str, budget: Budget) -> Iterator[tuple[str, bytes]]:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event, Lock
@@ -16,7 +16,6 @@ from moorage.sources.fetch.lockfile import key_of, read_lock
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteChart
 from moorage.sources.limits import too_large
-from moorage.sources.project.sources import Sources
 
 T = TypeVar("T")
 
@@ -37,19 +36,10 @@ class Fetcher:
         self._asked: set[Remote] = set()
         self._turns: dict[Hashable, Lock] = {}
         self._results: dict[Hashable, Any] = {}
-        self._prefetched = weakref.WeakValueDictionary[int, Sources]()  # by id, as they may hold mappings
         self._stop = Event()
 
     def fetched_pins(self) -> list[Pin]:
         return sorted({each.pin for each in self._fetched.values()})
-
-    def prefetch(self, all: Iterable[Sources]) -> None:
-        """Fetches every remote source, in parallel. Blocks, and raises the first source's failure."""
-        from moorage.sources.fetch.prefetch import prefetch
-
-        new = {id(each): each for each in all if id(each) not in self._prefetched}
-        prefetch(new.values(), self)
-        self._prefetched.update(new)
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
         """Fetches the source as the lock pins it, or as it is now if there is no lock file."""

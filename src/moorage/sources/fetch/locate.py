@@ -1,19 +1,31 @@
-"""What each of the user's paths stands for. Repositories are fetched and folders searched; nothing is read."""
+"""What each of the user's paths stands for. Repositories are fetched and folders searched; no file is read."""
 
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage.errors import InputError, did_you_mean
-from moorage.sources.fetch.remote import Repository
-from moorage.sources.project.sources import ChartSource, GitSource, Given, Sources
-from moorage.sources.render.reading import Reading
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.remote import Fetched, Remote, RemoteChart, Repository
+from moorage.sources.files import Tree
+from moorage.sources.project.model import PROJECT_FILE
+from moorage.sources.project.sources import (
+    ARCHIVES,
+    MANIFESTS,
+    ChartSource,
+    GitSource,
+    Given,
+    Sources,
+    is_chart_name,
+    is_remote,
+    is_repository_chart,
+)
 from moorage.sources.urls import public_name
 
-PROJECT_FILE = "moorage.yaml"
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 TANKA_ROOTS = ("tkrc.yaml", "jsonnetfile.json")
 
@@ -31,133 +43,150 @@ class Form(Enum):
 class Source(NamedTuple):
     form: Form
     where: str
-    given: ChartSource | GitSource | None = None  # its own settings
-    checkout: Path | None = None
+    tree: Tree
+    given: ChartSource | GitSource | None = None  # for its own settings
+    commit: str = ""
 
 
 CHARTS = frozenset({Form.CHART, Form.REMOTE_CHART})
 _MARKERS = dict.fromkeys(KUSTOMIZATIONS, Form.KUSTOMIZE) | {"Chart.yaml": Form.CHART, "main.jsonnet": Form.TANKA}
-_MANIFESTS = (".yaml", ".yml", ".json")
-ARCHIVES = (".tgz", ".tar.gz")
-_FILES = (*_MANIFESTS, *ARCHIVES, ".jsonnet")
 _NOT_MANIFESTS = frozenset({PROJECT_FILE, *TANKA_ROOTS, "jsonnetfile.lock.json", "chartfile.yaml"})
 _JSONNET_LIBRARIES = frozenset({"lib", "vendor"})
 _CONFINED = "a confined source is read from its own files alone, not from a URL or standard input"
-_REMOTE = re.compile(r"(https?|oci)://", re.IGNORECASE)
-_REPOSITORY_CHART = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def is_remote(given: str | Path) -> bool:
-    return isinstance(given, str) and _REMOTE.match(given) is not None
+def fetcher_for(sources: Sources, fetcher: Fetcher) -> Fetcher:
+    """A tenant's sources are fetched by the fetcher that the operator lends them, in place of the run's."""
+    return sources.tenant if isinstance(sources.tenant, Fetcher) else fetcher
 
 
-def is_repository_chart(given: str, base: Path) -> bool:
-    """Whether this is more likely Helm's `repo/name` than a path from `base`."""
-    return (
-        _REPOSITORY_CHART.fullmatch(given) is not None
-        and not given.lower().endswith(_FILES)
-        and not os.path.lexists(base / given.partition("/")[0])
+def fetch(remote: Remote, sources: Sources, fetcher: Fetcher) -> Fetched:
+    with sources.blaming(remote.chart if isinstance(remote, RemoteChart) else remote.url):
+        return fetcher_for(sources, fetcher).get(remote, sources.lock)
+
+
+def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
+    """Finds the sources at one path. Each path is searched once for a fetcher."""
+    with sources.blaming(given):
+        if isinstance(given, GitSource):
+            return _in_git(given, sources, fetcher)
+        if isinstance(given, ChartSource):
+            return [_chart(given, sources)]
+        key = "sources at", given, sources.repo, sources.root
+        return fetcher.once(key, lambda: _locate(given, sources, Tree.of(sources.root)))
+
+
+def discover(folder: Path) -> Iterator[Source]:
+    """Finds what could be a source below a folder that holds other things too. What cannot be read is passed over."""
+    return _search(folder, Tree(), set(), is_strict=False)
+
+
+def settings_of(source: Source, sources: Sources) -> ChartSource:
+    """Returns the chart's own settings, followed by those of all the release's charts."""
+    given = source.given
+    own = given if isinstance(given, ChartSource) else ChartSource(source.where)
+    if isinstance(given, GitSource):
+        own = replace(own, values=given.values)
+    return ChartSource(
+        source.where,
+        repo=own.repo or sources.repo if _is_in_repo(own, sources) else None,
+        version=sources.chart_version or own.version,
+        values=(*own.values, *sources.values),
+        set=(*own.set, *sources.set),
+        set_string=(*own.set_string, *sources.set_string),
+        set_file=(*own.set_file, *sources.set_file),
+        set_json=(*own.set_json, *sources.set_json),
+        skip_crds=own.skip_crds or sources.skip_crds,
+        plain_http=own.plain_http or sources.plain_http,
+        ca_file=own.ca_file or sources.ca_file,
     )
 
 
-def is_chart_name(given: str | Path) -> bool:
-    """Whether this names a chart when there is a repository. As in Helm, a folder of that name makes no difference."""
-    is_word = isinstance(given, str) and re.fullmatch(r"\w[\w.-]*", given) is not None
-    return is_word and not str(given).lower().endswith(_FILES)
-
-
-def is_in_repo(chart: ChartSource, sources: Sources) -> bool:
-    """Whether it is a name in its own repository, or in that of all the release's charts."""
+def _is_in_repo(chart: ChartSource, sources: Sources) -> bool:
+    """Whether the chart is a name in its own repository, or in that of all the release's charts."""
     if chart.repo:
         return isinstance(chart.chart, str) and not is_remote(chart.chart)
     return bool(sources.repo) and is_chart_name(chart.chart)
 
 
-def locate(reading: Reading) -> Iterator[Source]:
-    for given in reading.sources.paths:
-        yield from locate_one(given, reading)
-
-
-def locate_one(given: Given, reading: Reading) -> list[Source]:
-    with reading.blaming(given):
-        try:
-            if isinstance(given, GitSource):
-                return _in_git(given, reading)
-            return [_chart(given, reading)] if isinstance(given, ChartSource) else list(_locate(given, reading))
-        except OSError as error:
-            name = public_name(reading.name(Path(error.filename)))
-            raise InputError(f"cannot read {name}: {error.strerror}") from None
-
-
-def _in_git(given: GitSource, reading: Reading) -> list[Source]:
-    if not reading.may_fetch:
+def _in_git(given: GitSource, sources: Sources, fetcher: Fetcher) -> list[Source]:
+    if not sources.may_fetch:
         raise InputError(_CONFINED)
-    fetched = reading.fetch(Repository(given.git, given.ref))
-    fetched.require((checkout := fetched.folder) / given.path.lstrip("/"))
-    with reading.inside(checkout):
-        found = _locate(checkout / given.path.lstrip("/"), reading)
-        return [each._replace(given=given, checkout=checkout) for each in found]
+    repository = Repository(given.git, given.ref)
+    checkout = fetch(repository, sources, fetcher)
+    tree = Tree(checkout.folder, is_confined=sources.root is not None, repository=repository.asked.source)
+    checkout.require(path := checkout.folder / given.path.lstrip("/"))
+    found = fetcher.once(("sources in", path, tree), lambda: _locate(path, sources, tree))
+    return [each._replace(given=given, commit=checkout.pin.commit) for each in found]
 
 
-def _chart(given: ChartSource, reading: Reading) -> Source:
-    if is_in_repo(given, reading.sources) or is_remote(given.chart):
-        if not reading.may_fetch:
+def _chart(given: ChartSource, sources: Sources) -> Source:
+    tree = Tree.of(sources.root)
+    if _is_in_repo(given, sources) or is_remote(given.chart):
+        if not sources.may_fetch:
             raise InputError(_CONFINED)
-        return Source(Form.REMOTE_CHART, str(given.chart), given)
-    match list(_locate(given.chart, reading)):
+        return Source(Form.REMOTE_CHART, str(given.chart), tree, given)
+    match _locate(given.chart, sources, tree):
         case [source] if source.form in CHARTS:
             return source._replace(given=given)
     raise InputError(f"{public_name(given.chart)} is not a chart: expected a folder with Chart.yaml, or an archive")
 
 
-def _locate(given: str | Path, reading: Reading) -> Iterator[Source]:
-    root = reading.root
-    is_in_repo = reading.sources.repo and is_chart_name(given)
-    if (root and given == "-") or (not reading.may_fetch and (is_remote(given) or is_in_repo)):
+def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
+    is_in_repo = sources.repo and is_chart_name(given)
+    if (tree.is_confined and given == "-") or (not sources.may_fetch and (is_remote(given) or is_in_repo)):
         raise InputError(_CONFINED)
     if not str(given) or "\0" in str(given):
         raise InputError(f"{public_name(given)!r} is not a path")
     if given == "-":
-        yield Source(Form.STDIN, "<stdin>")
-    elif is_in_repo:
-        yield Source(Form.REMOTE_CHART, str(given))
-    elif isinstance(given, str) and is_remote(given):
+        return [Source(Form.STDIN, "-", tree)]
+    if is_in_repo:
+        return [Source(Form.REMOTE_CHART, str(given), tree)]
+    if isinstance(given, str) and is_remote(given):
         is_chart = given.startswith("oci:") or re.split("[?#]", given)[0].endswith(ARCHIVES)
-        yield Source(Form.REMOTE_CHART if is_chart else Form.URL, given)
-    elif (path := reading.allowed(root / given if root else Path(given))).is_dir():
-        yield from _search(path, reading, set())
-    elif path.exists():
-        yield _file(path)
-    elif isinstance(given, str) and not root and is_repository_chart(given, Path()):
-        yield Source(Form.REMOTE_CHART, given)
-    else:
-        near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        shown = reading.name(path) if reading.boundary else given
-        raise InputError(f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, near)}")
+        return [Source(Form.REMOTE_CHART if is_chart else Form.URL, given, tree)]
+    if os.path.lexists(path := tree.allowed(tree.path(given))):
+        return list(_search(path, tree, set())) if tree.is_folder(path) else [_file(path, tree)]
+    if isinstance(given, str) and not tree.top and is_repository_chart(given, Path()):
+        return [Source(Form.REMOTE_CHART, given, tree)]
+    nearest = next(filter(os.path.lexists, path.parents), path.parent)  # reading it may show the real cause
+    names = tree.names_in(nearest) if tree.is_folder(nearest) else []
+    shown = tree.name(path) if tree.top else given
+    raise InputError(f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, names)}")
 
 
-def _file(path: Path) -> Source:
+def _file(path: Path, tree: Tree) -> Source:
     if path.suffix == ".jsonnet":
-        return Source(Form.TANKA, str(path))
+        return Source(Form.TANKA, str(path), tree)
     if path.name in _MARKERS:
-        return Source(_MARKERS[path.name], str(path.parent))
-    return Source(Form.CHART if path.name.endswith(ARCHIVES) else Form.FILE, str(path))
+        return Source(_MARKERS[path.name], str(path.parent), tree)
+    return Source(Form.CHART if path.name.endswith(ARCHIVES) else Form.FILE, str(path), tree)
 
 
-def _search(folder: Path, reading: Reading, seen: set[Path]) -> Iterator[Source]:
-    """Everything below the folder, by name. A folder reached again through a link is passed over."""
+def _search(folder: Path, tree: Tree, seen: set[Path], *, is_strict: bool = True) -> Iterator[Source]:
+    """Yields everything below the folder, by name. A folder that is reached again through a link is passed over."""
     if (real := folder.resolve()) in seen:
         return
     seen.add(real)
-    names = {entry.name for entry in folder.iterdir()}
-    if marker := next((marker for marker in _MARKERS if marker in names), None):
-        yield _file(folder / marker)
+    names = [name for name in tree.names_in(folder) if not name.startswith(".")]
+    if marker := next((name for name in _MARKERS if name in names and not tree.is_folder(folder / name)), None):
+        yield _file(folder / marker, tree)
         return
-    skipped = _NOT_MANIFESTS | _JSONNET_LIBRARIES if names.intersection(TANKA_ROOTS) else _NOT_MANIFESTS
-    for name in sorted(names - skipped):
-        if name.startswith("."):
-            continue
-        if (path := folder / name).is_dir():
-            yield from _search(reading.allowed(path), reading, seen)
-        elif name.lower().endswith(_MANIFESTS):
-            yield Source(Form.FILE, str(path))
+    is_tanka_root = any(name in TANKA_ROOTS for name in names)
+    skipped = _NOT_MANIFESTS | _JSONNET_LIBRARIES if is_tanka_root else _NOT_MANIFESTS
+    found: list[Source] = []
+    for path in (folder / name for name in names if name not in skipped):
+        try:
+            if tree.is_folder(path):
+                found += _search(path, tree, seen, is_strict=is_strict)
+            elif path.name.lower().endswith(MANIFESTS):
+                found.append(Source(Form.FILE, str(path), tree))
+        except InputError:
+            if is_strict:
+                raise
+    if is_strict and not found and (programs := [name for name in names if name.endswith(".jsonnet")]):
+        raise InputError(
+            f"{tree.name(folder)} holds Jsonnet but no main.jsonnet, so nothing in it would be deployed; "
+            f"name its files as sources, such as {tree.name(folder / programs[0])}"
+        )
+    yield from found

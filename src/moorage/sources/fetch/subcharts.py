@@ -1,29 +1,34 @@
-"""The dependencies that a chart's folder lacks, fetched into a copy of it.
+"""A local chart, with the dependencies that its charts/ folder lacks or holds in another version.
 
 `helm dependency build` would not do: with a lock it needs `helm repo add`, and it leaves out what a file:// dependency
 itself depends on.
 """
 
 import hashlib
+import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.errors import InputError
+from moorage.manifest.definition import dig
+from moorage.sources.fetch import semver
+from moorage.sources.fetch.chart_archive import read_archive
+from moorage.sources.fetch.chart_folder import read_folder
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.locate import fetch, fetcher_for
 from moorage.sources.fetch.logins import helm_repositories
 from moorage.sources.fetch.remote import RemoteChart
-from moorage.sources.project.sources import ChartSource
-from moorage.sources.render.helm.renderer import packaged, run_helm, scratch_folder
-from moorage.sources.render.reading import Reading
-from moorage.sources.render.renderers import refuse_outward_links
-from moorage.sources.yaml.reader import read_documents
-
-_BLOCK = 4096  # what the smallest file takes on a disk
+from moorage.sources.fetch.snapshot import ChartFolder
+from moorage.sources.files import Tree
+from moorage.sources.project.sources import ChartSource, Sources
+from moorage.sources.yaml.reader import decode, read_documents
 
 
 class _Dependency(msgspec.Struct, kw_only=True, rename="kebab"):
@@ -42,95 +47,122 @@ class _Dependency(msgspec.Struct, kw_only=True, rename="kebab"):
         if isinstance(self.version, int | float):  # it was not quoted
             self.version = f"{self.version:g}"
 
+    def allows(self, name: str, version: str) -> bool:
+        return name == self.name and (self.version in ("", "*") or semver.satisfies(version, str(self.version)))
+
 
 class _File(msgspec.Struct):
     """What matters here of a Chart.yaml, a requirements.yaml or a lock."""
 
     name: str = ""
+    version: str | int | float = ""
     dependencies: list[_Dependency] = []
     digest: str = ""
 
 
-def whole_archive(chart: Path, settings: ChartSource, reading: Reading, parents: tuple[Path, ...] = ()) -> bytes:
-    """The chart in this folder or file, with all its dependencies."""
-    name = reading.name(chart)
-    if not (missing := list(_missing(chart, settings, reading, parents))):
-        return packaged(chart, reading, name)
-    refuse_outward_links(chart, reading)
-    with scratch_folder() as scratch:
-        copy = _copied(chart, scratch / "chart", reading)
-        for index, each in enumerate(missing):
-            if isinstance(each, Path):
-                archive = whole_archive(each, settings, reading, (*parents, chart.resolve()))
-            else:
-                archive = reading.fetch(each).data
-            (copy / "charts" / f"dependency-{index}.tgz").write_bytes(archive)
-        with reading.inside(scratch.resolve()):
-            return packaged(copy, reading, name)
+class _Vendored(NamedTuple):
+    """A chart in charts/."""
+
+    path: Path
+    name: str
+    version: str
 
 
-def remote_dependencies(
-    chart: Path, settings: ChartSource, reading: Reading, parents: tuple[Path, ...] = ()
-) -> Iterator[RemoteChart]:
-    """What `whole_archive` fetches."""
-    for each in _missing(chart, settings, reading, parents):
-        if isinstance(each, Path):
-            yield from remote_dependencies(each, settings, reading, (*parents, chart.resolve()))
-        else:
-            yield each
+@dataclass(frozen=True)
+class LocalCharts:
+    """Reads local charts for a release. `settings` says how to reach the repositories of their dependencies."""
 
+    tree: Tree
+    settings: ChartSource
+    sources: Sources
+    fetcher: Fetcher
 
-def _missing(
-    chart: Path, settings: ChartSource, reading: Reading, parents: tuple[Path, ...]
-) -> Iterator[Path | RemoteChart]:
-    declared = _read(chart / "requirements.yaml", reading).dependencies
-    declared = declared or _read(chart / "Chart.yaml", reading).dependencies
-    present = set(_vendored(chart, reading)) if declared else set()
-    if not (missing := [each.name for each in declared if each.name not in present]):
-        return
-    if not reading.may_fetch:
-        raise InputError(
-            f"{reading.name(chart)}: charts/ lacks the dependency {missing[0]}, and a confined source may fetch "
-            "nothing; run `helm dependency build`, and keep charts/ with the source"
+    def read(self, chart: Path, parents: tuple[Path, ...] = ()) -> ChartFolder | bytes:
+        """Reads the chart in this folder or archive, with all its dependencies."""
+        if not self.tree.is_folder(chart):
+            return self.tree.read(chart)
+        missing, stale = self._compare(chart, parents)
+        dependencies = tuple(
+            self.read(each, (*parents, chart.resolve()))
+            if isinstance(each, Path)
+            else fetch(each, self.sources, self.fetcher).data
+            for each in missing
         )
-    if chart.resolve() in parents:
-        raise InputError(f"{reading.name(chart)}: the chart depends on itself")
-    wanted = {(each.name, str(each.version), each.repository) for each in _pinned(declared, chart, reading)}
-    for name, version, repository in sorted(each for each in wanted if each[0] in missing):
-        if repository.startswith("file://"):
-            yield reading.allowed(chart / repository.removeprefix("file://"))
+        # Stored revisions have a digest of the chart's files, which leaves out .git if dependencies were fetched.
+        return ChartFolder(read_folder(chart, self.tree, [*stale, chart / ".git"] if missing else stale), dependencies)
+
+    def remotes(self, chart: Path, parents: tuple[Path, ...] = ()) -> Iterator[RemoteChart]:
+        """Yields what `read` will fetch."""
+        for each in self._compare(chart, parents)[0]:
+            yield from self.remotes(each, (*parents, chart.resolve())) if isinstance(each, Path) else [each]
+
+    def _compare(self, chart: Path, parents: tuple[Path, ...]) -> tuple[list[Path | RemoteChart], list[Path]]:
+        """Returns the dependencies that charts/ lacks, and its entries that are another version of a dependency."""
+        tree = self.tree
+        declared = (
+            _read(chart / "requirements.yaml", tree).dependencies or _read(chart / "Chart.yaml", tree).dependencies
+        )
+        if not declared:
+            return [], []
+        if chart.resolve() in parents:
+            raise InputError(f"{tree.name(chart)}: the chart depends on itself")
+        lock = _read(chart / "Chart.lock", tree)
+        locked = lock.dependencies or _read(chart / "requirements.lock", tree).dependencies
+        wanted = {(each.name, str(each.version), each.repository): each for each in _pinned(declared, locked)}
+        vendored = [each for each in _vendored(chart, tree) if any(each.name == other.name for other in declared)]
+        lacking = [
+            each for _, each in sorted(wanted.items()) if not any(each.allows(v.name, v.version) for v in vendored)
+        ]
+        missing = [self._origin(each, chart, vendored) for each in lacking]
+        if missing and lock.digest and lock.digest != _digest(list(map(self._with_url, declared)), lock.dependencies):
+            name = tree.name(chart / "Chart.lock")
+            raise InputError(f"{name} is out of step with Chart.yaml; run `helm dependency update`")
+        return missing, [
+            v.path for v in vendored if not any(each.allows(v.name, v.version) for each in wanted.values())
+        ]
+
+    def _origin(self, dependency: _Dependency, chart: Path, vendored: list[_Vendored]) -> Path | RemoteChart:
+        name, repository, settings = dependency.name, self._with_url(dependency).repository, self.settings
+        if not self.sources.may_fetch:
+            why = "a confined source may fetch nothing; run `helm dependency build`, and keep charts/ with the source"
+        elif repository.startswith("file://"):
+            return self.tree.allowed(chart / repository.removeprefix("file://"))
         elif "://" in repository:
-            yield RemoteChart(
-                name, repository, version, settings.plain_http, settings.ca_file, reading.sources.time_limit
-            )
+            version, limit = str(dependency.version), self.sources.time_limit
+            return RemoteChart(name, repository, version, settings.plain_http, settings.ca_file, limit)
         else:
             why = f"`helm repo list` has no {repository}" if repository else "it names no repository"
-            raise InputError(f"{reading.name(chart)}: charts/ lacks the dependency {name}, and {why}")
+        if other := next((each for each in vendored if each.name == name), None):
+            problem = f"charts/ has {name} {other.version} in place of {dependency.version}"
+        else:
+            problem = f"charts/ lacks the dependency {name}"
+        raise InputError(f"{self.tree.name(chart)}: {problem}, and {why}")
+
+    def _with_url(self, dependency: _Dependency) -> _Dependency:
+        """Puts a repository's URL in place of the name that `helm repo add` gave it."""
+        if self.sources.may_fetch and (named := re.fullmatch("(?:@|alias:)(.+)", dependency.repository)):
+            added = helm_repositories(fetcher_for(self.sources, self.fetcher).policy)
+            if named[1] in added:
+                return replace(dependency, repository=added[named[1]].url)
+        return dependency
 
 
-def _vendored(chart: Path, reading: Reading) -> Iterator[str]:
-    """The names of the charts in charts/."""
-    for entry in map(reading.allowed, reading.allowed(chart / "charts").glob("[!._]*")):
-        if entry.is_dir():
-            yield _read(entry / "Chart.yaml", reading).name or entry.name
-        elif usual := re.fullmatch(r"(.+?)-v?\d+\.\d+\.\d+.*\.tgz", entry.name):
-            yield usual[1]
-        elif entry.suffix == ".tgz":
-            name = reading.name(entry)
-            shown = run_helm(["show", "chart", str(entry.absolute())], reading, name)
-            yield read_documents(shown.decode(), name, reading.budget)[0].value["name"]
-
-
-def _pinned(declared: list[_Dependency], chart: Path, reading: Reading) -> list[_Dependency]:
-    """With URLs for repositories' names, and at the lock's versions if there is one."""
+def _pinned(declared: list[_Dependency], locked: list[_Dependency]) -> Iterator[_Dependency]:
+    """Yields each dependency as the lock has it, unless the lock has no version of it that the chart allows."""
     for each in declared:
-        if named := re.fullmatch("(?:@|alias:)(.+)", each.repository):
-            added = helm_repositories((reading.sources.tenant or reading.fetcher).policy)
-            each.repository = added[named[1]].url if named[1] in added else each.repository
-    if (lock := _read(chart / "Chart.lock", reading)).digest and lock.digest != _digest(declared, lock.dependencies):
-        name = reading.name(chart / "Chart.lock")
-        raise InputError(f"{name} is out of step with Chart.yaml; run `helm dependency update`")
-    return lock.dependencies or _read(chart / "requirements.lock", reading).dependencies or declared
+        yield from [pin for pin in locked if each.allows(pin.name, str(pin.version))] or [each]
+
+
+def _vendored(chart: Path, tree: Tree) -> Iterator[_Vendored]:
+    for entry in map(tree.allowed, tree.allowed(chart / "charts").glob("[!._]*")):
+        if tree.is_folder(entry):
+            about = _read(entry / "Chart.yaml", tree)
+            yield _Vendored(entry, about.name or entry.name, str(about.version))
+        elif usual := re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)\.tgz", entry.name):
+            yield _Vendored(entry, usual[1], usual[2])
+        elif entry.suffix == ".tgz":
+            archive = read_archive(tree.read(entry), tree.name(entry))
+            yield _Vendored(entry, str(dig(archive.metadata, "name")), archive.version)
 
 
 def _digest(*lists: list[_Dependency]) -> str:
@@ -144,32 +176,13 @@ def _digest(*lists: list[_Dependency]) -> str:
     return "sha256:" + hashlib.sha256(re.sub(b"[<>&]", lambda found: b"\\u%04x" % found[0][0], text)).hexdigest()
 
 
-def _copied(chart: Path, copy: Path, reading: Reading) -> Path:
-    """With a charts/ that can be written to, even if the original is read-only."""
-
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        if reading.root:  # links to folders can unfold a small source without end
-            files = [path for name in names if (path := Path(folder, name)).is_file()]
-            size = _BLOCK * len(names) + sum(path.stat().st_size for path in files)
-            reading.budget.count_bytes(size, reading.name(chart))
-        return [".git"]
-
-    try:
-        shutil.copytree(chart, copy, ignore=ignored)
-    except shutil.Error as error:
-        file, _, why = error.args[0][0]
-        raise InputError(f"cannot read {reading.name(Path(file))}: {why}") from None
-    for folder in copy, copy / "charts":
-        folder.mkdir(exist_ok=True)
-        folder.chmod(0o700)
-    return copy
-
-
-def _read(file: Path, reading: Reading) -> _File:
-    """Empty if it is missing or broken, which is for Helm to judge."""
-    with suppress(InputError, msgspec.ValidationError):
-        for document in read_documents(reading.text(file), reading.name(file), reading.budget):
-            return msgspec.convert(_without_nulls(document.value), _File)
+def _read(file: Path, tree: Tree) -> _File:
+    """Returns an empty one if the file is missing or is broken YAML, which is for Helm to judge."""
+    if os.path.lexists(file):
+        data, name = tree.read(file), tree.name(file)
+        with suppress(InputError, msgspec.ValidationError):
+            for document in read_documents(decode(data, name), name):
+                return msgspec.convert(_without_nulls(document.value), _File)
     return _File()
 
 

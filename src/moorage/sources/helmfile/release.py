@@ -9,10 +9,10 @@ from urllib.parse import parse_qs
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, dig, mapping_at
 from moorage.manifest.paths import Field, show_field
-from moorage.sources.fetch.locate import is_remote, is_repository_chart
 from moorage.sources.helmfile.state import Assignment, Helmfile, Options, Release, Repository
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.schema import APPLYING
+from moorage.sources.project.sources import is_remote, is_repository_chart
 from moorage.sources.urls import public_name
 
 _GIT = re.compile(r"git::(?P<url>\w+://[^/]+/[^?]+?)(?:(?:@|//)(?P<path>[^?]*))?(?:\?(?P<query>.*))?")

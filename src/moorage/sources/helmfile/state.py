@@ -10,9 +10,8 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.reading import Reading
-from moorage.sources.yaml.reader import read_documents
+from moorage.sources.files import Tree, read_stream
+from moorage.sources.yaml.reader import decode, read_documents
 
 _SOURCE = re.compile(r"^#\s+Source: (.+?)\r?$", re.MULTILINE)
 _UNRESOLVED = ("bases", "helmfiles", "templates", "environments")
@@ -91,9 +90,8 @@ class Helmfile:
 
 
 def read_helmfiles(source: str | Path, folder: Path) -> list[Helmfile]:
-    reading = Reading(Sources([source]))
     name = "<stdin>" if source == "-" else str(source)
-    text = reading.stream_text(sys.stdin.buffer, name) if source == "-" else reading.text(Path(source))
+    text = decode(read_stream(sys.stdin.buffer, name), name) if source == "-" else Tree().text(Path(source))
     try:
         documents = read_documents(text, name)
     except InputError as error:

@@ -13,9 +13,8 @@ from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import Json, Origin
 from moorage.manifest.paths import Field, show_field
 from moorage.manifest.shape import type_name
+from moorage.sources.files import Tree
 from moorage.sources.project.schema import VARIABLE
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.reading import Reading
 from moorage.sources.yaml.reader import read_documents
 
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -38,8 +37,8 @@ class Spelt(NamedTuple):
 class SettingsFile:
     def __init__(self, path: Path, outermost: type, expected: str, *, root: Path | None = None) -> None:
         """With a `root`, the file has to be inside it, and is named from there."""
-        reading = Reading(Sources([path], root=root))
-        self.path, self.name, self._text = path, reading.name(path), reading.text(path)
+        tree = Tree.of(root)
+        self.path, self.name, self._text = path, tree.name(path), tree.text(path)
         values = [document.value for document in read_documents(self._text, self.name)]
         if len(values) != 1 or not isinstance(values[0], outermost):
             raise InputError(f"{self.name}: expected {expected}")

@@ -13,12 +13,21 @@ from moorage.manifest.definition import Json
 from moorage.manifest.durations import parse_duration
 from moorage.manifest.patches import Patch
 from moorage.manifest.paths import Field
-from moorage.sources.fetch.locate import is_chart_name, is_remote, is_repository_chart
 from moorage.sources.project import options
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.schema import APPLYING, RENDERING
-from moorage.sources.project.sources import ChartSource, GitSource, Given, Sources, Written, assigned_files
+from moorage.sources.project.sources import (
+    ChartSource,
+    GitSource,
+    Given,
+    Sources,
+    Written,
+    assigned_files,
+    is_chart_name,
+    is_remote,
+    is_repository_chart,
+)
 from moorage.sources.yaml.reader import read_documents
 
 LOCK_FILE = "moorage.lock"

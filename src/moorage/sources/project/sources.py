@@ -1,21 +1,22 @@
-"""What to read, and what a renderer may ask about the release."""
+"""What to read for a release."""
 
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol
 
 from moorage.errors import InputError
-from moorage.manifest.chart import Chart
-from moorage.manifest.definition import Json
+from moorage.manifest.definition import blaming
 from moorage.manifest.patches import Patch
 
-if TYPE_CHECKING:
-    from moorage.sources.fetch.tenant import Tenant
+MANIFESTS = (".yaml", ".yml", ".json")
+ARCHIVES = (".tgz", ".tar.gz")
+_FILES = (*MANIFESTS, *ARCHIVES, ".jsonnet")
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,38 @@ class GitSource:
 Given = str | Path | ChartSource | GitSource
 
 
+def is_remote(given: str | Path) -> bool:
+    return isinstance(given, str) and re.match("(https?|oci)://", given, re.IGNORECASE) is not None
+
+
+def is_repository_chart(given: str, base: Path) -> bool:
+    """Whether this is more likely Helm's `repo/name` than a path from `base`."""
+    return (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", given) is not None
+        and not given.lower().endswith(_FILES)
+        and not os.path.lexists(base / given.partition("/")[0])
+    )
+
+
+def is_chart_name(given: str | Path) -> bool:
+    """Whether this names a chart when there is a repository. As in Helm, a folder of that name makes no difference."""
+    is_word = isinstance(given, str) and re.fullmatch(r"\w[\w.-]*", given) is not None
+    return is_word and not str(given).lower().endswith(_FILES)
+
+
 def assigned_files(expression: str) -> Iterator[tuple[str, str]]:
     """Each key of a `--set-file` expression, as Helm is to read it, and its file."""
     for assignment in re.split(r"(?<!\\),", expression):
         if not (parts := re.fullmatch(r"((?:\\.|[^=])+)=(.+)", assignment)):
             raise InputError("--set-file takes KEY=FILE")  # what was given may be a password
         yield parts[1], re.sub(r"\\(.)", r"\1", parts[2])
+
+
+class Tenant(Protocol):
+    """The fetcher that the operator lends to a confined source, with the source's key and the values to hide."""
+
+    age_key: str
+    secrets: frozenset[str]
 
 
 class Written(NamedTuple):
@@ -121,7 +148,7 @@ class Sources:
     """Seconds that all renderers may take together."""
     commit: str = ""
     """The git commit that the paths were checked out from, for the release's history."""
-    tenant: "Tenant | None" = field(default=None, repr=False, compare=False)
+    tenant: Tenant | None = field(default=None, repr=False, compare=False)
     """Internal: what the operator lends to a confined source."""
     written: Written = field(default=Written(), repr=False, compare=False)
     """Internal: set by `read_project`."""
@@ -133,6 +160,16 @@ class Sources:
             given = getattr(self, name)
             if not (isinstance(given, Mapping) and all(isinstance(each, str) for each in chain(*given.items()))):
                 raise InputError(f"Sources: {name} takes a mapping of names to strings")
+
+    @property
+    def may_fetch(self) -> bool:
+        """Internal: a confined source fetches only through what the operator lends it."""
+        return self.root is None or self.tenant is not None
+
+    def blaming(self, given: Given) -> AbstractContextManager[None]:
+        """Internal: has an InputError begin with the line of the project file that names this source, if one does."""
+        origin = self.written.origins.get(given.chart if isinstance(given, ChartSource) else given)
+        return blaming(origin) if origin else nullcontext()
 
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
@@ -157,26 +194,3 @@ def _check(spec: Sources | ChartSource | GitSource) -> None:
     repo = getattr(spec, "repo", None)
     if repo is not None and not (isinstance(repo, str) and re.match(r"\w+://", repo)):
         raise InputError("the chart repository must be a URL, such as https://charts.example.com")
-
-
-Get = Callable[[str], Future[bytes]]  # reads a path of the API server, for any thread
-
-
-@dataclass(frozen=True)
-class Target:
-    """The release that charts are rendered for. Without `get`, there is no cluster and `lookup` finds nothing."""
-
-    release: str
-    namespace: str
-    kube_version: str = ""
-    api_versions: frozenset[str] = frozenset()
-    crds: Sequence[Json] = ()  # that the cluster is taken to have, since other releases bring them
-    upgrade: bool = False
-    revision: int = 1
-    deployed: tuple[Chart, ...] = ()
-    get: Get | None = None
-
-    @classmethod
-    def named(cls, release: str | None = None, namespace: str | None = None) -> Self:
-        """For commands that use no cluster."""
-        return cls(release or "release", namespace or "default")

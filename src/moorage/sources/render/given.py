@@ -7,7 +7,7 @@ import base64
 import json
 import re
 import string
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from moorage.errors import InputError
@@ -25,8 +25,10 @@ _BAD_SET = re.compile("failed parsing --set(-string)? data")
 
 
 class GivenValues:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, decrypted: Collection[str] = ()) -> None:
         self._texts: set[str] = set()
+        self._decrypted = decrypted
+        self.add(list(decrypted), "secret")
         charts: list[Sources | ChartSource] = [
             sources,
             *(each for each in sources.paths if isinstance(each, ChartSource)),
@@ -59,6 +61,7 @@ class GivenValues:
 
     def hidden_in(self, message: str) -> str:
         """The message without the values, as written, quoted or in base64, and without URLs' credentials."""
+        message = without_values(message, self._decrypted)
         if _BAD_SET.search(message):  # what Helm quotes as a key is the rest of a value
             message = re.sub(r'"(?:[^"\\]|\\.)*"', '"***"', message) + "\nWrite KEY=VALUE, and a value's comma as \\,"
         forms = {form for text in self._texts for form in _forms(text) if form in message}
@@ -68,8 +71,10 @@ class GivenValues:
         return without_credentials(message)
 
 
-def without_values(message: str, values: Iterable[str]) -> str:
+def without_values(message: str, values: Collection[str]) -> str:
     """The message without these values, their lines or their paths' steps, however escaped. Short ones are words."""
+    if not values:
+        return message
     parts = {part.strip().encode(errors="replace") for value in values for part in (value, *re.split("[\n/]", value))}
     long = [part for part in parts if len(part) >= _LONG]
 

@@ -9,10 +9,13 @@ from typing import Any
 import yaml
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Definition
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, mapping_at
+from moorage.manifest.secrets import values_of
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
-from moorage.sources.render.reading import Reading
-from moorage.sources.render.renderers import find, refuse_outward_links, run
+from moorage.sources.files import Tree, refuse_lfs_pointer
+from moorage.sources.process import Runner, find
+from moorage.sources.render.objects import rendered_objects
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.scalars import resolve_tagged
 
@@ -23,20 +26,28 @@ _DATA_FIELDS = frozenset({"literals", "annotations", "commonannotations", "metad
 _URL = re.compile("https?:", re.IGNORECASE)
 
 
-def build(folder: Path, reading: Reading) -> list[Definition]:
-    name = reading.name(next((folder / name for name in KUSTOMIZATIONS if (folder / name).exists()), folder))
-    if reading.root:
-        refuse_outward_links(reading.root, reading)
-    if reading.boundary:
-        _refuse_escapes(reading.allowed(folder), reading)
+def build(folder: Path, runner: Runner) -> list[Definition]:
+    tree = runner.tree
+    name = tree.name(next((folder / name for name in KUSTOMIZATIONS if (folder / name).exists()), folder))
+    if tree.top and tree.is_confined:  # kustomize cannot be told to stay in a folder
+        for parent, folders, files in os.walk(tree.top):
+            for link in filter(Path.is_symlink, (Path(parent, each) for each in folders + files)):
+                tree.allowed(link)
+    if tree.top:
+        _refuse_escapes(tree.allowed(folder), tree)
     program = find(name, "kustomize", "kubectl", package="kustomize")
     verb = "build" if Path(program).stem == "kustomize" else "kustomize"
     # An absolute path is never taken for a flag or a repository. Confined, kustomize has no PATH and so no git.
-    output = run([program, verb, folder.resolve()], reading, what=f"{name}: kustomize")
-    return reading.rendered(decode(output, name), name)
+    output = runner.run([program, verb, folder.resolve()], what=f"{name}: kustomize")
+    objects = rendered_objects(decode(output, name), name, runner.budget)
+    for each in objects:  # kustomize's generators copy a file whatever it holds
+        texts = (str(text).encode() for text in mapping_at(each.body, "data").values())
+        for content in values_of(each.body) if each.ref.group_kind == kinds.SECRET else texts:
+            refuse_lfs_pointer(content, f"{name}: a file in {each.ref}")
+    return objects
 
 
-def _refuse_escapes(folder: Path, reading: Reading) -> None:
+def _refuse_escapes(folder: Path, tree: Tree) -> None:
     """kustomize keeps files inside their kustomization's folder, but takes any folder as a base, and any URL."""
     seen = set()
     waiting = [folder.resolve()]
@@ -44,26 +55,26 @@ def _refuse_escapes(folder: Path, reading: Reading) -> None:
         if (folder := waiting.pop()) not in seen:
             seen.add(folder)
             for file in (folder / name for name in KUSTOMIZATIONS if (folder / name).exists()):
-                waiting += _checked_bases(file, reading)
+                waiting += _checked_bases(file, tree)
 
 
-def _checked_bases(file: Path, reading: Reading) -> Iterator[Path]:
-    name = reading.name(file)
-    for document in read_documents(reading.text(file), name, reading.budget):
+def _checked_bases(file: Path, tree: Tree) -> Iterator[Path]:
+    name = tree.name(file)
+    for document in read_documents(tree.text(file), name):
         for field, text in _strings(document.value, ""):
-            if reading.root and any(map(_URL.match, text.split("=") if field == "files" else [text])):
+            if tree.is_confined and any(map(_URL.match, text.split("=") if field == "files" else [text])):
                 raise InputError(f"{name}: {field} holds a URL, and a confined source may fetch nothing")
             path = Path(os.path.normpath(file.parent / text))  # kustomize, too, drops .. before it follows links
-            if field in _FOLDER_FIELDS or (field in _PLUGIN_FIELDS and not reading.root):
-                may_be_remote = not (reading.root or text.lower().startswith(("file:", "git::file:")))
-                if not (reading.allows(path) if os.path.lexists(path) else may_be_remote):
+            if field in _FOLDER_FIELDS or (field in _PLUGIN_FIELDS and not tree.is_confined):
+                may_be_remote = not (tree.is_confined or text.lower().startswith(("file:", "git::file:")))
+                if not (tree.allows(path) if os.path.lexists(path) else may_be_remote):
                     raise InputError(f"{name}: {field} names {text}, which is not inside the source")
                 if os.path.isdir(path):  # noqa: PTH112 (an inline plugin is too long for Path.is_dir)
                     yield path.resolve()
             elif field in _PLUGIN_FIELDS:
                 _check_plugin(text, name)  # written inline
                 if os.path.lexists(path):  # a folder is refused: what it generates could not be checked
-                    _check_plugin(reading.text(path), reading.name(path))
+                    _check_plugin(tree.text(path), tree.name(path))
 
 
 def _strings(value: Any, field: str) -> Iterator[tuple[str, str]]:

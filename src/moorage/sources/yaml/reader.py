@@ -12,7 +12,6 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin
 from moorage.sources import limits
-from moorage.sources.known_crds import KnownCrds
 from moorage.sources.limits import MAX_DEPTH, Budget, depth, too_deep, too_many_values
 from moorage.sources.yaml.events import BrokenYamlError, Builder, Document
 from moorage.sources.yaml.scalars import as_value
@@ -42,9 +41,7 @@ def read_documents(text: str, name: str, budget: Budget | None = None) -> list[D
     return list(stream_documents(text, name, budget or Budget()))
 
 
-def stream_documents(
-    text: str, name: str, budget: Budget, *, words: Sequence[str] = (), crds: KnownCrds | None = None
-) -> Iterator[Document]:
+def stream_documents(text: str, name: str, budget: Budget, *, words: Sequence[str] = ()) -> Iterator[Document]:
     """`words` stay text even when unquoted, for the sake of tools that read YAML 1.2."""
     if text.count("\n---") > limits.MAX_DOCUMENTS:
         raise InputError(f"{name}: the input has more than the limit of {limits.MAX_DOCUMENTS:,} documents")
@@ -54,8 +51,7 @@ def stream_documents(
         if _JSON_START.match(part):
             yield from _json_or_yaml(part, line, builder)
         else:
-            parsing = builder.documents(part, line)
-            yield from crds.documents(part, line, budget, parsing) if crds else parsing
+            yield from builder.documents(part, line)
 
 
 def split(text: str) -> Iterator[tuple[str, int]]:

@@ -18,17 +18,19 @@ from moorage.kube.errors import ApiError
 from moorage.kube.request import JSON
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Json, dig
-from moorage.sources.project.sources import Get
+from moorage.sources.render.facts import Facts
 
 T = TypeVar("T")
 
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
-def with_proxy(get: Get, crds: Sequence[Json], on_found: Callable[[Json], object], work: Callable[[bytes], T]) -> T:
+
+def with_proxy(facts: Facts, on_found: Callable[[Json], object], work: Callable[[bytes], T]) -> T:
     """Gives `work` a kubeconfig that is good for reading until it returns. `on_found` is told each object read."""
 
     async def serve() -> T:
         secret, app = secrets.token_hex(16), web.Application()  # other users of this machine can reach the port
-        app.router.add_get(f"/{secret}/{{path:.*}}", partial(_Proxy(get, crds, on_found).answer, f"/{secret}"))
+        app.router.add_get(f"/{secret}/{{path:.*}}", partial(_Proxy(facts, on_found).answer, f"/{secret}"))
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
         await runner.setup()
         try:
@@ -54,25 +56,33 @@ def _kubeconfig(server: str) -> bytes:
 
 
 class _Proxy:
-    def __init__(self, get: Get, crds: Sequence[Json], on_found: Callable[[Json], object]) -> None:
-        self._read, self._coming, self._on_found = get, list(_resources(crds)), on_found
+    def __init__(self, facts: Facts, on_found: Callable[[Json], object]) -> None:
+        assert facts.get
+        self._read, self._on_found = facts.get, on_found
+        self._coming, self._absent = list(_resources(facts.crds)), list(_resources(facts.absent_crds))
 
     async def answer(self, prefix: str, request: web.Request) -> web.Response:
         path = request.rel_url.raw_path.removeprefix(prefix)
         # Helm asks for the newest form of aggregated discovery that it knows, and the forms differ only in name.
         form = request.headers.get("Accept", JSON).split(",")[0] if path in discovery.PATHS else JSON
         try:
-            return web.Response(body=await self._get(path), headers={"Content-Type": form})
+            if body := await self._get(path):
+                return web.Response(body=body, headers={"Content-Type": form})
+            code, reason, message = 404, "NotFound", "not found"
         except ClusterError as error:
             code, reason = (error.status, error.reason) if isinstance(error, ApiError) else (502, "")
-            status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason}
-            return web.json_response(status | {"message": str(error)}, status=code)
+            message = str(error)
+        status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason}
+        return web.json_response(status | {"message": message}, status=code)
 
-    async def _get(self, path: str) -> bytes:
+    async def _get(self, path: str) -> bytes | None:
+        if any(path == f"{_CRDS}/{each.plural}.{each.group}" for each in self._absent):
+            return None
         if not (coming := [each for each in self._coming if path == f"/apis/{each.api_version}"]):
             reply = await asyncio.wrap_future(self._read(path))
             if path in discovery.PATHS:
-                return _with_resources(reply, self._coming) if path == "/apis" and self._coming else reply
+                is_changed = path == "/apis" and (self._coming or self._absent)
+                return _with_resources(reply, self._coming, self._absent) if is_changed else reply
             found = msgspec.json.decode(reply)
             for each in [found] if dig(found, "metadata", "name") else found.get("items") or ():
                 self._on_found(each)
@@ -94,10 +104,17 @@ def _resources(crds: Sequence[Json]) -> Iterator[discovery.Resource]:
             yield discovery.Resource(group, version, kind, plural, dig(crd, "spec", "scope") == "Namespaced")
 
 
-def _with_resources(document: bytes, resources: Sequence[discovery.Resource]) -> bytes:
+def _with_resources(
+    document: bytes, coming: Sequence[discovery.Resource], absent: Sequence[discovery.Resource]
+) -> bytes:
     listed = msgspec.json.decode(document)
     groups = {group["metadata"]["name"]: group for group in listed["items"]}
-    for each in resources:
+    for each in absent:
+        versions = groups.get(each.group, {}).get("versions", [])
+        for served in versions:
+            served["resources"] = [other for other in served.get("resources", ()) if other["resource"] != each.plural]
+        versions[:] = [served for served in versions if served["resources"]]
+    for each in coming:
         versions = groups.setdefault(each.group, {"metadata": {"name": each.group}}).setdefault("versions", [])
         if not (version := next((v for v in versions if v["version"] == each.version), None)):
             versions.append(version := {"version": each.version})

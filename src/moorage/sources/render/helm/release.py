@@ -12,9 +12,8 @@ from moorage.errors import InputError
 from moorage.manifest.chart import Chart, as_under_helm
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.manifest import Manifest
-from moorage.sources.limits import MAX_BYTES
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.reading import Reading
+from moorage.sources.limits import MAX_BYTES, Budget
+from moorage.sources.render.objects import rendered_objects
 
 _SOURCE = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
 _GZIP = 16 + zlib.MAX_WBITS
@@ -55,10 +54,10 @@ class HelmRelease(msgspec.Struct):
         return [*by_template(self.manifest), *((hook.path, hook.manifest) for hook in self.hooks)]
 
     def objects(self) -> Manifest:
-        reading, metadata = Reading(Sources(())), self.chart.metadata
+        metadata = self.chart.metadata
         named = ((f"Helm's revision {self.version}, {path}", text) for path, text in self.templates)
         chart = Chart(metadata.name, metadata.version, revision=self.version, upgrade=self.version > 1)
-        return Manifest(rendered_objects(named, reading), charts=[chart])
+        return Manifest(template_objects(named, Budget()), charts=[chart])
 
 
 def by_template(manifest: str) -> list[tuple[str, str]]:
@@ -67,9 +66,9 @@ def by_template(manifest: str) -> list[tuple[str, str]]:
     return [("manifest", unnamed), *zip(parts[::2], parts[1::2], strict=True)]
 
 
-def rendered_objects(templates: Iterable[tuple[str, str]], reading: Reading) -> list[Definition]:
-    """From each template's name and the text that Helm made of it."""
-    return [as_under_helm(each) for name, text in templates for each in reading.rendered(text, name)]
+def template_objects(templates: Iterable[tuple[str, str]], budget: Budget) -> list[Definition]:
+    """Parses the text that Helm made of each named template."""
+    return [as_under_helm(each) for name, text in templates for each in rendered_objects(text, name, budget)]
 
 
 def decode_release(stored: Json) -> HelmRelease:

@@ -11,11 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.errors import InputError, did_you_mean
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, GroupKind, Json, Origin, dig, mapping_at
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.shape import objects_in, type_name
 from moorage.sources.fetch.locate import TANKA_ROOTS
-from moorage.sources.render.reading import Reading
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner
+from moorage.sources.project.sources import Sources
 from moorage.sources.render.tanka.jsonnet import ENVIRONMENT, Program, evaluate
 from moorage.sources.yaml.reader import read_documents
 
@@ -54,18 +57,20 @@ class Environment:
     objects: Program
 
 
-def render_environment(entry: Path, reading: Reading) -> list[Definition]:
-    environment = open_environment(entry, reading)
-    found = list(_objects(evaluate(environment.objects, reading), environment.name, ""))
+def render_environment(environment: Environment, runner: Runner, leaps: int) -> tuple[list[Definition], list[Chart]]:
+    """Returns the environment's objects, and the charts that it rendered."""
+    value, charts = evaluate(environment.objects, runner, leaps)
+    found = list(_objects(value, environment.name, ""))
     is_namespaced = is_namespaced_offline(found)
-    return [_with_defaults(each, environment.spec, is_namespaced) for each in found]
+    return [_with_defaults(each, environment.spec, is_namespaced) for each in found], charts
 
 
-def open_environment(entry: Path, reading: Reading) -> Environment:
-    name, sources = reading.name(entry), reading.sources
+def open_environment(entry: Path, sources: Sources, runner: Runner) -> Environment:
+    tree = runner.tree
+    name = tree.name(entry)
     spec_file = entry.with_name("spec.json")
-    entry = Path(os.path.abspath(reading.allowed(entry)))  # noqa: PTH100 (imports start beside a link, not its target)
-    base, root = entry.parent, _root(entry.parent, reading)
+    entry = Path(os.path.abspath(tree.allowed(entry)))  # noqa: PTH100 (imports start beside a link, not its target)
+    base, root = entry.parent, _root(entry.parent, tree)
     program = Program(
         expression="main",
         entry=str(entry),
@@ -75,28 +80,28 @@ def open_environment(entry: Path, reading: Reading) -> Environment:
         tla_str=dict(sources.tla_str),
         tla_code=dict(sources.tla_code),
     )
-    if not spec_file.exists():
-        return _inline(name, program, reading)
-    documents = read_documents(reading.text(spec_file), reading.name(spec_file), reading.budget)
+    if not os.path.lexists(spec_file):
+        return _inline(name, program, sources.environment, runner)
+    documents = read_documents(tree.text(spec_file), tree.name(spec_file), runner.budget)
     if len(documents) != 1 or not isinstance(written := documents[0].value, dict):
-        raise InputError(f"{reading.name(spec_file)}: expected one Environment object")
+        raise InputError(f"{tree.name(spec_file)}: expected one Environment object")
     place = {"name": base.relative_to(root).as_posix(), "namespace": entry.relative_to(root).as_posix()}
     shown: Json = written | {
         "metadata": {"labels": {}} | mapping_at(written, "metadata") | place,
         "spec": {"namespace": "default"} | mapping_at(written, "spec"),
     }
     program = replace(program, ext_code=program.ext_code | {ENVIRONMENT: json.dumps(shown, ensure_ascii=False)})
-    return Environment(name, _spec(written, reading.name(spec_file)), program)
+    return Environment(name, _spec(written, tree.name(spec_file)), program)
 
 
-def _root(base: Path, reading: Reading) -> Path:
-    above = [folder for folder in (base, *base.parents) if reading.allows(folder)]
+def _root(base: Path, tree: Tree) -> Path:
+    above = [folder for folder in (base, *base.parents) if tree.allows(folder)]
     return next((folder for marker in TANKA_ROOTS for folder in above if (folder / marker).exists()), base)
 
 
-def _inline(name: str, program: Program, reading: Reading) -> Environment:
+def _inline(name: str, program: Program, wanted: str | None, runner: Runner) -> Environment:
     """Output that holds no Environment is taken as plain objects."""
-    listed, wanted = evaluate(replace(program, expression=_LIST), reading), reading.sources.environment
+    listed, _ = evaluate(replace(program, expression=_LIST), runner)
     if not listed and not wanted:
         return Environment(name, Spec(namespace=""), program)
     names = [str(dig(each, "metadata", "name")) for each in listed]

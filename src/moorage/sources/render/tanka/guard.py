@@ -3,19 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.kube.config import contexts
 from moorage.kube.kubeconfig import load_kubeconfig
-from moorage.sources.render.reading import Reading
-from moorage.sources.render.tanka.environment import Environment, open_environment
+from moorage.sources.render.tanka.environment import Environment
 
 
-def guard(entries: Sequence[Path], reading: Reading, cluster: Cluster | None) -> tuple[Cluster | None, str | None]:
-    """The cluster with a context that every environment accepts, and their namespace if they agree on one."""
-    environments = [open_environment(entry, reading) for entry in entries]
+def guard(environments: Sequence[Environment], cluster: Cluster | None) -> tuple[Cluster | None, str | None]:
+    """Returns the cluster with a context that every environment accepts, and their namespace if they agree on one."""
     namespaces = {each.spec.namespace for each in environments} - {""}
     namespace = namespaces.pop() if len(namespaces) == 1 else None
     guarded = [each for each in environments if each.spec.api_server or each.spec.context_names]

@@ -16,9 +16,8 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart
 from moorage.sources import limits
-from moorage.sources.project.sources import Sources
-from moorage.sources.render.reading import Reading
-from moorage.sources.render.renderers import failure, run
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner
 from moorage.sources.yaml.reader import count_values, json_values
 
 ENVIRONMENT = "tanka.dev/environment"
@@ -46,21 +45,28 @@ class Program(msgspec.Struct, frozen=True):
     tla_code: dict[str, str]
 
 
-def evaluate(program: Program, reading: Reading) -> Any:
-    name = reading.name(Path(program.entry))
-    is_limited = reading.root is not None or reading.sources.time_limit is not None
-    text = _in_child(program, name, reading) if is_limited else _in_process(program, name, reading)
-    count_values(text, reading.budget, name)
+class Evaluation(msgspec.Struct):
+    text: str = ""
+    charts: list[Chart] = []  # those that the program rendered
+    error: str = ""  # in place of the others, from a child process
+
+
+def evaluate(program: Program, runner: Runner, leaps: int = 0) -> tuple[Any, list[Chart]]:
+    """Returns the program's value, and the charts that it rendered."""
+    name = runner.tree.name(Path(program.entry))
+    is_limited = runner.tree.is_confined or runner.time_limit is not None
+    found = _in_child(program, name, runner, leaps) if is_limited else _in_process(program, name, runner, leaps)
+    count_values(found.text, runner.budget, name)
     try:
-        value = next(json_values(text))[0]
+        value = next(json_values(found.text))[0]
     except RecursionError:
         raise limits.too_deep(name) from None
     if limits.depth(value) > limits.MAX_DEPTH:
         raise limits.too_deep(name)
-    return value
+    return value, found.charts
 
 
-def _in_process(program: Program, name: str, reading: Reading) -> str:
+def _in_process(program: Program, name: str, runner: Runner, leaps: int) -> Evaluation:
     try:
         import rjsonnet
 
@@ -69,20 +75,21 @@ def _in_process(program: Program, name: str, reading: Reading) -> str:
         raise InputError(
             f'{name} needs the jsonnet extra: in moorage\'s folder, run pip install ".[jsonnet]"'
         ) from None
+    charts: list[Chart] = []
     try:
         text = rjsonnet.evaluate_snippet(
             "<moorage>",
             _snippet(program),
             ext_vars=program.ext_str | {f"tla:{key}": value for key, value in program.tla_str.items()},
             ext_codes=program.ext_code | {f"tla:{key}": value for key, value in program.tla_code.items()},
-            import_callback=partial(_import, program, reading),
-            native_callbacks=natives(reading),
+            import_callback=partial(_import, program, runner),
+            native_callbacks=natives(runner, charts, leaps),
         )
     except RuntimeError as error:
         lines = [line for line in str(error).replace("InputError: ", "").splitlines() if "<moorage>" not in line]
-        raise failure(f"{name}: Jsonnet", "\n".join(list(dict.fromkeys(lines))[:_MAX_TRACE]), reading) from None
-    reading.budget.count_bytes(len(text), name)
-    return text
+        raise runner.failure(f"{name}: Jsonnet", "\n".join(list(dict.fromkeys(lines))[:_MAX_TRACE])) from None
+    runner.budget.count_bytes(len(text), name)
+    return Evaluation(text, charts)
 
 
 def _snippet(program: Program) -> str:
@@ -96,49 +103,43 @@ def _snippet(program: Program) -> str:
     )
 
 
-def _import(program: Program, reading: Reading, importer: str, wanted: str) -> tuple[str, str]:
+def _import(program: Program, runner: Runner, importer: str, wanted: str) -> tuple[str, str]:
     if wanted == "tk":
         return "<tk>", _TK
     candidates = (Path(os.path.normpath(Path(folder, wanted))) for folder in (importer, *program.import_paths))
-    path = next((path for path in candidates if reading.allows(path) and path.is_file()), None)
+    path = next((path for path in candidates if runner.tree.allows(path) and _is_file(path)), None)
     if path is None:
         folders = ", ".join(dict.fromkeys([importer, *program.import_paths]))
-        where = "inside the source" if reading.boundary else f"in {folders}"
+        where = "inside the source" if runner.tree.top else f"in {folders}"
         raise InputError(f"cannot import {wanted}: there is no such file {where}")
-    text = reading.text(path)
+    text = runner.tree.text(path, runner.budget)
     if path.suffix in (".jsonnet", ".libsonnet") and _NEEDS_PRELUDE.search(text):
         text = _PRELUDE % json.dumps(str(path), ensure_ascii=False) + text
     return str(path), text
 
 
-class _Answer(msgspec.Struct):
-    text: str = ""
-    error: str = ""
-    warnings: list[str] = []
-    charts: list[Chart] = []
+def _is_file(path: Path) -> bool:
+    """A link to nowhere counts, or a file of the same name further down the search path would take its place."""
+    return os.path.lexists(path) and not path.is_dir()
 
 
-def _in_child(program: Program, name: str, reading: Reading) -> str:
-    request = msgspec.json.encode((program, *(path and str(path) for path in (reading.root, reading.checkout))))
+def _in_child(program: Program, name: str, runner: Runner, leaps: int) -> Evaluation:
+    request = msgspec.json.encode((program, runner.tree, leaps), enc_hook=str)
     variables = {"PATH": os.environ.get("PATH", ""), "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
     command = [sys.executable, "-P", "-m", __name__]
-    output = run(command, reading, what=f"{name}: Jsonnet", stdin=request, variables=variables)
-    answer = msgspec.json.decode(output, type=_Answer)
-    if answer.error:
-        raise InputError(reading.values.hidden_in(answer.error))
-    reading.warnings += answer.warnings
-    reading.charts += answer.charts
-    return answer.text
+    output = runner.run(command, what=f"{name}: Jsonnet", stdin=request, variables=variables)
+    if (answer := msgspec.json.decode(output, type=Evaluation)).error:
+        raise InputError(runner.hide(answer.error))
+    return answer
 
 
 def _serve_parent() -> None:
-    program, root, checkout = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Program, str | None, str | None])
-    reading = Reading(Sources([], root=Path(root) if root else None), checkout=Path(checkout) if checkout else None)
+    request = sys.stdin.buffer.read()
+    program, tree, leaps = msgspec.json.decode(request, type=tuple[Program, Tree, int], dec_hook=lambda _, x: Path(x))
     try:
-        text = _in_process(program, reading.name(Path(program.entry)), reading)
-        answer = _Answer(text, warnings=reading.warnings, charts=reading.charts)
+        answer = _in_process(program, tree.name(Path(program.entry)), Runner(tree), leaps)
     except InputError as error:
-        answer = _Answer(error=str(error))
+        answer = Evaluation(error=str(error))
     sys.stdout.buffer.write(msgspec.json.encode(answer))
 
 

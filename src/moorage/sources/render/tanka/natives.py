@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,17 @@ import msgspec
 import re2  # type: ignore[import-untyped]
 
 from moorage.errors import InputError
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, dig
-from moorage.sources.project.sources import Target
-from moorage.sources.render.reading import Reading
+from moorage.sources.fetch.chart_folder import read_folder
+from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.given import GivenValues
+from moorage.sources.render.helm.renderer import Renderer, unpacked
+from moorage.sources.render.kustomize import build
 from moorage.sources.yaml.reader import stream_documents
 from moorage.sources.yaml.writer import document
 
@@ -38,25 +47,25 @@ class _Options(msgspec.Struct, rename=lambda name: name.replace("_", "")):
     no_hooks: bool = False
 
 
-def natives(reading: Reading) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
-    """Each function, with the names of its parameters."""
+def natives(runner: Runner, charts: list[Chart], leaps: int) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
+    """Returns each function with the names of its parameters. Each chart that is rendered is added to `charts`."""
     functions: dict[str, Callable[..., Any]] = {
         "parseJson": lambda json: msgspec.json.decode(json),
-        "parseYaml": partial(_parse_yaml, reading),
+        "parseYaml": partial(_parse_yaml, runner),
         "manifestJsonFromJson": lambda json, indent: _indented(json, int(indent)),
         "manifestYamlFromJson": lambda json: document(msgspec.json.decode(json)),
         "escapeStringRegex": lambda str: re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", str),
         "regexMatch": lambda regex, string: _compiled(regex).search(string) is not None,
         "regexSubst": _substitute,
         "sha256": lambda str: hashlib.sha256(str.encode()).hexdigest(),
-        "helmTemplate": partial(_helm_template, reading),
-        "kustomizeBuild": partial(_kustomize_build, reading),
+        "helmTemplate": partial(_helm_template, runner, charts, leaps),
+        "kustomizeBuild": partial(_kustomize_build, runner),
     }
     return {name: (tuple(inspect.signature(function).parameters), function) for name, function in functions.items()}
 
 
-def _parse_yaml(reading: Reading, yaml: str) -> list[Any]:
-    return [each.value for each in stream_documents(yaml, "parseYaml", reading.budget, words=_WORDS)]
+def _parse_yaml(runner: Runner, yaml: str) -> list[Any]:
+    return [each.value for each in stream_documents(yaml, "parseYaml", runner.budget, words=_WORDS)]
 
 
 def _indented(text: str, width: int) -> str:
@@ -84,29 +93,29 @@ def _group(groups: dict[str, str | None], reference: re.Match[str]) -> str:
     return "$" if reference[0] == "$$" else groups.get(reference[1] or reference[2]) or ""
 
 
-def _helm_template(reading: Reading, name: str, chart: str, opts: Json) -> Json:
-    from moorage.sources.render.helm.renderer import Renderer, packaged
-
+def _helm_template(runner: Runner, charts: list[Chart], leaps: int, name: str, chart: str, opts: Json) -> Json:
     options = _options(opts)
-    path = _beside_caller(chart, options, reading)
+    path = _beside_caller(chart, options, runner.tree)
     switches = {
         "--include-crds": options.include_crds,
         "--skip-tests": options.skip_tests,
         "--no-hooks": options.no_hooks,
     }
-    target = Target(name, options.namespace, kube_version=options.kube_version, api_versions=options.api_versions)
-    reading.values.add(options.values)
-    values = [json.dumps(options.values, ensure_ascii=False)]
-    flags = [flag for flag, is_on in switches.items() if is_on]
-    shown = reading.name(path)
-    return _keyed(Renderer(packaged(path, reading, shown), reading, shown, values, flags).render(target), options)
+    tree, given = runner.tree, GivenValues(Sources(()))
+    content = ChartFolder(read_folder(path, tree)) if tree.is_folder(path) else tree.read(path)
+    values = File("values", json.dumps(options.values, ensure_ascii=False).encode())
+    source = HelmChart(tree.name(path), content, (values,), tuple(flag for flag, is_on in switches.items() if is_on))
+    hiding = replace(runner, hide=lambda message: runner.hide(given.hidden_in(message)))
+    renderer = Renderer(source, unpacked(content, runner, source.name), hiding, given)
+    facts = Facts(name, options.namespace, options.kube_version, options.api_versions, leaps=leaps)
+    rendered = renderer.render(facts, renderer.own_crds(facts))
+    charts.append(rendered.chart)
+    return _keyed(rendered.objects, options)
 
 
-def _kustomize_build(reading: Reading, path: str, opts: Json) -> Json:
-    from moorage.sources.render.kustomize import build
-
+def _kustomize_build(runner: Runner, path: str, opts: Json) -> Json:
     options = _options(opts)
-    return _keyed(build(_beside_caller(path, options, reading), reading), options)
+    return _keyed(build(_beside_caller(path, options, runner.tree), runner), options)
 
 
 def _options(opts: Json) -> _Options:
@@ -116,10 +125,10 @@ def _options(opts: Json) -> _Options:
     return msgspec.convert(given, _Options)
 
 
-def _beside_caller(relative: str, options: _Options, reading: Reading) -> Path:
-    path = reading.allowed(Path(options.called_from).parent / relative)
+def _beside_caller(relative: str, options: _Options, tree: Tree) -> Path:
+    path = tree.allowed(Path(options.called_from).parent / relative)
     if not path.exists():
-        raise InputError(f"{reading.name(path)}: no such file or folder")
+        raise InputError(f"{tree.name(path)}: no such file or folder")
     return path
 
 

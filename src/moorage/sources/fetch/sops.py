@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
+from moorage.sources.ciphertext import is_decrypted_in_cluster
+from moorage.sources.fetch.sops_metadata import for_age_alone
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner, find
 from moorage.sources.project.sources import Sources
-from moorage.sources.render.reading import Reading
-from moorage.sources.render.renderers import find, run
-from moorage.sources.render.sops_metadata import for_age_alone
 from moorage.sources.yaml.events import Document
 from moorage.sources.yaml.reader import decode, read_documents, split
 
@@ -26,12 +27,12 @@ class Plain(NamedTuple):
     lines: tuple[int, ...] = ()  # where each document starts in the encrypted file
 
 
-def decrypted(data: bytes, name: str, reading: Reading) -> Plain | None:
-    """None unless it is encrypted. A stream may join several files, as `cat` does, and some may be plain."""
+def decrypted(data: bytes, name: str, sources: Sources) -> Plain | None:
+    """Returns None if nothing is to be decrypted. A stream may join several files, and some may be plain."""
     text = data.decode(errors="replace")
     if form := next((form for form, sign in _FLAT.items() if sign.search(text)), None):
         plain, keys = (
-            _sops(text, form, name, reading),
+            _sops(text, form, name, sources),
             {key for key, value in _SETTING.findall(text) if _is_hidden(value)},
         )
         settings = _SETTING.findall(plain.decode(errors="replace"))
@@ -42,7 +43,7 @@ def decrypted(data: bytes, name: str, reading: Reading) -> Plain | None:
     files = [list(file) for _, file in groupby((part for part in parts if part.documents), lambda part: part.mac)]
     if any(each.value is None for part in parts for each in part.documents):
         read_documents(text, name)  # which names the broken line
-    plains = [_file(file, name, reading) for file in files]
+    plains = [_file(file, name, sources) for file in files]
     values = frozenset(value for each in plains for value in each.values)
     return Plain(b"\n---\n".join(each.data for each in plains), values, sum((each.lines for each in plains), ()))
 
@@ -56,9 +57,9 @@ class _Part(NamedTuple):
 
     @property
     def mac(self) -> Any:
-        """The same in all documents of one encrypted file."""
+        """The MAC is the same in all documents of one encrypted file. A part that is not to be decrypted has none."""
         mac = dig(self.documents[0].value, "sops", "mac") if self.documents else None
-        return mac if _is_hidden(mac) else None
+        return mac if _is_hidden(mac) and not is_decrypted_in_cluster(self.documents[0].value) else None
 
 
 def _documents(text: str) -> list[Document]:
@@ -69,7 +70,7 @@ def _documents(text: str) -> list[Document]:
         return [Document(None, 1, {})]
 
 
-def _file(parts: list[_Part], name: str, reading: Reading) -> Plain:
+def _file(parts: list[_Part], name: str, sources: Sources) -> Plain:
     text = "---\n".join(part.text for part in parts)
     written = [each.value for part in parts for each in part.documents]
     lines = tuple(part.line + each.line - 1 for part in parts for each in part.documents)
@@ -77,9 +78,14 @@ def _file(parts: list[_Part], name: str, reading: Reading) -> Plain:
         return Plain(text.encode(), frozenset(), lines)
     is_json = text.lstrip().startswith("{")
     if is_json and written[0].keys() == {"data", "sops"} and _is_hidden(written[0]["data"]) and name[-5:] != ".json":
-        return _whole(_sops(text, "binary", name, reading))
-    data = _sops(text, "json" if is_json else "yaml", name, reading)
-    plain = (each.value for each in read_documents(decode(data, name), f"{name}, as decrypted"))
+        return _whole(_sops(text, "binary", name, sources))
+    data = _sops(text, "json" if is_json else "yaml", name, sources)
+    plain = [each.value for each in read_documents(decode(data, name), f"{name}, as decrypted")]
+    if any(map(is_decrypted_in_cluster, plain)):
+        raise InputError(
+            f"{name}: a SopsSecret must reach the cluster encrypted, so its kind must stay readable; "
+            "encrypt it with `sops --encrypt --encrypted-suffix Templates`"
+        )
     values = (value for pair in zip(written, plain, strict=False) for value in _encrypted(*pair))
     return Plain(data, frozenset(_telling(values)), lines)
 
@@ -92,21 +98,17 @@ def _whole(data: bytes) -> Plain:
     return Plain(data, frozenset(_telling(values + [text] * (not any(dig(each, "kind") for each in documents)))))
 
 
-def _sops(text: str, form: str, name: str, reading: Reading) -> bytes:
-    tenant, variables = reading.sources.tenant, {}
-    if reading.root:  # sops is kept from this process's keys, and from every key service
+def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
+    tenant, variables = sources.tenant, {}
+    if sources.root:  # sops is kept from this process's keys, and from every key service
         if not (tenant and tenant.age_key):
             advice = "; see decryption.secretRef" if tenant else ""
             raise InputError(f"{name} is encrypted by SOPS, and a confined source has no key{advice}")
         text, variables = for_age_alone(text, form, name), {"SOPS_AGE_KEY": tenant.age_key}
     command = [find(name, "sops", package="go-sops"), "--decrypt", f"--input-type={form}", f"--output-type={form}"]
-    own = Reading(Sources((), root=reading.root, time_limit=reading.sources.time_limit))
-
-    def decrypt() -> bytes:
-        return run([*command, "/dev/stdin"], own, what="sops", stdin=text.encode(), variables=variables)
-
+    runner = Runner(Tree.of(sources.root), sources.time_limit)
     try:
-        return reading.fetcher.once((text, form), decrypt)  # a key service is asked once for all clusters
+        return runner.run([*command, "/dev/stdin"], what="sops", stdin=text.encode(), variables=variables)
     except InputError as error:
         said = re.sub("[0-9A-F]{64,}", "***", str(error))  # a guess could be checked against a MAC
         raise InputError(f"cannot decrypt {name}: {said}") from None

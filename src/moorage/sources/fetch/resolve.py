@@ -1,0 +1,234 @@
+"""From a release's sources to a snapshot. This is where files, standard input, downloads and keys are used."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from moorage.errors import InputError
+from moorage.manifest.definition import Origin, blaming, dig
+from moorage.manifest.patches import Patch
+from moorage.manifest.shape import as_json, is_list
+from moorage.sources.ciphertext import MARK
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.locate import CHARTS, Form, Source, fetch, locate, settings_of
+from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
+from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Resolved, Snapshot, TankaEnvironment
+from moorage.sources.fetch.sops import decrypted
+from moorage.sources.fetch.subcharts import LocalCharts
+from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
+from moorage.sources.limits import Budget
+from moorage.sources.project.sources import ChartSource, GitSource, Given, Sources, assigned_files, is_remote
+from moorage.sources.urls import public_name
+from moorage.sources.yaml.reader import read_documents
+from moorage.sources.yaml.writer import to_yaml
+
+AT_ONCE = 16
+STDIN = "<stdin>"
+
+# The options that only one form of source reads. A values file that no chart reads is a mistake worth a warning.
+_OPTIONS = {
+    "Helm chart": (
+        CHARTS,
+        ("values", "set", "set_string", "set_file", "set_json", "skip_crds", "chart_version", "plain_http", "ca_file"),
+    ),
+    "chart's name": ({Form.REMOTE_CHART}, ("repo",)),
+    "Tanka environment": ({Form.TANKA}, ("ext_str", "ext_code", "tla_str", "tla_code", "environment")),
+}
+
+
+def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
+    """Reads all that the sources name, and blocks meanwhile. Releases that share a fetcher see the same bytes."""
+    prefetch([sources], fetcher)
+    reader = _Reader(sources, fetcher)
+    located = [(given, locate(given, sources, fetcher)) for given in sources.paths]
+    paths = tuple(Resolved(_shown(given, sources), tuple(map(reader.part, found))) for given, found in located)
+    patches = tuple((patch, reader.patch_file(patch)) for patch in sources.patches)
+    commits = sources.commit, *(source.commit for _, found in located for source in found)
+    return Snapshot(
+        sources,
+        fetcher.once,
+        paths,
+        patches,
+        commits=tuple(dict.fromkeys(filter(None, commits))),
+        decrypted=frozenset(reader.decrypted),
+        warnings=tuple(_unused_options(sources, located)),
+        size=reader.budget.size,
+    )
+
+
+def resolve_manifests(sources: Sources, fetcher: Fetcher) -> Snapshot:
+    """Reads only the plain manifests among the sources, each as a path of its own, and no other YAML file."""
+    reader = _Reader(sources, fetcher)
+    located = dict.fromkeys(source for given in sources.paths for source in locate(given, sources, fetcher))
+    paths = tuple(Resolved(each.where, (reader.part(each),)) for each in located if _is_plain_manifest(each))
+    return Snapshot(Sources(()), fetcher.once, paths, decrypted=frozenset(reader.decrypted))
+
+
+def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
+    """Fetches every remote source in parallel, and raises the first failure. Nothing is decrypted."""
+    paths = [(given, sources) for sources in releases for given in sources.paths]
+    _in_parallel([partial(locate, *each, fetcher) for each in paths if isinstance(each[0], GitSource)], fetcher)
+    downloads = [
+        partial(fetch, remote, sources, fetcher)
+        for given, sources in paths
+        for source in locate(given, sources, fetcher)
+        for remote in _remotes(source, sources, fetcher)
+    ]
+    _in_parallel(downloads, fetcher)
+
+
+def _in_parallel(works: Iterable[Callable[[], object]], fetcher: Fetcher) -> None:
+    threads = ThreadPoolExecutor(AT_ONCE)  # it starts no thread unless there is work
+    try:
+        for started in [threads.submit(work) for work in works]:
+            started.result()
+    except (KeyboardInterrupt, SystemExit):
+        fetcher.stop()
+        raise
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Remote]:
+    if source.form is Form.URL:
+        yield RemoteFile(source.where)
+    if source.form not in CHARTS:
+        return
+    settings = settings_of(source, sources)
+    files = [*settings.values, *(file for each in settings.set_file for _, file in assigned_files(each))]
+    if sources.may_fetch:
+        yield from (RemoteFile(file) for file in files if isinstance(file, str) and is_remote(file))
+    if source.form is Form.REMOTE_CHART:
+        yield _remote_chart(settings, sources)
+    else:
+        yield from LocalCharts(source.tree, settings, sources, fetcher).remotes(Path(source.where))
+
+
+class _Reader:
+    """Reads one release's files. It counts their bytes, and collects the values that it decrypts."""
+
+    def __init__(self, sources: Sources, fetcher: Fetcher) -> None:
+        self._sources, self._fetcher, self._tree = sources, fetcher, Tree.of(sources.root)
+        self.budget = Budget()
+        self.decrypted = set(sources.tenant.secrets if sources.tenant else ())
+
+    def part(self, source: Source) -> Part:
+        match source.form:
+            case Form.FILE:
+                return self._file(Path(source.where), source.tree)
+            case Form.STDIN:
+                return self._stdin()
+            case Form.URL:
+                return self._download(source.where)
+            case Form.KUSTOMIZE:
+                return Kustomization(Path(source.where), source.tree)
+            case Form.TANKA:
+                return TankaEnvironment(Path(source.where), source.tree)
+            case Form.CHART | Form.REMOTE_CHART:
+                return self._chart(source)
+
+    def patch_file(self, patch: Patch) -> File | None:
+        if not isinstance(patch.patch, Path):
+            return None
+        with blaming(patch.origin or "a patch"):
+            return self._file(self._tree.path(patch.patch), self._tree)
+
+    def _chart(self, source: Source) -> HelmChart:
+        sources, fetcher, path = self._sources, self._fetcher, Path(source.where)
+        settings = settings_of(source, sources)
+        values = tuple(map(self._values, settings.values))
+        files = tuple(
+            (key, self._values(file).data) for each in settings.set_file for key, file in assigned_files(each)
+        )
+        assignments = {"--set-json": settings.set_json, "--set": settings.set, "--set-string": settings.set_string}
+        flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
+        if not settings.skip_crds:
+            flags.append("--include-crds")
+        if source.form is Form.REMOTE_CHART:
+            archive = fetch(_remote_chart(settings, sources), sources, fetcher).data
+            return HelmChart(public_name(source.where), archive, values, tuple(flags), files)
+        key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock
+        content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
+        return HelmChart(source.tree.name(path), content, values, tuple(flags), files)
+
+    def _values(self, given: str | Path | Mapping[str, Any]) -> File:
+        """Values are the user's own files, also for a chart in a git repository."""
+        if isinstance(given, Mapping):
+            return File("values", to_yaml([as_json(given, Origin("values"))]).encode())
+        if given != "-" and not is_remote(given):
+            return self._file(self._tree.path(given), self._tree)
+        if not self._sources.may_fetch or (self._tree.is_confined and given == "-"):
+            raise InputError("values come from a URL or standard input, and a confined source may fetch nothing")
+        if given != "-":
+            return self._download(str(given))
+        if "-" in self._sources.paths:
+            raise InputError("standard input cannot hold both objects and values; put one of them in a file")
+        return self._stdin()
+
+    def _file(self, path: Path, tree: Tree) -> File:
+        with self._sources.blaming(path):
+            data = self._fetcher.once(("file", path, tree), lambda: tree.read(path))
+        return self._decrypted(tree.name(path), data, is_own=not tree.repository)
+
+    def _stdin(self) -> File:
+        data = self._fetcher.once(STDIN, lambda: read_stream(sys.stdin.buffer, STDIN))
+        return self._decrypted(STDIN, data, is_own=True)
+
+    def _download(self, url: str) -> File:
+        data = fetch(RemoteFile(url), self._sources, self._fetcher).data
+        refuse_lfs_pointer(data, public_name(url))
+        return self._decrypted(public_name(url), data, is_own=False)
+
+    def _decrypted(self, name: str, data: bytes, *, is_own: bool) -> File:
+        self.budget.count_bytes(len(data), name)
+        if MARK not in data:
+            return File(name, data, is_own=is_own)
+        # A key service is asked once for all releases and clusters.
+        if not (plain := self._fetcher.once(("sops", name, data), lambda: decrypted(data, name, self._sources))):
+            return File(name, data, is_own=is_own)
+        self.decrypted |= plain.values
+        return File(name, plain.data, plain.lines)
+
+
+def _remote_chart(settings: ChartSource, sources: Sources) -> RemoteChart:
+    chart, repo, doubt = str(settings.chart), settings.repo, ""
+    if repo and Path(chart).exists():
+        doubt = f"{chart}: write ./{chart} for the folder; taken as a chart, "
+    elif not (repo or is_remote(chart)):
+        doubt = f"{public_name(chart)}: no such file or folder; taken as a chart, "
+    return RemoteChart(chart, repo, settings.version, settings.plain_http, settings.ca_file, sources.time_limit, doubt)
+
+
+def _is_plain_manifest(source: Source) -> bool:
+    path = Path(source.where)
+    if source.form is not Form.FILE:
+        return source.form in (Form.STDIN, Form.URL)
+    if any(up.name == "templates" and up.with_name("Chart.yaml").exists() for up in path.absolute().parents):
+        return False
+    if "apiVersion" not in (text := source.tree.text(path)):
+        return False
+    values = (document.value for document in read_documents(text, source.tree.name(path)))
+    return any(is_list(value) or (dig(value, "kind") and dig(value, "metadata")) for value in values)
+
+
+def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]]) -> Iterator[str]:
+    present = {source.form for _, found in located for source in found}
+    for what, (forms, options) in _OPTIONS.items():
+        for option in options:
+            if present.isdisjoint(forms) and getattr(sources, option) and option not in sources.written.defaults:
+                yield f"--{option.replace('_', '-')} has no effect: no source is a {what}"
+    for given, found in located:
+        if isinstance(given, GitSource) and given.values and not any(each.form in CHARTS for each in found):
+            yield f"the values of {_shown(given, sources)} have no effect: it holds no Helm chart"
+
+
+def _shown(given: Given, sources: Sources) -> str:
+    if isinstance(given, GitSource):
+        return f"{public_name(given.git)}//{given.path}".removesuffix("//.")
+    given = given.chart if isinstance(given, ChartSource) else given
+    if sources.root and Path(given) == Path():
+        return "the source"
+    return STDIN if given == "-" else public_name(given)

@@ -1,0 +1,79 @@
+"""All that one release is rendered from, as it was when it was read."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from moorage.manifest.patches import Patch
+from moorage.sources.files import Tree
+from moorage.sources.project.sources import Sources
+
+
+class File(Struct, frozen=True):
+    """The content of a file, a URL or standard input, decrypted if SOPS encrypted it."""
+
+    name: str
+    data: bytes
+    lines: tuple[int, ...] | None = None  # where each document starts in the file as stored, if that is encrypted
+    is_own: bool = False  # whether the user can edit it, unlike a URL or a file in a fetched repository
+
+
+class ChartFolder(Struct, frozen=True):
+    files: tuple[tuple[Path, bytes], ...]  # by their paths in the folder
+    dependencies: tuple["ChartFolder | bytes", ...] = ()  # the folders and archives that charts/ lacks
+
+
+class HelmChart(Struct, frozen=True):
+    name: str
+    content: ChartFolder | bytes  # the latter is an archive
+    values: tuple[File, ...] = ()
+    flags: tuple[str, ...] = ()
+    set_files: tuple[tuple[str, bytes], ...] = ()
+
+
+class Kustomization(Struct, frozen=True):
+    """A folder for kustomize, which decides itself which files of the tree it reads."""
+
+    folder: Path
+    tree: Tree
+
+
+class TankaEnvironment(Struct, frozen=True):
+    """An entry point for Jsonnet, which decides itself which files of the tree it reads."""
+
+    entry: Path
+    tree: Tree
+
+
+Part = File | HelmChart | Kustomization | TankaEnvironment
+
+
+class Resolved(NamedTuple):
+    """One of the user's paths, and what was found there."""
+
+    name: str
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Snapshot:
+    sources: Sources  # for the settings that name no file
+    # This does a piece of work once for all renderings of a run. Holding it also keeps the run's checkouts.
+    once: Callable[[Hashable, Callable[[], Any]], Any]
+    paths: tuple[Resolved, ...]
+    patches: tuple[tuple[Patch, File | None], ...] = ()  # each with its file, unless it is written inline
+    commits: tuple[str, ...] = ()
+    decrypted: frozenset[str] = frozenset()  # the values that were encrypted, or came from a Secret
+    warnings: tuple[str, ...] = ()
+    size: int = 0  # the bytes that count against the limit on input
+
+    @property
+    def parts(self) -> Iterator[Part]:
+        return (part for each in self.paths for part in each.parts)
+
+    @property
+    def has_charts(self) -> bool:
+        return any(isinstance(part, HelmChart) for part in self.parts)

@@ -1,0 +1,31 @@
+"""What a chart may know about its release and the cluster: read from a cluster, or assumed without one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from moorage.manifest.chart import Chart
+from moorage.manifest.crds import defined_kind, served_versions
+from moorage.manifest.definition import Json
+
+
+@dataclass(frozen=True)
+class Facts:
+    release: str = "release"
+    namespace: str = "default"
+    kube_version: str = ""
+    api_versions: frozenset[str] = frozenset()  # assumed without a cluster, beside those that Helm assumes
+    crds: Sequence[Json] = ()  # taken to be installed, since other releases bring them
+    own_crds: Sequence[Json] = ()  # those of the release's latest revision
+    absent_crds: Sequence[Json] = ()  # taken not to be installed, though they are
+    upgrade: bool = False
+    revision: int = 1
+    deployed: tuple[Chart, ...] = ()  # a chart among these is given the .Release that it had then
+    leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
+    get: Callable[[str], Future[bytes]] | None = None  # reads a path of the API server; without it, `lookup` is empty
+
+
+def served_by(crds: Iterable[Json]) -> frozenset[str]:
+    """Returns the API versions that these CRDs add, in both forms that charts ask about."""
+    served = ((*defined_kind(crd), version) for crd in crds for version in served_versions(crd))
+    return frozenset(name for group, kind, v in served for name in (f"{group}/{v}", f"{group}/{v}/{kind}"))

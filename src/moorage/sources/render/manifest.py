@@ -1,0 +1,155 @@
+"""From a snapshot and facts to a release's objects. A renderer is imported only when a source needs it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.kube.cluster import Cluster
+from moorage.manifest.chart import Chart
+from moorage.manifest.definition import Definition, Origin, Ref, blaming
+from moorage.manifest.images import revealing_images
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.patches import Patch, patched
+from moorage.manifest.shape import as_json
+from moorage.sources.ciphertext import refuse_ciphertext
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.locate import Form, locate
+from moorage.sources.fetch.remote import digest_of
+from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Snapshot, TankaEnvironment
+from moorage.sources.files import Tree
+from moorage.sources.limits import Budget
+from moorage.sources.process import Runner
+from moorage.sources.project.sources import GitSource, Sources
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.given import GivenValues, hiding
+from moorage.sources.render.objects import written_objects
+from moorage.sources.yaml.reader import decode, read_documents
+
+
+@dataclass(frozen=True, repr=False)
+class Rendered:
+    """A release's objects as they were written: in input order, not normalised, and with any duplicates."""
+
+    definitions: list[Definition]
+    charts: list[Chart]
+    warnings: tuple[str, ...]
+    empty_sources: list[str]
+    decrypted: frozenset[str]
+
+    def manifest(self) -> Manifest:
+        with hiding(self.decrypted):
+            return Manifest(
+                self.definitions,
+                warnings=self.warnings,
+                empty_sources=self.empty_sources,
+                charts=self.charts,
+                decrypted=self.decrypted,
+            )
+
+
+def render(snapshot: Snapshot, facts: Facts) -> Manifest:
+    """Parses and renders the snapshot, and blocks meanwhile."""
+    return render_as_written(snapshot, facts).manifest()
+
+
+def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
+    sources, decrypted = snapshot.sources, snapshot.decrypted
+    given = GivenValues(sources, decrypted)
+    runner = Runner(Tree.of(sources.root), sources.time_limit, Budget(snapshot.size), given.hidden_in)
+    with hiding(decrypted):
+        objects: dict[Part, list[Definition]] = {}
+        charts: list[Chart] = []
+        for part in dict.fromkeys(snapshot.parts):
+            objects[part], used = _render_part(part, snapshot, facts, runner, given)
+            charts += used
+        written = list(chain(*objects.values()))
+        written += _crds_brought_if_absent(written, snapshot, facts, runner, given)
+        definitions = written
+        if sources.patches or sources.images:
+            patches = [each for patch, file in snapshot.patches for each in _patches_in(patch, file, runner.budget)]
+            definitions = patched(written, patches, sources.images, namespace=facts.namespace)
+            edits = {"patches": _digest([[p.target, p.patch] for p in patches]), "images": _digest(sources.images)}
+            charts = [msgspec.structs.replace(chart, **edits) for chart in charts]
+            decrypted |= revealing_images(written, definitions, decrypted)
+        for definition in definitions:
+            refuse_ciphertext(definition)
+    empty = [name for name, parts in snapshot.paths if not any(objects[part] for part in parts)]
+    return Rendered(definitions, charts, snapshot.warnings, empty, decrypted)
+
+
+def aim(sources: Sources, cluster: Cluster | None, fetcher: Fetcher) -> tuple[Cluster | None, str | None]:
+    """Returns the cluster to use and the default namespace, where a Tanka environment names them.
+
+    A confined source, or one in git, has no say in the choice of cluster, so this fetches nothing.
+    """
+    local = (given for given in sources.paths if sources.root is None and not isinstance(given, GitSource))
+    located = chain.from_iterable(locate(given, sources, fetcher) for given in local)
+    if not (entries := [Path(source.where) for source in located if source.form is Form.TANKA]):
+        return cluster, None
+    from moorage.sources.render.tanka.environment import open_environment
+    from moorage.sources.render.tanka.guard import guard
+
+    runner = Runner(time_limit=sources.time_limit, hide=GivenValues(sources).hidden_in)
+    return guard([open_environment(entry, sources, runner) for entry in entries], cluster)
+
+
+def _render_part(
+    part: Part, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
+) -> tuple[list[Definition], list[Chart]]:
+    """Only a chart depends on the facts, so other work is shared by all renderings of a run."""
+    once = snapshot.once
+    match part:
+        case File():
+            return once(part, lambda: list(written_objects(part, runner.budget))), []
+        case Kustomization():
+            from moorage.sources.render.kustomize import build
+
+            return once(part, lambda: build(part.folder, replace(runner, tree=part.tree))), []
+        case HelmChart():
+            from moorage.sources.render.helm.renderer import Renderer, unpacked
+
+            archive = once(("archive", part.content), lambda: unpacked(part.content, runner, part.name))
+            renderer = Renderer(part, archive, runner, given)
+            rendered = renderer.render(facts, once(("crds", part), lambda: renderer.own_crds(facts)))
+            return rendered.objects, [rendered.chart]
+        case TankaEnvironment():
+            from moorage.sources.render.tanka.environment import open_environment, render_environment
+
+            inside = replace(runner, tree=part.tree)
+            return render_environment(open_environment(part.entry, snapshot.sources, inside), inside, facts.leaps)
+
+
+def _crds_brought_if_absent(
+    written: list[Definition], snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
+) -> list[Definition]:
+    """Finds the release's own CRDs that a chart leaves out only because they are installed.
+
+    Such a chart would otherwise drop its CRD at every other run. All its other objects see the cluster as it is.
+    """
+    present = {each.ref for each in written}
+    lost = {ref: crd for crd in facts.own_crds if (ref := Ref.of(crd)) not in present}
+    without = replace(facts, absent_crds=list(lost.values()))
+    brought = []
+    for part in snapshot.parts:
+        if lost and isinstance(part, HelmChart):
+            with suppress(InputError):  # a chart that insists on a kind does not bring it
+                objects, _ = _render_part(part, snapshot, without, runner, given)
+                brought += [each for each in objects if each.ref in lost]
+    return brought
+
+
+def _patches_in(patch: Patch, file: File | None, budget: Budget) -> list[Patch]:
+    if not file:
+        return [patch]
+    with blaming(patch.origin or "a patch"):
+        if not (found := read_documents(decode(file.data, file.name), file.name, budget)):
+            raise InputError(f"{file.name} holds no patch")
+    return [replace(patch, patch=each.value, origin=str(Origin(file.name, each.line))) for each in found]
+
+
+def _digest(setting: object) -> str:
+    return digest_of(msgspec.json.encode(as_json(setting), order="sorted")) if setting else ""
