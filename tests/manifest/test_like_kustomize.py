@@ -13,7 +13,7 @@ from moorage.manifest import merge_keys
 from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.json_patch import json_patched
 from moorage.manifest.patches import Patch, patched
-from moorage.sources.helmfile.patches import json_patch, merge_patch
+from moorage.sources.helmfile.kustomize import json_patch, merge_patch
 from tests.manifest.merge_keys_module import tables
 from tests.manifest.random_patches import KINDS, object_and_patch, operation
 
@@ -179,8 +179,9 @@ def containers(*items):
 
 
 def test_an_imported_patch_keeps_kustomize_s_oddities(kustomize):
-    body = POD | containers({"name": "a", "env": [{"name": "A", "value": "a"}]})
-    twice = containers({"name": "a", "env": [{"name": "A", "$patch": "delete"}, {"name": "A", "value": "b"}]})
+    body = POD | containers({"name": "a", "env": [{"name": "A", "value": "a"}, {"name": "B", "value": "1"}]})
+    env = [{"name": "A", "$patch": "delete"}, {"name": "A", "value": "b"}, {"name": "B", "value": 2}]
+    twice = containers({"name": "a", "env": env})
     patch = POD | twice | {"metadata": {"name": "a", "namespace": "default", "annotations": {"a": True, "b": 1}}}
     operations = [{"op": "add", "path": "/metadata/annotations/c", "value": 9090}]
     expected = kustomize([body], [Patch(patch), Patch(operations, {"name": "a"})])

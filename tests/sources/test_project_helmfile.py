@@ -2,11 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from moorage import InputError, read_project
 from moorage.sources.helmfile.project import import_helmfile
 from moorage.sources.project.sources import ChartSource, GitSource
 
+DIGEST = "sha256:" + "0a" * 32
 FILES = {"app/Chart.yaml": "", "raw/a.yaml": "", "v/1.yaml": "", "v/2.yaml": "", "s.yaml": "", "t.yaml.gotmpl": ""}
 
 
@@ -21,7 +23,8 @@ def imported(tree):
     def imported(text, env=None):
         tree(FILES | {"built.yaml": text})
         result = import_helmfile("built.yaml")
-        tree({"moorage.yaml": result.text})
+        Path("moorage.yaml").unlink(missing_ok=True)
+        result.save()
         return read_project(env=env).releases, "\n".join(result.notes)
 
     return imported
@@ -87,7 +90,7 @@ def test_patches(imported, tree):
     tree({"p.yaml": json.dumps(operations)})
     (release,), _ = imported(built({"strategicMergePatches": [merge, "s.yaml"], "jsonPatches": [operations, "p.yaml"]}))
     found = [{"target": each.target, "patch": each.patch} for each in release.sources.patches]
-    assert found == [{"target": {}, "patch": merge}, {"target": {}, "patch": Path("s.yaml")}, operations, operations]
+    assert found == [operations, operations, {"target": {}, "patch": merge}, {"target": {}, "patch": Path("s.yaml")}]
 
 
 @pytest.mark.parametrize("is_here", [True, False])
@@ -110,10 +113,10 @@ def test_each_context_becomes_an_environment(imported):
 
 
 def test_what_is_not_carried_over_is_listed_without_its_values(imported):
-    values = {"db": {"password": "copied-1", "existingSecret": "a"}, "env": [{"name": "TOKEN", "value": "copied-2"}]}
+    values = {"db": {"password": "hunter2", "existingSecret": "a"}, "env": [{"name": "TOKEN", "value": "hunter2"}]}
     given = {
         "values": ["t.yaml.gotmpl", values, {"a": "ref+vault://hunter2"}],
-        "secrets": [{"a": "hunter2"}],
+        "secrets": [{"a": "hunter2"}, {"a": "ENC[a]", "sops": {"mac": "ENC[b]"}}],
         "hooks": [{"command": "hunter2"}],
         "labels": {"name": "a", "tier": "web"},
     }
@@ -123,17 +126,118 @@ def test_what_is_not_carried_over_is_listed_without_its_values(imported):
         "helmDefaults: args is left out",
         "environments (prod): only the one that was built",
         "environment prod: kubeContext is left out",
+        "what may be secret is in moorage.secrets/, which git ignores",
         "release a: values: the template t.yaml.gotmpl is left out",
-        "release a: values[1].db.password looks secret, and is copied in the clear",
-        "release a: values[1].env[0].value looks secret",
         "release a: values[2].a is a ref+ value, and is left out",
-        "release a: secrets[0] is decrypted, and so left out",
+        "release a: secrets[1] is encrypted, and is left out",
         "release a: labels (tier) are left out",
         "release a: hooks is left out",
     ]
     assert [note[: len(start)] for note, start in zip(notes.splitlines(), expected, strict=True)] == expected
-    assert "copied-" not in notes
     assert "hunter2" not in notes + Path("moorage.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("given", "chart", "version"),
+    [
+        ({"chart": "reg/a", "version": f"1.0.0@{DIGEST}"}, f"oci://example.com/a@{DIGEST}", "1.0.0"),
+        ({"chart": "oci://example.com:5000/a", "version": f"@{DIGEST}"}, f"oci://example.com:5000/a@{DIGEST}", None),
+        ({"chart": f"oci://example.com/a:1.0.0@{DIGEST}"}, f"oci://example.com/a@{DIGEST}", "1.0.0"),
+        ({"chart": "oci://example.com/a:1.0.0", "version": "2.0.0"}, "oci://example.com/a", "2.0.0"),
+    ],
+)
+def test_a_digest_in_the_version_pins_the_chart(imported, given, chart, version):
+    (release,), notes = imported(built(given, repositories=[{"name": "reg", "url": "example.com", "oci": True}]))
+    assert (release.sources.paths, notes) == ((ChartSource(chart, version=version),), "")
+
+
+def test_the_keys_of_helmfile_1_7(imported):
+    given = [{"condition": "true"}, {"name": "b", "condition": "False", "rollbackOnFailure": False, "description": "b"}]
+    (a, b), notes = imported(built(*given, helmDefaults={"rollbackOnFailure": True, "atomic": False}))
+    assert (a.enabled, b.enabled, notes) == (True, False, "")
+    assert [each.options.get("on_failure", "continue") for each in (a, b)] == ["rollback", "continue"]
+
+
+def test_helmfile_s_overrides_and_the_only_environment_s_context_count(imported):
+    environments = {"default": {"kubeContext": "live"}}
+    text = built({"chart": "other"}, chart="./app", environments=environments, helmDefaults={"kubeContext": "test"})
+    (release,), _ = imported(text, "live")
+    assert (release.context, release.sources.paths) == ("live", (ChartSource(Path("app")),))
+
+
+def test_the_files_of_a_folder_go_by_name_however_they_were_printed(imported):
+    def part(name, *releases):
+        path = f"/elsewhere/helmfile.d/{name}.yaml"
+        return built(*({"chart": "../app"} | each for each in releases), source=f"/elsewhere{path}", filepath=path)
+
+    last = part("20", {"name": "d"}, {"name": "e", "needs": ["d"]})
+    first = part("00", {"name": "a", "needs": ["e"]}, {"name": "b", "needs": ["a"]})
+    releases, notes = imported(last + first + part("10", {"name": "c", "installed": False}))
+    assert {each.name: each.needs for each in releases} == {"a": (), "b": ("a",), "c": ("b",), "d": ("b",), "e": ("d",)}
+    assert {each.sources.paths for each in releases} == {(ChartSource(Path("app")),)}
+    assert "release a: needs e is left out: it is in a later helmfile" in notes
+
+
+def test_a_helmfile_that_is_named_twice_has_two_places(imported):
+    inner = [built({"name": name}, source="/elsewhere/x.yaml") for name in "ac"]
+    between = built({"name": "b"}, source="/elsewhere/dir/y.yaml")
+    outer = built(helmfiles=[{"path": each} for each in ("x.yaml", "dir", "x.yaml")])
+    releases, _ = imported(inner[0] + between + inner[1] + outer)
+    assert [(each.name, each.needs) for each in releases] == [("a", ()), ("b", ("a",)), ("c", ("b",))]
+
+
+def test_a_patch_file_that_kustomize_reads_otherwise_has_a_note(imported, tree):
+    tree({"p.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {a: on}\n"})
+    _, notes = imported(built({"strategicMergePatches": ["p.yaml"]}))
+    assert "p.yaml has a bare yes, no, on or off" in notes
+
+
+def test_what_helmfile_did_to_a_folder_of_manifests_has_a_note(imported, tree):
+    tree({"raw/b.yaml": "a: {{ .Release.Name }}", "k/kustomization.yaml": ""})
+    _, notes = imported(built({"chart": "./raw"}, {"name": "b", "chart": "./k", "namespace": "shop"}))
+    assert "release a: helmfile rendered the files of raw as templates" in notes
+    assert "release b: helmfile set the namespace of every object in k" in notes
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+def test_what_the_environment_decrypted_is_secret_under_any_key(imported, tree, is_here):
+    if is_here:
+        tree({"env.yaml": "db:\n  user: ENC[AES256_GCM,data:a]\n  host: plain\n"})
+    values = {"login": "as hunter2", "encoded": "aHVudGVyMg==", "host": "plain", "colour": "blue"}
+    top = {"environments": {"default": {"secrets": ["env.yaml"]}}}
+    (release,), _ = imported(
+        built({"values": [values]}, **top, renderedvalues={"db": {"user": "hunter2", "host": "plain"}})
+    )
+    public, secret = release.sources.values
+    assert list(public) == (["colour", "host"] if is_here else ["colour"])
+    assert public | yaml.safe_load(secret.read_text()) == values
+
+
+@pytest.mark.parametrize(
+    ("values", "is_secret"),
+    [
+        ({"auth": {"rootPassword": 1234}}, True),
+        ({"secrets": {"anything": "a"}}, True),
+        ({"AWS_SECRET_ACCESS_KEY": "a"}, True),
+        ({"args": ["--token=a"]}, True),
+        ({"command": "manage createsuperuser --password a"}, True),
+        ({"a": "-----BEGIN RSA PRIVATE KEY-----"}, True),
+        ({"a": "Zx81kQpL02mNvB7yTr5eWq93"}, True),
+        ({"tls": [{"secretName": "a"}], "imagePullSecrets": [{"name": "a"}], "existingSecret": "a"}, False),
+        ({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}]}, False),
+        ({"tag": "0a" * 20, "topologyKey": "zone", "automountServiceAccountToken": False, "password": ""}, False),
+    ],
+)
+def test_what_looks_like_a_credential_is_secret(imported, values, is_secret):
+    (release,), _ = imported(built({"values": [values]}))
+    assert release.sources.values == (Path("moorage.secrets/a.yaml") if is_secret else values,)
+
+
+def test_nothing_is_written_if_the_secrets_folder_exists(tree):
+    tree(FILES | {"built.yaml": built({"values": [{"password": "a"}]}), "prod.secrets/a.yaml": "mine"})
+    with pytest.raises(InputError, match=r"prod\.secrets exists already"):
+        import_helmfile("built.yaml", name="prod.yaml").save()
+    assert (Path("prod.yaml").exists(), Path("prod.secrets/a.yaml").read_text()) == (False, "mine")
 
 
 def test_a_note_that_many_releases_share_is_said_once(imported):

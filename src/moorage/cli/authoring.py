@@ -35,7 +35,7 @@ def import_helmfile(
 ) -> None:
     """Translate a helmfile into a moorage.yaml.
 
-    It lists what it could not carry over, and never overwrites a file.
+    It lists what it could not carry over, keeps what may be secret out of git, and never overwrites a file.
 
     \b
     Examples:
@@ -46,9 +46,8 @@ def import_helmfile(
         raise moorage.InputError(f"{project} exists already; move it away, or name another file with --project")
     if source == "-" and sys.stdin.isatty():
         raise moorage.InputError("nothing is piped in; try: helmfile build | moorage import helmfile -")
-    imported = moorage.import_helmfile(source, folder=project.parent)
-    with project.open("x", encoding="utf-8") as file:
-        file.write(imported.text)
+    imported = moorage.import_helmfile(source, folder=project.parent, name=project.name)
+    imported.save()
     if imported.notes:
         session.say("These were not carried over, or need checking:", *(f"  - {note}" for note in imported.notes))
     _announce(project)
@@ -78,5 +77,5 @@ def lock(
 
 
 def _announce(path: Path) -> None:
-    elsewhere = f" --project {path}" * (path != PROJECT_FILE)
+    elsewhere = "" if path == PROJECT_FILE else f" --project {path}"
     session.say(f"Wrote {path}. Look it over, and then try `moorage plan{elsewhere}`.")

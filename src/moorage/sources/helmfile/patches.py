@@ -1,113 +1,77 @@
-"""Rewriting a helmfile's patches, which kustomize applied, where moorage would deliberately apply them otherwise."""
+"""The patches of a helmfile's release."""
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
+from moorage.errors import InputError
 from moorage.manifest.definition import Json, dig, mapping_at
-from moorage.manifest.merge import CUSTOM, DIRECTIVE, OTHER_DIRECTIVES, Keys, Schema, is_list_directive, is_same_item
-from moorage.manifest.shape import copied
+from moorage.manifest.paths import Field, show_field
+from moorage.sources.files import Tree
+from moorage.sources.helmfile import kustomize
+from moorage.sources.helmfile.reader import ReleaseReader
+from moorage.sources.yaml.reader import read_documents
+from moorage.sources.yaml.writer import to_yaml
 
-Note = Callable[[str], object]
-
-# kustomize carries the schema of Kubernetes 1.21, so it replaces the lists of any kind or field that came later.
-_OLD_VERSIONS = re.compile(
-    r"((apps|batch|policy|(admissionregistration|apiextensions|apiregistration|authentication|authorization"
-    r"|certificates|coordination|discovery|events|networking|node|rbac\.authorization|scheduling|storage)\.k8s\.io)/)?"
-    r"v1(beta1)?|autoscaling/(v1|v2beta\d)"
-)
-_NEW_KINDS = re.compile(
-    r"\w+AdmissionPolicy(Binding)?|ClusterTrustBundle|CSIStorageCapacity|Eviction|IPAddress|LeaseCandidate"
-    r"|PodCertificateRequest|PodGroup|SelfSubjectReview|ServiceCIDR|VolumeAttributesClass|Workload"
-)
-_OLD_LISTS = """conditions containers drivers env ephemeralContainers finalizers hostAliases imagePullSecrets
-    initContainers ownerReferences podCIDRs ports secrets topologySpreadConstraints volumeDevices volumeMounts volumes
-    webhooks"""
-_COMPARE = "compare `moorage render` with `helmfile template`"
+# kustomize reads these as strings, where moorage, like kubectl, reads booleans.
+_OLD_BOOLEAN = re.compile(r":[ ]+(y|n|yes|no|on|off)[ ]*(\r?$|[,}#])", re.IGNORECASE | re.MULTILINE)
 
 
-def merge_patch(patch: Json, note: Note) -> Json:
-    """A strategic merge patch with which moorage gives what kustomize gave with this one."""
-    is_old = _OLD_VERSIONS.fullmatch(str(patch.get("apiVersion"))) and not _NEW_KINDS.fullmatch(str(patch.get("kind")))
-    schema = Schema.of(patch)
-    result = _mapping(copied(patch), schema, note, has_schema=bool(is_old) and schema != CUSTOM)
-    metadata = mapping_at(result, "metadata")
-    if metadata.get("namespace") == "default":  # kustomize took an object with no namespace to be there
-        del metadata["namespace"]
-    annotations = mapping_at(metadata, "annotations")
-    annotations |= {key: _as_text(value) for key, value in annotations.items()}
-    return result
+def patches_of(reader: ReleaseReader) -> Iterator[str | Json]:
+    """The entries of `patches`, in helmfile's order: the JSON patches first."""
+    for index, entry in enumerate(reader.release.json_patches):
+        for _, documents in _patch_documents(reader, "jsonPatches", entry):
+            for each in documents[:1]:
+                yield from _json_patch(reader, each, ("jsonPatches", index))
+    key = "strategicMergePatches"
+    for index, entry in enumerate(reader.release.strategic_merge_patches):
+        for file, documents in _patch_documents(reader, key, entry):
+            rewritten = [kustomize.merge_patch(each, reader.notes.append) for each in documents]
+            if file and rewritten == documents:
+                yield file
+                continue
+            if file:
+                reader.notes.append(f"{key}: {file} is no longer read; it was rewritten to give what kustomize gave")
+            for each in rewritten:
+                yield _patch(reader, each, (key, index), kind=each.get("kind"))
 
 
-def json_patch(operations: list[Any]) -> list[Any]:
-    """The same for a JSON patch."""
-    return [
-        each | {"value": _as_text(each["value"])}
-        if str(dig(each, "path")).startswith("/metadata/annotations/") and "value" in each
-        else each
-        for each in operations
-    ]
+def _patch_documents(reader: ReleaseReader, key: str, entry: str | Json) -> Iterator[tuple[str, list[Json]]]:
+    """Each file that the entry names, with its mappings. An inline entry has no file."""
+    if isinstance(entry, dict):
+        yield "", [entry]
+        return
+    for file in reader.files(key, entry):
+        yield file, [each for each in _read(reader, key, file) if isinstance(each, dict)]
 
 
-def target(given: Json, namespace: str, note: Note) -> Json:
-    """The target of a JSON patch in a release of that namespace."""
-    note("helmfile passed over a JSON patch that matched nothing; remove any that `moorage render` refuses for that")
-    if not (wanted := given.get("namespace")) or namespace in ("", "default"):
-        return given
-    note(f"a JSON patch's target saw an object with no namespace in default, and now in the release's; {_COMPARE}")
-    return given | {"namespace": f"default|{namespace}"} if wanted == "default" else given
+def _read(reader: ReleaseReader, key: str, file: str) -> list[Any]:
+    try:
+        text = Tree().text(reader.helmfile.folder / file)
+        if _OLD_BOOLEAN.search(text):
+            reader.notes.append(f"{key}: {file} has a bare yes, no, on or off; quote it, and import again")
+        return [document.value for document in read_documents(text, file)]
+    except InputError:  # a YAML error may quote a secret
+        reader.notes.append(f"{key}: {file} cannot be read as YAML, and so is not translated")
+        return []
 
 
-def _as_text(annotation: Any) -> Any:
-    """kustomize turns an object's own annotations into strings."""
-    return str(annotation).lower() if isinstance(annotation, bool | int | float) else annotation
+def _json_patch(reader: ReleaseReader, given: Json, at: Field) -> Iterator[Json]:
+    operations = given.get("patch")
+    if path := given.get("path"):  # helmfile runs kustomize in a copy of the chart
+        found = _read(reader, "jsonPatches", reader.helmfile.path(f"{reader.release.chart}/{path}"))
+        operations = found[0] if found else None
+    if not isinstance(operations, list):
+        reader.notes.append(f"{show_field(at)} has no list of operations, and is left out")
+        return
+    target = kustomize.target(mapping_at(given, "target"), reader.namespace, reader.notes.append)
+    yield {"target": target, **_patch(reader, kustomize.json_patch(operations), at, kind=target.get("kind"))}
 
 
-def _mapping(patch: Json, schema: Schema, note: Note, *, has_schema: bool) -> Json:
-    result: Json = {}
-    for field, change in patch.items():
-        if field.startswith(OTHER_DIRECTIVES):
-            note(f"a patch's {field} is left out; kustomize did not obey it")
-        elif isinstance(change, dict):
-            result[field] = _mapping(change, schema.child(field), note, has_schema=has_schema)
-        elif not isinstance(change, list):
-            result[field] = change
-        elif not (has_schema and _was_merged(schema, field)):
-            result[field] = _replacement(change, schema, field, note)
-        elif change:  # in kustomize, an empty list changes nothing
-            result[field] = _items(change, schema.possible_keys(field)[0], schema.child(field), field, note)
-    return result
-
-
-def _replacement(items: list[Any], owner: Schema, field: str, note: Note) -> list[Any]:
-    if f'"{DIRECTIVE}":' in json.dumps(items):
-        note(f"kustomize copied a patch's {DIRECTIVE} into {field}, and moorage does not; {_COMPARE}")
-    if items and owner.possible_keys(field):
-        return [{DIRECTIVE: "replace"}, *items]
-    return items
-
-
-def _was_merged(owner: Schema, field: str) -> bool:
-    is_old = field in _OLD_LISTS.split() and (owner.type, field) != ("EphemeralContainer", "ports")
-    return is_old and bool(owner.possible_keys(field))
-
-
-def _items(changes: list[Any], keys: Keys, schema: Schema, field: str, note: Note) -> list[Any]:
-    if not keys:
-        return changes
-    if keys[1:]:
-        note(f"kustomize lost a patch's {field} if only the patch or only the object gave a {keys[1]}; {_COMPARE}")
-    items: list[Json] = []
-    for change in changes:
-        if is_list_directive(change):
-            continue
-        if dig(change, keys[0]) is None:
-            note(f"a patch has an item of {field} with no {keys[0]}, which is left out; {_COMPARE}")
-        elif not any(is_same_item(item, change, keys) for item in items):  # kustomize reads only the first
-            if change.get(DIRECTIVE) == "replace":
-                note(
-                    f"kustomize ignored `{DIRECTIVE}: replace` on an item of {field}, and moorage does not; {_COMPARE}"
-                )
-            items.append(_mapping(change, schema, note, has_schema=True))
-    return [*filter(is_list_directive, changes), *items] or [{DIRECTIVE: "merge"}]
+def _patch(reader: ReleaseReader, patch: Any, at: Field, *, kind: Any) -> Json:
+    """The patch inline, or in a file of its own if it may hold a secret."""
+    patch = reader.without_references(patch, at)
+    parts = [(patch, "")] if isinstance(patch, dict) else [(dig(op, "value"), dig(op, "path")) for op in patch]
+    if kind == "Secret" or any(reader.finder.is_secret(part, tuple(str(path).split("/"))) for part, path in parts):
+        return {"path": reader.secret_files.add(f"{reader.release.name}-patch", ".yaml", to_yaml([patch]))}
+    return {"patch": patch}
