@@ -276,6 +276,9 @@ async def test_a_missing_submodule_is_tried_again_unless_it_is_not_allowed(serve
     assert await read(source=source) == await read(source=source) == {"a": None, "b": None}
     assert server.packs == ["open/app", "open/app", "open/inner"]
     assert await read(project("deploy")) == {"a": None, "b": None}
+    message = await refusal(read(project(".")))
+    assert "lacks its submodule theme" in message
+    assert "--allow-git" in message
 
 
 def test_an_old_helm_is_named_at_the_start(tmp_path, monkeypatch, caplog):

@@ -105,8 +105,8 @@ def test_a_missing_submodule_fails_only_what_reaches_into_it(git, tools):
             GitSource(url, path=path)
         )
     assert refusal(GitSource(url, path="app")).endswith("app/charts/db: .gitmodules gives no URL for it")
-    for path in "overlay", "linked":
-        assert "/db" in refusal(GitSource(url, path=path)), path
+    for path in "overlay", "linking", "linked":
+        assert "lacks its submodule deploy/db: cannot fetch" in refusal(GitSource(url, path=path)), path
 
 
 @pytest.mark.skipif("MOORAGE_SOAK_ROUNDS" not in os.environ, reason="`make soak` waits for the limit")

@@ -25,6 +25,7 @@ from moorage.sources.fetch.locate import discover
 from moorage.sources.fetch.remote import Pin, Remote, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.fetch.tenant import Tenant
+from moorage.sources.files import Tree
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, Sources
 
@@ -101,7 +102,8 @@ async def fetched(
             more = filter(None, [values.versions, spec.project, lent.fetched_pins()])  # an older digest stays as it was
             yield Fetched(sources, project, digest_of([files.digest, how, *more]), files.version)
         except MoorageError as error:  # the folder's name would tell the tenant nothing
-            error.args = (str(error).replace(f"{files.root}{os.sep}", ""),)
+            tree = Tree(gaps=tuple(gap for each in kept if each.folder == files.root for gap in each.gaps))
+            error.args = (tree.explained(str(error).replace(f"{files.root}{os.sep}", "")),)
             raise
 
 

@@ -28,6 +28,7 @@ class Tree:
     top: Path | None = None  # the folder that no path or link may leave
     is_confined: bool = False
     repository: str = ""  # the public name of the repository that is checked out at `top`
+    gaps: tuple[tuple[str, str], ...] = ()  # the folder of each submodule that could not be fetched, and why
 
     @classmethod
     def of(cls, root: Path | None) -> "Tree":
@@ -49,7 +50,12 @@ class Tree:
         if not self.top:
             return message
         message = message.replace(f"{self.top}{os.sep}", self.repository and f"{self.repository}//")
-        return message.replace(str(self.top), self.repository or ".")
+        return self.explained(message.replace(str(self.top), self.repository or "."))
+
+    def explained(self, message: str) -> str:
+        """Adds the cause to a message that names a submodule which could not be fetched."""
+        causes = (cause for folder, cause in self.gaps if re.search(rf"\b{re.escape(Path(folder).name)}\b", message))
+        return "\n".join([message, *(cause for cause in causes if cause not in message)])
 
     def allows(self, path: Path) -> bool:
         return "\0" not in str(path) and (not self.top or Path(os.path.realpath(path)).is_relative_to(self.top))
@@ -98,7 +104,7 @@ class Tree:
         try:
             yield
         except OSError as error:
-            raise InputError(f"cannot read {public_name(self.name(path))}: {error.strerror}") from None
+            raise InputError(self.explained(f"cannot read {public_name(self.name(path))}: {error.strerror}")) from None
 
 
 def read_stream(stream: BinaryIO, name: str, budget: Budget | None = None) -> bytes:

@@ -48,10 +48,14 @@ def lock(path: str | Path = PROJECT_FILE, *, update: bool | str = False) -> Lock
     pinning = _Pinning(file)
     for is_updated in True, False:  # in this order, for a source that several releases share
         pinning.kept = {} if is_updated else before
-        for group, optional in (releases, ()), (plain, (InputError,)):
-            chosen = (each for each in group if each.enabled and (update in (True, each.name)) == is_updated)
-            with suppress(*optional):
-                prefetch((each.sources for each in chosen), pinning)
+        needed, optional = (
+            [each.sources for each in group if each.enabled and (update in (True, each.name)) == is_updated]
+            for group in (releases, plain)
+        )
+        prefetch(needed, pinning)
+        for sources in optional:  # one at a time, so that a failure costs no other release its pins
+            with suppress(InputError):
+                prefetch([sources], pinning)
     write_lock(file, (after := pinning.pins).values())
     pairs = ((before.get(key), after.get(key)) for key in sorted(before | after))
     return LockResult(file, tuple(sorted(after.values())), tuple((old, new) for old, new in pairs if old != new))

@@ -114,7 +114,7 @@ def _in_git(given: GitSource, sources: Sources, fetcher: Fetcher) -> list[Source
         raise InputError(_CONFINED)
     repository = Repository(given.git, given.ref)
     checkout = fetch(repository, sources, fetcher)
-    tree = Tree(checkout.folder, is_confined=sources.root is not None, repository=repository.asked.source)
+    tree = Tree(checkout.folder, sources.root is not None, repository.asked.source, checkout.gaps)
     checkout.require(path := checkout.folder / given.path.lstrip("/"))
     found = fetcher.once(("sources in", path, tree), lambda: _locate(path, sources, tree))
     return [each._replace(given=given, commit=checkout.pin.commit) for each in found]

@@ -65,7 +65,6 @@ class RemoteChart:
     version: str | None = None
     plain_http: bool = False
     ca_file: str | Path | None = None
-    time_limit: float | None = field(default=None, compare=False)
     doubt: str = field(default="", compare=False)  # what an error says first, if a path may have been meant
 
     @property
@@ -124,12 +123,20 @@ class Fetched:
     version: str = ""  # under which a repository or a registry lists the chart
     index: Index = field(default_factory=dict)
 
+    @property
+    def gaps(self) -> tuple[tuple[str, str], ...]:
+        """For each submodule that could not be fetched, its folder and a message that says why."""
+        return tuple(
+            (str(folder), f"{self.pin} lacks its submodule {folder.relative_to(self.folder)}: {cause}")
+            for folder, cause in self.unfetched.items()
+        )
+
     def require(self, path: Path) -> None:
         """Refuses a path of the checkout that holds, or lies in, a submodule that could not be fetched."""
         path = Path(os.path.normpath(path))
-        for folder, cause in self.unfetched.items():
-            if folder.is_relative_to(path) or path.is_relative_to(folder):
-                raise InputError(f"{self.pin} lacks its submodule {folder.relative_to(self.folder)}: {cause}")
+        for folder, message in self.gaps:
+            if Path(folder).is_relative_to(path) or path.is_relative_to(folder):
+                raise InputError(message)
 
 
 def digest_of(data: bytes) -> str:

@@ -199,7 +199,7 @@ def _remote_chart(settings: ChartSource, sources: Sources) -> RemoteChart:
         doubt = f"{chart}: write ./{chart} for the folder; taken as a chart, "
     elif not (repo or is_remote(chart)):
         doubt = f"{public_name(chart)}: no such file or folder; taken as a chart, "
-    return RemoteChart(chart, repo, settings.version, settings.plain_http, settings.ca_file, sources.time_limit, doubt)
+    return RemoteChart(chart, repo, settings.version, settings.plain_http, settings.ca_file, doubt)
 
 
 def _is_plain_manifest(source: Source) -> bool:

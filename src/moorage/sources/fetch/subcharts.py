@@ -128,8 +128,7 @@ class LocalCharts:
         elif repository.startswith("file://"):
             return self.tree.allowed(chart / repository.removeprefix("file://"))
         elif "://" in repository:
-            version, limit = str(dependency.version), self.sources.time_limit
-            return RemoteChart(name, repository, version, settings.plain_http, settings.ca_file, limit)
+            return RemoteChart(name, repository, str(dependency.version), settings.plain_http, settings.ca_file)
         else:
             why = f"`helm repo list` has no {repository}" if repository else "it names no repository"
         if other := next((each for each in vendored if each.name == name), None):
