@@ -108,7 +108,7 @@ def test_a_project_has_the_same_options_with_paths_from_its_file(tree, web, publ
     project |= {"setFile": ["a=a.txt"], "setString": ["b=1"], "setJson": ["c=[1]"]}
     files = chart("a,b/app", "all: {{ toJson .Values | quote }}") | {"a,b/app/crds/a.yaml": to_yaml([crd("a.b")])}
     tree(files | {"a,b/moorage.yaml": json.dumps(project), "a,b/a.txt": "text"})
-    loaded = moorage.load(moorage.read_project("a,b").sources)
+    loaded = moorage.load(moorage.read_project("a,b").releases[0].sources)
     assert [each["data"] for each in loaded] == [{"version": "1.0.0"}, {"all": '{"a":"text","b":"1","c":[1]}'}]
 
 
@@ -159,7 +159,7 @@ def test_a_chart_in_a_registry_is_pinned(tree, registry, cache, given):
     helm("package", "work/db")
     helm("push", "db-1.1.0.tgz", charts, "--plain-http")
     shutil.rmtree(cache)
-    assert [each["data"] for each in moorage.load(moorage.read_project().sources)] == [{"version": "1.0.0"}]
+    assert [each["data"] for each in moorage.load(moorage.read_project().releases[0].sources)] == [{"version": "1.0.0"}]
 
 
 def test_a_version_in_a_registry_is_the_one_that_helm_pulls(tree, registry):
