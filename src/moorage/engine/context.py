@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -113,6 +113,7 @@ class Context:
     tasks: Tasks
     fetcher: Fetcher
     in_project: bool = False  # the command may be about other releases too
+    looked_up: set[str] = field(default_factory=set)  # the paths of the objects and lists that its charts asked for
 
     @property
     def store(self) -> Store:
@@ -128,7 +129,7 @@ class Context:
         release = Release(self.release.server, options.namespace or self.unfenced.namespace, name)
         check_names(name, release.namespace)
         events = Events(options.on_event, self.redactor, name if self.in_project else "", self.events.context)
-        return replace(self, release=release, options=options, events=events)
+        return replace(self, release=release, options=options, events=events, looked_up=set())
 
     def holding(self, lock: Lock) -> "Context":
         return replace(self, client=self.unfenced.fenced(lock.check))

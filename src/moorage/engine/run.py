@@ -1,19 +1,20 @@
 """The one way into the planner. Every command on a cluster, and the operator, goes through `run`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from moorage.engine.commands.clusters import Destination, connect
 from moorage.engine.commands.deployers import check_deployers
-from moorage.engine.commands.inputs import earlier_for_failure, read_inputs
+from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
 from moorage.engine.commands.locks import create_namespaces, locked
-from moorage.engine.commands.plan import Planned, judged, plan_together, project_result
+from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
 from moorage.engine.commands.records import read_records
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.review import Review, StalePlanError, save
+from moorage.engine.commands.rounds import held_back, needed_by, waiting_until_ready
 from moorage.engine.commands.siblings import settle
 from moorage.engine.commands.status import Watch, statuses
 from moorage.engine.context import Context
@@ -54,15 +55,25 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         return _finish(request, rollouts)
 
 
-async def plan(destination: Destination, request: Request) -> Planned:
-    """Plan the chosen releases on one cluster. Nothing is written."""
+async def plan(destination: Destination, request: Request, only: Collection[str] = ()) -> Planned:
+    """Plan the chosen releases on one cluster, or `only` some of them. Nothing is written."""
     reader = LiveReader(destination.context)
-    records = await read_records(destination, request, reader)
+    records = await read_records(destination, request, reader, only)
     deployers = await check_deployers(destination, request, records)
-    inputs = await read_inputs(destination, request, records)
-    releases, others = await settle(destination, request, records, inputs, deployers, reader)
-    proposals = await plan_together(request.verb, releases, others, reader)
-    return Planned(destination, proposals, [each.context for each in records.chosen.values()])
+    inputs, errors = await read_inputs(destination, request, records)
+
+    async def plan_without(left_out: Collection[str]) -> list[Proposal]:
+        reads = {name: each for name, each in inputs.items() if name not in left_out}
+        waiting = waiting_until_ready(destination, records, left_out)
+        releases, others = await settle(destination, request, waiting, reads, deployers, reader)
+        return await plan_together(request.verb, releases, others, reader)
+
+    unknown = {name for name in records.chosen if not errors.keys().isdisjoint({name, *needed_by(destination, [name])})}
+    proposals = await plan_without(unknown)
+    held = held_back(destination, records, proposals, unknown) if request.verb in ("apply", "plan") else {}
+    refuse(error for name, error in errors.items() if name not in held)
+    due = await plan_without(held) if request.writes and held.keys() != unknown else proposals
+    return Planned(destination, proposals, [each.context for each in records.chosen.values()], due, held)
 
 
 async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
@@ -108,6 +119,7 @@ async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
         if failed:
             for each in stage:
                 each.call_off(f"not started, because the run on {' and '.join(failed)} did not succeed")
+                each.has_ended = True
         else:
             await all_of(carry_out(each, stage) for each in stage)
             failed = [each.planned.destination.name for each in stage if not all(r.ok for r in each.results)]
@@ -127,57 +139,87 @@ class _Rollout:
     def __init__(self, planned: Planned, request: Request, review: Review) -> None:
         self.planned, self._request, self._review = planned, request, review
         self.has_ended = False
-        self._runs = self._new_runs({})
-        self._rolled_back_to: dict[Run, int | None] = {}
+        self._round, self._only = planned, list[str]()
+        self._runs: dict[str, Run] = {}
+        self._errors: dict[str, str] = {}  # of the releases that were called off
+        self._rolled_back_to: dict[str, int | None] = {}
+        self._start(planned.proposals, {})
 
     @property
     def results(self) -> list[Result]:
-        ending = partial(replace, interrupted=not self.has_ended)
-        return [ending(each.result, rolled_back_to=self._rolled_back_to.get(each)) for each in self._runs]
+        ending, found = partial(replace, interrupted=not self.has_ended), []
+        for context in self.planned.chosen:
+            if (name := context.release.name) in self._runs:
+                found.append(ending(self._runs[name].result, rolled_back_to=self._rolled_back_to.get(name)))
+            elif name in self.planned.held:
+                found.append(ending(context.result(self._request.command, (), error=self._errors.get(name, ""))))
+        return found
 
     async def carry_out(self, *, is_outdated: bool) -> None:
-        """Lock the releases, plan again if another run has got there first, execute, and roll back what is to be."""
+        """Carry out the plans that are due, and then plan the releases that were held back, until none is left."""
         if is_outdated:
             await self._plan_again()
+        await self._lock_and_execute()
+        while self._round.held:
+            destination, held = self.planned.destination, self._round.held
+            failed = {name for name, each in self._runs.items() if name not in held and not each.result.ok}
+            for name in held:
+                if needed := sorted(failed & needed_by(destination, [name])):
+                    self.call_off(f"it needs release {needed[0]}, which did not succeed", [name])
+            self._only = [name for name in held if name not in self._errors]
+            if not self._only:
+                return
+            try:
+                await self._plan_again()
+                await self._lock_and_execute()
+            except MoorageError as error:  # earlier rounds have written, so this is no refusal any more
+                self.call_off(str(error), self._only)
+                return
+
+    def call_off(self, why: str, names: Collection[str] = ()) -> None:
+        """End these releases' runs, or those of all, before they start."""
+        for name in names or [each.release.name for each in self.planned.chosen]:
+            self._errors[name] = why
+            if name in self._runs:
+                self._runs[name].call_off(why)
+
+    async def _lock_and_execute(self) -> None:
+        """Lock the releases, plan again if another run has got there first, execute, and roll back what is to be."""
         try:
             while True:
-                await create_namespaces(self.planned.writing)
-                async with locked(self.planned.writing) as (holding, has_changed):
+                await create_namespaces(self._round.writing)
+                async with locked(self._round.writing) as (holding, has_changed):
                     if has_changed:
                         await self._plan_again()
-                    if any(each.context.release.id not in holding for each in self.planned.writing):
+                    if any(each.context.release.id not in holding for each in self._round.writing):
                         continue  # the new plans need more locks, and locks are only ever taken all together
-                    self._runs = self._new_runs(holding)
-                    await execute(self._runs)
-                    for each in filter(_is_to_roll_back, self._runs):
-                        self._rolled_back_to[each] = await self._roll_back(each)
+                    await execute(runs := self._start(self._round.due, holding))
+                    for each in filter(_is_to_roll_back, runs):
+                        self._rolled_back_to[each.name] = await self._roll_back(each, runs)
                     return
         except LockError as error:
-            for each in self._runs:
-                if not each.plan.is_read_only:
-                    each.error = str(error)
-
-    def call_off(self, why: str) -> None:
-        self.has_ended = True
-        for each in self._runs:
-            each.call_off(why)
+            for proposal in self._round.writing:
+                self._runs[proposal.context.release.name].error = str(error)
 
     async def _plan_again(self) -> None:
-        planned = await plan(self.planned.destination, self._request)
+        planned = await plan(self.planned.destination, self._request, self._only)
         if self.planned.proposals and not planned.proposals:
             planned.refuse_absent()
-        await self._review.approve_again(planned)
-        self.planned = planned
+        await self._review.approve_again(planned, is_later_round=bool(self._only))
+        self.planned, self._round = self.planned if self._only else planned, planned
+        self._start(planned.proposals, {})
 
-    def _new_runs(self, holding: Mapping[str, Context]) -> list[Run]:
-        namespaces = {outcome.ref.namespace for each in self.planned.summaries for outcome in each.objects}
+    def _start(self, proposals: Sequence[Proposal], holding: Mapping[str, Context]) -> list[Run]:
+        namespaces = {outcome.ref.namespace for each in proposals for outcome in each.summary.objects}
         informers, command = Informers(self.planned.destination.context, namespaces), self._request.command
-        return [
+        runs = [
             Run(holding.get(context.release.id, context), command, each, record, summary, informers)
-            for context, each, record, summary, _ in self.planned.proposals
+            for context, each, record, summary, _ in proposals
         ]
+        self._runs |= {each.name: each for each in runs}
+        return runs
 
-    async def _roll_back(self, failed: Run) -> int | None:
+    async def _roll_back(self, failed: Run, runs: Sequence[Run]) -> int | None:
         """Apply the last good revision, still under the lock, and say which that is if it succeeds."""
         context = failed.context
         if not failed.plan.operation:
@@ -190,7 +232,7 @@ class _Rollout:
             return None
         failed.progress.end_waits()  # or the rollback would count as their wait
         context.events.emit(Notice(f"rolling back to revision {good.number}"))
-        moved = {line.ref for each in self._runs if each.result.ok for line in each.plan.inherited if line.moved_from}
+        moved = {line.ref for each in runs if each.result.ok for line in each.plan.inherited if line.moved_from}
         recall = partial(earlier_for_failure, number=good.number, moved=moved)
         request = replace(self._request, command="rollback", recall=recall, flow=None)
         try:

@@ -1,7 +1,7 @@
 """What a command asks for: the definitions from the sources or from a revision, configured and ready to plan."""
 
 import asyncio
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,8 +39,13 @@ class Read(NamedTuple):
     crds: Sequence[Json] = ()  # of the other releases, which its charts saw as if they were installed
 
 
-async def read_inputs(destination: Destination, request: Request, records: Records) -> dict[str, Read]:
-    """The inputs of the chosen releases, from their records or their sources. Some may have no record to go by."""
+async def read_inputs(
+    destination: Destination, request: Request, records: Records
+) -> tuple[dict[str, Read], dict[str, InputError]]:
+    """The inputs of the chosen releases, from their records or their sources. Some may have no record to go by.
+
+    A chart may fail until its `lookup` finds what a needed release makes, so such errors are returned too.
+    """
 
     async def read(name: str) -> Read | None:
         context, record = records.chosen[name]
@@ -61,14 +66,23 @@ async def read_inputs(destination: Destination, request: Request, records: Recor
                 return found._replace(inputs=_scaled(found.inputs, request.flow)) if request.flow else found
 
     releases = {} if request.recall else {name: destination.releases[name] for name in records.chosen}
-    rendered = await render_together(destination, request, releases, records.chosen)
-    found = zip(records.chosen, await all_of(map(read, records.chosen)), strict=True)
-    return {name: each for name, each in found if each}
+    rendered, errors = await render_together(destination, request, releases, records.chosen)
+    may_wait = request.verb in ("apply", "plan")
+    asking = {name for name in errors if may_wait and releases[name].needs and records.chosen[name].context.looked_up}
+    refuse(error for name, error in errors.items() if name not in asking)
+    names = [name for name in records.chosen if name not in errors]
+    found = zip(names, await all_of(map(read, names)), strict=True)
+    return {name: each for name, each in found if each}, errors
+
+
+def refuse(errors: Iterable[InputError]) -> None:
+    if messages := list(map(str, errors)):
+        raise InputError(first_few(messages, 5, "\n"))
 
 
 async def render_together(
     destination: Destination, request: Request, releases: Mapping[str, ProjectRelease], records: Mapping[str, Recorded]
-) -> dict[str, Read]:
+) -> tuple[dict[str, Read], dict[str, InputError]]:
     """Render these releases in parallel, each with the kinds that the others bring."""
     # The operator retries unasked. It keeps what a failed revision's charts generated, so as to stay on that revision.
     resumes = request.operator is not None
@@ -101,9 +115,8 @@ async def render_together(
     capabilities, found = Capabilities(list(releases)), dict[str, Read | InputError]()
     for batch in capabilities.batches():
         found |= zip(batch, await all_of(map(render_in_turn, batch)), strict=True)
-    if errors := [str(each) for each in found.values() if isinstance(each, InputError)]:
-        raise InputError(first_few(errors, 5, "\n"))
-    return {name: each for name, each in found.items() if isinstance(each, Read)}
+    errors = {name: each for name, each in found.items() if isinstance(each, InputError)}
+    return {name: each for name, each in found.items() if isinstance(each, Read)}, errors
 
 
 async def renderings(

@@ -1,6 +1,6 @@
 """Observing the cluster for the releases of a run, and planning them together."""
 
-from collections.abc import Container, Sequence, Set
+from collections.abc import Container, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -58,14 +58,21 @@ class Planned(NamedTuple):
     destination: Destination
     proposals: Sequence[Proposal]
     chosen: Sequence[Context]  # also those that are not installed, and so have no plan
+    due: Sequence[Proposal]  # the plans to carry out now, which leave out the held releases
+    held: Mapping[str, str]  # the releases that wait for a later round, each with a note that says why
 
     @property
     def summaries(self) -> list[Result]:
-        return [each.summary for each in self.proposals]
+        """The plans as people see them. A held release that cannot be rendered yet has only its note."""
+        found = {each.context.release.name: each.summary for each in self.proposals}
+        for context in (each for each in self.chosen if each.release.name in self.held):
+            summary = found.get(name := context.release.name) or context.result("plan", ())
+            found[name] = replace(summary, notes=(*summary.notes, context.redactor.text(self.held[name])))
+        return list(found.values())
 
     @property
     def writing(self) -> list[Proposal]:
-        return [each for each in self.proposals if not each.plan.is_read_only]
+        return [each for each in self.due if not each.plan.is_read_only]
 
     def refuse_absent(self) -> None:
         """For a run with no plan at all. That is an error if the user named a release."""
@@ -95,7 +102,7 @@ async def plan_together(
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
     """The results of all clusters as one, with a word for each chosen release that is not installed."""
     releases, warnings, graphs = list[Result](), list[str](), {}
-    for (destination, _, chosen), found in zip(plans, results, strict=True):
+    for (destination, _, chosen, *_), found in zip(plans, results, strict=True):
         by_name = {each.release: each for each in found}
         said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
         releases += (by_name.get(each.release.name) or each.result(command, (), **said) for each in chosen)

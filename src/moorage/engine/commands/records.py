@@ -31,13 +31,18 @@ class Records(NamedTuple):
     label: str = ""  # that the records of the project share
 
 
-async def read_records(destination: Destination, request: Request, reader: LiveReader) -> Records:
-    """Meanwhile this starts what the later steps will wait for: discovery, stored revisions and the lists."""
+async def read_records(
+    destination: Destination, request: Request, reader: LiveReader, only: Collection[str] = ()
+) -> Records:
+    """Meanwhile this starts what the later steps will wait for: discovery, stored revisions and the lists.
+
+    `only` narrows the chosen releases to those of a later round.
+    """
     project, tasks = destination.project, destination.context.tasks
     discovering = tasks.spawn(destination.context.mapper.refresh())
     if not request.recall and not project.standalone:
         tasks.spawn(server_version(destination.context))
-    names = _chosen_names(destination, request)
+    names = list(only) or _chosen_names(destination, request)
     reads = (_read(context, discovering, is_chosen=name in names) for name, context in destination.contexts.items())
     listed = dict(zip(destination.contexts, await all_of(reads), strict=True))
     async with destination.context.in_time():

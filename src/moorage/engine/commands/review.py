@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from moorage.engine.commands.inputs import renderings
 from moorage.engine.commands.plan import Planned, Proposal, project_result
 from moorage.engine.commands.records import Recorded
@@ -20,12 +22,15 @@ from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from moorage.kube.retry import unless_forbidden
 from moorage.release.applyset import parent_name
+from moorage.sources.fetch.resolve import resolve
 from moorage.sources.limits import MAX_BYTES, too_large
 from moorage.sources.project.model import Project
+from moorage.sources.render.fingerprint import fingerprint
 from moorage.tasks import all_of
 
 MOST_DIFFERENCES = 20
 _WITNESSES = {resource.kind: resource for resource in (SECRETS, CONFIG_MAPS, SERVICE_ACCOUNTS, NAMESPACES)}
+_Compare = Callable[[SavedRelease, SavedRelease, Digests], list[str]]
 
 
 class StalePlanError(InputError):
@@ -49,14 +54,16 @@ class Review:
         """Raise unless the plans for all clusters are as they were saved, and the user agrees to them."""
         self._plans = {each.destination.place: each for each in plans}
         if self._saved:
-            await self._compare(plans, self._saved.releases, self._saved.salt)
+            await self._compare(plans, self._saved.releases, _differences)
         await self._ask()
 
-    async def approve_again(self, planned: Planned) -> None:
-        """The same for a cluster that had to be planned again."""
+    async def approve_again(self, planned: Planned, *, is_later_round: bool) -> None:
+        """The same for a cluster that had to be planned again, or for the releases that it had held back."""
         self._plans[place := planned.destination.place] = planned
         if self._saved:
-            await self._compare([planned], [r for r in self._saved.releases if r.context == place], self._saved.salt)
+            names = {each.release.name for each in planned.chosen}
+            saved = [r for r in self._saved.releases if r.context == place and (r.name in names or not is_later_round)]
+            await self._compare([planned], saved, _unreviewed_deletions if is_later_round else _differences)
         await self._ask()
 
     async def _ask(self) -> None:
@@ -75,17 +82,18 @@ class Review:
             if not writes <= self._agreed:
                 with plans[0].destination.context.clock.stopped():
                     if not await asyncio.to_thread(self._confirm, question):
-                        raise InputError("cancelled; nothing was changed")
+                        raise InputError("cancelled" if self._agreed else "cancelled; nothing was changed")
                 self._agreed |= writes
 
-    async def _compare(self, plans: Sequence[Planned], releases: Sequence[SavedRelease], salt: str) -> None:
+    async def _compare(self, plans: Sequence[Planned], releases: Sequence[SavedRelease], compare: _Compare) -> None:
+        assert self._saved
         saved = {(each.context, each.namespace, each.name): each for each in releases}
-        now = {(p.destination.place, *each.context.release[1:]): (p, each) for p in plans for each in p.proposals}
+        now = {(p.destination.place, *each.release[1:]): (p, each) for p in plans for each in p.chosen}
         self._refuse(
             [f"{_named(*key)} was reviewed, and is not in this run" for key in saved if key not in now]
             + [f"{_named(*key)} was not reviewed" for key in now if key not in saved]
         )
-        found = await all_of(_differences(saved[key], salt, *now[key]) for key in now)
+        found = await all_of(_compared(saved[key], self._saved.salt, *now[key], compare) for key in now)
         self._refuse([f"{_named(*key)}: {line}" for key, lines in zip(now, found, strict=True) for line in lines])
 
     def _refuse(self, differences: Sequence[str]) -> None:
@@ -97,18 +105,13 @@ class Review:
 async def save(file: File, project: Project, plans: Sequence[Planned]) -> None:
     salt = secrets.token_hex(16)
 
-    async def saved(planned: Planned, proposal: Proposal) -> SavedRelease:
-        destination, context = planned.destination, proposal.context
-        async with destination.slots, context.in_time():
+    async def saved(planned: Planned, context: Context) -> SavedRelease:
+        async with planned.destination.slots, context.in_time():
             with naming(context):
                 witness, uid = await _find_witness(context)
-                digests = await _digests(planned, proposal, salt + uid)
-        inputs, order = _inputs(digests, proposal), _order(planned, proposal)
-        return SavedRelease(
-            destination.place, *context.release, witness, digests.digest(), inputs, digests.objects, order
-        )
+                return (await _as_saved(planned, context, witness, salt + uid))[0]
 
-    releases = await all_of(saved(planned, each) for planned in plans for each in planned.proposals)
+    releases = await all_of(saved(planned, each) for planned in plans for each in planned.chosen)
     try:
         Path(file).write_bytes(encode(SavedPlan(project.env, salt, tuple(releases))))
     except OSError as error:
@@ -128,29 +131,53 @@ def _read(file: File) -> SavedPlan:
     return decode(data, str(file))
 
 
-async def _differences(saved: SavedRelease, salt: str, planned: Planned, proposal: Proposal) -> list[str]:
-    context, (kind, *place) = proposal.context, saved.witness
+async def _compared(saved: SavedRelease, salt: str, planned: Planned, context: Context, compare: _Compare) -> list[str]:
     async with planned.destination.slots, context.in_time():
-        digests = await _digests(planned, proposal, salt + await _uid(context, saved.witness))
-    if digests.digest() != saved.proof:
-        witness = f"{kind} {'/'.join(filter(None, place))}"
-        return [
-            f"the cluster at {context.release.server} is not the one that was planned at {saved.server}, "
-            f"or {witness} has been deleted since"
-        ]
-    inputs = differing(saved.inputs, _inputs(digests, proposal))
-    order = saved.order.differences(_order(planned, proposal)) if saved.order else []
+        now, digests = await _as_saved(planned, context, saved.witness, salt + await _uid(context, saved.witness))
+    if now.proof == saved.proof:
+        return compare(saved, now, digests)
+    kind, *place = saved.witness
+    return [
+        f"the cluster at {now.server} is not the one that was planned at {saved.server}, "
+        f"or {kind} {'/'.join(filter(None, place))} has been deleted since"
+    ]
+
+
+def _differences(saved: SavedRelease, now: SavedRelease, digests: Digests) -> list[str]:
+    order = saved.order.differences(now.order) if saved.order and now.order else []
+    inputs = differing(saved.inputs, now.inputs)
     return [*order, *digests.differences(saved.objects), *(f"{name} differ" for name in inputs)]
+
+
+def _unreviewed_deletions(saved: SavedRelease, now: SavedRelease, _: Digests) -> list[str]:
+    """A held release may write what its `lookup` now finds, as the plan said. It may delete only what was reviewed."""
+    doomed = ((saved.objects.get(key), each) for key, each in now.objects.items() if each.deleted is not None)
+    unreviewed = (each for old, each in doomed if not old or (old.action, old.deleted) != (each.action, each.deleted))
+    return [f"{each.name} would be deleted, which the plan did not know" for each in unreviewed]
+
+
+async def _as_saved(planned: Planned, context: Context, witness: Witness, key: str) -> tuple[SavedRelease, Digests]:
+    """A release's plan as the file has it. Of a release that cannot be rendered yet, the sources stand for it."""
+    destination, name = planned.destination, context.release.name
+    if proposal := next((each for each in planned.proposals if each.context.release == context.release), None):
+        digests = await _digests(planned, proposal, key)
+        inputs = _inputs(digests, proposal)
+    else:
+        digests = Digests(key.encode(), context.redactor.text, None, [], ())
+        snapshot = await asyncio.to_thread(resolve, destination.releases[name].sources, context.fetcher)
+        if not (files := await asyncio.to_thread(fingerprint, snapshot)):
+            raise InputError("its objects are not known yet, so its plan cannot be saved; first apply what it needs")
+        options = context.options
+        settings = options.config, options.ignore_paths, options.health_rules, options.roll_on_config
+        inputs = digests.marks("inputs", [("the sources or settings", [files, settings])])
+    after = sorted(each for stage in destination.project.stages[: destination.stage] for each in stage)
+    needs = {*destination.releases[name].needs} & {each.release.name for each in planned.chosen}
+    saved = SavedRelease(destination.place, *context.release, witness, digests.digest(), inputs, digests.objects)
+    return msgspec.structs.replace(saved, order=Order(tuple(after), tuple(sorted(needs)))), digests
 
 
 def _named(place: str, namespace: str, name: str) -> str:
     return f"release {namespace}/{name} on {place}" if place else f"release {namespace}/{name}"
-
-
-def _order(planned: Planned, proposal: Proposal) -> Order:
-    stages = planned.destination.project.stages
-    after = sorted(context for stage in stages[: planned.destination.stage] for context in stage)
-    return Order(tuple(after), tuple(sorted(proposal.plan.needs)))
 
 
 async def _digests(planned: Planned, proposal: Proposal, key: str) -> Digests:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
-from moorage.engine.commands.inputs import Read, render_together
+from moorage.engine.commands.inputs import Read, refuse, render_together
 from moorage.engine.commands.records import Recorded, Records, read_others
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context, naming
@@ -152,11 +152,15 @@ async def _by_sources(
         in_doubt = {name: line.ref for name, line in lines if line.ref in wanted and not line.borrowed}
     listed = {name: destination.releases[name] for name in sorted(in_doubt) if name in destination.releases}
     try:
-        reads = await render_together(destination, request, {n: r for n, r in listed.items() if r.enabled}, idle)
+        reads, errors = await render_together(
+            destination, request, {n: r for n, r in listed.items() if r.enabled}, idle
+        )
+        waiting = [name for name in errors if listed[name].needs and idle[name].context.looked_up]
+        refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
     except InputError as error:
         ref = next(iter(in_doubt.values()))
         raise InputError(f"cannot tell whether {ref} moves between releases without their sources: {error}") from None
-    doubts = []
+    doubts = [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
     for name, release in listed.items():
         if not release.enabled and dropped:
             try:
@@ -183,8 +187,9 @@ async def _render_disabled(
     destination: Destination, request: Request, release: ProjectRelease, idle: Mapping[str, Recorded]
 ) -> Read:
     """Where a release is disabled it often lacks files and pins, so failing the whole, this reads what is at hand."""
-    with suppress(InputError):
-        return (await render_together(destination, request, {release.name: release}, idle))[release.name]
+    reads, _ = await render_together(destination, request, {release.name: release}, idle)
+    if reads:
+        return reads[release.name]
 
     def is_at_hand(given: object) -> bool:
         path = given.chart if isinstance(given, ChartSource) else given
@@ -194,7 +199,9 @@ async def _render_disabled(
     values = [each for each in release.sources.values if isinstance(each, Mapping) or is_at_hand(each)]
     sources = replace(release.sources, paths=paths, values=values, patches=())
     release = msgspec.structs.replace(release, sources=sources)
-    return (await render_together(destination, request, {release.name: release}, idle))[release.name]
+    reads, errors = await render_together(destination, request, {release.name: release}, idle)
+    refuse(errors.values())
+    return reads[release.name]
 
 
 async def _by_revisions(idle: Sequence[Recorded], running: Sequence[Sibling]) -> list[Sibling]:

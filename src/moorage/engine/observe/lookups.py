@@ -1,6 +1,7 @@
 """What a chart reads of the cluster while it is rendered, and whether it would be told the same again."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from concurrent.futures import Future
 
@@ -15,6 +16,7 @@ from moorage.release.applyset import PART_OF, RELEASE
 from moorage.release.record import digest_of
 
 UNSTEADY = "unsteady"  # in place of an answer's digest, so that no later answer equals it
+_DISCOVERY = re.compile("/api/v1|/apis/[^/]+/[^/]+")
 
 
 async def server_version(context: Context) -> Json:
@@ -52,6 +54,8 @@ class Lookups:
         return msgspec.json.encode(reply)
 
     def _note(self, path: str, answer: str) -> None:
+        if answer == "absent" or not _DISCOVERY.fullmatch(path):
+            self._context.looked_up.add(path)
         self.answers[path] = answer if self.answers.get(path, answer) == answer else UNSTEADY
 
     def _shown(self, reply: Json) -> Json:

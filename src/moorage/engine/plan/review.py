@@ -45,7 +45,7 @@ class Digests:
 
     key: bytes
     hide: Callable[[str], str]
-    plan: Plan
+    plan: Plan | None  # None if the release cannot be rendered yet
     definitions: Sequence[Steady]
     unchecked: Container[Ref]
 
@@ -59,7 +59,7 @@ class Digests:
     @cached_property
     def objects(self) -> dict[str, SavedObject]:
         found = {self.digest(each.identity): self._defined(each) for each in self.definitions}
-        for each in self.plan.deletions:
+        for each in self.plan.deletions if self.plan else ():
             if each.live or each.refusal:
                 action, checked = Action.KEEP if each.keep else Action.DELETE, each.ref not in self.unchecked
                 saved = SavedObject(self.hide(str(each.ref)), action=action, checked={} if checked else None)
@@ -81,7 +81,7 @@ class Digests:
 
     @cached_property
     def _steps(self) -> Mapping[Ref, Step]:
-        return {step.desired.node: step for step in self.plan.steps}
+        return {step.desired.node: step for step in self.plan.steps} if self.plan else {}
 
     @cached_property
     def _generates(self) -> bool:
@@ -108,7 +108,7 @@ class Digests:
     def _overwritten(self, definition: Steady, step: Step) -> tuple[Marks, Marks]:
         """The live values, and apart from them those that a generated one replaces."""
         live = step.live
-        after = live and predicted(step.desired, live, step.ownership, self.plan.release.id)
+        after = live and self.plan and predicted(step.desired, live, step.ownership, self.plan.release.id)
         values = {show_path(each.path): each.before for each in differences(live, after)}
         generated = {path: values.pop(path) for path in list(values) if self._is_generated(definition, path)}
         return self.marks(definition.identity, values.items()), self.marks(definition.identity, generated.items())
