@@ -86,7 +86,7 @@ async def test_an_account_that_may_not_list_pods_goes_by_the_workload(release):
 
 
 async def test_a_failing_probe_shows_its_answer_and_a_fresh_log(release, monkeypatch):
-    monkeypatch.setattr(diagnosis, "_LOGS_FOR", 0)
+    monkeypatch.setattr(diagnosis, "_LOG_INTERVAL", 0)
     run = asyncio.create_task(release.apply(workload("web", pods={"node": {"fail": "Unhealthy", "log": "starting"}})))
     await told(release, "main | starting")
     await told(release, "Readiness probe failed")

@@ -39,8 +39,12 @@ async def connect(cluster: Cluster, concurrency: int = 64) -> AsyncIterator["Cli
         await transport.close()
 
 
+def _dry_run(dry_run: bool) -> Json:
+    return {"dryRun": "All"} if dry_run else {}
+
+
 class Client:
-    """When all slots are busy, a higher `priority` goes first. Every object returned has its apiVersion and kind.
+    """Sends requests, a higher `priority` first when all slots are busy. Returned objects have apiVersion and kind.
 
     A request whose reply was lost is sent again, so a create or an update that succeeded may still raise a 409.
     """
@@ -61,11 +65,11 @@ class Client:
 
     @property
     def warnings(self) -> builtins.list[str]:
-        """The server's, each once, in order of arrival."""
+        """The server's warnings, each once, in order of arrival."""
         return [f"the server says of {subject}: {text}" for text, subject in self._transport.wire.warnings.items()]
 
     async def discover(self, *, complete: bool = False) -> Discovery:
-        """With `complete`, first wait until the server is ready: one that is still starting omits custom kinds."""
+        """Read the served kinds. `complete` first waits until the server is ready, as a starting one omits CRDs."""
         if complete:
             self._transport.doubt_server()
         requests = [Request("GET", path, accept=f"{ACCEPT},application/json") for path in PATHS]
@@ -92,7 +96,7 @@ class Client:
     def watch(
         self, resource: Resource, namespace: str = "", **only: Unpack[Filters]
     ) -> AsyncGenerator[Listed | Changed]:
-        """`Listed`, then each `Changed`, and `Listed` again if some were missed. Raises when it cannot go on."""
+        """Yield `Listed`, then each `Changed`, and `Listed` again after a gap. Raises when the watch cannot go on."""
         return Selection(self._transport, resource, namespace, **only).follow()
 
     async def apply(
@@ -106,7 +110,7 @@ class Client:
         priority: int = 0,
     ) -> Json:
         """Server-side apply, taking fields from other managers and refusing unknown ones."""
-        query = {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", "dryRun": "All" * dry_run}
+        query = {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", **_dry_run(dry_run)}
         accept = accepting("PartialObjectMetadata", metadata_only=metadata_only)
         request = Request("PATCH", self._path_of(resource, body), query, body, APPLY, accept)
         return await self._object(request, resource, priority)
@@ -115,7 +119,7 @@ class Client:
         self, resource: Resource, body: Json, *, manager: str = "moorage", dry_run: bool = False, priority: int = 0
     ) -> Json:
         path = collection_path(resource, dig(body, "metadata", "namespace") or self.namespace)
-        query = {"fieldManager": manager, "dryRun": "All" * dry_run, "fieldValidation": "Strict" * dry_run}
+        query = {"fieldManager": manager, "fieldValidation": "Strict" if dry_run else "", **_dry_run(dry_run)}
         return await self._object(Request("POST", path, query, body), resource, priority)
 
     async def update(
@@ -136,10 +140,10 @@ class Client:
         dry_run: bool = False,
         priority: int = 0,
     ) -> Json:
-        """A mapping is a merge patch, and a list is a JSON patch."""
+        """Patch an object. A mapping is sent as a merge patch, and a list as a JSON patch."""
         content_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         path = self._path(resource, namespace, name, subresource)
-        request = Request("PATCH", path, {"fieldManager": manager, "dryRun": "All" * dry_run}, patch, content_type)
+        request = Request("PATCH", path, {"fieldManager": manager, **_dry_run(dry_run)}, patch, content_type)
         return await self._object(request, resource, priority)
 
     async def delete(
@@ -155,14 +159,14 @@ class Client:
         grace_seconds: int | None = None,
         priority: int = 0,
     ) -> Json | None:
-        """The object as it last was, or only its identity if the server sent no more. None if it was already gone."""
+        """Delete an object. Returns its last state, or only its identity, or None if it was already gone."""
         options = {
             "preconditions": {"uid": uid or None, "resourceVersion": resource_version or None},
             "propagationPolicy": propagation,
             "gracePeriodSeconds": grace_seconds,
-            "dryRun": ["All"] * dry_run,
+            "dryRun": ["All"] if dry_run else [],
         }
-        query = {"dryRun": "All" * dry_run}  # the server goes by the body, but an audit log shows only the query
+        query = _dry_run(dry_run)  # the server goes by the body, but an audit log shows only the query
         request = Request("DELETE", self._path(resource, namespace, name), query, options)
         reply = await self._if_found(request, resource, priority)
         if reply is None or dig(reply, "metadata", "name"):
@@ -173,8 +177,8 @@ class Client:
         return resource.identify({"metadata": metadata})
 
     async def logs(self, namespace: str, pod: str, container: str, *, previous: bool = False, lines: int = 10) -> str:
-        """A container's last lines, asked for once."""
-        query: Json = {"container": container, "previous": "true" * previous, "tailLines": lines}
+        """A container's last log lines. The request is not retried."""
+        query: Json = {"container": container, "previous": "true" if previous else "", "tailLines": lines}
         request = Request("GET", self._path(PODS, namespace, pod, "log"), query | {"limitBytes": LOG_BYTES})
         reply = await self._transport.wire.send(request, silence=LOG_SECONDS)
         return reply.decode(errors="replace")
@@ -183,7 +187,7 @@ class Client:
         return await self.read("/version")
 
     async def read(self, path: str) -> Json:
-        """Whatever is at that path."""
+        """The JSON that the server has at this path."""
         return await self._json(Request("GET", path), URGENT)
 
     async def whoami(self) -> str:

@@ -19,7 +19,7 @@ _HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]*:[0-9a-f:.]*(%\w+
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """All that it takes to reach one cluster. `place` says where it was configured, for messages."""
+    """The settings for reaching one cluster. `place` says where it was configured, for messages."""
 
     place: str
     server: str
@@ -51,7 +51,7 @@ def contexts(cluster: Cluster) -> dict[str, str]:
 
 
 def resolve(cluster: Cluster) -> Access:
-    """Reads only local files. Raises InputError when they name no usable cluster."""
+    """Find the cluster's settings, from local files alone. Raises InputError when they name no usable cluster."""
     config = load_kubeconfig(cluster.kubeconfig)
     if name := cluster.context or config.current_context:
         return _from_context(config, name, cluster)
@@ -103,7 +103,7 @@ def _from_pod(cluster: Cluster) -> Access:
 
 
 def _server_url(endpoint: Endpoint, user: User, place: str) -> str:
-    """Without a trailing slash or a password. A bare `host:port` means HTTPS if anything about TLS is configured."""
+    """The server's URL, with no trailing slash or password. A bare `host:port` means HTTPS if TLS is configured."""
     server = endpoint.server
     if "://" not in server:
         authority = endpoint.certificate_authority or endpoint.certificate_authority_data

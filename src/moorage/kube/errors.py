@@ -24,8 +24,8 @@ class ApiError(ClusterError):
     message: str
     causes: Sequence[Json] = ()
     retry_after: float = 0
-    kind: str = ""  # of what it is about, which need not be what was sent; mostly a plural
-    known_cause: str = ""  # found before the message was masked, which may take words of the server's own
+    kind: str = ""  # of the object at fault, which need not be the one that was sent; mostly a plural
+    known_cause: str = ""  # classified before Secret values were masked, since masking may hide the server's words
 
     def __str__(self) -> str:
         return self.message
@@ -45,7 +45,7 @@ class ApiError(ClusterError):
 
     @classmethod
     def of_reply(cls, code: int, body: bytes, *, request: str, retry_after: str = "") -> Self:
-        """From a reply's body, which a gateway or an aggregated API may fill with anything."""
+        """Build the error from a reply's body, which a gateway or an aggregated API may fill with anything."""
         try:
             status: Any = msgspec.json.decode(body)
         except ValueError:

@@ -12,14 +12,14 @@ _check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None
 
 
 class Fenced(Exception):
-    """Carries the error of a request's fence past everything that would retry it or reword it."""
+    """Wraps the error of a request's fence, so that nothing retries the request or rewords the error."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
 class FencedBody(aiohttp.BytesPayload):
-    """aiohttp holds the headers back for the body, and waits for nothing between this check and the socket."""
+    """A body that calls the check as it is written. aiohttp sends no header before, and awaits nothing after."""
 
     def __init__(self, data: bytes, check: Callable[[], None]) -> None:
         super().__init__(data)
@@ -38,7 +38,7 @@ class FencedBody(aiohttp.BytesPayload):
 
 
 class FencedSocket(socket.socket):
-    """Checks again, since a busy run spends a few percent of its time encrypting what the body has let through."""
+    """A socket that calls the check again, since a process may also be frozen while it encrypts the body."""
 
     def __init__(self, address: aiohttp.AddrInfoType) -> None:
         super().__init__(*address[:3])

@@ -95,7 +95,7 @@ class _File(Section, frozen=True):
 
 @dataclass
 class Kubeconfig:
-    """The files merged. Paths in it are absolute."""
+    """The merged kubeconfig files, with absolute paths."""
 
     place: str
     current_context: str = ""
@@ -105,7 +105,7 @@ class Kubeconfig:
 
 
 def load_kubeconfig(explicit: str | Path | None) -> Kubeconfig:
-    """The named file, else those in KUBECONFIG, else ~/.kube/config. The first file to define a name wins."""
+    """Load the named file, else those in KUBECONFIG, else ~/.kube/config. The first file to define a name wins."""
     if explicit:
         paths = [Path(explicit).expanduser()]
     else:
@@ -116,16 +116,16 @@ def load_kubeconfig(explicit: str | Path | None) -> Kubeconfig:
         file, folder = _read(path, required=bool(explicit)), path.absolute().parent
         merged.current_context = merged.current_context or file.current_context
         for entry in file.clusters:
-            merged.clusters.setdefault(entry.name, _anchored(entry.cluster, folder, "certificate_authority"))
+            merged.clusters.setdefault(entry.name, _with_absolute_paths(entry.cluster, folder, "certificate_authority"))
         for entry in file.users:
-            merged.users.setdefault(entry.name, _anchored_user(entry.user, folder))
+            merged.users.setdefault(entry.name, _user_with_absolute_paths(entry.user, folder))
         for entry in file.contexts:
             merged.contexts.setdefault(entry.name, entry.context)
     return merged
 
 
 class Loader(yaml.CSafeLoader):
-    """As in Go, a null is the same as an absent field, and a date is text."""
+    """Reads YAML as Go does: a null is the same as an absent field, and a date is text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
@@ -151,12 +151,12 @@ def _read(path: Path, *, required: bool) -> _File:
         raise InputError(f"{path} is not a valid kubeconfig: it must be one plain YAML document") from None
 
 
-def _anchored(section: S, folder: Path, *paths: str) -> S:
-    """With each of these fields, where it is set, made absolute."""
+def _with_absolute_paths(section: S, folder: Path, *paths: str) -> S:
+    """The section with the paths in these fields made absolute."""
     return replace(section, **{name: str(folder / path) for name in paths if (path := getattr(section, name))})
 
 
-def _anchored_user(user: User, folder: Path) -> User:
+def _user_with_absolute_paths(user: User, folder: Path) -> User:
     if user.exec and os.sep in user.exec.command:  # a bare name is looked up on PATH
-        user = replace(user, exec=_anchored(user.exec, folder, "command"))
-    return _anchored(user, folder, "client_certificate", "client_key", "token_file")
+        user = replace(user, exec=_with_absolute_paths(user.exec, folder, "command"))
+    return _with_absolute_paths(user, folder, "client_certificate", "client_key", "token_file")

@@ -29,7 +29,7 @@ class Limiter:
         return -priority, next(self._arrivals)
 
     async def acquire(self, ticket: Ticket) -> int:
-        """Wait for a slot. Returns the number of cuts so far, for `back_off`."""
+        """Wait for a slot. Returns how often the limit has been halved so far, for `back_off`."""
         if self._busy + 1 <= self.limit or ticket[0] == -URGENT:
             self._busy += 1
             return self._cuts

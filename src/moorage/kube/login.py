@@ -15,7 +15,7 @@ from moorage.kube.config import Access
 from moorage.kube.plugin import run_plugin
 
 TOKEN_FILE_AGE = 60.0  # the kubelet rotates a token minutes before it expires
-# A result stands this long, so that a plugin that fails or prints stale tokens is not run for every queued request.
+# A result is kept this long, so that a plugin that fails or prints stale tokens is not run for every queued request.
 SHORTEST_LIFE = 1.0
 
 
@@ -29,7 +29,7 @@ class Credential:
 class Login:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._tls = cache(partial(tls_context, access))  # connections are pooled by context, so keep it while it fits
+        self._tls = cache(partial(tls_context, access))  # connections are pooled by context, so an equal one is reused
         self._current = Credential(expires=0)
         self._renewing = asyncio.Lock()
         self._failure: tuple[MoorageError, float] | None = None
@@ -39,7 +39,7 @@ class Login:
         return current if time.time() < current.expires else await self.renew(current)
 
     async def renew(self, stale: Credential) -> Credential:
-        """A newer credential than `stale`. Everyone who held that one shares a single renewal."""
+        """A newer credential than `stale`. All callers that held `stale` share one renewal."""
         async with self._renewing:
             if self._current is stale:
                 if self._failure and time.monotonic() < self._failure[1]:
@@ -57,7 +57,7 @@ class Login:
             return Credential()  # like kubectl, never send a credential in the clear
         certificate = access.pem("client-certificate", data=user.client_certificate_data, path=user.client_certificate)
         key = access.pem("client-key", data=user.client_key_data, path=user.client_key)
-        authorization = self._written_authorization()
+        authorization = self._static_authorization()
         expires = time.time() + TOKEN_FILE_AGE if user.token_file else math.inf
         if user.exec and not (authorization or certificate):
             issued = await run_plugin(user.exec, access)
@@ -67,7 +67,7 @@ class Login:
                 expires = max(issued.expiration_timestamp.timestamp(), time.time() + SHORTEST_LIFE)
         return Credential(authorization, self._tls(certificate, key), expires)
 
-    def _written_authorization(self) -> str:
+    def _static_authorization(self) -> str:
         user, place = self._access.user, self._access.place
         if user.token_file:
             try:
@@ -112,11 +112,11 @@ def tls_context(access: Access, certificate: bytes = b"", key: bytes = b"") -> s
     else:
         context.load_default_certs()
     if certificate or key:
-        _present(context, certificate + b"\n" + key, access.place)
+        _load_client_certificate(context, certificate + b"\n" + key, access.place)
     return context
 
 
-def _present(context: ssl.SSLContext, pem: bytes, place: str) -> None:
+def _load_client_certificate(context: ssl.SSLContext, pem: bytes, place: str) -> None:
     with TemporaryDirectory() as folder:  # the ssl module reads keys only from files; the folder is private
         path = Path(folder, "client.pem")
         path.write_bytes(pem)

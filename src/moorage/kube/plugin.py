@@ -32,7 +32,7 @@ class _Output(msgspec.Struct, rename="camel"):
 
 
 async def run_plugin(plugin: Plugin, access: Access) -> Issued:
-    """The plugin's stderr stays the user's, as under kubectl: that is where it asks them to log in."""
+    """Run the plugin for a credential. As under kubectl, its stderr goes to the user, whom it may ask to log in."""
     who = f"the credential plugin {plugin.command} ({access.place})"
     interactive = plugin.interactive_mode != "Never" and sys.stdin is not None and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:

@@ -18,7 +18,7 @@ class Cause(StrEnum):
     NOT_FOUND = auto()
     CONFLICT = auto()
     ALREADY_EXISTS = auto()
-    IMMUTABLE = auto()  # only a new object can have it
+    IMMUTABLE = auto()  # the change needs a new object
     TAKEN = auto()  # a node port or a cluster IP is already allocated
     QUOTA = auto()
     STALE_VERSION = auto()  # the object's managedFields name an API version that its CRD has dropped
@@ -77,7 +77,9 @@ def classify(error: ClusterError) -> Refusal:
         return Refusal(Cause.TRANSIENT if isinstance(error, Unreachable) else Cause.OTHER, str(error))
     cause = Cause(error.known_cause or _cause_of(error))
     fields = (str(detail["field"]) for detail in error.causes if detail.get("field"))
-    return Refusal(cause, _plainly(error, cause), tuple(tuple(field.partition("[")[0].split(".")) for field in fields))
+    return Refusal(
+        cause, _short_message(error, cause), tuple(tuple(field.partition("[")[0].split(".")) for field in fields)
+    )
 
 
 def _cause_of(error: ApiError) -> Cause:
@@ -88,7 +90,7 @@ def _cause_of(error: ApiError) -> Cause:
         case 400 | 413:
             return Cause.OTHER if wording.startswith("admission webhook") else Cause.MALFORMED
         case 403:
-            return _first(_WORDINGS_OF_403, wording, prefix=f"^{_FORBIDDEN}") or Cause.OTHER
+            return _matching_cause(_WORDINGS_OF_403, wording, prefix=f"^{_FORBIDDEN}") or Cause.OTHER
         case 404:
             return Cause.OTHER if error.kind == "namespaces" else Cause.NOT_FOUND
         case 409 if error.reason == "AlreadyExists":
@@ -99,11 +101,11 @@ def _cause_of(error: ApiError) -> Cause:
             found = set(map(_cause_in_field, error.causes))
             return next((c for c in (Cause.MALFORMED, Cause.IMMUTABLE, Cause.TAKEN) if c in found), Cause.INVALID)
         case status if status == 429 or status >= 500:
-            return _first(_WORDINGS_OF_500, wording) or Cause.TRANSIENT
+            return _matching_cause(_WORDINGS_OF_500, wording) or Cause.TRANSIENT
     return Cause.OTHER
 
 
-def _first(wordings: dict[Cause, str], text: str, prefix: str = "") -> Cause | None:
+def _matching_cause(wordings: dict[Cause, str], text: str, prefix: str = "") -> Cause | None:
     return next((cause for cause, wording in wordings.items() if re.search(f"{prefix}(?:{wording})", text)), None)
 
 
@@ -116,18 +118,18 @@ def _cause_in_field(detail: Json) -> Cause:
     return Cause.TAKEN if "is already allocated" in wording else Cause.INVALID
 
 
-def _plainly(error: ApiError, cause: Cause) -> str:
+def _short_message(error: ApiError, cause: Cause) -> str:
     if _TYPING.match(error.message):
         return "; ".join(line.strip().removeprefix(".") for line in _TYPING.sub("", error.message).splitlines())
     if cause is Cause.IMMUTABLE or (cause is not Cause.DENIED and error.status == 422 and _DUMP.search(error.message)):
-        return "; ".join(dict.fromkeys(map(_field_plainly, error.causes))) or error.message
+        return "; ".join(dict.fromkeys(map(_short_field_message, error.causes))) or error.message
     return error.message
 
 
-def _field_plainly(detail: Json) -> str:
+def _short_field_message(detail: Json) -> str:
     field, message = detail.get("field") or "it", _DUMP.sub("", str(detail.get("message", "")))
     if _cause_in_field(detail) is not Cause.IMMUTABLE:
         return f"{field}: {message}"
-    if message.startswith("Forbidden: "):  # it says what may change, and then comes a diff
+    if message.startswith("Forbidden: "):  # the first line says what may change, and a diff follows
         return f"{field}: {message.removeprefix('Forbidden: ').splitlines()[0]}"
     return f"{field} cannot be changed"

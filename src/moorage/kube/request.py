@@ -29,7 +29,7 @@ class Request(NamedTuple):
     body: Any = None
     content_type: str = JSON
     accept: str = JSON
-    fence: Callable[[], None] | None = None  # called as it is sent, and may raise to stop it
+    fence: Callable[[], None] | None = None  # called as the request is sent, and may raise to stop it
 
     @property
     def is_write(self) -> bool:
@@ -48,7 +48,7 @@ class Request(NamedTuple):
         return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
     def subject(self) -> str:
-        """What it is about, for a message."""
+        """The object or path that the request is about, for messages."""
         return str(Ref.of(self.body)) if dig(self.body, "kind") and dig(self.body, "metadata") else self.path
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ NOT_FOUND_FOR = 20.0  # a new kind or Role is known everywhere within moments, s
 
 
 async def retry(attempt: Callable[[], Awaitable[T]], on_refusal: Callable[[ClusterError], object] | None = None) -> T:
-    """Repeat through transient refusals, with backoff. The caller's deadline ends it."""
+    """Repeat the attempt through transient refusals, with backoff, until the caller's deadline."""
     pause, began = FIRST_PAUSE, time.monotonic()
     while True:
         try:
@@ -33,7 +33,7 @@ async def retry(attempt: Callable[[], Awaitable[T]], on_refusal: Callable[[Clust
 
 
 async def unless_forbidden(read: Awaitable[T], otherwise: U) -> T | U:
-    """What was read, or `otherwise` if the account lacks the right. Any other failure is no answer, and is raised."""
+    """The result of the read, or `otherwise` if the account lacks the right. Any other failure is raised."""
     try:
         return await read
     except ClusterError as error:

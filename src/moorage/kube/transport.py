@@ -1,4 +1,4 @@
-"""Requests that wait their turn and outlast passing faults, within bounds."""
+"""Sending requests in turn, and retrying transient failures for a limited time."""
 
 import asyncio
 import random
@@ -18,9 +18,9 @@ FIRST_CONTACT = 0.7  # seconds for a cluster that has never answered: more likel
 OUTAGE = 60.0  # seconds for a cluster that has answered: its API server may be restarting
 WARM_UP = 10.0  # seconds that a server which answers may take to call itself ready
 PROBE_PAUSE = 0.25
-PATIENCE = 120.0  # seconds for one request in all, however politely it is told to wait
+PATIENCE = 120.0  # seconds for one request in all, whatever Retry-After says
 
-# No reply at all, or what a gateway says in place of the server.
+# An outage shows as no reply at all, or as a gateway's reply in place of the server's.
 _SIGNS_OF_OUTAGE = (None, 502, 503, 504)
 _SIGNS_OF_WARM_UP = (403, 429, 500)
 

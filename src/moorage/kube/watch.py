@@ -26,7 +26,7 @@ HEALTHY_AFTER = 1.0  # a stream that ends sooner, with nothing said, counts as a
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """Everything that exists now. It replaces all that was known: what is not in it is gone."""
+    """All the objects that exist now. An object that was known and is not among them is gone."""
 
     items: list[Json] = field(repr=False)
 
@@ -76,7 +76,7 @@ class Selection:
         return await self._pages(0, priority)  # a list in one piece cannot expire
 
     async def follow(self) -> AsyncGenerator[Listed | Changed]:
-        """Never ends, except by raising."""
+        """List the objects, and then yield every change. This ends only by raising."""
         attempts, version = Attempts(), None
         while True:
             if version is None:

@@ -1,4 +1,4 @@
-"""One attempt at one request. The exceptions of aiohttp end here."""
+"""One attempt at one request. No exception of aiohttp leaves this module."""
 
 import asyncio
 import os
@@ -40,7 +40,7 @@ class Wire:
         self._base = str(URL(access.server)).rstrip("/")
         self._proxy = proxy_for(access, os.environ)
         self._server_name = access.endpoint.tls_server_name if access.server.startswith("https:") else ""
-        self._headers = _standing_headers(access)  # not the session's, which a proxy would be shown too
+        self._headers = _common_headers(access)  # not the session's, which a proxy would be shown too
         self._faults: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
         self._sockets = WeakSet[socket.socket]()
         self._session = self._new_session()
@@ -64,7 +64,7 @@ class Wire:
         return new
 
     async def close(self) -> None:
-        """A cancelled request's connection waits for the server to end TLS too, and the loop may not last that long."""
+        """Close every socket now. A cancelled request's would wait for the server to end TLS, and outlive the loop."""
         await self._session.close()
         for each in list(self._sockets):
             with suppress(OSError):  # closed already
@@ -99,18 +99,18 @@ class Wire:
 
     async def _open(self, request: Request, silence: float) -> aiohttp.ClientResponse:
         credential = await self._login.credential()
-        response = await self._ask(request, credential, silence)
+        response = await self._send_with(request, credential, silence)
         if response.status == 401:
             await response.read()  # frees the connection, and a webhook may have sent the 401
             renewed = await self._login.renew(credential)
             if (renewed.authorization, renewed.tls) != (credential.authorization, credential.tls):
-                response = await self._ask(request, renewed, silence)
+                response = await self._send_with(request, renewed, silence)
         if response.status < 300:
             return response
         async with response:
             raise await self._refusal(request, response)
 
-    async def _ask(self, request: Request, credential: Credential, silence: float) -> aiohttp.ClientResponse:
+    async def _send_with(self, request: Request, credential: Credential, silence: float) -> aiohttp.ClientResponse:
         headers = [*self._headers, ("Accept", request.accept)]
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
@@ -161,7 +161,7 @@ class Wire:
         return Unreachable(f"cannot reach {self.access.server}{route} ({self.access.place}): {_cause(fault)}")
 
 
-def _standing_headers(access: Access) -> list[tuple[str, str]]:
+def _common_headers(access: Access) -> list[tuple[str, str]]:
     user = access.user
     headers = [
         ("User-Agent", f"moorage/{__version__}"),
@@ -182,7 +182,7 @@ def _standing_headers(access: Access) -> list[tuple[str, str]]:
 
 
 def _cause(fault: Exception) -> str:
-    """In our own words, because aiohttp's may quote a proxy's password or the request's headers."""
+    """Describe the fault in our own words, because aiohttp's may quote a proxy's password or the request's headers."""
     if isinstance(fault, aiohttp.ClientConnectorCertificateError):
         why = getattr(fault.certificate_error, "verify_message", "verification failed").rstrip(".")
         return f"its certificate is not trusted: {why}; check certificate-authority and tls-server-name"

@@ -79,8 +79,9 @@ class Applying:
         return {node for applier in self.appliers.values() for node in applier.stuck(running)}
 
     def _give_up(self, edge: Edge) -> None:
-        for applier in self.appliers.values() if not self.scheduler.is_stopped(edge.child) else ():
-            applier.give_up(edge)
+        if not self.scheduler.is_stopped(edge.child):
+            for applier in self.appliers.values():
+                applier.give_up(edge)
         self.webhooks[edge.child].discard(edge.parent)
         self.scheduler.release(edge.parent, edge.__eq__)
 
@@ -105,7 +106,7 @@ class Applier:
         return (self.nodes & running) - self._readiness.on_their_own
 
     def subject(self, node: Ref) -> Ref | None:
-        """The object that a node is about, if this run has anything to do with it."""
+        """The object that a node stands for, if this run writes it or waits for it."""
         found = self._steps.get(node) or self._awaited.get(node)
         return found.ref if found else None
 
@@ -114,14 +115,14 @@ class Applier:
 
     @contextmanager
     def attending(self) -> Iterator[None]:
-        """For as long as the scheduler runs. If that ends early, each object says what it was waiting for."""
+        """Wraps the scheduler's run. If the run ends early, each object that never started says what it waited for."""
         try:
             yield
         finally:
             for node, blocker in self._scheduler.blockers(self.nodes).items():
                 cause = self.subject(blocker) or blocker
-                self._pass_over(node, f"was still waiting for {cause}", settled=False, blocked_by=cause)
-            self._warn_of_the_unreported()
+                self._report_skipped(node, f"was still waiting for {cause}", settled=False, blocked_by=cause)
+            self._warn_of_unreported_kinds()
 
     async def work(self, node: Node) -> Verdict:
         step = self._steps.get(node.id)
@@ -141,13 +142,13 @@ class Applier:
     def skip(self, node: Node, why: Skip) -> None:
         cause = self.subject(why.cause) or why.cause
         reason = f"runs only if {cause} fails" if why.verdict is Verdict.DONE else f"{cause} failed"
-        self._pass_over(node.id, reason, settled=why.verdict is not Verdict.FAILED, blocked_by=cause)
+        self._report_skipped(node.id, reason, settled=why.verdict is not Verdict.FAILED, blocked_by=cause)
 
     async def finish(self) -> None:
-        """Label what has moved here and needed no write, and delete the hooks whose policy asks for that."""
+        """Label the objects that moved here and needed no write, and delete the hooks whose policy asks for that."""
         spared = {step.ref for step in self._steps.values() if step.action is not Action.UNCHANGED}
-        for line in self._run.plan.inherited if not self._run.has_failed else ():
-            if line.moved_from and line.ref not in spared:
+        for line in self._run.plan.inherited:
+            if line.moved_from and line.ref not in spared and not self._run.has_failed:
                 await self._writer.relabel(line)
         for ref, desired in {step.ref: step.desired for step in self._steps.values() if step.action.writes}.items():
             hook, member = desired.policy.hook, self._run.inventory.members.get(ref)
@@ -162,9 +163,9 @@ class Applier:
     async def _attempt(self, node: Node, ref: Ref, step: Step | None, *, afresh: bool) -> Ending:
         try:
             async with asyncio.timeout(node.policy.timeout):
-                ending = await (self._bring(node, step, afresh) if step else self._await_outside(node))
+                ending = await (self._write_and_wait(node, step, afresh) if step else self._await_outside(node))
             if step and ending.state is State.READY and self._has_to_stay_ready(step):
-                self._scheduler.release(node.id, lambda edge: edge.wait is Wait.READY)  # or each would pay it in turn
+                self._scheduler.release(node.id, lambda edge: edge.wait is Wait.READY)  # so the periods overlap
                 topic = self._informers.members(step.desired.resource)
                 return await self._readiness.stay_ready(node.id, step.desired, topic, self._last_seen[ref])
         except TimeoutError:
@@ -176,12 +177,12 @@ class Applier:
         return ending
 
     def _has_to_stay_ready(self, step: Step) -> bool:
-        """After a failure every workload has to, or a second run would pass what the first one refused."""
+        """Whether `stable_for` applies. After a failure unchanged workloads count too, or a rerun would pass."""
         is_service = step.ref.group_kind in LONG_RUNNING and not step.desired.policy.hook
         is_new = step.action.writes or self._run.follows_failure
         return bool(self._context.options.stable_for) and is_service and is_new and step.ref in self._last_seen
 
-    async def _bring(self, node: Node, step: Step, afresh: bool) -> Ending:
+    async def _write_and_wait(self, node: Node, step: Step, afresh: bool) -> Ending:
         step = await self._writer.checked(step)
         desired, live, writes = step.desired, step.live, step.action.writes or afresh
         if writes:
@@ -198,7 +199,7 @@ class Applier:
         if step.ref.group_kind == kinds.CRD and ending.state is State.READY:
             # The server takes a second to serve the first watch on a new kind.
             for resource, namespace in self._shared.to_watch.get(defined_kind(desired.body), ()):
-                self._context.tasks.spawn(self._warm_up(resource, namespace))
+                self._context.tasks.spawn(self._start_watch(resource, namespace))
         return ending
 
     async def _await_outside(self, node: Node) -> Ending:
@@ -233,22 +234,22 @@ class Applier:
         since = self._shared.first_write if written or node.id in self._shared.affected else ""
         return await self._readiness.wait(node.id, desired, topic, live, written=written, since=since, on_news=on_news)
 
-    async def _warm_up(self, resource: Resource, namespace: str) -> None:
+    async def _start_watch(self, resource: Resource, namespace: str) -> None:
         with suppress(ClusterError):
             await self._informers.of(self._informers.members(resource), namespace)
 
-    def _pass_over(self, node: Ref, reason: str, *, settled: bool, blocked_by: Ref | None) -> None:
-        """An object that needed no write keeps its own state: nothing was skipped."""
+    def _report_skipped(self, node: Ref, reason: str, *, settled: bool, blocked_by: Ref | None) -> None:
+        """Report a node that never started as skipped. An object that needed no write keeps its own state."""
         if ref := self.subject(node):
             known = self._progress.outcomes[ref]
-            if known.state is State.FAILED and known.finished is not None:  # a hook, at its earlier moment
+            if known.state is State.FAILED and known.finished is not None:  # a hook whose first run failed
                 return
             if known.action and not known.action.writes and known.settled:
                 self._progress.finish(ref, known.state, known.reason, settled=True, finished=None)
             else:
                 self._progress.finish(ref, State.SKIPPED, reason, settled=settled, blocked_by=blocked_by)
 
-    def _warn_of_the_unreported(self) -> None:
+    def _warn_of_unreported_kinds(self) -> None:
         if len(names := sorted(self._unreported)) == 1:
             self._context.events.warn(f"no controller has reported on any {names[0]}, so none is known to work")
         elif names:

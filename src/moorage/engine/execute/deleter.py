@@ -22,11 +22,11 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, mappings_at
 from moorage.release.record import Member
 
-FRESH_FOR = 3.0  # seconds for which many deletes share one reading of the dependants
+FRESH_FOR = 3.0  # seconds for which deletes share one read of the dependants
 
 
 class Reach:
-    """What deleting an object would reach. The deletes of one phase share its reads."""
+    """Reads what a delete would affect: an object's contents and dependants. The deletes of a phase share the reads."""
 
     def __init__(self, context: Context, guards: Sequence[Guard]) -> None:
         self._context, self._guards, self._contents = context, guards, ContentsReader(context)
@@ -34,7 +34,9 @@ class Reach:
         self._read_at = 0.0
 
     async def contents(self, ref: Ref) -> Contents | None:
-        return await self._contents.read(ref, *self._everyones()) if ref.group_kind in kinds.CONTAINERS else None
+        return (
+            await self._contents.read(ref, *self._members_and_doomed()) if ref.group_kind in kinds.CONTAINERS else None
+        )
 
     async def dependants(self) -> Dependants:
         if not self._dependants or (self._dependants.done() and self._context.clock.now() > self._read_at + FRESH_FOR):
@@ -42,11 +44,11 @@ class Reach:
         return await asyncio.shield(self._dependants)
 
     async def _read_dependants(self) -> Dependants:
-        dependants = await read_dependants(self._context, *self._everyones())
+        dependants = await read_dependants(self._context, *self._members_and_doomed())
         self._read_at = self._context.clock.now()
         return dependants
 
-    def _everyones(self) -> tuple[dict[Ref, Member], set[Ref]]:
+    def _members_and_doomed(self) -> tuple[dict[Ref, Member], set[Ref]]:
         members = {ref: member for guard in self._guards for ref, member in guard.members.items()}
         return members, {ref for guard in self._guards for ref in guard.doomed}
 
@@ -59,7 +61,7 @@ class Deleter:
     async def delete(
         self, resource: Resource, ref: Ref, *, wait: bool, on_found: Callable[[Json], object] | None = None
     ) -> Keep | None:
-        """Say why not, or else delete it and wait until it is gone, its pods included. No finalizer is stripped."""
+        """Delete the object, or return the guard's reason to keep it. `wait` covers its pods too. Finalizers stay."""
         client, left = self._context.client, None
         makes_pods = ref.group_kind in kinds.POD_TEMPLATES and ref.group_kind != kinds.POD
         propagation = "Orphan" if self._guard.orphans else "Foreground" if wait and makes_pods else "Background"
@@ -70,7 +72,7 @@ class Deleter:
                 return None
             if on_found:
                 on_found(left)
-            if keep := await self._judge(left):
+            if keep := await self._ask_guard(left):
                 return keep
             if self._progress.outcomes[ref].written is None:
                 self._progress.stamp(ref, written=self._context.clock.now())
@@ -82,7 +84,7 @@ class Deleter:
             return None
 
         def retrying(error: ClusterError) -> None:
-            if classify(error).cause is not Cause.CONFLICT:  # it changed after it was judged, so it is judged again
+            if classify(error).cause is not Cause.CONFLICT:  # a changed object is simply checked again
                 self._progress.retrying(ref, error)
 
         if keep := await retry(attempt, retrying):
@@ -91,7 +93,7 @@ class Deleter:
             await until_gone(self._progress, self._informers, resource, left)
         return None
 
-    async def _judge(self, live: Json) -> Keep | None:
+    async def _ask_guard(self, live: Json) -> Keep | None:
         if keep := self._guard.check(live, Dependants()):
             return keep
         contents = await self._reach.contents(Ref.of(live))

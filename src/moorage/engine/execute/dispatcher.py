@@ -17,7 +17,7 @@ _DELETING = (PhaseName.CLEAR, PhaseName.PRUNE, PhaseName.CLEAN_UP)
 
 
 class Dispatcher:
-    """`phases` holds the runs that take part. The others are in the graph too, for the sake of what waits for them."""
+    """Runs one phase for the runs in `phases`. The other runs are in the graph too, because nodes may wait for them."""
 
     def __init__(self, runs: Sequence[Run], name: PhaseName, phases: Mapping[Run, Phase]) -> None:
         present = (run for run in runs if run in phases or not name.is_hooks)
@@ -33,13 +33,14 @@ class Dispatcher:
         for run, worker in self._workers.items():
             for node in worker.nodes:
                 self._by_node[node].append(run)
-        for run in runs if self._is_named else ():
+        for run in runs:
             # What a failed release does not prune holds nothing back: the guard knows that it stays.
-            if run not in phases and (run.has_failed or run.error) and (self._applying or run.command == "delete"):
+            has_failed = run not in phases and (run.has_failed or run.error)
+            if self._is_named and has_failed and (self._applying or run.command == "delete"):
                 self._scheduler.stop(run.name)
 
     async def run(self) -> Mapping[Run, Applier | Pruner]:
-        """Returns the workers that were not cut short."""
+        """Run the phase, and return the workers that no timeout or error has stopped."""
         aborting = (run for run in self._workers if self._applying and run.context.options.on_failure != "continue")
         with ExitStack() as stack:
             for worker in self._workers.values():
@@ -50,7 +51,7 @@ class Dispatcher:
         return {run: worker for run, worker in self._workers.items() if run not in self._cut_short}
 
     async def _work(self, node: Node) -> Verdict:
-        for run in self._concerned(node):
+        for run in self._runs_with(node):
             verdict = None
             async with run.attempting():
                 verdict = await self._workers[run].work(node)
@@ -62,11 +63,11 @@ class Dispatcher:
         return Verdict.DONE
 
     def _skip(self, node: Node, why: Skip) -> None:
-        for run in self._concerned(node):
+        for run in self._runs_with(node):
             self._workers[run].skip(node, why)
 
-    def _concerned(self, node: Node) -> list[Run]:
-        """Its owner comes first, and those that only wait for it last."""
+    def _runs_with(self, node: Node) -> list[Run]:
+        """The runs that have this node: its owner first, and those that only wait for it last."""
         going = (run for run in self._by_node[node.id] if run not in self._cut_short)
         return sorted(going, key=lambda run: (not self._workers[run].writes(node.id), run.name != node.release))
 

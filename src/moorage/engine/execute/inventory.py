@@ -27,7 +27,7 @@ class Inventory:
         return ref in self._members and ref not in self._unsent
 
     def intend(self, steps: Iterable[Step]) -> None:
-        """Cover what these steps may create or adopt, and withdraw the evidence about what they will change."""
+        """Add the objects that these steps may create or adopt, and clear the digests of those they will change."""
         for step in steps:
             old = self._members.get(step.ref)
             if step.member:
@@ -40,26 +40,26 @@ class Inventory:
             elif step.action.writes:
                 self._members[step.ref] = step.desired.member
                 self._unsent.add(step.ref)
-            # One that has our label and no line is a leftover, of a lost record or of a delete that kept it.
+            # An object with our label and no inventory line is left from a lost record, or from a delete that kept it.
             is_leftover = step.ownership is Ownership.OWNED and step.ref not in self._recorded
             if step.live and (is_leftover or step.ownership is Ownership.FOREIGN) and step.ref in self._members:
                 self.adopt(step.desired)
 
     def adopt(self, desired: Desired) -> None:
-        if not (desired.policy.hook and desired.ref.group_kind in kinds.RUN_ONCE):  # it is ours once it is remade
+        if not (desired.policy.hook and desired.ref.group_kind in kinds.RUN_ONCE):  # such a hook is made anew
             self._members[desired.ref] = replace(self._members[desired.ref], adopted=self._revision, moved=False)
 
     def letting_go(self, ref: Ref) -> None:
-        """An adoption is about to be undone. If the run is cut short, no earlier revision may seem to prove it."""
+        """Date an adoption that is being undone to this revision, so that it stays unproven if the run is killed."""
         if (member := self._members[ref]).adopted:
             self._members[ref] = replace(member, adopted=max(member.adopted, self._revision))
 
     def settle_adoptions(self) -> None:
-        """The revisions are about to be forgotten. Whatever they did not prove to be the release's has been let go."""
+        """Mark every adoption as final, before the revisions are forgotten. The unproven ones have been undone."""
         self._members = {ref: replace(member, adopted=0, moved=False) for ref, member in self._members.items()}
 
     def note_markers(self, objects: Iterable[Desired]) -> None:
-        """A keep marker counts once it is defined. One that has reached its object is read from there."""
+        """Record the keep markers that are defined and not yet written. A written one is read from the live object."""
         for desired in objects:
             if member := self._members.get(desired.ref):
                 policy = desired.policy
@@ -68,7 +68,7 @@ class Inventory:
                 self._members[desired.ref] = replace(member, keep_on_prune=on_prune, keep_on_delete=on_delete)
 
     def sending(self, ref: Ref) -> bool:
-        """Its write is about to go out. Says whether that is its first."""
+        """Note that the object is about to be written, and return whether this is its first write."""
         is_first = ref in self._unsent
         self._unsent.discard(ref)
         return is_first
@@ -77,7 +77,7 @@ class Inventory:
         self._unsent.add(ref)
 
     def confirm(self, member: Member) -> None:
-        """The object conforms."""
+        """Record that the object conforms to its definition."""
         old = self._members.get(member.ref)
         self._members[member.ref] = (
             replace(member, adopted=old.adopted, moved=old.moved) if old and old.adopted else member
@@ -89,15 +89,15 @@ class Inventory:
             self._members[ref] = replace(self._members[ref], finished=finished, started=started)
 
     def remove(self, ref: Ref) -> None:
-        """It is gone, or no longer the release's."""
+        """Forget an object that is gone, or that no longer belongs to the release."""
         del self._members[ref]
 
     def close(self) -> None:
-        """Nothing more will be sent."""
+        """Forget the objects that were never written, now that the run has ended."""
         while self._unsent:
             self._members.pop(self._unsent.pop(), None)
 
     def is_covered_by(self, stored: Mapping[Ref, Member], refs: Collection[Ref] = ()) -> bool:
-        """Whether that already names these members, or all, and rightly says whose they are."""
+        """Whether the stored inventory already has these members, or all if none is named, with the right ownership."""
         pairs = ((stored.get(ref), self._members[ref]) for ref in refs or self._members)
         return all(old and (old.borrowed, old.adopted) == (new.borrowed, new.adopted) for old, new in pairs)

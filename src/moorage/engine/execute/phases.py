@@ -23,7 +23,7 @@ WITHOUT_HOOKS = "use --no-hooks to delete the release without its hooks"
 
 
 async def execute(runs: Sequence[Run]) -> None:
-    """A run that fails stops only itself, and what waits for its objects. One that writes needs its lock."""
+    """Execute the plans, under their locks. A run that fails stops only itself and what waits for its objects."""
     for run in runs:
         run.context.events.emit(Planned(run.summary))
     writing = [run for run in runs if not run.plan.is_read_only]
@@ -69,13 +69,14 @@ async def _run_phase(runs: Sequence[Run], name: PhaseName) -> None:
 async def _prepare(run: Run, phase: Phase) -> None:
     refuse_problems(run.context, phase)
     run.progress.next_phase()
-    for outcome in phase.outcomes if phase.name.is_hooks else ():
-        run.progress.add(outcome)
+    if phase.name.is_hooks:
+        for outcome in phase.outcomes:
+            run.progress.add(outcome)
     run.inventory.intend(phase.steps)
     run.inventory.note_markers(run.plan.marked)
     if run.plan.is_read_only:
         return
-    # What a delete's first hooks do is not yet the delete, and a dropped webhook may bar the record until it is gone.
+    # The revision begins after pre-delete hooks, and after early deletions: a dropped webhook may block the record.
     if phase.name is next(filter(run.plan.phase, (PhaseName.APPLY, PhaseName.PRUNE, PhaseName.CLEAN_UP)), None):
         await _begin(run)
     elif phase.steps:
@@ -86,7 +87,7 @@ async def _begin(run: Run) -> None:
     try:
         await run.recorder.begin()
     except ApiError as error:
-        # The release's own dead webhook may bar the record. The stored inventory covers all that a delete touches.
+        # The release's own dead webhook may block the record. The stored inventory covers all that a delete touches.
         has_webhooks = any(ref.group_kind in kinds.WEBHOOKS for ref in run.dropped)
         if run.plan.steps or classify(error).cause is not Cause.UNANSWERED or not has_webhooks:
             raise ClusterError(run.unrecorded(error)) from None
@@ -94,14 +95,17 @@ async def _begin(run: Run) -> None:
 
 
 def _fail(runs: Sequence[Run], failed: list[Run], name: PhaseName) -> None:
-    """A release also fails with one that it needs, even if it has no object to write: it must not prune."""
+    """Mark these runs as failed, and also those that need them, which must not prune even if they wrote nothing."""
     while failed:
         (run := failed.pop()).has_failed = True
-        _account_for_the_rest(run, name)
-        for other in runs if name is PhaseName.APPLY or name is PhaseName.CLEAR else ():
+        _report_skipped_deletions(run, name)
+        if name not in (PhaseName.APPLY, PhaseName.CLEAR):
+            continue
+        for other in runs:
             if run.name in other.plan.needs and not (other.has_failed or other.plan.is_read_only):
                 other.error = other.error or f"it needs release {run.name}, which did not succeed"
-                failed += [other] * (other not in failed)
+                if other not in failed:
+                    failed.append(other)
 
 
 def _has_succeeded(run: Run, phase: Phase) -> bool:
@@ -109,7 +113,7 @@ def _has_succeeded(run: Run, phase: Phase) -> bool:
     return all(outcome.settled for ref in refs if (outcome := run.progress.outcomes.get(ref)))
 
 
-def _account_for_the_rest(run: Run, failed: PhaseName) -> None:
+def _report_skipped_deletions(run: Run, failed: PhaseName) -> None:
     if failed.is_hooks:
         run.error = f"{run.error or f'a {failed} hook failed'}; {WITHOUT_HOOKS}"
     reason = f"not {'deleted' if run.command == 'delete' else 'pruned'}, because the run did not succeed"

@@ -27,7 +27,7 @@ from moorage.release.record import Member
 
 
 def pruners(runs: Sequence[Run], phases: Mapping[Run, Phase], scheduler: Scheduler) -> dict[Run, "Pruner"]:
-    """One for each release that has this phase. Each one's guard knows what the others delete, and what they keep."""
+    """A pruner for each release that has this phase. Each guard knows what the other releases delete and keep."""
     guards: list[Guard] = []
     reach, applied = Reach(runs[0].context, guards), {run.name for run in runs if not run.has_failed}
     found = {run: Pruner(run, phase, scheduler, guards, reach, applied) for run, phase in phases.items()}
@@ -43,7 +43,7 @@ def _doomed(run: Run) -> set[Ref]:
 
 
 def _guard(run: Run, doomed: Set[Ref], project: Sequence[Guard]) -> Guard:
-    # What an earlier phase deleted still explains what it left behind.
+    # The guard also needs the members that an earlier phase deleted, to recognise the objects that they made.
     gone = {each.ref: each.member for each in run.plan.deletions}
     purpose = Purpose.DELETE if run.command == "delete" else Purpose.PRUNE
     done_with = set() if run.has_failed else {each.ref for each in run.plan.deletions}
@@ -73,7 +73,7 @@ class Pruner:
             yield
         finally:
             for ref, blocker in self._scheduler.blockers(self.nodes).items():
-                self._pass_over(ref, f"was still waiting for {blocker} to go", blocker)
+                self._report_skipped(ref, f"was still waiting for {blocker} to go", blocker)
 
     async def work(self, node: Node) -> Verdict:
         deletion = self._deletions[node.id]
@@ -89,10 +89,10 @@ class Pruner:
         return Verdict.DONE
 
     def skip(self, node: Node, why: Skip) -> None:
-        self._pass_over(node.id, f"{why.cause} could not be deleted", why.cause)
+        self._report_skipped(node.id, f"{why.cause} could not be deleted", why.cause)
 
     async def finish(self) -> None:
-        """Confirm that all is gone: a controller may have made something again."""
+        """Confirm that the deleted objects are gone, since a controller may have created one again."""
         members = [msgspec.structs.replace(member, has_status=False) for member in self._deleted]
         found = (await LiveReader(self._context).read(members, may_be_labelled=False)).found
         for member in members:
@@ -124,7 +124,8 @@ class Pruner:
             await self._keep(member, resource, keep)
             return
         self._run.inventory.remove(ref)
-        self._deleted += [member] * was_found
+        if was_found:
+            self._deleted.append(member)
         if ref in self._progress.outcomes:
             state = State.MISSING if wait else State.TERMINATING
             self._progress.finish(ref, state, action=Action.DELETE, settled=True)
@@ -147,10 +148,10 @@ class Pruner:
         self._progress.finish(ref, State.SKIPPED, keep.reason, action=Action.KEEP, settled=True)
 
     def _show(self, deletion: Deletion) -> None:
-        """The plan lists only what it found."""
+        """Add the deletion to the report, which lacks it if the plan did not find the object."""
         if deletion.ref not in self._progress.outcomes:
             self._progress.add(outcomes.of_deletion(deletion))
 
-    def _pass_over(self, ref: Ref, reason: str, cause: Ref) -> None:
+    def _report_skipped(self, ref: Ref, reason: str, cause: Ref) -> None:
         if ref in self._deletions and ref in self._progress.outcomes and not self._deletions[ref].keep:
             self._progress.finish(ref, State.SKIPPED, reason, blocked_by=cause)

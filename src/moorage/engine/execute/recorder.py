@@ -29,7 +29,7 @@ class Recorder:
         self._context, self._plan, self._inventory = context, plan, inventory
         self._is_revising = False
         self._deployer = plan.deployer
-        self._turn = asyncio.Lock()
+        self._saving = asyncio.Lock()
 
     async def begin(self) -> None:
         """Store the inventory as intended and, if the plan makes one, its revision as pending."""
@@ -52,12 +52,12 @@ class Recorder:
         if fields:
             await self._save(replicas=plan.replicas, leaving=plan.leaving, **fields)
             self._is_revising = bool(plan.operation)
-        else:  # so a repair goes ahead even if what it mends is a webhook over Secrets
+        else:  # a repair may need no write to the record, which the drifted webhook could block
             await self.cover()
 
     async def cover(self, *refs: Ref) -> None:
-        """Store the inventory, unless what is stored already says enough about these members, or about all."""
-        async with self._turn:
+        """Store the inventory, unless the stored one already covers these members, or all if none is named."""
+        async with self._saving:
             if not self._inventory.is_covered_by(self.record.inventory, refs):
                 await self._save()
 
@@ -92,7 +92,7 @@ class Recorder:
 
 
 def _ended(revision: Revision) -> Revision:
-    """A revision that is still pending when the next run has the lock was cut short."""
+    """The revision as interrupted if it is still pending, which means that its run was killed."""
     return msgspec.structs.replace(revision, result="interrupted") if revision.result == "pending" else revision
 
 

@@ -1,4 +1,4 @@
-"""One plan being carried out: who owns which part of its state, and how it ends."""
+"""The state of one plan while it is executed, and how that run ends."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ CLOSING_INTERRUPTED = 5.0
 
 
 class Run:
-    """`summary` is the plan as people see it. The runs of a project share their `informers`."""
+    """One plan's execution. `summary` is the plan as people see it. The runs of a project share their `informers`."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Run:
         self.keeps_record = False  # a delete has kept something that a later run is to take or remove
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
         self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))
-        self.error = ""  # what ended it, if no single object is to blame
+        self.error = ""  # why the run ended, if no single object is to blame
         self.has_failed = False
         self._time_left, self._deadline, self._attempts = context.options.timeout, 0.0, 0
 
@@ -65,7 +65,7 @@ class Run:
         return replace(result, chart_notes=self.context.redactor.text(self.plan.chart_notes)) if result.ok else result
 
     def deleter_for(self, desired: Desired, purpose: Purpose, *, orphans: bool = False) -> Deleter:
-        """For an object that is still defined."""
+        """A deleter for an object that is still defined, and is to be created again."""
         guard = self.guard.remaking(desired.ref, desired.policy, purpose, orphans=orphans)
         return Deleter(self.context, self.progress, self.informers, guard, Reach(self.context, [guard]))
 
@@ -91,18 +91,18 @@ class Run:
             self._time_left = self._deadline - now()
 
     def call_off(self, why: str) -> None:
-        """In place of executing it."""
+        """End the run without executing its plan, and report its writes as skipped."""
         self.error = why
         for outcome in list(self.progress.outcomes.values()):
             if outcome.action and outcome.action.writes:
                 self.progress.stamp(outcome.ref, state=State.SKIPPED, reason=why, settled=False)
 
     def allow(self, seconds: float) -> None:
-        """For what comes after the timeout."""
+        """Give the run a new time limit, for the steps that follow its timeout."""
         self._time_left = seconds
 
     async def close(self) -> None:
-        """Store how it ended."""
+        """Store the run's result in the release's record."""
         store, earlier, refusals = self.context.store, self.error, list[ClusterError]()
         self.allow(min(max(self.context.options.timeout, SHORTEST_CLOSING), LONGEST_CLOSING))
         async with self.attempting():
@@ -118,7 +118,7 @@ class Run:
             await (store.sweep(record, await listing) if listing else store.erase(record))
             if is_ok and (helm := self.plan.helm):
                 await forget(self.context.client, self.plan.release, helm.to_forget, helm.values)
-        if refusals:  # a timeout alone would not say what barred the record
+        if refusals:  # a timeout alone would not say why the record could not be written
             self.error = "; ".join(filter(None, [earlier, self.unrecorded(refusals[-1])]))
 
     def unrecorded(self, error: ClusterError) -> str:

@@ -33,7 +33,7 @@ class Scheduler:
         self.running: set[Ref] = set()
         self.released_by: dict[Ref, Edge] = {}
         self.ranks = traverse.ranks(graph)
-        self.moves = 0  # stands still while the run is stalled
+        self.moves = 0  # counts the nodes' starts and ends, so that a stall shows
         self.graph, self._work, self._on_skip = graph, work, on_skip
         self._open: defaultdict[Ref, list[Edge]] = defaultdict(list)
         for edge in graph.edges:
@@ -57,9 +57,9 @@ class Scheduler:
             raise errors.exceptions[0] from None
 
     def stop(self, release: str) -> None:
-        """Its objects stay as they are, and go on holding back what waits for them."""
+        """Stop a release. Its objects stay as they are, and go on holding back the nodes that wait for them."""
         self._stopped.add(release)
-        # Not by raising: on Python 3.11 the group would leave its caller marked as cancelled, and deaf to Ctrl-C.
+        # Raising would not do: on Python 3.11 the group would leave its caller marked as cancelled, ignoring Ctrl-C.
         for node in filter(self.is_stopped, self._tasks):
             self._tasks[node].cancel()
 
@@ -79,13 +79,13 @@ class Scheduler:
         return dict(held)
 
     def blockers(self, nodes: Set[Ref]) -> dict[Ref, Ref]:
-        """Once the run is over: for those of these nodes that never started, a node that each still waited on."""
+        """For each of these nodes that never started, a node that it still waited for when the run ended."""
         return {node: self._blockers[node] for node in sorted(nodes) if node in self._blockers}
 
     @cached_property
     def _blockers(self) -> dict[Ref, Ref]:
         holding, found = self.holding(), dict[Ref, Ref]()
-        for node in self.graph.nodes if holding else ():
+        for node in self.graph.nodes:
             if edges := holding.get(node):
                 found[node] = found.get(edges[0].parent, edges[0].parent)
         return found
@@ -125,7 +125,7 @@ class Scheduler:
             self.stop(node.release)
         self.release(node.id, lambda edge: _holds(edge, verdict))
         left = self._open.pop(node.id, [])
-        if verdict is not Verdict.FAILED:  # what holds and is still open leads to a stopped release
+        if verdict is not Verdict.FAILED:  # an edge that is met and still open leads to a stopped release
             self._open[node.id] = [edge for edge in left if _holds(edge, verdict)]
             left = [edge for edge in left if not _holds(edge, verdict)]
         self._skip(left, Skip(node.id, verdict))
@@ -148,7 +148,7 @@ class Scheduler:
             broken += self._open.pop(child.id, ())
 
     def _goes_on_without(self, edge: Edge, child: Node) -> bool:
-        """A branch for a failure that never came holds back only what was declared to follow it alone."""
+        """Whether the child runs although its parent, an on-failure branch, was not needed and so never ran."""
         if edge.wait is Wait.FAILED:
             return False
         has_others = self._held[child.id] > 1 or child.id in self.released_by

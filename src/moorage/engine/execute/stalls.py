@@ -1,4 +1,4 @@
-"""Controllers have needs that no manifest shows, so a run that stands still drops its inferred waits."""
+"""Dropping inferred waits when a run stalls, since controllers have needs that no manifest shows."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from moorage.graph import traverse
 from moorage.graph.model import Edge
 from moorage.manifest.definition import Ref
 
-SHORTEST_STALL, LONGEST_STALL = 5.0, 45.0  # between these, a quarter of the timeout
+SHORTEST_STALL, LONGEST_STALL = 5.0, 45.0  # a stall lasts a quarter of the timeout, within these bounds
 STALL_BEFORE_POST_HOOKS = 20.0
 
 
@@ -21,7 +21,7 @@ async def break_stalls(
     waiting: Callable[[], set[Ref]],
     give_up: Callable[[Edge], object],
 ) -> None:
-    """`waiting` gives the running nodes that may need something which is held behind them."""
+    """Give up edges whenever the run stalls. `waiting` gives the running nodes that may need a node they hold back."""
     patience = min(max(timeout / 4, SHORTEST_STALL), LONGEST_STALL)
     moves, since = -1, 0.0
     while True:

@@ -22,7 +22,7 @@ class WebhookProbe:
         self._clock = clock
         self._written: dict[Ref, float] = {}
         self._answering: set[Ref] = set()
-        self._turns: defaultdict[Ref, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[Ref, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def written(self, ref: Ref) -> None:
         if ref.group_kind in kinds.WEBHOOKS:
@@ -35,9 +35,9 @@ class WebhookProbe:
         webhooks: Collection[Ref],
         on_refusal: Callable[[ClusterError], object],
     ) -> None:
-        """Return once these configurations answer. The first object to come finds out for all the others."""
+        """Return once these configurations answer. The first object's probe counts for all the others."""
         for webhook in sorted(webhooks):
-            async with self._turns[webhook]:
+            async with self._locks[webhook]:
                 if webhook in self._answering:
                     continue
                 newest = max(self._written.get(each, -SETTLE) for each in webhooks)
@@ -47,7 +47,7 @@ class WebhookProbe:
 
 
 async def _probe(context: Context, desired: Desired) -> bool:
-    """Whether the calls went through. A refusal for another reason is left for the real write to report."""
+    """Whether the dry-runs succeeded. A refusal for another reason is left for the real write to report."""
     client, body = context.client, new_object(desired, context.release.id)
     calls = [client.apply(desired.resource, body, manager=MANAGER, dry_run=True, metadata_only=True)]
     if pod := _sample_pod(desired):

@@ -44,7 +44,7 @@ from moorage.release.record import Member
 
 T = TypeVar("T")
 
-# An apply ignores the resourceVersion if it creates the object. No object has this one, so it means "only if absent".
+# An apply ignores the resourceVersion if it creates the object. No object has version 1, so it means "only if absent".
 ONLY_IF_ABSENT = "1"
 SETTLING = 5.0  # seconds for the server to load a changed policy or schema, or to see that an address or quota is free
 _LAGGING = (Cause.DENIED, Cause.QUOTA, Cause.TAKEN, Cause.OTHER)
@@ -61,7 +61,7 @@ class Writer:
         self._probe, self._homes, self._changing_crds = probe, homes, changing_crds
 
     async def checked(self, step: Step) -> Step:
-        """The step as it turns out now that its prerequisites hold."""
+        """Check a deferred step again, now that its prerequisites hold, and return it as it turns out."""
         if step.desired.resource.plural and not (step.deferred and not step.is_new):
             return step
         run, began = self._run, self._context.clock.now()
@@ -88,17 +88,17 @@ class Writer:
         return step
 
     async def write(self, step: Step, *, webhooks: Collection[Ref], priority: int, afresh: bool) -> Json:
-        """Write it and return the server's reply. `afresh` first deletes what an earlier attempt left."""
+        """Write the object and return the server's reply. `afresh` first deletes what an earlier attempt left."""
         desired, ref, live, informers = step.desired, step.ref, step.live, self._run.informers
         if webhooks:
             await self._probe.until_answering(self._context, desired, webhooks, partial(self._progress.retrying, ref))
-        if ref.group_kind in kinds.RUN_ONCE:  # it may come and go before a later watch would start
+        if ref.group_kind in kinds.RUN_ONCE:  # a Job may finish and be removed before a later watch would start
             with suppress(ClusterError):
                 await informers.of(informers.members(desired.resource), ref.namespace)
         purpose = Purpose.HOOK if desired.policy.hook else Purpose.RETRY if afresh else None
         purpose = purpose or (Purpose.REPLACE if step.action is Action.REPLACE else None)
         if purpose or is_terminating(live):
-            live = await self._make_room(step, purpose)
+            live = await self._remove_old(step, purpose)
         defines_count = value_at(desired.body, _REPLICAS) is not None
         if step.orphans and (REPLICAS in desired.ignored or not defines_count):  # or the new set would delete pods
             body = with_value(desired.body, _REPLICAS, value_at(step.live, _REPLICAS))
@@ -123,7 +123,7 @@ class Writer:
             self._inventory.confirm(conforming(desired, reply, Ownership.OWNED, self._id))
 
     async def relabel(self, line: Member) -> None:
-        """As long as it has the label of the release that it came from, deleting that release would take it along."""
+        """Give a moved object this release's label. With the old label, deleting the old release would delete it."""
 
         async def attempt() -> None:
             resource = self._context.mapper.readable(line.ref.group_kind, line.version)
@@ -134,8 +134,8 @@ class Writer:
 
         await retry(attempt)
 
-    async def _make_room(self, step: Step, purpose: Purpose | None) -> Json | None:
-        """Delete it for that purpose, or wait for it to go. Returns it if it stays, and is to be updated in place."""
+    async def _remove_old(self, step: Step, purpose: Purpose | None) -> Json | None:
+        """Delete the live object for that purpose, or wait for it to go. Returns it if it stays, to be updated."""
         desired, ref = step.desired, step.ref
         live = await self._retry(ref, lambda: self._read(desired))
         if live and is_terminating(live):
@@ -143,7 +143,7 @@ class Writer:
             return None
         if not (live and purpose):
             return live
-        await self._own(desired, live)
+        await self._check_ownership(desired, live)
         await self._retry(ref, lambda: try_create(self._context, desired, live))
         for resize in step.resizes:
             await self._retry(
@@ -157,7 +157,7 @@ class Writer:
         return await self._retry(ref, lambda: self._read(desired)) if keep else None
 
     async def _apply(self, step: Step, known: Json | None, priority: int, lagging: Collection[Cause]) -> Json:
-        """The first attempt trusts what the plan saw, and says so to the server. Later ones look again."""
+        """Apply the object. The first attempt sends what the plan saw as a precondition, and later ones read afresh."""
         desired, attempts, began = step.desired, 0, self._context.clock.now()
         takeover = step.takeover or Takeover()
 
@@ -165,10 +165,10 @@ class Writer:
             nonlocal attempts, takeover
             attempts += 1
             live = known if attempts == 1 else await self._read(desired)
-            if live and not known and desired.policy.write == "if-absent":  # it has come since the plan
+            if live and not known and desired.policy.write == "if-absent":  # someone has created it since the plan
                 self._inventory.confirm(conforming(desired, live, self._ownership(live), self._id))
                 return live
-            ownership = await self._own(desired, live) if live else Ownership.OWNED
+            ownership = await self._check_ownership(desired, live) if live else Ownership.OWNED
             request = apply_request(desired, live, ownership, self._id, takeover)
             if guarded := not live and not self._is_expected(step.ref):
                 request = request._replace(body=with_value(request.body, _VERSION, ONLY_IF_ABSENT))
@@ -232,30 +232,30 @@ class Writer:
         )
 
     def _is_lagging(self, desired: Desired, cause: Cause, since: float, causes: Collection[Cause]) -> bool:
-        """A CRD stays `Established` through an update, so nothing shows when its new schema takes effect."""
+        """Whether the refusal may come from a change that the server has yet to load. No status shows when it has."""
         crd = f"{desired.resource.plural}.{desired.ref.group}"
         is_by_old_schema = cause in _BY_SCHEMA and crd in self._changing_crds
         return (cause in causes or is_by_old_schema) and self._context.clock.now() < since + SETTLING
 
     def _is_expected(self, ref: Ref) -> bool:
-        """Whether this very run brings it about before its turn: a release's Namespace, and what a new one gets."""
+        """Whether the run itself may have made the object: a release's Namespace, or what Kubernetes puts in one."""
         is_home = ref.group_kind == kinds.NAMESPACE and ref.name in self._homes
         return is_home or (ref.group_kind, ref.name) in BUILT_INTO_NAMESPACES
 
     def _ownership(self, live: Json) -> Ownership:
         return ownership_of(live, self._inventory.members.get(Ref.of(live)), self._id)
 
-    async def _own(self, desired: Desired, live: Json) -> Ownership:
-        """Refuse another's object, or else see to it that the record has its adoption before it is written."""
+    async def _check_ownership(self, desired: Desired, live: Json) -> Ownership:
+        """Refuse an object that belongs to someone else or, with --adopt, record its adoption before it is written."""
         if (ownership := self._ownership(live)) is Ownership.FOREIGN:
             if not (self._context.options.adopt or is_left_by_helm(live, desired.policy)):
                 raise ClusterError(not_ours(live))
-            self._inventory.adopt(desired)  # it may have come since the plan
+            self._inventory.adopt(desired)  # the plan may not have seen the object
             await self._run.recorder.cover(desired.ref)
         return ownership
 
     async def _was_never_made(self, desired: Desired) -> bool:
-        """A refusal may follow an attempt that went through unheard, so look."""
+        """Whether the object does not exist as ours. An attempt whose reply was lost may have created it."""
         with suppress(ClusterError):
             live = await unless_forbidden(self._read(desired), None)
             return live is None or self._ownership(live) is Ownership.FOREIGN

@@ -1,4 +1,4 @@
-"""Asking the server, by dry-run, what a write would do. Its defaulting and its webhooks are never guessed at."""
+"""Asking the server by dry-run what a write would do, so that its defaults and webhooks need no guessing."""
 
 import asyncio
 from collections.abc import Mapping, Set
@@ -21,11 +21,11 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, mapping_at
 from moorage.release.record import Member
 
-TRIES = 4  # against an object that changes between reading it and the dry-run
+TRIES = 4  # an object may change between its read and its dry-run
 
 
 class DryRunner:
-    """`dropped` holds the members that the run is to prune."""
+    """Makes the dry-runs of one release. `dropped` holds the members that the run is to prune."""
 
     def __init__(self, context: Context, members: Mapping[Ref, Member], dropped: Set[Ref], rolling_back: bool) -> None:
         self._context, self._client, self._id = context, context.client, context.release.id
@@ -33,10 +33,10 @@ class DryRunner:
         self._autoscalers: dict[str, asyncio.Task[list[Json]]] = {}
 
     async def update(self, desired: Desired) -> DryRun:
-        """A refusal is part of the result, not raised."""
+        """Dry-run the update of one object. A refusal is returned in the result, and is not raised."""
         member, live, tried = self._members.get(desired.ref), None, desired
         if desired.ref.group_kind == kinds.DEPLOYMENT and dig(desired.body, "spec", "replicas") is None:
-            self._autoscalers_in(desired.ref.namespace)  # while it is read, since its live count will differ
+            self._autoscalers_in(desired.ref.namespace)  # start early, since the live count is sure to differ
         try:
             for _ in range(TRIES):
                 live = await self._read(desired)
@@ -104,13 +104,13 @@ class DryRunner:
 
 
 async def try_create(context: Context, desired: Desired, old: Json | None = None) -> None:
-    """Raise if the server would refuse it as a new object, for a reason that would outlast the `old` one."""
+    """Raise if the server would refuse to create the object, even once the `old` one has been deleted."""
     body = new_object(desired, context.release.id)
     if old:
         body = replacement.without_addresses_of(old, body)
     try:
         await context.client.create(desired.resource, body, dry_run=True)
-    except ClusterError as error:  # the quota and the namesake are looked at last
+    except ClusterError as error:  # the server checks the quota and the name last, so all else has passed
         refusal = classify(error)
         if replacement.outlasts(refusal, old) if old else refusal.cause is not Cause.ALREADY_EXISTS:
             raise

@@ -1,4 +1,4 @@
-"""Reading the live objects, with one LIST a kind."""
+"""Reading the live objects, with one LIST for each kind."""
 
 import asyncio
 from collections import defaultdict
@@ -19,7 +19,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, Ref
 from moorage.release.record import Member
 
-FEW = 8  # up to this many objects are cheaper to fetch by name than to pick from everyone's
+FEW = 8  # up to this many objects are cheaper to get by name than to find in an unfiltered list
 
 Found = dict[Ref, Json]
 
@@ -31,7 +31,7 @@ class _Query(NamedTuple):
 
 
 class LiveReader:
-    """One moment's view. Objects come as metadata only, unless a member of their kind `has_status`."""
+    """Reads each kind once. Objects come as metadata only, unless a member of their kind `has_status`."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -39,7 +39,7 @@ class LiveReader:
         self._classes: asyncio.Task[list[Json] | None] | None = None
 
     def prefetch(self, members: Iterable[Member]) -> None:
-        """Start on what the inventory names, while the sources are still being read."""
+        """Start listing the inventory's members, while the sources are still being read."""
         # CRDs go first: the server reads each whole schema even to list their metadata.
         for group in sorted(_by_kind(members), key=lambda group: group[0].ref.group_kind != kinds.CRD):
             with suppress(ClusterError):
@@ -49,7 +49,7 @@ class LiveReader:
                 self.storage_classes()
 
     def storage_classes(self) -> asyncio.Task[list[Json] | None]:
-        """None if they cannot be listed."""
+        """The cluster's StorageClasses, or None if the account may not list them."""
         context = self._context
         self._classes = self._classes or context.tasks.spawn(
             unless_forbidden(context.client.list(STORAGE_CLASSES), None)
@@ -74,7 +74,7 @@ class LiveReader:
                 return
             ours = await self._labelled(query) if may_be_labelled else {}
             take(ours or {})
-            # An account may be allowed named objects and no list.
+            # An account may have the right to get named objects, and not to list.
             if (
                 ours is not None
                 and len(missing) > FEW
@@ -117,7 +117,7 @@ class LiveReader:
 async def list_across(
     context: Context, resource: Resource, namespaces: Iterable[str], labels: str = "", *, whole: bool = False
 ) -> list[Json]:
-    """At least what these namespaces hold, in one request if the account may."""
+    """List the objects in these namespaces, and perhaps in others, with one request if the account may."""
     client, scopes = context.client, set(namespaces)
     if len(scopes) == 1:
         return await list_if_served(client, resource, min(scopes), labels, whole=whole)
@@ -132,7 +132,7 @@ async def list_across(
 async def list_if_served(
     client: Client, resource: Resource, namespace: str, labels: str = "", *, whole: bool = False
 ) -> list[Json]:
-    """A list, which is empty if the kind has gone since discovery."""
+    """List the objects of a kind. The list is empty if the kind has been removed since discovery."""
     try:
         return await client.list(resource, namespace, labels=labels, metadata_only=not whole)
     except ApiError as error:

@@ -34,7 +34,7 @@ class UpdateDryRun:
         self._stale: tuple[str, ...] = ()
 
     async def run(self) -> Updated:
-        """Raises the server's refusal if no takeover gets round it."""
+        """Dry-run the update. Raises the server's refusal if no takeover makes the update valid."""
         desired, live, request = self._desired, self._live, self._request(Takeover())
         is_ours = self._ownership is Ownership.OWNED
         if is_ours and stays_headless(live, desired.body, defined(live, desired.earlier)):
@@ -47,55 +47,57 @@ class UpdateDryRun:
         except ClusterError as error:
             self._stale = await stale_versions(self._context, live, error)
             if self._stale:
-                return await self._clearing_the_way(error, is_tried=False)
+                return await self._find_valid_takeover(error, is_tried=False)
             if not _is_invalid(error) or self._ownership is Ownership.BORROWED:
                 raise
-            return await self._clearing_the_way(error, is_tried=not request.takeover)
+            return await self._find_valid_takeover(error, is_tried=not request.takeover)
         takeover = Takeover(assumed=tuple(others(merged)) if is_ours and not entries(live) else ())
         try:
-            return await self._try(takeover, merged)
+            return await self._try_takeover(takeover, merged)
         except ClusterError as error:
             if (refusal := classify(error)).cause is not Cause.IMMUTABLE:
-                return await self._clearing_the_way(error, is_tried=True)
+                return await self._find_valid_takeover(error, is_tried=True)
         # An adopted object conforms with these fields in it, so they are no reason to replace it.
         with suppress(ClusterError):
-            return await self._try(takeover._replace(spared=tuple(map(field_of, refusal.fields))), merged)
-        return await self._try(takeover._replace(spared=((),)), merged)
+            return await self._try_takeover(takeover._replace(spared=tuple(map(field_of, refusal.fields))), merged)
+        return await self._try_takeover(takeover._replace(spared=((),)), merged)
 
-    async def _clearing_the_way(self, refusal: ClusterError, *, is_tried: bool) -> Updated:
-        """Seize as few fields as will do. Those added by hand come first, such as a port whose number was edited."""
+    async def _find_valid_takeover(self, refusal: ClusterError, *, is_tried: bool) -> Updated:
+        """Find the fewest fields to seize that make the update valid. Those that were added by hand are tried first."""
         if not is_tried:
             try:
-                return await self._try(Takeover())
+                return await self._try_takeover(Takeover())
             except ClusterError as error:
                 refusal = error
+        if not _is_invalid(refusal):
+            raise refusal
         body = to_keep(self._desired, self._live)
         by_hand, left = tuple(added_by_hand(self._live, body)), self._leftovers(body, classify(refusal))
-        for suspects in dict.fromkeys((by_hand, left, left + by_hand)) if _is_invalid(refusal) else ():
-            if best := await self._if_valid(suspects):
+        for suspects in dict.fromkeys((by_hand, left, left + by_hand)):
+            if best := await self._try_seizing(suspects):
                 for suspect in suspects:
-                    best = await self._if_valid(tuple(f for f in best.takeover.seized if f != suspect)) or best
+                    best = await self._try_seizing(tuple(f for f in best.takeover.seized if f != suspect)) or best
                 return best
         raise refusal
 
     def _leftovers(self, body: Json, refusal: Refusal) -> tuple[Field, ...]:
-        """Defaults and controllers' fields near the refused ones, which may belong to what was dropped."""
+        """The defaults and controllers' fields near the refused fields, which may belong to a dropped alternative."""
         live, blocks = self._live, [field_of(path[:-1]) for path in refusal.fields if refusal.cause is Cause.INVALID]
         chosen = fields_of(*(entry for entry in others(live) if not is_restorer(entry)))
         found = leftovers(live, body, defined(live, self._desired.earlier), fields_of(*entries(live)), chosen)
         inner = (field for field in found if field[1:] and field[0] != "f:metadata")
         return tuple(field for field in inner if any(field[: len(block)] == block[: len(field)] for block in blocks))
 
-    async def _if_valid(self, seized: tuple[Field, ...]) -> Updated | None:
+    async def _try_seizing(self, seized: tuple[Field, ...]) -> Updated | None:
         try:
-            return await self._try(Takeover(seized)) if seized else None
+            return await self._try_takeover(Takeover(seized)) if seized else None
         except ClusterError as error:
             if classify(error).is_transient:
                 raise
             return None
 
-    async def _try(self, takeover: Takeover, merged: Json | None = None) -> Updated:
-        """`merged` is the server's own result without any takeover, if it has one."""
+    async def _try_takeover(self, takeover: Takeover, merged: Json | None = None) -> Updated:
+        """Dry-run the update with this takeover. `merged` is the server's result without one, if that was valid."""
         takeover = takeover._replace(stale=self._stale)
         request, desired = self._request(takeover), self._desired
         if not request.takeover:

@@ -35,7 +35,7 @@ def conforming(desired: Desired, live: Json, ownership: Ownership, release_id: s
 
 
 def from_inventory(desired: Desired, live: Json | None, member: Member | None, release_id: str) -> Step | None:
-    """The step, or None if only the server can tell whether the live object conforms."""
+    """The step that metadata and the inventory decide, or None if it takes a dry-run to tell."""
     if desired.policy.write == "never":
         return Step(desired, Action.KEEP, live, member=member)
     if live is None or is_terminating(live):
@@ -69,14 +69,14 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
     member, release_id = guard.members.get(desired.ref), guard.release.id
     if live is None and refusal:
         return Step(desired, Action.UPDATE, refusal=refusal)
-    if not (dry_run.after or refusal) or live is None:  # a second look showed that there was nothing to try
+    if not (dry_run.after or refusal) or live is None:  # reading the whole object made a dry-run needless
         return from_inventory(desired, live, member, release_id) or Step(desired, Action.KEEP, live, member=member)
 
     ownership = ownership_of(live, member, release_id)
     notes = (
-        tuple(_staying(desired, live, dry_run.after or {}))
+        tuple(_notes_on_kept_fields(desired, live, dry_run.after or {}))
         if ownership is Ownership.OWNED
-        else _adoption(live, ownership)
+        else _adoption_note(live, ownership)
     )
     step = Step(desired, Action.UPDATE, live, ownership, notes=notes, takeover=dry_run.takeover)
     evidence = conforming(desired, live, ownership, release_id)
@@ -84,11 +84,11 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
     # Some declared fields may be right without being ours, and then our stamp would not show an edit to them.
     unproven = replace(unchanged, member=replace(evidence, stamp=""))
     same_definition = member and member.digest.removesuffix(AUTOSCALED) == desired.digest.removesuffix(AUTOSCALED)
-    may_stand = same_definition or ownership is Ownership.BORROWED
+    may_skip_write = same_definition or ownership is Ownership.BORROWED
     if not (after := dry_run.after):
         body = apply_request(desired, live, ownership, release_id).body
         visible = changes(live, body, subset=True)
-        if not visible and may_stand:
+        if not visible and may_skip_write:
             return unproven
         if refusal and refusal.cause is Cause.IMMUTABLE:
             return _replacement(
@@ -102,7 +102,7 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
     if ours == ours_after and (ours or ownership is Ownership.BORROWED):
         return unchanged
     notes += ("no value changes, only which fields the release manages",)
-    return unproven if may_stand else replace(step, notes=notes)
+    return unproven if may_skip_write else replace(step, notes=notes)
 
 
 def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
@@ -111,7 +111,7 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
     orphans = can_keep_pods(live, step.desired.body)
     guard = guard.remaking(step.ref, step.desired.policy, Purpose.REPLACE, orphans=orphans)
     if keep := guard.check(live, dry_run.dependants):
-        return replace(step, notes=(*_culprits(step, live), keep.reason))
+        return replace(step, notes=(*_changed_fields_note(step, live), keep.reason))
     loses_claims = step.ref.group_kind == kinds.STATEFUL_SET and holds_data(live) and not orphans
     resizes = () if loses_claims else dry_run.resizes
     notes = (*step.notes, "an immutable field changed", *(f"claim {claim} grows to {size}" for claim, size in resizes))
@@ -124,8 +124,8 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
     )
 
 
-def _culprits(step: Step, live: Json) -> tuple[str, ...]:
-    """The server may name only a whole template, and a refused plan shows no diff."""
+def _changed_fields_note(step: Step, live: Json) -> tuple[str, ...]:
+    """A note that names the changed fields. The server may name only a whole template, and a refusal shows no diff."""
     refused = tuple(f"{'.'.join(path)}." for path in (step.refusal.fields if step.refusal else ()))
     gone = (show_path(path_of(field)) for field in _dropped(step.desired, live, live))
     paths = [path for path in dict.fromkeys((*(c.path for c in step.changes), *gone)) if path.startswith(refused)]
@@ -136,7 +136,7 @@ def _dropped(desired: Desired, live: Json, within: Json) -> Iterator[Field]:
     return dropped(within, to_keep(desired, live), defined(live, desired.earlier))
 
 
-def _staying(desired: Desired, live: Json, after: Json) -> Iterator[str]:
+def _notes_on_kept_fields(desired: Desired, live: Json, after: Json) -> Iterator[str]:
     for field in _dropped(desired, live, after):
         if names := keepers(live, field):
             yield f"{show_path(path_of(field))} was dropped, but stays: {' and '.join(names)} manages it"
@@ -144,7 +144,7 @@ def _staying(desired: Desired, live: Json, after: Json) -> Iterator[str]:
             yield f"{show_path(path_of(field))} was dropped, but stays: the Service keeps its addresses"
 
 
-def _adoption(live: Json, ownership: Ownership) -> tuple[str, ...]:
+def _adoption_note(live: Json, ownership: Ownership) -> tuple[str, ...]:
     if ownership is not Ownership.FOREIGN:
         return ()
     tools = " and ".join(predecessors(live))

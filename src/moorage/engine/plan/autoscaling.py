@@ -12,7 +12,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json, Ref, dig
 from moorage.manifest.markers import policy_of
 
-AUTOSCALED = "+autoscaled"  # ends a digest, so that the count is looked at again once the autoscaler is gone
+AUTOSCALED = "+autoscaled"  # a digest's suffix, so that the count is checked again once the autoscaler is gone
 
 
 def may_be_autoscaled(desired: Desired, live: Json) -> bool:
@@ -21,16 +21,16 @@ def may_be_autoscaled(desired: Desired, live: Json) -> bool:
 
 
 def under(autoscalers: Iterable[Json], desired: Desired, dropped: Set[Ref], rolling_back: bool) -> Desired:
-    """With `replicas` yielded if one of these has the last word on it. `dropped` is what the run is to prune."""
-    at_work = [each for each in autoscalers if scale_target(each) == desired.ref]
+    """The object with `replicas` ignored, if one of these autoscalers sets it. `dropped` is what the run prunes."""
+    targeting = [each for each in autoscalers if scale_target(each) == desired.ref]
     yielding = replace(desired, ignored=(*desired.ignored, REPLICAS))
-    if not all(_is_leaving(each, dropped) for each in at_work):
+    if not all(_is_pruned(each, dropped) for each in targeting):
         return replace(yielding, digest=desired.digest + AUTOSCALED)
-    # Only a count that is asked for now replaces a departing autoscaler's: an old revision's is out of date.
-    return yielding if at_work and (rolling_back or dig(desired.body, "spec", "replicas") is None) else desired
+    # A pruned autoscaler's count stays, unless the sources define one now. An old revision's count is out of date.
+    return yielding if targeting and (rolling_back or dig(desired.body, "spec", "replicas") is None) else desired
 
 
-def _is_leaving(autoscaler: Json, dropped: Set[Ref]) -> bool:
+def _is_pruned(autoscaler: Json, dropped: Set[Ref]) -> bool:
     ref = Ref.of(autoscaler)
     owners = (
         Ref(o["apiVersion"].rpartition("/")[0], o["kind"], ref.namespace, o["name"])

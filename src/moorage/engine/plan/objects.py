@@ -27,7 +27,7 @@ _ROLLING = {kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET}
 def desired_objects(
     bundle: Bundle, resources: Resources, live_crds: Mapping[GroupKind, Json], settings: Settings, release_id: str
 ) -> dict[Ref, Desired]:
-    """Of the definitions that `resources` has resolved."""
+    """The final form of each definition that `resources` has resolved."""
     definitions = {d.ref: d for d in bundle.definitions if d.ref in resources.by_ref}
     crds = {**live_crds, **resources.crds}
     reports = {
@@ -36,7 +36,7 @@ def desired_objects(
         if r.group not in kinds.BUILT_IN_GROUPS
     }
     autoscaled = set(map(scale_target, (d.body for d in definitions.values())))
-    ignored = [(_matching(rule, list(definitions)), _parts(rule)[2]) for rule in settings.ignore_paths]
+    ignored = [(_matching(rule, list(definitions)), _split_rule(rule)[2]) for rule in settings.ignore_paths]
     ruled = {rule.group_kind for rule in settings.health_rules}
 
     objects = {}
@@ -48,14 +48,12 @@ def desired_objects(
             body = drop_nulls(body, schema)
         if ref.group_kind in _ROLLING and (settings.roll_on_config or policy.roll_on_config):
             body = _with_config_digest(body, definition, definitions, release_id)
-        paths = (
-            *(path for refs, path in ignored if ref in refs),
-            *policy.ignore_paths,
-            *[REPLICAS] * (ref in autoscaled),
-        )
-        digest = digest_of([body, repr(tuple(_naming(definition, parse_path, path) for path in paths))])
+        paths = (*(path for refs, path in ignored if ref in refs), *policy.ignore_paths)
+        if ref in autoscaled:
+            paths += (REPLICAS,)
+        digest = digest_of([body, repr(tuple(_parse_for(definition, parse_path, path) for path in paths))])
         if policy.ready_when:
-            _naming(definition, check_expression, policy.ready_when)
+            _parse_for(definition, check_expression, policy.ready_when)
         final = definition.with_body(body)
         whole = needs_status(body) or ref.group_kind in ruled or bool(policy.ready_when)
         objects[ref] = Desired(final, resource, policy, paths, digest, whole, reports.get(resource, True), ref)
@@ -66,12 +64,12 @@ def unmatched_paths(rules: Sequence[str], refs: Sequence[Ref]) -> Iterator[str]:
     """A warning for each ignored path that names no object."""
     for rule in rules:
         if not _matching(rule, refs):
-            hint = did_you_mean("/".join(_parts(rule)[:2]), (f"{ref.kind}/{ref.name}" for ref in refs))
+            hint = did_you_mean("/".join(_split_rule(rule)[:2]), (f"{ref.kind}/{ref.name}" for ref in refs))
             yield f"the ignored path {rule} names no object of the release{hint}"
 
 
-def _parts(rule: str) -> tuple[str, str, str]:
-    # The last colon before any bracket, since RBAC names and map keys may both hold colons.
+def _split_rule(rule: str) -> tuple[str, str, str]:
+    # The rule is split at the last colon before any bracket, since RBAC names and map keys may both hold colons.
     if not (parts := re.fullmatch(r"([^/]+)/([^[]+):(.+)", rule)):
         raise InputError(f"cannot read the ignored path {rule!r}: write KIND/NAME:PATH")
     parse_path(parts[3])
@@ -79,19 +77,19 @@ def _parts(rule: str) -> tuple[str, str, str]:
 
 
 def _matching(rule: str, refs: Sequence[Ref]) -> set[Ref]:
-    kind, name, _ = _parts(rule)
+    kind, name, _ = _split_rule(rule)
     return {ref for ref in refs if ref.kind.lower() == kind.lower() and name in (ref.name, "*")}
 
 
 def _with_config_digest(body: Json, workload: Definition, definitions: dict[Ref, Definition], salt: str) -> Json:
-    """With a pod annotation that changes, and so rolls the pods, whenever a ConfigMap or Secret they use does."""
+    """The body with a digest of its pods' ConfigMaps and Secrets as an annotation, so that a change rolls the pods."""
     used = {r.target for r in references(workload) if r.target.group_kind in (kinds.CONFIG_MAP, kinds.SECRET)}
     data = [[definitions[r].body.get(key) for key in ("data", "binaryData")] for r in sorted(used & definitions.keys())]
     path = ("spec", "template", "metadata", "annotations", CONFIG_DIGEST)
     return with_value(body, path, digest_of([salt, data])) if data else body
 
 
-def _naming(definition: Definition, parse: Callable[[str], T], text: str) -> T:
+def _parse_for(definition: Definition, parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)
     except InputError as error:

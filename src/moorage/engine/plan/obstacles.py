@@ -1,4 +1,4 @@
-"""Refusals that the run itself may mend, by what it writes or by what it deletes first."""
+"""Refusals that the run itself may clear, by what it writes or by what it deletes first."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -34,13 +34,13 @@ def clear_the_way(
     replaceable: Container[Ref],
     is_rollback: bool,
 ) -> Cleared:
-    """Over all releases of the run. `replaceable` holds the steps whose release has --allow-replace."""
+    """Choose the deletions that go first, and the refused steps to defer. `replaceable` ones have --allow-replace."""
     steps = dict(steps)
     going = {ref: deletion.live for ref, deletion in deletions.items() if deletion.live and not deletion.keep}
     first, blocked, edges = {ref for ref in going if products.admits(ref.group_kind)}, set(), list[Edge]()
-    for ref, live in going.items() if not is_rollback else ():
+    for ref, live in going.items():
         target = scale_target(live)
-        if target in steps and _sets_replicas(steps[target]):  # or it would scale back while the run waits
+        if not is_rollback and target in steps and _sets_replicas(steps[target]):  # or the autoscaler would undo it
             first.add(ref)
             steps[target] = replace(steps[target], deferred=steps[target].action.writes)
     freed = _freed_addresses(steps, going)
@@ -55,7 +55,7 @@ def clear_the_way(
         assert changes
         rules = changes.rules_behind(refusal)
         edges += (Edge(rule, ref, Wait.EXISTS, "is admitted by it") for rule in rules if rule != ref and rule in steps)
-        may_pass = refusal.is_transient or bool(rules) or changes.may_mend(step, refusal)
+        may_pass = refusal.is_transient or bool(rules) or changes.may_clear(step, refusal)
         holders = {} if may_pass else dict(_holders(step, refusal, going))
         if ref in freed and (may_pass or holders or refusal.cause is Cause.TAKEN):
             may_pass = True
@@ -96,27 +96,27 @@ def _freed_addresses(steps: Mapping[Ref, Step], going: Mapping[Ref, Json]) -> di
 
 
 def _holders(step: Step, refusal: Refusal, going: Mapping[Ref, Json]) -> Iterator[tuple[Ref, str]]:
-    """The objects of its kind that are to be pruned and have what it needs, each with what that is."""
+    """The objects of the step's kind that are to be pruned and hold something it needs, each with what that is."""
     for ref in going:
         if ref.group_kind != step.ref.group_kind:
             continue
         if refusal.cause is Cause.QUOTA and ref.namespace == step.ref.namespace:
             yield ref, "a part of that quota"
-        elif refusal.cause is Cause.DENIED and _names(refusal, f"{ref.namespace}/{ref.name}"):
+        elif refusal.cause is Cause.DENIED and _mentions(refusal, f"{ref.namespace}/{ref.name}"):
             yield ref, "what it asks for"
 
 
-def _names(refusal: Refusal, name: object) -> bool:
+def _mentions(refusal: Refusal, name: object) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(str(name))}(?![\w-]|\.\w)", refusal.message))
 
 
 class _Changes:
-    """What the run is about to change. `cleared` holds the objects that it deletes first."""
+    """The changes that the run is about to make. `cleared` holds the objects that it deletes first."""
 
     def __init__(self, graph: Graph, steps: Mapping[Ref, Step], cleared: Mapping[Ref, Json]) -> None:
         self._cleared, self._parents = cleared, traverse.parents_of(graph)
         self._writing = {ref for ref, step in steps.items() if step.action.writes}
-        self._shaken = traverse.with_descendants(graph, self._writing)
+        self._affected = traverse.with_descendants(graph, self._writing)
         self._rules = {ref: step.desired.body for ref, step in steps.items() if products.admits(ref.group_kind)}
 
     def rules_behind(self, refusal: Refusal) -> list[Ref]:
@@ -126,22 +126,24 @@ class _Changes:
             if refusal.cause is Cause.OTHER:  # a LimitRange's refusal does not name it
                 return body["kind"] == "LimitRange" and " per " in refusal.message
             names = [Ref.of(body).name, *(hook.get("name") for hook in mappings_at(body, "webhooks"))]
-            return refusal.cause in (Cause.DENIED, Cause.QUOTA) and any(_names(refusal, name) for name in names)
+            return refusal.cause in (Cause.DENIED, Cause.QUOTA) and any(_mentions(refusal, name) for name in names)
 
         named = {ref: body for ref, body in (*self._rules.items(), *self._cleared.items()) if is_named(body)}
         parameters = {dig(body, "spec", "paramRef", "name") for body in named.values()}
         changing = [ref for ref in named if ref in self._writing or ref in self._cleared]
         return changing + sorted(ref for ref in self._writing if ref.name in parameters)
 
-    def may_mend(self, step: Step, refusal: Refusal) -> bool:
-        """Whether writing its prerequisites may."""
-        return any(self._edge_may_mend(edge, step, refusal) for edge in self._parents.get(step.ref, ()))
+    def may_clear(self, step: Step, refusal: Refusal) -> bool:
+        """Whether applying the object's dependencies could clear this refusal."""
+        return any(self._edge_may_clear(edge, step, refusal) for edge in self._parents.get(step.ref, ()))
 
-    def _edge_may_mend(self, edge: Edge, step: Step, refusal: Refusal) -> bool:
+    def _edge_may_clear(self, edge: Edge, step: Step, refusal: Refusal) -> bool:
         if edge.wait is Wait.ANSWERS:
-            return edge.parent in self._shaken and refusal.cause is Cause.DENIED
+            return edge.parent in self._affected and refusal.cause is Cause.DENIED
         if edge.parent.group_kind == kinds.CRD:
             return edge.parent in self._writing and edge.parent.name.endswith(edge.child.group)
-        # Creating a binding takes its Role, unless the account may bind any.
-        causes = (Cause.DENIED, Cause.QUOTA, Cause.OTHER, *[Cause.FORBIDDEN] * (step.action is Action.CREATE))
-        return edge.parent in self._shaken and refusal.cause in causes
+        # Creating a binding is forbidden until its Role exists, unless the account may bind any role.
+        may_lack_role = refusal.cause is Cause.FORBIDDEN and step.action is Action.CREATE
+        return edge.parent in self._affected and (
+            may_lack_role or refusal.cause in (Cause.DENIED, Cause.QUOTA, Cause.OTHER)
+        )

@@ -24,7 +24,7 @@ def addresses(body: Json) -> dict[Path, str | int]:
 
 
 def without_addresses_of(old: Json, body: Json) -> Json:
-    """The server would refuse an address as taken before it looked at anything else."""
+    """The body without the old Service's addresses, which a dry-run would refuse before it checked anything else."""
     held = list(addresses(old).values())
     for path, value in reversed(addresses(body).items()):
         body = with_value(body, path, None) if value in held else body
@@ -32,7 +32,7 @@ def without_addresses_of(old: Json, body: Json) -> Json:
 
 
 def outlasts(refusal: Refusal, old: Json) -> bool:
-    """Whether the refusal of a new object would stand once its namesake is gone."""
+    """Whether the refusal of a new object would stand once the old object of that name is gone."""
     if refusal.cause is not Cause.QUOTA:
         return refusal.cause is not Cause.ALREADY_EXISTS
     figures = re.search(r"requested: (\S+), used: (\S+), limited: (\S+)", refusal.message)
@@ -48,7 +48,7 @@ def outlasts(refusal: Refusal, old: Json) -> bool:
 
 
 def _used_by_others(used: Quantity, old: Json, resource: str) -> Quantity:
-    """A quota's count can lag. One that is below the old object's share does not include it."""
+    """The quota's usage without the old object's share. A usage below that share lags, and does not include it yet."""
     share = _usage(old, resource)
     return used - share if share <= used else used
 
@@ -76,7 +76,7 @@ def _usage(live: Json, resource: str) -> Quantity:
 
 
 def resizes(stateful_set: Json, claims: Iterable[Json]) -> Iterator[Resize]:
-    """The claims that it made, and that are smaller than its templates now ask for."""
+    """The StatefulSet's claims that are smaller than its templates now ask for."""
     for claim in claims:
         name = Ref.of(claim).name
         for template in mappings_at(stateful_set, "spec", "volumeClaimTemplates"):
@@ -84,8 +84,8 @@ def resizes(stateful_set: Json, claims: Iterable[Json]) -> Iterator[Resize]:
                 f"{dig(template, 'metadata', 'name')}-{Ref.of(stateful_set).name}-",
                 value_at(template, _SIZE),
             )
-            is_its = re.fullmatch(rf"{re.escape(prefix)}\d+", name)
-            if is_its and size and parse_quantity(value_at(claim, _SIZE)) < parse_quantity(size):
+            is_from_template = re.fullmatch(rf"{re.escape(prefix)}\d+", name)
+            if is_from_template and size and parse_quantity(value_at(claim, _SIZE)) < parse_quantity(size):
                 yield Resize(name, str(size))
 
 

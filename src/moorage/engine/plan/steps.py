@@ -42,11 +42,16 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
         ref, member, found = desired.ref, state.record.inventory.get(desired.ref), live.found.get(desired.ref)
         if refusal := live.unread.get(ref):
             return Step(desired, Action.UPDATE if member else Action.CREATE, refusal=refusal)
-        if ref.namespace in namespaces or ref.group_kind in custom_kinds:  # it is going with them
+        if ref.namespace in namespaces or ref.group_kind in custom_kinds:  # its Namespace or CRD is being deleted
             return Step(desired, Action.CREATE)
-        if found and ref.group_kind == kinds.CRD and ref.name in from_crds_folders and _is_anothers(found, state):
+        if found and ref.group_kind == kinds.CRD and ref.name in from_crds_folders and _is_foreign_crd(found, state):
             return _shared(desired, found, state, "another's CRD, which is used as it is, as Helm does for crds/")
-        if found and ref.group_kind == kinds.CRD and ref in state.project.share.as_found and _is_anothers(found, state):
+        if (
+            found
+            and ref.group_kind == kinds.CRD
+            and ref in state.project.share.as_found
+            and _is_foreign_crd(found, state)
+        ):
             return _shared(desired, found, state, "another's CRD, which stays as its owner defines it")
         return from_inventory(desired, found, member, state.release.id)
 
@@ -57,14 +62,14 @@ def creates_to_check(
     state: DesiredState, steps: Iterable[Step | None], in_doubt: Iterable[Ref], seen: set[object]
 ) -> Iterator[Desired]:
     """The new objects to dry-run: those with a field that is not yet `seen`, and those that may meet an obstacle."""
+    if state.verb in ("status", "import"):
+        return
     dropped = {member.ref.group_kind for member in state.dropped}
     rules_change = any(map(products.admits, [*dropped, *(ref.group_kind for ref in in_doubt)]))
     new = [
-        step.desired
-        for step in (steps if state.verb not in ("status", "import") else ())
-        if step and step.action in (Action.CREATE, Action.REPLACE) and not step.refusal
+        step.desired for step in steps if step and step.action in (Action.CREATE, Action.REPLACE) and not step.refusal
     ]
-    # The server takes a second over a large CRD, so a small object stands for a field wherever one can.
+    # The server takes a second over a large CRD, so each field is checked on the smallest object that has it.
     for desired in sorted(new, key=lambda each: len(msgspec.json.encode(each.body))):
         kind, is_borrowed = desired.ref.group_kind, desired.ref in state.project.share.borrowed
         if state.resources.discovery.find(*kind, desired.resource.version) and not is_borrowed:
@@ -98,14 +103,14 @@ def final_steps(
     evident = evident_steps(state, objects, observed.live)
     steps = {ref: step or from_dry_run(observed.dry_runs[ref], guard) for ref, step in evident.items()}
     if state.operation == "install" and any(step.live and not step.desired.policy.hook for step in steps.values()):
-        steps |= {ref: _spared(step, state) for ref, step in steps.items() if _may_hold_a_key(step, state)}
+        steps |= {ref: _not_remade(step, state) for ref, step in steps.items() if _would_remake_used_data(step, state)}
     for node, step in steps.items():
-        if node in state.project.share.borrowed and not step.live:  # its owner makes it first
+        if node in state.project.share.borrowed and not step.live:  # the release that owns the object creates it first
             steps[node] = replace(step, deferred=True)
-        elif step.live and _is_equal_crd(step) and _is_anothers(step.live, state):
+        elif step.live and _is_equal_crd(step) and _is_foreign_crd(step.live, state):
             steps[node] = _shared(step.desired, step.live, state, "another's CRD, which is equal and so is shared")
         elif node != step.ref and step.ref in steps and not steps[step.ref].desired.policy.hook:
-            steps[step.ref] = replace(steps[step.ref], deferred=True)  # its twin, a hook, is written before it
+            steps[step.ref] = replace(steps[step.ref], deferred=True)  # a hook of that name is written first
     for ref in steps.keys() & observed.refusals.keys():
         if steps[ref].action.writes:
             steps[ref] = replace(steps[ref], refusal=observed.refusals[ref], is_new=True)
@@ -113,7 +118,7 @@ def final_steps(
 
 
 def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
-    """The steps that a CRD of this run will refuse. The server cannot tell until that is written."""
+    """The steps that a CRD of this run will refuse. A dry-run cannot show this before the CRD is written."""
     crds = (step.desired.body for ref, step in steps.items() if ref.group_kind == kinds.CRD and step.action.writes)
     changing = {defined_kind(crd): crd for crd in crds}
     for step in steps.values():
@@ -127,7 +132,9 @@ def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
 def crds_left_behind(state: DesiredState, steps: Iterable[Step]) -> Iterator[str]:
     """A warning for each CRD in crds/ that no release will upgrade, when its definition is new to this one."""
     names = _from_crds_folders(state)
-    for step in steps if names and state.verb in ("apply", "plan") else ():
+    if not names or state.verb not in ("apply", "plan"):
+        return
+    for step in steps:
         member = state.record.inventory.get(step.ref)
         is_left = step.ref.group_kind == kinds.CRD and step.ref.name in names and step.ownership is Ownership.BORROWED
         is_new = not member or member.digest != step.desired.digest
@@ -140,13 +147,13 @@ def _from_crds_folders(state: DesiredState) -> set[str]:
 
 
 def _is_equal_crd(step: Step) -> bool:
-    """But for its labels and annotations. An account that may not dry-run it goes by the fields that it defines."""
+    """Whether a CRD differs only in metadata. Without the right to a dry-run, only its defined fields are compared."""
     is_judged = step.ref.group_kind == kinds.CRD and (not step.refusal or step.refusal.cause is Cause.FORBIDDEN)
     return is_judged and step.action is Action.UPDATE and all(c.path.startswith("metadata.") for c in step.changes)
 
 
-def _is_anothers(crd: Json, state: DesiredState) -> bool:
-    """Adopting one that could be shared would only break the release that has it."""
+def _is_foreign_crd(crd: Json, state: DesiredState) -> bool:
+    """Whether the CRD is to stay someone else's. Even --adopt leaves one to a release that owns it."""
     ownership = ownership_of(crd, state.record.inventory.get(Ref.of(crd)), state.release.id)
     is_adopted = state.options.adopt and PART_OF not in labels_of(crd)
     return ownership is Ownership.FOREIGN and not is_adopted and not is_terminating(crd)
@@ -157,7 +164,7 @@ def _shared(desired: Desired, live: Json, state: DesiredState, note: str) -> Ste
     return Step(desired, Action.UNCHANGED, live, Ownership.BORROWED, member, notes=(note,))
 
 
-def _may_hold_a_key(step: Step, state: DesiredState) -> bool:
+def _would_remake_used_data(step: Step, state: DesiredState) -> bool:
     """Whether an install hook is about to remake data that the objects already there may depend on."""
     hook = step.desired.policy.hook
     if not (
@@ -171,7 +178,7 @@ def _may_hold_a_key(step: Step, state: DesiredState) -> bool:
     return not (step.ref in state.record.inventory and any(moment.endswith("upgrade") for moment in hook.moments))
 
 
-def _spared(step: Step, state: DesiredState) -> Step:
+def _not_remade(step: Step, state: DesiredState) -> Step:
     assert step.live
     ownership = Ownership.BORROWED if step.ownership is Ownership.FOREIGN else step.ownership
     member = conforming(step.desired, step.live, ownership, state.release.id)

@@ -10,7 +10,7 @@ from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.manifest.paths import Path, children, show_path, with_value
 from moorage.manifest.secrets import MASK
 
-# What the server and other tools keep for themselves.
+# These fields are the server's and other tools' own records, so a diff leaves them out.
 _BOOKKEEPING: frozenset[Path] = frozenset(
     {
         ("status",),
@@ -41,7 +41,7 @@ def differences(before: Any, after: Any, *, subset: bool = False, path: Path = (
 
 
 def _comparable(before: Any, after: Any, old: dict[Any, Any], new: dict[Any, Any], path: Path) -> bool:
-    """Whether to look inside. A new list item is shown whole, and so is a list that was reordered or resized."""
+    """Whether to compare the two values part by part. A new item, or a reordered or resized list, is shown whole."""
     if isinstance(before, dict) and isinstance(after, dict):
         return True
     if isinstance(before, list) and isinstance(after, list):
@@ -53,14 +53,15 @@ def _comparable(before: Any, after: Any, old: dict[Any, Any], new: dict[Any, Any
 
 
 def replacement_changes(live: Json, body: Json) -> tuple[Change, ...]:
-    """What the body changes, and the keys that it drops from a selector and the labels that go with that."""
-    for path in _SELECTING if mapping_at(body, "spec", "selector") else ():
-        body = with_value(body, path, dict.fromkeys(mapping_at(live, *path)) | mapping_at(body, *path) or None)
+    """The changes that replacing the object makes, including keys that leave its selector and its pods' labels."""
+    if mapping_at(body, "spec", "selector"):
+        for path in _SELECTING:
+            body = with_value(body, path, dict.fromkeys(mapping_at(live, *path)) | mapping_at(body, *path) or None)
     return changes(live, body, subset=True)
 
 
 def changes(live: Json, after: Json, *, subset: bool = False) -> tuple[Change, ...]:
-    """The differences for people to read: who set each live value, and no Secret's values."""
+    """The differences as people read them, with the manager of each live value, and with a Secret's values hidden."""
     is_secret = Ref.of(live).group_kind == kinds.SECRET
     found = []
     for path, old, new in differences(live, after, subset=subset):

@@ -16,7 +16,7 @@ _DEFAULTS: Json = {"f:": {}}  # stands for the fields of a mapping that nobody m
 
 
 class _Part(NamedTuple):
-    """One key of a mapping or item of a list, on both sides."""
+    """One key of a mapping or one item of a list, with its live value and its wanted value."""
 
     key: str
     live: Any
@@ -31,7 +31,7 @@ def union(*sets: Json) -> Json:
 
 
 def holding(field: Field) -> Json:
-    """The set of just this field."""
+    """The field set that contains only this field."""
     return {field[0]: holding(field[1:])} if field else {".": {}}
 
 
@@ -48,12 +48,12 @@ def path_of(field: Field) -> Path:
 
 
 def at(fields: Json, field: Field) -> Json:
-    """What the set has below this field."""
+    """The part of the set that lies below this field."""
     return mapping_at(fields, *field)
 
 
 def holds(fields: Json, field: Field) -> bool:
-    """Any field below a mapping's key holds it in place. A list's item is held only by a manager of the item itself."""
+    """Whether the set keeps an apply from removing the field. For a list item, a field below it is not enough."""
     inner = at(fields, field[:-1]).get(field[-1])
     return inner is not None and (field[-1].startswith("f:") or not inner or "." in inner)
 
@@ -123,7 +123,7 @@ def applied(live: Any, wanted: Any, ours: Json, theirs: Json, is_merged: bool) -
     With `is_merged`, the server has put `wanted` into it already, and only the removals are left to do.
     """
     if (parts := _parts(live, wanted, union(ours, theirs))) is None:
-        # A plain value may have lost to its twin in the merge, and the twin may be about to go.
+        # The server may have overwritten a plain value from an alias, such as `serviceAccount`, that is about to go.
         return live if is_merged and isinstance(live, dict | list) else wanted
     kept = []
     for key, old, new in parts:
@@ -140,7 +140,7 @@ def applied(live: Any, wanted: Any, ours: Json, theirs: Json, is_merged: bool) -
 
 
 def _parts(live: Any, wanted: Any, fields: Json) -> list[_Part] | None:
-    """None for a value that is managed as a whole."""
+    """Pairs the keys or items of the two values. Returns None for an atomic value, which is managed as a whole."""
     keys = fields.keys() - {"."}
     if keys and isinstance(live, dict) and isinstance(wanted, dict):
         return [_Part(f"f:{key}", live.get(key, _ABSENT), wanted.get(key, _ABSENT)) for key in live | wanted]
@@ -160,7 +160,7 @@ def _items(live: list[Any], wanted: list[Any], identities: dict[str, Any]) -> li
 
     parts = [_Part(next((k for k, v in identities.items() if v == identity_of(i)), ""), i, _ABSENT) for i in live]
     new = []
-    for place, item in sorted(enumerate(wanted), key=lambda each: -len(str(identity_of(each[1])))):  # fullest key first
+    for place, item in sorted(enumerate(wanted), key=lambda each: -len(str(identity_of(each[1])))):  # longest key first
         free = (i for i, part in enumerate(parts) if part.wanted is _ABSENT)
         found = next((i for i in free if is_same(identity_of(parts[i].live), identity_of(item))), None)
         if found is None:

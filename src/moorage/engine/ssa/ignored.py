@@ -33,7 +33,7 @@ def without_placeholders(definition: Definition) -> Json:
 
 
 def scale_target(body: Json) -> Ref | None:
-    """What an autoscaler of any kind scales. The defaults are KEDA's."""
+    """The object that an autoscaler of any kind scales. The default kind and version are KEDA's."""
     target = mapping_at(body, "spec", "scaleTargetRef")
     if not target:
         return None
@@ -54,23 +54,24 @@ def yielded(
         body = with_value(body, path, None if is_all_theirs else items)
         copied |= not is_all_theirs
     paths = [path for pattern in ignored for source in (live, body) for path in expand(pattern, source)]
-    offered = (path for path in _offered(definition, live) if path not in extended)
+    offered = (path for path in _left_to_controllers(definition, live) if path not in extended)
     paths += [path for path in offered if any(map(is_controller, rivals(live, path)))]
     for path in paths:
         if _is_in_a_new_item(live, path):
             continue
-        partly_ours = isinstance(value_at(live, path), dict | list) and is_ours(live, path)
-        if rivals(live, path, exactly=True) and not partly_ours:
+        is_partly_ours = isinstance(value_at(live, path), dict | list) and is_ours(live, path)
+        if rivals(live, path, exactly=True) and not is_partly_ours:
             body = with_value(body, path, None)
-        elif value_at(body, path) is not None or is_ours(live, path):  # leaving it out would remove it
+        elif value_at(body, path) is not None or is_ours(live, path):  # an apply without the field would remove it
             body, copied = with_value(body, path, value_at(live, path)), True
-    for path in _extended_selectors(body, live) if definition.ref.group_kind in kinds.WEBHOOKS else ():
-        body, copied = with_value(body, path, value_at(live, path)), True
+    if definition.ref.group_kind in kinds.WEBHOOKS:
+        for path in _extended_selectors(body, live):
+            body, copied = with_value(body, path, value_at(live, path)), True
     return body, copied
 
 
 def _extended_selectors(body: Json, live: Json) -> Iterator[Path]:
-    """The selectors that are as defined but for a cloud's terms. Any other is sent as defined, and extended anew."""
+    """The webhooks' selectors that differ from the definition only by terms that a cloud provider adds."""
 
     def without_terms(selector: Any, terms: list[Json]) -> tuple[Json, list[Json]]:
         own = [term for term in mappings_at(selector, "matchExpressions") if term not in terms]
@@ -85,13 +86,13 @@ def _extended_selectors(body: Json, live: Json) -> Iterator[Path]:
 
 
 def _is_in_a_new_item(live: Json, path: Path) -> bool:
-    """A list item that is being added has no live values, so it gets the definition's, as a new object does."""
+    """Whether the path is inside a list item that is being added, which has no live values to keep."""
     items = (path[: depth + 1] for depth, segment in enumerate(path[:-1]) if not isinstance(segment, str))
     return any(value_at(live, item) is None for item in items)
 
 
-def _offered(definition: Definition, live: Json) -> Iterator[Path]:
-    """The fields that are a controller's once it has written them."""
+def _left_to_controllers(definition: Definition, live: Json) -> Iterator[Path]:
+    """The fields that the definition leaves to a controller, once one has written them."""
     yield from (d.path for d in differences(live, definition.body, subset=True) if d.after in ("", []))
     theirs = (key for key in annotations_of(live) if any(map(is_controller, rivals(live, (*_ANNOTATIONS, key)))))
     if any(marker in key for key in (*definition.annotations, *theirs) for marker in products.CA_INJECTION_MARKERS):

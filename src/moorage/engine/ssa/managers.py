@@ -29,18 +29,18 @@ def applied_by(live: Json, manager: str = MANAGER) -> Json:
 
 
 def stamp(live: Json, manager: str) -> str:
-    """Evidence that needs only metadata: whoever edits or removes one of our fields takes it out of our entry.
+    """A digest of the manager's entry. It shows drift from metadata alone, as an edit takes a field out of the entry.
 
     Unlike a generation or a resourceVersion, it covers labels, and stands still when only others' fields move.
     """
-    # The exception: to apply a Secret's `stringData` overwrites `data` without becoming its manager.
+    # Whoever applies a Secret's `stringData` overwrites `data` without becoming its manager, so no entry shows that.
     if any("f:stringData" in mapping_at(entry, "fieldsV1") for entry in entries(live)):
         return digest_of([applied_by(live, manager), live["metadata"].get("resourceVersion")])
     return digest_of(applied_by(live, manager))
 
 
 def rivals(live: Json, path: Path, *, exactly: bool = False) -> list[str]:
-    """The other managers of the field or, unless `exactly`, of an indivisible value around it."""
+    """The other managers of the field or, unless `exactly`, of an atomic value that contains it."""
     return [e.get("manager", "") for e in others(live) if _manages(e, live, path, exactly)]
 
 
@@ -88,7 +88,7 @@ def is_predecessor(entry: Json) -> bool:
 
 
 def is_restorer(entry: Json) -> bool:
-    """Whether it made the object from a copy, as a backup tool does. It then manages every field, even our label."""
+    """Whether the manager made the object from a copy, as a backup tool does. Only then does it manage our label."""
     has_label = holds(mapping_at(entry, "fieldsV1"), field_of(("metadata", "labels", PART_OF)))
     return has_label and not entry.get("manager", "").startswith(MANAGER)
 

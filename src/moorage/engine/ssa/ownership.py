@@ -1,4 +1,4 @@
-"""Whose a live object is."""
+"""Deciding whether a live object belongs to a release."""
 
 from enum import StrEnum, auto
 
@@ -31,7 +31,7 @@ def is_terminating(live: Json | None) -> bool:
 
 def ownership_of(live: Json, member: Member | None, release_id: str) -> Ownership:
     label = labels_of(live).get(PART_OF)
-    recorded = member.uid if member and not member.borrowed else ""  # a line without one is only an intention
+    recorded = member.uid if member and not member.borrowed else ""  # without a UID, the create was only planned
     if label in (release_id, (member and member.moved_from) or release_id) and (recorded or applied_by(live)):
         return Ownership.OWNED
     if not label and recorded and recorded == uid_of(live):  # someone removed the label: that is drift
@@ -42,14 +42,14 @@ def ownership_of(live: Json, member: Member | None, release_id: str) -> Ownershi
 
 
 def manager_for(ownership: Ownership, release_id: str) -> str:
-    """Releases that share an object need a manager each, or they would remove one another's fields."""
+    """The field manager to apply as. Releases that share an object need one each, to keep their fields apart."""
     return f"{MANAGER}-{release_id.removeprefix('applyset-')[:10]}" if ownership is Ownership.BORROWED else MANAGER
 
 
 def may_delete(live: Json, member: Member, release_id: str) -> bool:
     """Whether this is the object that the inventory line stands for, and no other release has adopted it.
 
-    A killed run may have made it without recording its UID, and a restore gives it a new one. Otherwise a copy of our
+    A killed run may have recorded no UID, and a restore gives the object a new one. In any other case a copy of our
     label proves nothing.
     """
     owned = ownership_of(live, member, release_id) is Ownership.OWNED and not member.borrowed
@@ -57,15 +57,15 @@ def may_delete(live: Json, member: Member, release_id: str) -> bool:
 
 
 def is_left_by_helm(live: Json, policy: Policy) -> bool:
-    """Whether it is an earlier copy of this hook, which Helm too would clear away without asking whose it is."""
+    """Whether the live object is an earlier copy of this hook, which Helm too would delete whoever owns it."""
     return bool(policy.hook) and HELM_HOOK in annotations_of(live) and PART_OF not in labels_of(live)
 
 
 def not_ours(live: Json) -> str:
-    """Why an object cannot be written, and the way forward."""
+    """The message for an object that belongs to someone else, with the next step."""
     owner = "another release" if PART_OF in labels_of(live) else " and ".join(predecessors(live))
     whose = f"belongs to {owner}" if owner else "is not part of this release"
-    helms = None if PART_OF in labels_of(live) else annotations_of(live).get(HELM_RELEASE)
-    whole = f", or `moorage import helm {helms}` for the whole release" if helms else ""
-    check = "check the release's name and -n, or " * (PART_OF in labels_of(live))
+    helm_release = None if PART_OF in labels_of(live) else annotations_of(live).get(HELM_RELEASE)
+    whole = f", or `moorage import helm {helm_release}` for the whole release" if helm_release else ""
+    check = "check the release's name and -n, or " if PART_OF in labels_of(live) else ""
     return f"exists already and {whose}; {check}use --adopt to take it over{whole}"

@@ -1,4 +1,4 @@
-"""What an apply would make of a live object, worked out with no server: so with no defaults and no admission."""
+"""Predicting the result of an apply without the server, and so without its defaults and admission."""
 
 from moorage.engine.ssa.diff import Difference, differences
 from moorage.engine.ssa.managers import applied_by, entries, is_ours, rivals
@@ -9,7 +9,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, Ref
 from moorage.manifest.paths import Path, parse_path, value_at, with_value
 
-# The fields that the server is sure to refuse a change of, where people often try.
+# The immutable fields that people most often try to change.
 _IMMUTABLE: dict[GroupKind, str] = {
     kinds.DEPLOYMENT: "spec.selector",
     kinds.DAEMON_SET: "spec.selector",
@@ -34,15 +34,15 @@ def predicted(desired: Desired, live: Json, ownership: Ownership, release_id: st
 def with_servers_values(live: Json, after: Json, written: Json | None) -> Json:
     """`after` with the defaults and spellings, such as 500m for 0.5, that the server gave `written` last time."""
 
-    def is_the_servers(difference: Difference) -> bool:
+    def is_set_by_server(difference: Difference) -> bool:
         path = difference.path
         is_as_written = written is not None and value_at(written, path) == difference.after
         if difference.after is None and not rivals(live, path):
             return is_as_written or (written is None and not is_ours(live, path))
-        # To apply a Secret's `stringData` overwrites `data` without becoming its manager.
+        # Whoever applies a Secret's `stringData` overwrites `data` without becoming its manager.
         return is_as_written and is_ours(live, path) and Ref.of(live).group_kind != kinds.SECRET
 
-    for difference in list(filter(is_the_servers, differences(live, after))):
+    for difference in list(filter(is_set_by_server, differences(live, after))):
         after = with_value(after, difference.path, difference.before)
     return after
 
@@ -52,6 +52,6 @@ def immutable_changes(live: Json, after: Json) -> list[Path]:
     fields = _IMMUTABLE.get(kind, "").split()
     if kind in (kinds.CONFIG_MAP, kinds.SECRET) and live.get("immutable"):
         fields += "data", "binaryData", "immutable"
-    if kind == kinds.JOB and value_at(live, ("spec", "suspend")):  # a part of its template may change until it starts
+    if kind == kinds.JOB and value_at(live, ("spec", "suspend")):  # a suspended Job's template is partly mutable
         fields.remove("spec.template")
     return [path for path in map(parse_path, fields) if value_at(live, path) != value_at(after, path)]

@@ -26,14 +26,14 @@ class Desired(msgspec.Struct, frozen=True):
     """One object exactly as the cluster is to have it."""
 
     definition: Definition
-    resource: Resource  # its plural is empty if that is not known until its prerequisites run
+    resource: Resource  # the plural is empty until the cluster serves the kind
     policy: Policy
     ignored: tuple[str, ...]  # paths to the fields whose live value stands
     digest: str
-    needs_status: bool  # its metadata alone does not show its health
+    needs_status: bool  # the object's health cannot be judged from metadata alone
     declares_status: bool
-    node: Ref  # its ref, unless it is a hook that shares its name
-    earlier: tuple[Json, ...] = ()  # its last definitions, if the live object no longer shows which fields they had
+    node: Ref  # the object's ref, except for a hook that has the name of another object
+    earlier: tuple[Json, ...] = ()  # earlier definitions, when managedFields no longer show what they set
 
     @property
     def ref(self) -> Ref:
@@ -45,13 +45,13 @@ class Desired(msgspec.Struct, frozen=True):
 
     @property
     def expires(self) -> bool:
-        """Whether it is a Job that Kubernetes removes once it has finished."""
+        """Whether the object is a Job that Kubernetes removes once it has finished."""
         return self.ref.group_kind == kinds.JOB and "ttlSecondsAfterFinished" in mapping_at(self.body, "spec")
 
     @property
     def member(self) -> Member:
-        """Its line in the inventory, before anything is known of the live object."""
-        # A CRD's status is large, and discovery says as much.
+        """The object's inventory line, before anything is known of the live object."""
+        # A CRD is large to read whole, and discovery already shows whether it is served.
         has_status = self.needs_status and self.ref.group_kind != kinds.CRD
         return Member(*self.ref, self.resource.version, has_status=has_status)
 
@@ -59,9 +59,9 @@ class Desired(msgspec.Struct, frozen=True):
 class ApplyRequest(NamedTuple):
     body: Json
     manager: str
-    pinned: bool = False  # it holds live values, so it is only right for the resourceVersion that they came from
+    pinned: bool = False  # the body holds live values, so it is valid only for their resourceVersion
     takeover: list[Json] | None = None  # managedFields to set first, so that the apply can remove what is not ours
-    extended: tuple[Field, ...] = ()  # the atomic lists in which it carries a controller's items
+    extended: tuple[Field, ...] = ()  # the atomic lists that hold a controller's items
 
 
 def new_object(desired: Desired, release_id: str) -> Json:
@@ -74,14 +74,14 @@ def apply_request(
     body, pinned, managed, extended = desired.body, False, None, {}
     if live and ownership is not Ownership.BORROWED:
         seized, spared, assumed, stale = takeover or Takeover()
-        if desired.ref.group_kind in kinds.VOLUMES:  # its spec says where the data is, and what becomes of it
+        if desired.ref.group_kind in kinds.VOLUMES:  # a volume's spec says where the data is and whether it is kept
             spared += (("f:spec",),)
         live = _managed_as(live, entries_without(live, stale) or list(assumed))
         adopt = ownership is Ownership.FOREIGN
         adopted = _managed_as(live, taken_over(live, Takeover(spared=spared), adopt=adopt))
         seized += tuple(to_seize(adopted, to_keep(desired, live), defined(adopted, desired.earlier)))
         managed = taken_over(live, Takeover(seized, spared, stale=stale), adopt=adopt)
-    if live:  # as it is once the takeover is done: a yielded field that becomes ours has to be sent, or it would go
+    if live:  # a yielded field that the takeover makes ours has to be sent, or the apply would remove it
         live = _managed_as(live, managed)
         extended = extended_lists(live, body, desired.earlier)
         lists = {path_of(field): items for field, items in extended.items()}
@@ -92,7 +92,7 @@ def apply_request(
 
 
 def to_keep(desired: Desired, live: Json) -> Json:
-    """The body with the live fields that it lacks and yet has not dropped."""
+    """The body, plus the live values that are to stay: our label, ignored paths and lists with additions."""
     body = desired.body
     extended = map(path_of, extended_lists(live, body, desired.earlier))
     patterns = _LABEL, *map(parse_path, desired.ignored), *extended

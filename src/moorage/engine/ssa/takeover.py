@@ -8,7 +8,7 @@ from moorage.manifest.definition import Json
 
 
 class Takeover(NamedTuple):
-    """What a dry-run found out about the fields to take."""
+    """The changes to managedFields that a dry-run found to be needed."""
 
     seized: tuple[Field, ...] = ()  # taken from whoever has them, since the definition is invalid beside them
     spared: tuple[Field, ...] = ()  # left to the old tool on adoption, since they cannot be removed

@@ -19,9 +19,9 @@ from moorage.manifest.definition import Json, Ref, dig, labels_of, mappings_at
 
 ALL_PODS = Topic(PODS)
 _WARNINGS = Topic(EVENTS, fields="type=Warning")
-_LOGS_FOR = 5.0  # seconds between two reads of one log
+_LOG_INTERVAL = 5.0  # seconds between two reads of one log
 _PROBE_FAILED = "Unhealthy"
-_IN_THE_WAY = "it is of an earlier revision, and holds the rollout back until it is ready or deleted"
+_BLOCKS_ROLLOUT = "it is of an earlier revision, and holds the rollout back until it is ready or deleted"
 _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 _OWN_FAULT = re.compile("Image|Unschedulable|FailedScheduling")
 
@@ -30,12 +30,12 @@ Key = tuple[str, str, str] | str  # an owner's namespace, kind and name; or the 
 
 class Cause(NamedTuple):
     details: tuple[str, ...] = ()
-    fatal: bool = False  # it will not mend by itself
-    own_fault: bool = False  # no other object of the release could mend it
+    fatal: bool = False  # waiting will not help
+    own_fault: bool = False  # no other object of the release could be the cause
 
 
 class Diagnosis:
-    """Best effort: an account that may not read pods, events or logs just learns less."""
+    """Explains a wait from pods, events and logs. An account that may not read them gets fewer details."""
 
     def __init__(self, context: Context, informers: Informers) -> None:
         self._context, self._informers = context, informers
@@ -51,23 +51,27 @@ class Diagnosis:
         return await self._related(ALL_PODS, ref.namespace, (ref.namespace, ref.kind, ref.name))
 
     async def explain(self, live: Json, *, doubtful: Sequence[Json] = (), since: str = "") -> Cause:
-        """`doubtful` pods may look well although they have crashed. Events from before `since` do not count."""
-        is_ordered = dig(live, "spec", "podManagementPolicy") == "OrderedReady"  # so any unready pod holds it up
+        """Why the object is not ready. `doubtful` pods may have crashed lately. Events before `since` do not count."""
+        is_ordered = (
+            dig(live, "spec", "podManagementPolicy") == "OrderedReady"
+        )  # then any unready pod blocks the rollout
         pods = _newest_first(await self.pods_of(live))
-        troubled = [(pod, found) for pod in (pods if is_ordered else _current(pods)) if (found := trouble(pod))]
+        troubled = [
+            (pod, found) for pod in (pods if is_ordered else _of_newest_revision(pods)) if (found := trouble(pod))
+        ]
         troubled += [(pod, found) for pod in doubtful if (found := last_exit(pod))]
         if not troubled:
             return Cause(await self._warning(live, since))
         pod, worst = max(troubled, key=lambda pair: pair[1].gravity)
-        has_started = worst.fatal or worst.has_logs or worst.is_running  # so what held up its start is over
+        has_started = worst.fatal or worst.has_logs or worst.is_running  # so events about its start are stale
         warning = await self._warning(pod, since, _PROBE_FAILED if has_started else "")
         ref = Ref.of(pod)
         headline = f"pod {ref.name}: {worst.message}"
         if is_ordered and labels_of(pod).get("controller-revision-hash") != dig(live, "status", "updateRevision"):
-            headline += f"; {_IN_THE_WAY}: kubectl delete pod -n {ref.namespace} {ref.name}"
+            headline += f"; {_BLOCKS_ROLLOUT}: kubectl delete pod -n {ref.namespace} {ref.name}"
         still_starting = "ContainerCreating" in worst.message and not warning
         own_fault = still_starting or bool(_OWN_FAULT.search(worst.message))
-        return Cause((headline, *warning, *await self._last_words(pod, worst)), worst.fatal, own_fault)
+        return Cause((headline, *warning, *await self._last_log_lines(pod, worst)), worst.fatal, own_fault)
 
     async def _warning(self, live: Json, since: str, reason: str = "") -> tuple[str, ...]:
         namespace = Ref.of(live).namespace
@@ -77,12 +81,12 @@ class Diagnosis:
             return ()
         return (f"{latest.get('reason')}: {latest.get('message')}",)
 
-    async def _last_words(self, pod: Json, found: Trouble) -> tuple[str, ...]:
+    async def _last_log_lines(self, pod: Json, found: Trouble) -> tuple[str, ...]:
         if not found.has_logs and not found.is_running:
             return ()
         ref, key, now = Ref.of(pod), (uid_of(pod), found), self._context.clock.now()
         read_at, lines = self._logs.get(key, (-inf, ()))
-        if now - read_at >= _LOGS_FOR:
+        if now - read_at >= _LOG_INTERVAL:
             with suppress(ClusterError):
                 text = await self._context.client.logs(
                     ref.namespace, ref.name, found.container, previous=found.previous
@@ -92,7 +96,7 @@ class Diagnosis:
         return lines
 
     async def _related(self, topic: Topic, namespace: str, key: Key) -> list[Json]:
-        """Between two lists a watch only adds names, so a thousand workloads share one pass over each pod."""
+        """The pods or events with this key. A watch only adds names between two lists, so only new ones are indexed."""
         try:
             informer = await self._informers.of(topic, namespace)
         except ClusterError:
@@ -122,8 +126,8 @@ def _newest_first(pods: list[Json]) -> list[Json]:
     return sorted(filterfalse(is_terminating, pods), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
 
 
-def _current(pods: list[Json]) -> list[Json]:
-    """The pods of the newest revision. An older one's trouble may be what this run mends.
+def _of_newest_revision(pods: list[Json]) -> list[Json]:
+    """The pods of the newest revision. This run may be the fix for an older revision's trouble.
 
     Creation times are whole seconds, so two revisions may both be the newest.
     """

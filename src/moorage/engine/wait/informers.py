@@ -1,4 +1,4 @@
-"""Following live objects by watch: one watch a kind, started when it is first needed."""
+"""Following live objects by watch: one watch for each kind, started when it is first needed."""
 
 import asyncio
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from moorage.kube.watch import Listed
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
 
-LOOK_AGAIN = 2.0  # for an object that the watch does not show: it may lack our label, or have gone between two lists
+LOOK_AGAIN = 2.0  # seconds until a GET of an object that the watch lacks, which may be unlabelled or already gone
 
 
 class Seen(NamedTuple):
@@ -30,7 +30,7 @@ class Topic(NamedTuple):
 
 
 class Informer:
-    """The last that one watch saw of each object, deleted ones included."""
+    """Keeps the latest state that one watch saw of each object, deleted ones included."""
 
     def __init__(self, context: Context, topic: Topic, namespace: str, news: asyncio.Event) -> None:
         self._news = news
@@ -78,7 +78,7 @@ class Informer:
 
 class Informers:
     def __init__(self, context: Context, namespaces: Collection[str], news: asyncio.Event | None = None) -> None:
-        self._news = news or asyncio.Event()  # set by whatever any watch sees
+        self._news = news or asyncio.Event()  # set at each event of any watch
         self._context = context
         self._cluster_wide = len(set(namespaces) - {""}) > 1
         self._informers: dict[tuple[Topic, str], Informer] = {}
@@ -106,7 +106,7 @@ class Informers:
         """The object as soon as it is newer than `live`, or else as it was once `patience` has run out."""
         ref = Ref.of(live)
         informer = await self.of(topic, ref.namespace)
-        if not _is_news(informer.seen.get(ref), live):
+        if not _is_newer(informer.seen.get(ref), live):
             await informer.news_of(ref, patience)
         seen = informer.seen.get(ref)
         if seen is None or (seen.deleted and uid_of(seen.object) != uid_of(live)):
@@ -114,14 +114,14 @@ class Informers:
             if now - self._looked.setdefault(ref, now) >= LOOK_AGAIN:
                 self._looked[ref] = now
                 return await self._fetch(topic, live)
-        if seen is None or not _is_news(seen, live):
+        if seen is None or not _is_newer(seen, live):
             return Seen(live)
         return seen if uid_of(seen.object) == uid_of(live) else Seen(live, deleted=True)
 
     async def until_gone(self, resource: Resource, live: Json) -> Json | None:
         """Wait a while for the object to go. Return it if it is still there."""
         ref = Ref.of(live)
-        topic = self.members(resource, metadata_only=ref.group_kind != kinds.NAMESPACE)  # its status says what is left
+        topic = self.members(resource, metadata_only=ref.group_kind != kinds.NAMESPACE)  # its status lists its contents
         with suppress(ClusterError):  # the kind may be gone too, or not ours to watch; the GET tells
             informer = await self.of(topic, ref.namespace)
             if (seen := informer.seen.get(ref)) and not seen.deleted:
@@ -140,8 +140,8 @@ class Informers:
         return Seen(now) if now and uid_of(now) == uid_of(live) else Seen(live, deleted=True)
 
 
-def _is_news(seen: Seen | None, live: Json) -> bool:
-    """Whether the watch is ahead of what we hold. It may well be behind the reply to our own write."""
+def _is_newer(seen: Seen | None, live: Json) -> bool:
+    """Whether the watch has a newer state than `live`. A watch may lag behind the reply to our own write."""
     if seen is None:
         return False
     if seen.deleted and uid_of(seen.object) == uid_of(live):

@@ -48,7 +48,7 @@ class Readiness:
         grace: Grace,
         diagnosis: Diagnosis,
     ) -> None:
-        self.on_their_own: set[Ref] = set()  # waiting for something that no other object could give them
+        self.on_their_own: set[Ref] = set()  # nodes whose wait no other object could end
         self._context, self._graph, self._judge = context, graph, health
         self._progress, self._informers = progress, informers
         self._grace, self._diagnosis = grace, diagnosis
@@ -77,7 +77,7 @@ class Readiness:
         while True:
             health, counted, doubtful = await self._health(node, desired, seen, uptime)
             now = self._context.clock.now()
-            if health.state is State.FAILED and since and now < judged_anew and _is_old_verdict(seen, live):
+            if health.state is State.FAILED and since and now < judged_anew and _is_stale_failure(seen, live):
                 health = Health(State.PROGRESSING, f"not judged again yet; before this run: {health.reason}")
             if health.state is State.FAILED:
                 return Ending(*health, (await self._diagnosis.explain(seen.object, since=since)).details)
@@ -93,7 +93,7 @@ class Readiness:
                 fatal_since = fatal_since or now
                 if now - fatal_since >= fail_after:
                     return Ending(State.FAILED, health.reason, cause.details)
-            elif not (doubtful and uptime.has_restarted):  # a crash loop is no better between two crashes
+            elif not (doubtful and uptime.has_restarted):  # a crash loop stays fatal between two crashes
                 fatal_since = None
             waiting = Health(State.PROGRESSING, "no controller has reported on it yet") if in_grace else health
             self._progress.report(ref, *waiting, cause.details)
@@ -107,7 +107,7 @@ class Readiness:
         self._grace.idle.add(node)
         while True:
             health, _, doubtful = await self._health(node, desired, seen, uptime)
-            is_scaled = _size(seen.object) != _size(live) and health.state is State.PROGRESSING
+            is_scaled = _wanted_pods(seen.object) != _wanted_pods(live) and health.state is State.PROGRESSING
             if uptime.has_restarted or not (health.state.settled or is_scaled):
                 cause = await self._diagnosis.explain(seen.object, doubtful=doubtful)
                 why = "a container restarted" if uptime.has_restarted else health.reason
@@ -118,7 +118,7 @@ class Readiness:
             seen = await self._next(topic, seen.object, min(TICK, end - clock.now()))
 
     async def explain_now(self, live: Json) -> tuple[str, ...]:
-        """The cause, for a wait that a timeout ended before it was looked for."""
+        """Look up the cause of a wait that timed out before its cause was looked for."""
         try:
             async with asyncio.timeout(TICK):
                 return (await self._diagnosis.explain(live)).details
@@ -133,7 +133,7 @@ class Readiness:
     async def _health(
         self, node: Ref, desired: Desired | None, seen: Seen, uptime: Uptime
     ) -> tuple[Health, Json, list[Json]]:
-        """Also the object as it was judged, and the pods that were not counted."""
+        """The object's health, the object as it was judged, and the pods that did not count as ready."""
         live = seen.object
         if seen.deleted or is_terminating(live):
             # A TTL can remove a Job the moment it ends, so its last state is its result.
@@ -162,16 +162,16 @@ class Readiness:
         return Health(state, f"{ready} of {len(pods)} selected pods ready")
 
 
-def _size(workload: Json) -> object:
+def _wanted_pods(workload: Json) -> object:
     return dig(workload, "spec", "replicas"), dig(workload, "status", "desiredNumberScheduled")
 
 
-def _is_old_verdict(seen: Seen, first: Json) -> bool:
+def _is_stale_failure(seen: Seen, first: Json) -> bool:
     """Whether the failure is one from before the run, of a kind that can recover."""
     ref = Ref.of(first)
     if seen.deleted or is_terminating(seen.object):
         return False
-    if ref.group_kind == kinds.DEPLOYMENT:  # it keeps its exceeded deadline until it makes progress
+    if ref.group_kind == kinds.DEPLOYMENT:  # the condition stays until the Deployment makes progress
         before, now = (mappings_at(each, "status", "conditions") for each in (first, seen.object))
         return any(condition in now for condition in before if condition.get("reason") == "ProgressDeadlineExceeded")
     can_recover = ref.group not in kinds.BUILT_IN_GROUPS and not runs_once(ref.kind)

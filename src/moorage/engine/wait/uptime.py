@@ -12,7 +12,7 @@ from moorage.manifest.definition import Json, dig
 
 
 class Uptime:
-    """Compares no two machines' clocks. `written` is the server's time of the write, if there was one."""
+    """Times containers by our own clock alone. `written` is the server's time of the write, if there was one."""
 
     def __init__(self, clock: Clock, written: str = "") -> None:
         self.has_restarted = False
@@ -21,7 +21,7 @@ class Uptime:
         self._is_first_look = True
 
     def look(self, pods: list[Json]) -> list[Json]:
-        """Those that do not count yet."""
+        """Note the containers' starts, and return the pods that do not count as ready yet."""
         found, self._is_first_look = unsteady(pods, self._age), False
         return found
 
@@ -35,7 +35,7 @@ class Uptime:
 
 
 def reported_age(_: Json, container: Json) -> float:
-    """For a single look, which has only the node's clock to go by."""
+    """Seconds since the container restarted, by the node's clock, for a command that reads a pod only once."""
     started = container["restartCount"] and dig(container, "state", "running", "startedAt")
     return abs((datetime.now(UTC) - datetime.fromisoformat(started)).total_seconds()) if started else inf
 
