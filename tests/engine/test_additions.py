@@ -131,3 +131,4 @@ def test_only_a_controller_s_further_mappings_are_additions(manager, present, de
     live = thing("example.com/v1", "Widget", "w", spec={"items": present})
     live["metadata"]["managedFields"] = [{"manager": manager, "fieldsV1": {"f:spec": {"f:items": {}}}}]
     assert extended_lists(live, {"spec": {"items": defined}}, ()).get(("f:spec", "f:items")) == sent
+    assert not extended_lists(live, {"spec": {"items": "all"}}, [{"spec": {"items": defined}}])

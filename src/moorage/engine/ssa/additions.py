@@ -30,6 +30,8 @@ def extended_lists(live: Json, body: Json, earlier: Sequence[Json]) -> dict[Fiel
         if holds(controlled, field) and not holds(by_hand, field):
             path = path_of(field)
             present, *versions = (_items(value_at(each, path)) for each in (live, body, *earlier))
+            if value_at(body, path) and not versions[0]:  # the field is no longer a list of mappings
+                continue
             bases = [items for items in versions if items]
             # A first item joins a controller's only in a built-in kind. In a custom resource, those may be defaults.
             joins = versions[0] and [] in versions and ref.group in kinds.BUILT_IN_GROUPS
