@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
@@ -42,6 +42,7 @@ from moorage.sources.yaml.writer import to_yaml
 class _Scope:
     """What one run of lint was asked to check."""
 
+    namespace: str | None
     schemas: bool
     assumed: Assumed
 
@@ -69,11 +70,9 @@ def lint(
     With `schemas`, fields are checked too. APIs are judged by `kube_version`, which charts see, with `api_versions`.
     A project is checked on each of its contexts.
     """
-    scope = _Scope(schemas, Assumed.of(kube_version, api_versions))
+    scope = _Scope(namespace, schemas, Assumed.of(kube_version, api_versions))
     project, fetcher, check = _as_project(source, name), Fetcher(), _lint_files if each_file else _lint_releases
-    found = (
-        each for context in project.contexts_to_visit() for each in check(project, context, namespace, scope, fetcher)
-    )
+    found = (each for context in project.contexts_to_visit() for each in check(project, context, scope, fetcher))
     return _folded(dict.fromkeys(found))
 
 
@@ -101,7 +100,7 @@ def fix(
     after = check()
     left = {(each.file, each.ref, each.field) for each in after}
     fixed = (replace(each, fixed=True) for each in fixable if (each.file, each.ref, each.field) not in left)
-    return (*fixed, *map(_for_the_hand, after))
+    return (*fixed, *map(_left_to_the_user, after))
 
 
 def run_function(resource_list: str | bytes) -> tuple[str, tuple[Finding, ...]]:
@@ -129,14 +128,11 @@ def _as_project(source: Sources | Project | str | Path, name: str | None) -> Pro
     return Project.of(name or "release", source if isinstance(source, Sources) else Sources([source]))
 
 
-def _lint_releases(
-    project: Project, context: str, namespace: str | None, scope: _Scope, fetcher: Fetcher
-) -> Iterator[Finding]:
+def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:
     """Checks each release, and then whatever an apply would refuse between them."""
-    read = OfflineProject(project, context, {"namespace": namespace}, scope.assumed, fetcher)
-    is_namespaced = is_namespaced_offline(
-        crds_in(chain(*(each.rendered.definitions for each in read.releases.values())))
-    )
+    read = OfflineProject(project, context, {"namespace": scope.namespace}, scope.assumed, fetcher)
+    written = [each for release in read.releases.values() for each in release.rendered.definitions]
+    is_namespaced = is_namespaced_offline(crds_in(written))
     objects = {
         name: [placed(unwrapped(each), home, is_namespaced) for each in rendered.definitions]
         for name, (home, _, rendered) in read.releases.items()
@@ -158,9 +154,7 @@ def _lint_releases(
         yield Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line)
 
 
-def _lint_files(
-    project: Project, context: str, namespace: str | None, scope: _Scope, fetcher: Fetcher
-) -> Iterator[Finding]:
+def _lint_files(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:
     """Checks each plain manifest by itself, with only the CRDs of the others."""
     releases = project.chosen(context)
     snapshots = [resolve_manifests(each.sources, fetcher) for each in releases]
@@ -170,7 +164,7 @@ def _lint_files(
     ]
     crds = crds_in(definition for release in files for file in release for definition in file)
     for release, snapshot, own in zip(releases, snapshots, files, strict=True):
-        home = release.namespace or namespace or ""
+        home = release.namespace or scope.namespace or ""
         for file in own:
             yield from _in_files(
                 review(file, scope.api_check([*crds, *file]), namespace=home, is_whole=False), snapshot
@@ -196,7 +190,7 @@ def _hidden(finding: Finding, decrypted: Collection[str]) -> Finding:
 
 
 def _folded(findings: Collection[Finding]) -> tuple[Finding, ...]:
-    """With one last finding for all the objects that have no schema, at the place of the first."""
+    """Replaces the findings about missing schemas by one last finding, at the place of the first."""
     if not (unchecked := [each for each in findings if each.rule == NO_SCHEMA]):
         return tuple(findings)
     apis = sorted({(each.api_version, each.ref.kind) for each in unchecked if each.ref})
@@ -209,7 +203,7 @@ def _folded(findings: Collection[Finding]) -> tuple[Finding, ...]:
 def _review_release(
     written: Sequence[Definition], check_api: ApiCheck, namespace: str, siblings: Sequence[Definition] = ()
 ) -> list[Finding]:
-    """Once each object is valid, whatever else an apply would refuse offline: a cycle, say, or a broken flow."""
+    """Checks each object and, if all are valid, whatever else an apply would refuse, such as a cycle."""
     findings = review(written, check_api, namespace=namespace, siblings=siblings)
     if all(each.fixable or each.severity == "warning" for each in findings):
         try:
@@ -225,7 +219,7 @@ def _review_release(
 
 
 def _place_of(message: str, written: Sequence[Definition]) -> Origin:
-    """Where an object that the message names is defined. Most such messages give the place; some give a flow's name."""
+    """Finds where an object that the message names is defined. Some messages give only a flow's name."""
     words = set(re.split(r"[\s/,;:]+", message))
     named = [each for each in written if unwrapped(each).ref.name in words]
     placed = [each for each in named or written if f"({each.origin})" in message]
@@ -241,7 +235,7 @@ def _at_their_lines(findings: Sequence[Finding], texts: Mapping[str, str]) -> It
         yield finding
 
 
-def _for_the_hand(finding: Finding) -> Finding:
+def _left_to_the_user(finding: Finding) -> Finding:
     if not finding.fixable:
         return finding
     advice = "remove it by hand, since cutting it out would change other values, as through an alias"
@@ -281,7 +275,7 @@ def _result_of(finding: Finding, item: Json | None) -> Json:
 
 
 def _reply(text: str, resource_list: Json, removed: Sequence[Field], results: Iterable[Json]) -> str:
-    """The list less those fields, and with the results. Comments and spellings survive wherever the text allows."""
+    """Returns the list without those fields and with the results. Comments survive wherever the text allows."""
     expected = without(resource_list, removed)
     edited = without_fields(text, lambda _: removed)
     if results := list(results):

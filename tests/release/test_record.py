@@ -8,7 +8,7 @@ import pytest
 
 from moorage import ClusterError, InputError
 from moorage.release.applyset import applyset_id, check_names
-from moorage.release.record import FORMAT, Blob, DamagedRecordError, Index, Member, decode_index
+from moorage.release.record import FORMAT, Blob, Content, DamagedRecordError, Index, Member, decode_index
 
 
 def inventory(dice, size):
@@ -59,3 +59,9 @@ def test_the_applyset_id_is_the_one_that_kubectl_computes():
 def test_a_release_name_must_fit_a_label(name):
     with pytest.raises(InputError, match="cannot name a release"):
         check_names(name, "default")
+
+
+def test_a_fingerprint_that_lists_parsed_crds_still_opens():
+    fingerprint = {"inputs": "a", "crds": {"digest": ["widgets.example.com", 0, 40]}}
+    blob, chunks = Blob.pack({"objects": [], "settings": {}, "fingerprint": fingerprint})
+    assert blob.unpack(chunks, Content).fingerprint.inputs == "a"

@@ -8,7 +8,7 @@ import pytest
 
 import moorage
 from moorage import InputError, Patch
-from tests.sources.inputs import chart, config, jsonnet_config, manifest, part, refusal
+from tests.sources.inputs import chart, config, jsonnet_config, manifest, part, places, refusal
 
 pytestmark = pytest.mark.usefixtures("tools")
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
@@ -97,6 +97,25 @@ def test_a_submodule_that_is_not_checked_out(tree, files, place):
     Path("clone/app/empty").mkdir()
     Path("clone/app/.helmignore").write_text(".git")
     assert len(manifest("clone/app")) == 2
+
+
+def test_a_sparse_checkout_that_leaves_out_part_of_a_source(tree):
+    tree({f"app/{name}/a.yaml": config(name) for name in ("web", "db")})
+    for command in "init", "add .", "commit --message=all", "sparse-checkout set app/web":
+        git(*command.split())
+    assert refusal("app").startswith("app/db/a.yaml is left out by git's sparse checkout")
+    assert len(manifest("app/web")) == 1
+
+
+def test_two_objects_without_a_separator(tree):
+    tree({"a.yaml": config("a") + config("b"), "b.yaml": "kind: Secret\n" + config("b")})
+    assert refusal("a.yaml") == "a.yaml:6: this is the kind of a second object; put --- between them"
+    assert len(manifest("b.yaml")) == 1
+
+
+def test_a_file_whose_name_is_not_utf8(tree):
+    tree({os.fsdecode(b"app/caf\xe9.yaml"): config("a")})
+    assert places("app") == [("a", "app/caf\ufffd.yaml:1")]
 
 
 def test_a_folder_of_jsonnet_files_without_an_entry_point(tree):

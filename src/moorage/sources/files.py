@@ -41,9 +41,9 @@ class Tree:
     def name(self, path: Path) -> str:
         """Leaves out the scratch folder of a confined source or a checkout, which would tell its author nothing."""
         if not (self.top and path.is_relative_to(self.top)):
-            return str(path)
-        inner = path.relative_to(self.top)
-        return f"{self.repository}//{inner}".removesuffix("//.") if self.repository else str(inner)
+            return _printable(path)
+        inner = _printable(path.relative_to(self.top))
+        return f"{self.repository}//{inner}".removesuffix("//.") if self.repository else inner
 
     def renamed_in(self, message: str) -> str:
         """Returns another program's message with its paths as `name` gives them."""
@@ -105,6 +105,11 @@ class Tree:
             yield
         except OSError as error:
             raise InputError(self.explained(f"cannot read {public_name(self.name(path))}: {error.strerror}")) from None
+
+
+def _printable(path: Path) -> str:
+    """A file's name need not be UTF-8, and a revision stores it as JSON."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def read_stream(stream: BinaryIO, name: str, budget: Budget | None = None) -> bytes:

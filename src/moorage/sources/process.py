@@ -125,7 +125,7 @@ class Child(NamedTuple):
     stderr: _Output
 
     def output(self) -> bytes:
-        """At most a byte more than the limit on input."""
+        """Returns what the program printed, up to one byte more than the limit on input."""
         self.stdout.join()
         return bytes(self.stdout.data)
 

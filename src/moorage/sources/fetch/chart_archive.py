@@ -31,7 +31,7 @@ class ChartArchive:
 
     @property
     def metadata(self) -> Any:
-        """All as text, or version 1.10 would become 1.1. None if it is broken, which is for Helm to say."""
+        """Chart.yaml with every value as text, or version 1.10 would become 1.1. It is None if the file is broken."""
         text = next((data for path, data in self.files.items() if path.split("/")[1:] == ["Chart.yaml"]), b"")
         with suppress(yaml.YAMLError):
             return yaml.load(text, yaml.BaseLoader)

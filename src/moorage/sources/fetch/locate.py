@@ -12,7 +12,9 @@ from moorage.errors import InputError, did_you_mean
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import Fetched, Remote, RemoteChart, Repository
 from moorage.sources.files import Tree
+from moorage.sources.process import Runner
 from moorage.sources.project.model import PROJECT_FILE
+from moorage.sources.project.options import merged
 from moorage.sources.project.sources import (
     ARCHIVES,
     MANIFESTS,
@@ -49,6 +51,7 @@ class Source(NamedTuple):
 
 
 CHARTS = frozenset({Form.CHART, Form.REMOTE_CHART})
+VALUES = ("values", "set", "set_string", "set_file", "set_json")  # the settings that give a chart values
 _MARKERS = dict.fromkeys(KUSTOMIZATIONS, Form.KUSTOMIZE) | {"Chart.yaml": Form.CHART, "main.jsonnet": Form.TANKA}
 _NOT_MANIFESTS = frozenset({PROJECT_FILE, *TANKA_ROOTS, "jsonnetfile.lock.json", "chartfile.yaml"})
 _JSONNET_LIBRARIES = frozenset({"lib", "vendor"})
@@ -87,19 +90,10 @@ def settings_of(source: Source, sources: Sources) -> ChartSource:
     own = given if isinstance(given, ChartSource) else ChartSource(source.where)
     if isinstance(given, GitSource):
         own = replace(own, values=given.values)
-    return ChartSource(
-        source.where,
-        repo=own.repo or sources.repo if _is_in_repo(own, sources) else None,
-        version=sources.chart_version or own.version,
-        values=(*own.values, *sources.values),
-        set=(*own.set, *sources.set),
-        set_string=(*own.set_string, *sources.set_string),
-        set_file=(*own.set_file, *sources.set_file),
-        set_json=(*own.set_json, *sources.set_json),
-        skip_crds=own.skip_crds or sources.skip_crds,
-        plain_http=own.plain_http or sources.plain_http,
-        ca_file=own.ca_file or sources.ca_file,
-    )
+    lists = merged(*({key: getattr(each, key) for key in VALUES} for each in (own, sources)))
+    switches = {key: getattr(own, key) or getattr(sources, key) for key in ("skip_crds", "plain_http", "ca_file")}
+    repo = own.repo or sources.repo if _is_in_repo(own, sources) else None
+    return ChartSource(source.where, repo=repo, version=sources.chart_version or own.version, **lists, **switches)
 
 
 def _is_in_repo(chart: ChartSource, sources: Sources) -> bool:
@@ -146,13 +140,27 @@ def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
         is_chart = given.startswith("oci:") or re.split("[?#]", given)[0].endswith(ARCHIVES)
         return [Source(Form.REMOTE_CHART if is_chart else Form.URL, given, tree)]
     if os.path.lexists(path := tree.allowed(tree.path(given))):
-        return list(_search(path, tree, set())) if tree.is_folder(path) else [_file(path, tree)]
+        if not tree.is_folder(path):
+            return [_file(path, tree)]
+        if not tree.top:
+            _refuse_sparse_checkout(path)
+        return list(_search(path, tree, set()))
     if isinstance(given, str) and not tree.top and is_repository_chart(given, Path()):
         return [Source(Form.REMOTE_CHART, given, tree)]
     nearest = next(filter(os.path.lexists, path.parents), path.parent)  # reading it may show the real cause
     names = tree.names_in(nearest) if tree.is_folder(nearest) else []
     shown = tree.name(path) if tree.top else given
     raise InputError(f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, names)}")
+
+
+def _refuse_sparse_checkout(folder: Path) -> None:
+    """A sparse checkout, as pipelines often make, may hold only part of the folder."""
+    real = folder.resolve()
+    if any(os.path.lexists(top / ".git/info/sparse-checkout") for top in (real, *real.parents)):
+        listed = Runner().run(["git", "-C", real, "ls-files", "-t", "-z"], what=f"{folder}: git")
+        for entry in map(os.fsdecode, listed.split(b"\0")):
+            if entry.startswith("S ") and not os.path.lexists(path := folder / entry[2:]):
+                raise InputError(f"{path} is left out by git's sparse checkout; check out all of {folder}")
 
 
 def _file(path: Path, tree: Tree) -> Source:

@@ -13,7 +13,7 @@ from moorage.manifest.patches import Patch
 from moorage.manifest.shape import as_json, is_list
 from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.locate import CHARTS, Form, Source, fetch, locate, settings_of
+from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, locate, settings_of
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
 from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Resolved, Snapshot, TankaEnvironment
 from moorage.sources.fetch.sops import decrypted
@@ -30,10 +30,7 @@ STDIN = "<stdin>"
 
 # The options that only one form of source reads. A values file that no chart reads is a mistake worth a warning.
 _OPTIONS = {
-    "Helm chart": (
-        CHARTS,
-        ("values", "set", "set_string", "set_file", "set_json", "skip_crds", "chart_version", "plain_http", "ca_file"),
-    ),
+    "Helm chart": (CHARTS, (*VALUES, "skip_crds", "chart_version", "plain_http", "ca_file")),
     "chart's name": ({Form.REMOTE_CHART}, ("repo",)),
     "Tanka environment": ({Form.TANKA}, ("ext_str", "ext_code", "tla_str", "tla_code", "environment")),
 }
@@ -102,7 +99,7 @@ def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Rem
     if sources.may_fetch:
         yield from (RemoteFile(file) for file in files if isinstance(file, str) and is_remote(file))
     if source.form is Form.REMOTE_CHART:
-        yield _remote_chart(settings, sources)
+        yield _remote_chart(settings)
     else:
         yield from LocalCharts(source.tree, settings, sources, fetcher).remotes(Path(source.where))
 
@@ -148,7 +145,7 @@ class _Reader:
         if not settings.skip_crds:
             flags.append("--include-crds")
         if source.form is Form.REMOTE_CHART:
-            archive = fetch(_remote_chart(settings, sources), sources, fetcher).data
+            archive = fetch(_remote_chart(settings), sources, fetcher).data
             return HelmChart(public_name(source.where), archive, values, tuple(flags), files)
         key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock
         content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
@@ -193,7 +190,7 @@ class _Reader:
         return File(name, plain.data, plain.lines)
 
 
-def _remote_chart(settings: ChartSource, sources: Sources) -> RemoteChart:
+def _remote_chart(settings: ChartSource) -> RemoteChart:
     chart, repo, doubt = str(settings.chart), settings.repo, ""
     if repo and Path(chart).exists():
         doubt = f"{chart}: write ./{chart} for the folder; taken as a chart, "

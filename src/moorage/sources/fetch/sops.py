@@ -63,7 +63,7 @@ class _Part(NamedTuple):
 
 
 def _documents(text: str) -> list[Document]:
-    """What is not YAML counts as one document, for whoever reads it next to judge: --set-file takes any file."""
+    """Text that is not YAML counts as one document without a value, since --set-file takes any file."""
     try:
         return read_documents(text, "")
     except InputError:
@@ -115,7 +115,7 @@ def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
 
 
 def secrets_in(value: Any) -> frozenset[str]:
-    """What to hide of a value that is secret as a whole."""
+    """Returns the scalars to hide in a value that is secret as a whole."""
     return frozenset(_telling(_encrypted(None, value)))
 
 
@@ -124,7 +124,7 @@ def _is_hidden(value: Any) -> bool:
 
 
 def _encrypted(written: Any, plain: Any, public: tuple[tuple[str, ...], ...] = ()) -> Iterator[Any]:
-    """The scalars of `plain` that are not as they were written, less those that say which object this is."""
+    """Yields the scalars of `plain` that were encrypted, except those that say which object this is."""
     if isinstance(plain, dict):
         public = _IDENTITY if {"apiVersion", "kind"} <= plain.keys() else public
         for key, value in plain.items():

@@ -32,7 +32,7 @@ from moorage.sources.yaml.reader import decode, read_documents
 
 
 class _Dependency(msgspec.Struct, kw_only=True, rename="kebab"):
-    """In the order of Helm's own struct, which a lock's digest depends on."""
+    """The fields are in the order of Helm's own struct, which a lock's digest depends on."""
 
     name: str
     version: str | int | float = ""
@@ -47,12 +47,13 @@ class _Dependency(msgspec.Struct, kw_only=True, rename="kebab"):
         if isinstance(self.version, int | float):  # it was not quoted
             self.version = f"{self.version:g}"
 
-    def allows(self, name: str, version: str) -> bool:
-        return name == self.name and (self.version in ("", "*") or semver.satisfies(version, str(self.version)))
+    def allows(self, other: "_Dependency | _Vendored") -> bool:
+        wanted = str(self.version)
+        return other.name == self.name and (wanted in ("", "*") or semver.satisfies(str(other.version), wanted))
 
 
 class _File(msgspec.Struct):
-    """What matters here of a Chart.yaml, a requirements.yaml or a lock."""
+    """The fields that matter here of a Chart.yaml, a requirements.yaml or a lock."""
 
     name: str = ""
     version: str | int | float = ""
@@ -99,27 +100,21 @@ class LocalCharts:
     def _compare(self, chart: Path, parents: tuple[Path, ...]) -> tuple[list[Path | RemoteChart], list[Path]]:
         """Returns the dependencies that charts/ lacks, and its entries that are another version of a dependency."""
         tree = self.tree
-        declared = (
-            _read(chart / "requirements.yaml", tree).dependencies or _read(chart / "Chart.yaml", tree).dependencies
-        )
+        declared = _dependencies(chart, tree, "requirements.yaml", "Chart.yaml")
         if not declared:
             return [], []
         if chart.resolve() in parents:
             raise InputError(f"{tree.name(chart)}: the chart depends on itself")
-        lock = _read(chart / "Chart.lock", tree)
-        locked = lock.dependencies or _read(chart / "requirements.lock", tree).dependencies
+        locked = _dependencies(chart, tree, "Chart.lock", "requirements.lock")
         wanted = {(each.name, str(each.version), each.repository): each for each in _pinned(declared, locked)}
         vendored = [each for each in _vendored(chart, tree) if any(each.name == other.name for other in declared)]
-        lacking = [
-            each for _, each in sorted(wanted.items()) if not any(each.allows(v.name, v.version) for v in vendored)
-        ]
+        lacking = [each for _, each in sorted(wanted.items()) if not any(map(each.allows, vendored))]
         missing = [self._origin(each, chart, vendored) for each in lacking]
+        lock = _read(chart / "Chart.lock", tree)
         if missing and lock.digest and lock.digest != _digest(list(map(self._with_url, declared)), lock.dependencies):
             name = tree.name(chart / "Chart.lock")
             raise InputError(f"{name} is out of step with Chart.yaml; run `helm dependency update`")
-        return missing, [
-            v.path for v in vendored if not any(each.allows(v.name, v.version) for each in wanted.values())
-        ]
+        return missing, [old.path for old in vendored if not any(each.allows(old) for each in wanted.values())]
 
     def _origin(self, dependency: _Dependency, chart: Path, vendored: list[_Vendored]) -> Path | RemoteChart:
         name, repository, settings = dependency.name, self._with_url(dependency).repository, self.settings
@@ -149,7 +144,7 @@ class LocalCharts:
 def _pinned(declared: list[_Dependency], locked: list[_Dependency]) -> Iterator[_Dependency]:
     """Yields each dependency as the lock has it, unless the lock has no version of it that the chart allows."""
     for each in declared:
-        yield from [pin for pin in locked if each.allows(pin.name, str(pin.version))] or [each]
+        yield from [pin for pin in locked if each.allows(pin)] or [each]
 
 
 def _vendored(chart: Path, tree: Tree) -> Iterator[_Vendored]:
@@ -173,6 +168,10 @@ def _digest(*lists: list[_Dependency]) -> str:
 
     text = msgspec.json.encode([list(map(as_in_go, each)) for each in lists])
     return "sha256:" + hashlib.sha256(re.sub(b"[<>&]", lambda found: b"\\u%04x" % found[0][0], text)).hexdigest()
+
+
+def _dependencies(chart: Path, tree: Tree, first: str, second: str) -> list[_Dependency]:
+    return _read(chart / first, tree).dependencies or _read(chart / second, tree).dependencies
 
 
 def _read(file: Path, tree: Tree) -> _File:

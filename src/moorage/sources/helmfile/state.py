@@ -139,7 +139,7 @@ def _documents(text: str, name: str, folder: Path) -> Iterator[_Document]:
     except InputError as error:
         raise InputError(f"{error}; {_ADVICE}") from None
     comments = {text.count("\n", 0, found.start()): Path(found[1]) for found in _SOURCE.finditer(text)}
-    for value, line, _ in documents:
+    for value, line, *_ in documents:
         is_built = isinstance(value, dict) and "filepath" in value
         if not isinstance(value, dict) or (not is_built and ("{{" in text or value.keys() & _UNRESOLVED)):
             raise InputError(f"{name}:{line}: this is not a resolved helmfile; {_ADVICE}")

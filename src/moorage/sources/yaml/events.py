@@ -30,6 +30,8 @@ class Document(NamedTuple):
     line: int
     item_lines: dict[int, int]
     """The lines of the mappings under `items`, by `id`."""
+    joined_at: int = 0
+    """The line of a second `kind`, if `metadata` is there twice as well, as when a `---` is missing."""
 
 
 class BrokenYamlError(InputError):
@@ -68,11 +70,13 @@ class Builder:
             while isinstance(self.next_event(), yaml.DocumentStartEvent):
                 self.anchors: dict[str, _Anchor] = {}
                 self.item_lines: dict[int, int] = {}
+                self.top_keys: dict[str, list[int]] = {"kind": [], "metadata": []}  # with their lines
                 event: Any = self.next_event()
                 value = self.node(event, 0)
                 self.next_event()  # the document's end
                 if value is not None:
-                    yield Document(value, self.place(event.start_mark).line, self.item_lines)
+                    joined_at = self.top_keys["kind"][1] if all(each[1:] for each in self.top_keys.values()) else 0
+                    yield Document(value, self.place(event.start_mark).line, self.item_lines, joined_at)
         except yaml.MarkedYAMLError as error:
             raise self.broken(error, text) from None
         except yaml.reader.ReaderError as error:
@@ -123,6 +127,8 @@ class Builder:
                 key = self.key(event, level)
                 if is_plain:
                     self.keys[event.value] = key
+            if level == 1 and key in self.top_keys:
+                self.top_keys[key].append(self.place(event.start_mark).line)
             mapping[key] = self.node(self.next_event(), level, key == "items")
         return mapping
 
