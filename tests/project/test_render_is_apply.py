@@ -1,6 +1,7 @@
 """`render` gives exactly the objects that `apply` deploys."""
 
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,25 +24,16 @@ async def deployed(release, *names):
     return list(stored.transform(in_namespace(release.namespace)))
 
 
-@pytest.mark.parametrize(
-    "sources",
-    [
-        Sources(
-            EXAMPLES / "shop", images={"nginx": ":1.0"}, patches=Patch({"data": {"a": "b"}}, {"kind": "ConfigMap"})
-        ),
-        Sources(EXAMPLES / "kustomize/overlays/production"),
-        Sources(EXAMPLES / "helm"),
-        Sources(EXAMPLES / "tanka/environments/default"),
-    ],
-    ids=["plain", "kustomize", "helm", "tanka"],
-)
-async def test_the_examples(release, sources):
+@pytest.mark.parametrize("path", ["shop", "kustomize/overlays/production", "helm", "tanka/environments/default"])
+async def test_the_examples(release, tmp_path, path):
+    copy = shutil.copytree(EXAMPLES, tmp_path / "examples")
+    spec = copy / "tanka/environments/default/spec.json"
+    spec.write_text(spec.read_text().replace("monitoring", release.namespace))  # other tests use that namespace
+    patches = [Patch({"data": {"a": "b"}}, {"kind": "ConfigMap"})] if path == "shop" else []
+    sources = Sources(copy / path, patches=patches)
     rendered = moorage.render(sources, name=release.name, namespace=release.namespace)
-    plan = await moorage.aio.plan(release.name, sources, **release.options())
-    assert {each.ref for each in plan.objects} == {each.ref for each in rendered.definitions}
-    if {each.ref.namespace for each in plan.objects} == {release.namespace}:  # another test may use any other one
-        succeeded(await moorage.aio.apply(release.name, sources, **release.options(wait=False)))
-        assert await deployed(release, release.name) == list(map(masked, rendered))
+    succeeded(await moorage.aio.apply(release.name, sources, **release.options(wait=False)))
+    assert await deployed(release, release.name) == list(map(masked, rendered))
 
 
 @pytest.mark.parametrize("seed", range(3))

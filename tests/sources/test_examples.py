@@ -17,9 +17,9 @@ def shown(name, kind, **options):
 
 
 def test_the_kustomize_overlay(sandbox, namespace, tools):
-    project = moorage.read_project(EXAMPLES / "kustomize")
+    [release] = moorage.read_project(EXAMPLES / "kustomize").releases
     place = {"cluster": sandbox.cluster, "namespace": namespace}
-    applied(project.name, project.sources, **place)
+    applied(release.name, release.sources, **place)
     [web] = shown("web", "Deployment", **place)
     assert (web["metadata"]["name"], web["spec"]["replicas"]) == ("production-web", 2)
 

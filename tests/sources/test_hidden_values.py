@@ -29,7 +29,7 @@ MISTYPED = [
 def test_a_mistyped_url_shows_no_credentials(tree, tools, url):
     root = tree(chart("app") | {"moorage.yaml": json.dumps({"sources": [url]})})
     with pytest.raises(InputError) as in_project:
-        load(read_project().sources)
+        load(read_project().releases[0].sources)
     with pytest.raises(InputError) as in_operator:
         allowed(url, [], flag="--allow-url")
     for message in refusal(url), refusal(url, root=root), refusal("app", values=[url]), in_project, in_operator:

@@ -286,14 +286,14 @@ def test_a_path_that_leads_nowhere_is_named_with_its_line(read, tree, start, set
         ("{chart: plain}", "plain is not a chart"),
         ("{git: ./absent}", "cannot fetch"),
         ("plian/app", "plian/app: no such file or folder; taken as a chart"),
-        ("{chart: db, repo: 'SERVER', caFile: absent.pem}", "the caFile absent.pem is missing"),
+        ("{chart: db, repo: 'TLS', caFile: absent.pem}", "the caFile absent.pem is missing"),
         ("SERVER/absent.yaml", "cannot download"),
         ("absent/", "absent: no such file"),
     ],
 )
 def test_a_source_that_cannot_be_had_is_named_with_its_own_line(read, tree, web, tools, source, message):
     tree({"plain/a.yaml": config("a")})
-    source = source.replace("SERVER", web.url)
+    source = source.replace("SERVER", web.url).replace("TLS", web.url.replace("http", "https"))
     project = read(f"releases:\n- {{name: z, enabled: false, sources: [{source}]}}\n- {{name: a, sources: [{source}]}}")
     with pytest.raises(InputError, match=rf"^release a: moorage\.yaml:3: {message}"):
         render(project)
