@@ -115,12 +115,13 @@ async def test_a_project_is_run_kept_and_removed_in_reverse_without_its_source(
     await other.has("base", password="hunter2-hunter2")
     assert (await tenant.get(INSTALLS, "shop"))["status"]["commit"] == second
 
+    await tenant.change(pruneVolumes=True)
     await tenant.uninstall()
     deleted = [call["objectRef"]["name"] for call in operator.writes() if call["verb"] == "delete"]
     assert [name for name in deleted if name in ("settings", "base")][-2:] == ["settings", "base"]
-    assert not await tenant.get(CONFIG_MAPS, "extra")
+    assert await tenant.get(CONFIG_MAPS, "extra")  # its release had left the source
     assert not await other.client.list(SECRETS, other.namespace)
-    assert "VolumeDeleted" in await tenant.events()
+    assert {"VolumeDeleted", "Abandoned"} <= set(await tenant.events())
     assert "hunter2" not in operator.processes[0].log.read_text()
 
 

@@ -55,7 +55,7 @@ async def next_deployer(
             return replace(ours, taken_from=held.install if keeper else "", tentative=not ours.is_by_hand)
         if keeper.is_suspended and not ours.install and (ours.is_by_hand or not held.path or _is_same(held, ours)):
             return record.deployer
-        raise ReleaseTakenError(_kept_by_install(f"{namespace}/{name}", held, ours))
+        raise ReleaseTakenError(_kept_by_install(f"{namespace}/{name}", held, ours, keeper.is_suspended))
     if ours.is_by_hand:
         return record.deployer
     if not (holder := _holder(held, record, ours)):
@@ -121,9 +121,14 @@ def _naming_advice(held: Deployer | None, ours: Deployer) -> str:
     return ""
 
 
-def _kept_by_install(release: str, held: Deployer, ours: Deployer) -> str:
+def _kept_by_install(release: str, held: Deployer, ours: Deployer, is_suspended: bool) -> str:
     if ours.install:
         return f"release {release} belongs to {held}; use another name"
+    if is_suspended:
+        return (
+            f"{held} deploys release {release} from {replace(held, install='')}, and this is {ours}; "
+            "run the command in a clone of that project, or use --adopt to take the release"
+        )
     namespace, _, name = held.install.partition("/")
     return (
         f"{held} keeps release {release} at its source, and would undo this command; change the source, "
