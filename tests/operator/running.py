@@ -180,17 +180,17 @@ class Tenant:
         return Install(found)
 
     async def ready(self, name="shop", *, version="1"):
-        return await self.until(lambda each: each.is_ready and each.status.get("version") == version, name)
+        return await self.until(lambda each: each.is_ready and each.status.version == version, name)
 
     async def reports(self, reason, name="shop", saying=""):
         """The message of the Ready condition, once it has this reason."""
 
         def holds(install):
             ready = install.condition("Ready")
-            is_current = ready.get("observedGeneration") == install.generation
-            return is_current and ready["reason"] == reason and saying in ready["message"]
+            is_current = ready.observed_generation == install.generation
+            return is_current and ready.reason == reason and saying in ready.message
 
-        return (await self.until(holds, name)).condition("Ready")["message"]
+        return (await self.until(holds, name)).condition("Ready").message
 
     async def uninstall(self, name="shop"):
         await self.client.delete(INSTALLS, self.namespace, name)

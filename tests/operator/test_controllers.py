@@ -9,7 +9,7 @@ from tests.sandbox.waiting import eventually
 
 
 def entry(install, operator):
-    return moorage.decode_statuses(install.status).get(operator.namespace, moorage.ControllerStatus())
+    return moorage.decode_statuses(install.status_json).get(operator.namespace, moorage.ControllerStatus())
 
 
 async def test_a_standby_takes_over_after_a_kill_in_mid_install(tenant, new_operator):
@@ -43,7 +43,7 @@ async def test_an_observer_reports_under_its_own_key_and_writes_nothing_else(ten
     observer.start()
     await tenant.install(config_map("settings"))
     install = await tenant.until(lambda each: "would create" in entry(each, observer).reason)
-    assert list(install.status) == ["statuses"]
+    assert list(install.status_json) == ["statuses"]
     assert not install.finalizers
 
     actor.start()
@@ -90,8 +90,8 @@ async def test_old_future_and_garbage_statuses_are_stored_and_recovered_from(ten
     for name, (status, kept) in zip(names, statuses, strict=True):
         install = await tenant.ready(name)
         assert entry(install, operator).state == "Accepted"
-        assert [install.status[field] for field in kept] == [status[field] for field in kept]
-    status = (await tenant.ready("shop-2")).status
+        assert [install.status_json[field] for field in kept] == [status[field] for field in kept]
+    status = (await tenant.ready("shop-2")).status_json
     assert (status["statuses"]["later"], status["statuses"]["odd"]) == (future, 7)
     assert foreign in status["conditions"]
 

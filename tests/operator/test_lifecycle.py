@@ -20,7 +20,7 @@ async def test_install_update_and_uninstall(tenant, operator, sandbox, tools):
         )
     table = subprocess.check_output(["kubectl", "get", "-n", tenant.namespace, "installs"], env=sandbox.env, text=True)
     assert table.splitlines()[1].split()[:4] == ["shop", "True", "Installed", "1"]
-    entry = moorage.decode_statuses((await tenant.ready()).status)[operator.namespace]
+    entry = moorage.decode_statuses((await tenant.ready()).status_json)[operator.namespace]
     assert entry.state == "Accepted"
     assert entry.reported_by.startswith("moorage-operator")
     assert entry.subresource_statuses[f"Deployment.{tenant.namespace}.web"].state == "Accepted"
@@ -64,9 +64,9 @@ async def test_conditions_follow_a_deployment_that_fails_later(tenant):
     [pod] = await tenant.client.list(PODS, tenant.namespace)
     failing = {"metadata": {"annotations": {"sandbox.moorage.dev/fail": "CrashLoopBackOff"}}}
     await tenant.client.patch(PODS, tenant.namespace, pod["metadata"]["name"], failing)
-    install = await tenant.until(lambda each: each.condition("DeploymentsAvailable")["status"] == "False")
-    assert install.condition("Ready")["reason"] == "NotReady"
-    assert install.condition("InstallSucceeded")["status"] == "True"
+    install = await tenant.until(lambda each: each.condition("DeploymentsAvailable").status == "False")
+    assert install.condition("Ready").reason == "NotReady"
+    assert install.condition("InstallSucceeded").status == "True"
     await tenant.client.delete(PODS, tenant.namespace, pod["metadata"]["name"], grace_seconds=0)
     await tenant.ready()
 
@@ -103,7 +103,7 @@ async def test_suspend_and_prune(tenant):
     await tenant.install(config_map("old"), config_map("kept", n="1"), prune=False)
     await tenant.ready()
     await tenant.change(suspend=True)
-    await tenant.until(lambda each: each.status["observedGeneration"] == 2)
+    await tenant.until(lambda each: each.status.observed_generation == 2)
     await tenant.client.delete(CONFIG_MAPS, tenant.namespace, "kept")
     await tenant.source(config_map("kept", n="2"))
     await tenant.operator_catches_up()
@@ -167,7 +167,7 @@ async def test_a_rolled_back_revision_waits_for_a_new_source_across_restarts(ten
     assert [revision.operation for revision in await tenant.history()] == ["install", "upgrade", "rollback to 1"]
 
     await tenant.source(config_map("settings", n="3"))
-    assert "rolledBack" not in (await tenant.ready(version="4")).status
+    assert "rolledBack" not in (await tenant.ready(version="4")).status_json
 
 
 @pytest.mark.parametrize(

@@ -47,11 +47,11 @@ def cli(tenant, sandbox):
 
 
 def at(commit):
-    return lambda install: install.is_ready and install.status.get("commit") == commit
+    return lambda install: install.is_ready and install.status.commit == commit
 
 
 def states(install):
-    return {each["name"]: each["state"] for each in install.status["releases"]}
+    return {each["name"]: each["state"] for each in install.status_json["releases"]}
 
 
 async def test_a_project_is_run_kept_and_removed_in_reverse_without_its_source(
@@ -104,7 +104,7 @@ async def test_a_project_is_run_kept_and_removed_in_reverse_without_its_source(
     second = repository({"moorage.yaml": file | {"releases": releases[:2]}})
     install = await tenant.until(at(second))
     assert states(install)["extra"] == "Warning"
-    assert f"moorage delete extra -n {tenant.namespace}" in install.condition("Ready")["message"]
+    assert f"moorage delete extra -n {tenant.namespace}" in install.condition("Ready").message
     assert len(await tenant.history("app")) == 1
 
     repository({"moorage.yaml": "releases:\n- nmae: app"})
@@ -183,19 +183,18 @@ async def test_a_failure_keeps_its_revision_and_each_change_of_state_is_posted_o
         notify=[{"secretRef": {"name": "hook"}}, {"url": f"{server.url}/shut/hunter2", "events": ["RolledBack"]}],
     )
     await tenant.reports("InstallFailed", saying="migrate")
-    message = (await tenant.until(lambda each: "503" in each.condition("Notified").get("message", ""))).condition(
-        "Notified"
-    )["message"]
+    install = await tenant.until(lambda each: "503" in each.condition("Notified").message)
+    message = install.condition("Notified").message
     assert "--allow-notify" in message
     assert "hunter2" not in message
     assert (await tenant.get(CONFIG_MAPS, "settings"))["data"]["a"] == "swordfish-strong-letmein"
     status = 200
     await tenant.change(notify=[{"secretRef": {"name": "hook"}}])
-    await tenant.until(lambda each: each.condition("Notified")["status"] == "True")
+    await tenant.until(lambda each: each.condition("Notified").status == "True")
     for request in "ab":
         annotations = {"annotations": {"moorage.dev/sync-request": request}}
         await tenant.client.patch(INSTALLS, tenant.namespace, "shop", {"metadata": annotations})
-        await tenant.until(lambda each, request=request: each.status.get("syncRequest") == request)
+        await tenant.until(lambda each, request=request: each.status.sync_request == request)
     assert len(await tenant.history()) == 1
     shown = await moorage.aio.show("shop", cluster=tenant.client.cluster, namespace=tenant.namespace)
     assert "swordfish" not in moorage.to_yaml(shown)

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 import moorage
 from moorage.manifest.definition import mapping_at
 from moorage.operator.config import Settings, backoff
-from moorage.operator.install import FINALIZER, Held, Install, Key
+from moorage.operator.install import FINALIZER, Install, Key, ReleaseStatus, Status
+from moorage.operator.migrations import listed_releases, source_digest
 from moorage.operator.status import Condition, Report, combined, listed, objects_of, with_conditions, with_entry
+from moorage.release.record import digest_of
 from moorage.sources.fetch.allowlist import allowed
 from moorage.tasks import until_set
 
@@ -108,9 +110,9 @@ def test_the_status_of_fifty_failing_releases_stays_small():
         refs = (moorage.Ref("", "Pod", "shop", f"{release}-{number}") for number in range(50))
         return objects_of(moorage.Outcome(ref, "v1", moorage.State.FAILED, reason="why " * 50) for ref in refs)
 
-    held = {Key("shop", f"release-{n}"): Held(f"release-{n}", "shop", "Pending", 1) for n in range(50)}
+    held = {Key("shop", f"release-{n}"): ReleaseStatus(f"release-{n}", "shop", "Pending", 1) for n in range(50)}
     parts = {key: failed(key.name) for key in held}
-    report = Report(INSTALLED, combined(parts), fields={"releases": listed(held, parts)})
+    report = Report(INSTALLED, combined(parts), status=Status(releases=listed(held, parts)))
     status = with_entry({}, report, key="us", reporter="test", generation=1)
     status = with_conditions(status, report, generation=1, now="noon")
     assert [each["state"] for each in status["releases"]] == ["Rejected"] * 50
@@ -120,8 +122,38 @@ def test_the_status_of_fifty_failing_releases_stays_small():
 def test_an_install_from_before_releases_were_listed_holds_its_own():
     metadata = {"namespace": "shop", "name": "web", "uid": "1", "generation": 1}
     body = {"metadata": metadata, "spec": {"targetNamespace": "store"}, "status": {"version": "3"}}
-    assert not Install(body).releases()
-    assert list(Install(body | {"metadata": metadata | {"finalizers": [FINALIZER]}}).releases()) == [("store", "web")]
+    assert not listed_releases(Install(body))
+    metadata["finalizers"] = [FINALIZER]
+    assert list(listed_releases(Install(body))) == [("store", "web")]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.dictionaries(NAMES | st.sampled_from(Status.__struct_encode_fields__), JSON))
+def test_any_status_is_read_and_one_odd_field_costs_no_other(status):
+    metadata = {"namespace": "shop", "name": "web", "uid": "1", "generation": 1}
+    install = Install({"metadata": metadata, "status": status | {"sourceDigest": "abc"}})
+    assert install.status.source_digest == "abc"
+    assert not install.is_ready
+
+
+def test_a_field_is_removed_when_it_is_empty_unless_this_version_cannot_read_it():
+    stored = {"rolledBack": "why", "commit": {"sha": "abc"}, "version": "1"}
+    status = with_conditions(stored, Report(INSTALLED, status=Status(version="2")), generation=1, now="noon")
+    del status["conditions"]
+    assert status == {"commit": {"sha": "abc"}, "version": "2", "observedGeneration": 1}
+
+
+def test_a_source_has_the_digest_that_the_first_release_gave_it():
+    def digest(versions=(), **spec):
+        metadata = {"namespace": "shop", "name": "app", "uid": "1", "generation": 1}
+        files = {"moorage.yaml": b"releases: [{name: a, sources: [a.yaml]}]", "a.yaml": b"{}"}
+        return source_digest(
+            Install({"metadata": metadata, "spec": {"source": {}} | spec}), digest_of(files), versions, []
+        )
+
+    assert digest() == digest(pruneVolumes=False, adopt=False) == "94176dc67e7f533261d7"
+    assert digest(["7 a.yaml "], project={}, values={"a": 1}) == "27fdd0a25822f7f0b7d6"
+    assert len({digest(), digest(pruneVolumes=True), digest(adopt=True)}) == 3
 
 
 def test_each_shard_has_its_own_lease_however_it_is_spelt():

@@ -28,7 +28,7 @@ async def test_two_shards_in_one_namespace_split_the_installs_and_hand_one_over(
         assert [written_by(each) & {"database", "shop"} for each in (a, b)] == [{"database"}, {"shop"}]
 
         def is_reported_by_b(install):
-            return moorage.decode_statuses(install.status)[home].reported_by.startswith(b.settings.name)
+            return moorage.decode_statuses(install.status_json)[home].reported_by.startswith(b.settings.name)
 
         before = await tenant.get(CONFIG_MAPS, "database")
         await client.patch(INSTALLS, tenant.namespace, "database", {"metadata": {"labels": {SHARD: b.shard}}})

@@ -77,7 +77,7 @@ async def test_a_chart_comes_from_a_repository_with_its_login(tenant, server):
     await tenant.put(SECRETS, secret("login", username="reader", password="hunter2"))
     wanted = {"repo": f"{server.url}/open/charts", "name": "c", "secretRef": {"name": "login"}}
     await tenant.install(source={"chart": wanted}, values={"colour": "red"})
-    assert "commit" not in (await tenant.ready()).status
+    assert "commit" not in (await tenant.ready()).status_json
     await tenant.has("shop-chart", colour="red")
     assert [each.source for each in await tenant.history()] == ["c-1.0.0"]
 

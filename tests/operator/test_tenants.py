@@ -87,7 +87,7 @@ async def test_an_account_that_may_not_watch_gets_a_warning(tenant, operator):
     user = f"system:serviceaccount:{tenant.namespace}:blind"
     await until_allowed(tenant.client, user, "get", "secrets", tenant.namespace)
     await tenant.install(config_map("settings"), serviceAccountName="blind", interval="1s")
-    entry = moorage.decode_statuses((await tenant.ready()).status)[operator.namespace]
+    entry = moorage.decode_statuses((await tenant.ready()).status_json)[operator.namespace]
     assert entry.state == "Warning"
     assert "noticed only at the interval" in entry.reason
     await tenant.client.delete(CONFIG_MAPS, tenant.namespace, "settings")

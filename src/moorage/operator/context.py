@@ -46,7 +46,7 @@ class Context:
         if current and not self.settings.observe:
             await self.notifier.offer(current, report.overall, is_change=is_change)
 
-    async def is_gone(self, namespace: str) -> bool:
+    async def is_namespace_gone(self, namespace: str) -> bool:
         """Then the records in it and an account's rights go too."""
         found = await self.client.get(NAMESPACES, "", namespace, metadata_only=True)
         return not found or is_terminating(found)

@@ -9,7 +9,7 @@ from moorage.errors import ClusterError, InputError
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.watch import Listed
-from moorage.manifest.definition import annotations_of, dig
+from moorage.manifest.definition import dig
 from moorage.operator.install import SYNC_REQUEST, Install, Key
 from moorage.release.applyset import check_names
 
@@ -44,19 +44,19 @@ async def _sync(name: str, cluster: Cluster, namespace: str | None, seconds: flo
                     if _has_ended(install := _unsuspended(Install(found[0]))):
                         break
         except TimeoutError:
-            last = install.condition("Ready").get("message") or "no operator has reported on it"
+            last = install.condition("Ready").message or "no operator has reported on it"
             return False, f"Install {key} has not synced after {seconds:g} s; its status: {last}"
-    ready, commit = install.condition("Ready"), install.status.get("commit")
+    ready, commit = install.condition("Ready"), install.status.commit
     if install.is_ready:
-        return True, f"Install {key} is ready{f' at {commit}' if commit else ''}: {ready.get('message')}"
-    return False, f"Install {key}: {ready.get('reason')}: {ready.get('message')}"
+        return True, f"Install {key} is ready{f' at {commit}' if commit else ''}: {ready.message}"
+    return False, f"Install {key}: {ready.reason}: {ready.message}"
 
 
 def _has_ended(install: Install) -> bool:
     """Someone else's later request will do too."""
-    is_answered = install.status.get("syncRequest") == annotations_of(install.body).get(SYNC_REQUEST)
-    is_current = install.status.get("observedGeneration") == install.generation
-    return is_answered and is_current and install.condition("Ready").get("status") in ("True", "False")
+    is_answered = install.status.sync_request == install.sync_request
+    is_current = install.status.observed_generation == install.generation
+    return is_answered and is_current and install.condition("Ready").status in ("True", "False")
 
 
 def _unsuspended(install: Install) -> Install:

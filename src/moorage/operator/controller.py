@@ -78,14 +78,14 @@ class Controller:
             self._known[key] = install
             return
         if key in self._workers:
-            self._workers[key].notice(install)
+            self._workers[key].on_change(install)
         else:
             self._workers[key] = worker = Worker(self._context, install)
             self._tasks.add(worker.task)
             worker.task.add_done_callback(self._tasks.discard)
         if install.is_ready:
             for worker in self._workers.values():
-                worker.notice_dependency(key)
+                worker.on_other_ready(key)
 
     def _on_gone(self, key: Key) -> None:
         """It was deleted, or has moved to another shard."""
@@ -94,10 +94,11 @@ class Controller:
             worker.task.cancel()
 
     def _count(self, state: str) -> int:
-        return sum((k.report.overall.state if k.report else "Pending") == state for k in self._workers.values())
+        reports = (worker.state.report for worker in self._workers.values())
+        return sum((report.overall.state if report else "Pending") == state for report in reports)
 
     def _described(self) -> Iterator[metrics.Described]:
         for key, worker in self._workers.items():
-            if report := worker.report:
+            if report := worker.state.report:
                 state, reason, _ = report.overall
-                yield metrics.Described(*key, state, reason, str(report.fields.get("commit") or ""), worker.failures)
+                yield metrics.Described(*key, state, reason, worker.state.status.commit, worker.state.schedule.failures)

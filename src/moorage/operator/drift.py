@@ -1,6 +1,5 @@
 """What the watches say about one Install. It only ever prompts a reconcile, which reads the cluster afresh."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 
 from moorage.engine.ssa.managers import MANAGER, stamp
@@ -11,64 +10,48 @@ from moorage.kube.watch import Changed
 from moorage.manifest.definition import Ref, labels_of
 from moorage.operator.informers import Informers, Scope, Subscription
 from moorage.operator.install import Install, Key
+from moorage.operator.schedule import Schedule
 from moorage.release.applyset import PART_OF, applyset_id
 from moorage.release.record import Member
 
 
 class DriftDetector:
-    def __init__(self, informers: Informers, on_change: Callable[[], None], *, observing: bool) -> None:
-        self.needs_check = False  # readiness may have changed, or something may have been missed
-        self.suspects: set[Key] = set()  # the releases that something was heard of, since a repair last looked
-        self.asked = asyncio.Event()  # to look at the source, even during a run
-        self._releases: dict[str, Key] = {}  # by id
-        self._is_superseded = False
-        self._informers, self._on_change, self._observing = informers, on_change, observing
+    def __init__(
+        self, informers: Informers, schedule: Schedule, on_event: Callable[[], None], *, observing: bool
+    ) -> None:
+        self.suspects: set[Key] = set()  # the releases that a watch has told of, since a repair last looked
+        self._informers, self._schedule, self._on_event, self._observing = informers, schedule, on_event, observing
         self._members = Subscription(informers, self._on_member)
         self._source = Subscription(informers, self._on_source)
+        self._releases: dict[str, Key] = {}  # by id
         self._inventory: Mapping[Ref, Member] = {}
-        self._evidence: dict[Ref, tuple[str, str] | None] = {}  # a UID and a stamp, or None for what is gone
-        self._moved: set[Ref] = set()
-        self._source_heard = 0
-        self._source_read: int | None = None
-        self.missed_source = False
+        self._seen: dict[Ref, tuple[str, str] | None] = {}  # a UID and a stamp, or None for what is gone
+        self._changed: set[Ref] = set()
 
     @property
     def sees_drift(self) -> bool:
         """Whether a member is not as the record has it. The echo of our own write is."""
         return any(
-            (member := self._inventory.get(ref)) and self._evidence[ref] != (member.uid, member.stamp)
-            for ref in self._moved
+            (member := self._inventory.get(ref)) and self._seen[ref] != (member.uid, member.stamp)
+            for ref in self._changed
         )
-
-    @property
-    def sees_new_source(self) -> bool:
-        return self._is_superseded or (self._source_read is not None and self._source_heard > self._source_read)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         return (*self._source.warnings, *self._members.warnings)
 
-    def forget(self, *, source: bool) -> None:
-        """A reconcile begins, and will see for itself all that was heard so far."""
-        self.needs_check, self._moved = False, set()
-        self._evidence = {ref: evidence for ref, evidence in self._evidence.items() if evidence}
-        if source:
-            self._source_heard, self._source_read, self.missed_source = 0, None, False
-            self._is_superseded = False
-            self.asked.clear()
+    def forget(self) -> None:
+        """Drops the changes seen so far, since the reconcile that begins will read the cluster for itself."""
+        self._changed = set()
+        self._seen = {ref: identity for ref, identity in self._seen.items() if identity}
 
     def suspect_all(self) -> None:
-        self.needs_check = True
+        self._schedule.needs_check = True
         self.suspects.update(self._releases.values())
 
-    def supersede(self) -> None:
-        """The source now gives something else than is being applied."""
-        self._is_superseded = True
-        self._on_change()
-
-    def has_read_source(self, version: int) -> None:
-        self._source_read = max(version, self._source_read or 0)
-        self._on_change()
+    def take_suspects(self) -> set[Key]:
+        suspects, self.suspects = self.suspects, set()
+        return suspects
 
     async def follow_source(self, install: Install) -> None:
         named = install.spec.source.config_map_ref
@@ -91,7 +74,7 @@ class DriftDetector:
     def close(self) -> None:
         self._members.close()
         self._source.close()
-        self.forget(source=True)
+        self.forget()
 
     def _on_member(self, change: Changed | None) -> None:
         if change is None:
@@ -101,17 +84,17 @@ class DriftDetector:
             if release := self._releases.get(labels_of(live).get(PART_OF, "")):
                 self.suspects.add(release)
             is_gone = change.deleted or is_terminating(live)
-            evidence = None if is_gone else (uid_of(live), stamp(live, MANAGER))
-            if self._evidence.get(ref, ()) != evidence:
-                self._evidence[ref] = evidence
-                self._moved.add(ref)
-                self.needs_check |= self._observing  # the acting controller's repair is news to it
-            self.needs_check |= ref in self._inventory and self._inventory[ref].has_status
-        self._on_change()
+            identity = None if is_gone else (uid_of(live), stamp(live, MANAGER))
+            if self._seen.get(ref, ()) != identity:
+                self._seen[ref] = identity
+                self._changed.add(ref)
+                self._schedule.needs_check |= self._observing  # the acting controller's repair is news to it
+            self._schedule.needs_check |= ref in self._inventory and self._inventory[ref].has_status
+        self._on_event()
 
     def _on_source(self, change: Changed | None) -> None:
         if change is None:
-            self.missed_source = True
+            self._schedule.missed_source = True
         else:
-            self._source_heard = int(change.object["metadata"]["resourceVersion"])
-        self._on_change()
+            self._schedule.note_source_seen(int(change.object["metadata"]["resourceVersion"]))
+        self._on_event()

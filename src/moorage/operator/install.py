@@ -3,15 +3,16 @@
 import posixpath
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from moorage.engine.observe.installs import ACCOUNTS, INSTALLS
 from moorage.engine.options import OnFailure
+from moorage.engine.results import Result
 from moorage.errors import InputError
 from moorage.kube.client import Client
-from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
+from moorage.manifest.definition import Json, annotations_of, dig, mapping_at, mappings_at
 from moorage.release.deployer import Deployer, repository_of
 from moorage.sources.project.model import PROJECT_FILE
 
@@ -19,12 +20,18 @@ FINALIZER = "moorage.dev/uninstall"
 MANAGER = "moorage-operator"
 SYNC_REQUEST = "moorage.dev/sync-request"  # an annotation, which the status repeats once that sync has ended
 
+S = TypeVar("S", bound=msgspec.Struct)
+
 
 class Key(NamedTuple):
     """Of an Install or a release."""
 
     namespace: str
     name: str
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        return cls(result.namespace, result.release)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -106,7 +113,7 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     notify: tuple[Notify, ...] = ()
 
 
-class Held(msgspec.Struct, frozen=True, omit_defaults=True):
+class ReleaseStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     """An entry of `status.releases`. It is made before a release's first write, so a deletion needs no source."""
 
     name: str
@@ -118,12 +125,44 @@ class Held(msgspec.Struct, frozen=True, omit_defaults=True):
     left: bool = False  # the source has dropped it, so it is neither repaired nor kept from another Install
 
 
+class Status(msgspec.Struct, omit_defaults=True, rename="camel"):
+    """The fields of an Install's status that the acting operator alone writes."""
+
+    observed_generation: int = 0
+    releases: tuple[ReleaseStatus, ...] | None = None
+    version: str = ""  # the last good revision, unless the Install runs a project
+    commit: str = ""  # the last one that was applied in full
+    attempted_commit: str = ""
+    source_digest: str = ""  # of the source that was last tried
+    rolled_back: str = ""  # why that source was rolled back
+    sync_request: str = ""
+
+
+class StoredCondition(msgspec.Struct, frozen=True, rename="camel"):
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+
+
+def read_fields(stored: Json, form: type[S]) -> S:
+    """Reads a part of a status, whoever wrote it. A field of another type than this version knows is left out."""
+    fields = {}
+    for name, value in stored.items():
+        with suppress(msgspec.ValidationError):
+            msgspec.convert({name: value}, form)
+            fields[name] = value
+    return msgspec.convert(fields, form)
+
+
 class Install:
     """Only `spec` can raise, so an Install that a newer version wrote can still be reported on and deleted."""
 
     def __init__(self, body: Json) -> None:
         self.body = body
-        self.metadata, self.status = mapping_at(body, "metadata"), mapping_at(body, "status")
+        self.metadata, self.status_json = mapping_at(body, "metadata"), mapping_at(body, "status")
+        self.status = read_fields(self.status_json, Status)
+        self.sync_request = annotations_of(body).get(SYNC_REQUEST, "")
         namespace = self.metadata["namespace"]
         self.key = Key(namespace, self.metadata["name"])
         self.uid: str = self.metadata["uid"]
@@ -149,15 +188,6 @@ class Install:
         except msgspec.ValidationError as error:
             raise InputError(f"this version of the operator cannot read the spec: {error}") from None
 
-    def releases(self, remembered: object = None) -> dict[Key, Held]:
-        """`remembered` stands in for a list that was wiped. Earlier versions of the operator wrote none."""
-        for listed in self.status.get("releases"), remembered:
-            with suppress(msgspec.ValidationError):
-                return {Key(each.namespace, each.name): each for each in msgspec.convert(listed, list[Held])}
-        if (key := self.own_release) and FINALIZER in self.finalizers:
-            return {key: Held(key.name, key.namespace, "Pending")}
-        return {}
-
     @property
     def project_path(self) -> str:
         """Where its project's file, or that file's folder, is in the source."""
@@ -174,10 +204,10 @@ class Install:
         env = dig(self.body, "spec", "project", "env") or ""
         return Deployer(project, (repository_of(url),) if url else None, path, env, str(self.key))
 
-    def condition(self, name: str) -> Json:
-        return next((each for each in mappings_at(self.status, "conditions") if each.get("type") == name), {})
+    def condition(self, name: str) -> StoredCondition:
+        found = (each for each in mappings_at(self.status_json, "conditions") if each.get("type") == name)
+        return read_fields(next(found, {}), StoredCondition)
 
     @property
     def is_ready(self) -> bool:
-        is_current = self.status.get("observedGeneration") == self.generation
-        return is_current and self.condition("Ready").get("status") == "True"
+        return self.status.observed_generation == self.generation and self.condition("Ready").status == "True"

@@ -6,6 +6,8 @@ import traceback
 from datetime import UTC, datetime
 from typing import Literal
 
+from moorage.errors import MoorageError
+
 _logger = logging.getLogger("moorage.operator")
 Level = Literal["info", "warning", "error"]
 
@@ -15,8 +17,16 @@ def log(message: str, *, level: Level = "info", fault: BaseException | None = No
     _logger.log(logging.getLevelNamesMapping()[level.upper()], message, exc_info=fault, extra=extra)
 
 
+def explained(error: Exception, install: object) -> str:
+    """The message for an error. An unexpected one is logged and its text withheld, as it may quote a Secret."""
+    if isinstance(error, MoorageError):
+        return str(error)
+    log("a fault in moorage", level="error", install=install, fault=error)
+    return f"a fault in moorage ({type(error).__name__}); the operator's log has its stack"
+
+
 def log_as_json() -> None:
-    """For libraries' records too."""
+    """Formats every log record as JSON, those of libraries too."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -46,7 +46,7 @@ class Notifier:
             targets = install.spec.notify
         except InputError:
             return
-        key, is_owed = install.key, install.condition(CONDITION).get("status") != "True"
+        key, is_owed = install.key, install.condition(CONDITION).status != "True"
         known = self._outboxes.pop(key, {})
         outboxes = {target: known.get(target) or _Outbox(error=self._refusal(target)) for target in targets}
         for target in known.keys() - outboxes.keys():
@@ -148,7 +148,7 @@ def _cancel(outbox: _Outbox) -> None:
 
 
 def _message(install: Install, condition: Condition) -> Json:
-    commit = install.status.get("attemptedCommit") or ""
+    commit = install.status.attempted_commit
     at = f" at {commit}" if commit else ""
     return {
         "text": f"Install {install.key} is {condition.state}{at}: {cut(condition.message)}",

@@ -81,7 +81,7 @@ class Progress:
 
     def _on_plan(self, plan: Result) -> None:
         """This comes under the release's lock and before the first write, so raising here undoes nothing."""
-        key = Key(plan.namespace, plan.release)
+        key = Key.of(plan)
         if key not in self.digests and key in self._latest:  # a second plan is a rollback's
             if (plan.revision or 0) > self._latest[key] + 1:
                 raise ClusterError(f"another run changed release {key} meanwhile")

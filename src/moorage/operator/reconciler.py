@@ -1,281 +1,309 @@
-"""Bringing one Install's releases to its source, and keeping them there."""
+"""One reconcile of an Install: a repair, which restores the recorded revisions, or a sync, which applies the source."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 
-from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
-from moorage.engine.observe.installs import Installs
+from msgspec import structs
+
 from moorage.engine.results import Result
 from moorage.errors import MoorageError, first_few
 from moorage.kube.client import Client
-from moorage.kube.resources import LEASES
-from moorage.manifest.definition import dig
+from moorage.manifest.definition import labels_of
 from moorage.manifest.durations import parse_duration
+from moorage.manifest.selectors import matches
 from moorage.operator import metrics, runs
+from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY
 from moorage.operator.context import Context
-from moorage.operator.drift import DriftDetector
 from moorage.operator.install import FINALIZER, Install, Key
+from moorage.operator.logs import explained
 from moorage.operator.preconditions import unmet_dependency
 from moorage.operator.progress import Progress
 from moorage.operator.project import ProjectError
 from moorage.operator.releases import Releases
+from moorage.operator.schedule import Job
 from moorage.operator.source import Fetched, fetched
+from moorage.operator.state import InstallState
 from moorage.operator.status import Condition, Objects, Report, failure_of, objects_of, preview_of
-from moorage.release.applyset import parent_name
+from moorage.operator.uninstall import uninstall
 from moorage.tasks import until_set
 
 SUSPENDED = Condition("Pending", "Suspended", "suspended: the release is left as it is")
 INSTALLING = Condition("Pending", "Installing", "applying the source")
+_RETRIED = {"Refused", "SourceFailed", "InstallFailed", "WouldFail", "ReleaseTaken", "DependencyNotReady"}
 
-Since = Callable[[], float]  # the earliest start of a fetch that will do
+_Wanted = Mapping[Key, tuple[str, ...]]  # the source's releases, each with its needs
 
 
-@dataclass
-class Reconciler:
-    """One look at an Install that was just read. `last` is the report before it."""
+async def reconcile(context: Context, state: InstallState, job: Job, on_progress: Callable[[], None]) -> None:
+    """Reads the Install, repairs it if that is enough, otherwise syncs or uninstalls it, and reports the result."""
+    schedule, report = state.schedule, None
+    schedule.needs_check = False
+    state.drift.forget()
+    install = await Install.read(context.client, state.key)
+    if not install or not matches(context.settings.shard, labels_of(install.body)):
+        schedule.sync_at = time.monotonic() + FIRST_RETRY  # the watch will soon say so too
+        return
+    state.take_in(install, observing=context.settings.observe)
+    if job is not Job.SYNC and install.spec_version == schedule.synced:
+        report = await _repair(context, state, install, job, on_progress)
+    if not report:
+        # The watch may not have told of a new sync request yet.
+        schedule.begin_sync(install.spec_version, is_requested=install.sync_request != install.status.sync_request)
+        if install.is_deleted:
+            state.drift.close()
+            report = await uninstall(context, state, install, on_progress)
+            schedule.retry()
+        else:
+            report = await _sync(context, state, install, on_progress)
+    state.report = report
+    if report:
+        await context.report(install, replace(report, warnings=(*state.drift.warnings, *report.warnings)))
 
-    context: Context
-    install: Install
-    tenant: Client
-    detector: DriftDetector
-    last: Report
-    on_progress: Callable[[], None]
 
-    def __post_init__(self) -> None:
-        self._releases = Releases(self.install, self.tenant, self.last)
-        self._installs = Installs(self.context.client)
+async def _repair(
+    context: Context, state: InstallState, install: Install, job: Job, on_progress: Callable[[], None]
+) -> Report | None:
+    """The report after a repair, or None if it takes a sync."""
+    last = state.report
+    if not last or install.is_deleted or last.condition.reason in ("Suspended", "Refused"):
+        return last
+    if context.settings.observe:
+        return None if job is Job.REPAIR or last.condition.reason == "WouldChange" else last
+    with suppress(MoorageError):  # a sync will mend it, or say why not
+        async with context.as_tenant(install) as tenant:
+            return await _Reconciler(context, state, install, tenant, on_progress).repair(last)
+    return None
 
-    async def sync(self, since: Since) -> Report:
-        """Apply the source as it is now."""
-        install, releases = self.install, self._releases
+
+async def _sync(context: Context, state: InstallState, install: Install, on_progress: Callable[[], None]) -> Report:
+    """Syncs the Install, and schedules its next sync."""
+    interval = LONGEST_RETRY
+    try:
+        interval = parse_duration(install.spec.interval)
+        async with context.as_tenant(install) as tenant:
+            report = await _Reconciler(context, state, install, tenant, on_progress).sync()
+    except Exception as error:
+        report = Report(Condition("Rejected", "Refused", explained(error, install.key)))
+    state.schedule.note_source_read(0)  # from here on, a new source ConfigMap is news even if none could be read
+    if report.condition.reason in _RETRIED:
+        state.schedule.retry(within=interval)
+    else:
+        state.schedule.sync_after(interval)
+    state.status.sync_request = install.sync_request
+    return replace(report, status=structs.replace(state.status))
+
+
+class _Reconciler:
+    """The part of a reconcile that acts as the Install's service account."""
+
+    def __init__(
+        self, context: Context, state: InstallState, install: Install, tenant: Client, on_progress: Callable[[], None]
+    ) -> None:
+        self._context, self._state, self._install, self._tenant = context, state, install, tenant
+        self._releases, self._on_progress = Releases(context, install, tenant), on_progress
+
+    async def repair(self, last: Report) -> Report | None:
+        """Restores the recorded revisions, which needs no source. Gives None if another run has made a revision."""
+        state, releases, suspects = self._state, self._releases, self._state.drift.take_suspects()
+        is_accepted = last.condition.state == "Accepted"
+        await releases.read(state.kept, if_allowed=True)
+        if is_accepted and any(
+            key not in releases.records or releases.latest(key) != state.releases[key].revision for key in state.kept
+        ):
+            return None
+        await self._restore([key for key in state.kept if key in suspects or not suspects])
+        report = state.reporting(last.condition, last.warnings)
+        if is_accepted and report.objects.has_failed:
+            state.schedule.retry()
+        return report
+
+    async def sync(self) -> Report:
+        """Fetches the source and acts on it, unless something holds the Install up."""
+        state, install, releases = self._state, self._install, self._releases
         if install.spec.suspend:
-            self.detector.close()
-            return Report(SUSPENDED, fields=self.last.fields)
-        await self.detector.follow_source(install)
+            state.drift.close()
+            return Report(SUSPENDED)
+        await state.drift.follow_source(install)
         await releases.read(filter(None, [install.own_release]))
-        await releases.read(releases.held.keys() - releases.records.keys(), if_allowed=True)
-        is_unseen = await self._follow()
-        if unmet := await unmet_dependency(self.context.client, install):
-            return self._held_up(unmet, look=is_unseen)
-        stage = "SourceFailed"
+        await releases.read(state.releases.keys() - releases.records.keys(), if_allowed=True)
+        has_new_watch = await self._watch_members()
+        if unmet := await unmet_dependency(self._context.client, install):
+            return self._held_up(unmet, has_new_watch)
+        reason = "SourceFailed"
 
         def on_commit(commit: str) -> None:
-            releases.fields["attemptedCommit"] = commit or None
+            state.status.attempted_commit = commit
 
         try:
-            async with self._fetched(since, on_commit) as source:
-                stage = "InstallFailed"
-                self.detector.has_read_source(source.version)
+            async with self._fetched(on_commit) as source:
+                reason = "InstallFailed"
+                state.schedule.note_source_read(source.version)
                 wanted = runs.releases_of(install, source)
                 await releases.read(wanted.keys() - releases.records.keys())
-                if taken := await self._give_up_taken(wanted, runs.project_of(install, source).id):
-                    return self._held_up(taken, look=is_unseen)
-                return await self._act_on(source, wanted, since)
+                # The run would refuse these too, but they must not be claimed in the status or watched.
+                if taken := await releases.taken(wanted, runs.project_of(install, source).id):
+                    state.releases = {key: each for key, each in state.releases.items() if key not in taken}
+                    await self._watch_members()
+                    refusals = first_few(list(taken.values()), 3, "; ")
+                    return self._held_up(Condition("Rejected", "ReleaseTaken", refusals), has_new_watch)
+                return await self._act_on(source, wanted)
         except MoorageError as error:
-            return self._held_up(Condition("Rejected", stage, str(error)), look=is_unseen)
+            return self._held_up(Condition("Rejected", reason, str(error)), has_new_watch)
 
-    async def repair(self) -> Report | None:
-        """Restore the recorded revisions and see how they fare, with no need of the source. None calls for a sync."""
-        releases, suspects = self._releases, set(self.detector.suspects)
-        self.detector.suspects.clear()
-        await releases.read(releases.kept, if_allowed=True)
-        if self.last.condition.state == "Accepted" and not releases.are_as_last_run():
-            return None
-        await self._restore([key for key in releases.kept if key in suspects or not suspects])
-        return releases.report(self.last.condition, self.last.warnings)
-
-    def _fetched(self, since: Since, on_commit: Callable[[str], object] = str) -> AbstractAsyncContextManager[Fetched]:
-        settings, fetches = self.context.settings, self.context.fetches
-        return fetched(self.install, self.tenant, settings, fetches, since=since(), on_commit=on_commit)
-
-    def _held_up(self, condition: Condition, *, look: bool) -> Report:
-        """What was deployed before is still kept, and reported on."""
-        if look:
-            self.detector.suspect_all()
-        self.detector.needs_check |= bool(self.detector.suspects)
-        return self._releases.report(condition)
-
-    async def _give_up_taken(self, wanted: Collection[Key], project: str) -> Condition | None:
-        """The run would refuse these releases too, but they must not be claimed in the status or followed."""
-        releases, install, taken = self._releases, self.install, dict[Key, str]()
-        deployer, adopt = install.deployer(project), install.spec.adopt
-        for key in wanted:
-            try:
-                await next_deployer(self._installs, *key, releases.records[key], deployer, adopt=adopt)
-            except ReleaseTakenError as error:
-                taken[key] = str(error)
-        # Nothing is awaited from here until the run has marked its own, so two new Installs cannot both pass.
-        for key in wanted:
-            if other := self.context.running.get((install.key.namespace, key)):
-                taken.setdefault(key, f"release {key} belongs to Install {other}; use another name")
-        if not taken:
-            return None
-        releases.held = {key: each for key, each in releases.held.items() if key not in taken}
-        await self._follow()
-        return Condition("Rejected", "ReleaseTaken", first_few(list(taken.values()), 3, "; "))
-
-    async def _deploys(self, key: Key) -> bool:
-        deployer = await self._installs.deployer_of(*key, self._releases.records[key])
-        return bool(deployer and deployer.install == str(self.install.key))
-
-    async def _act_on(self, source: Fetched, wanted: Mapping[Key, tuple[str, ...]], since: Since) -> Report:
-        install, releases, running = self.install, self._releases, self.context.running
-        memory = install.status | releases.fields  # ours stands in for a status that was wiped
-        is_known = memory.get("sourceDigest") == source.digest
-        if is_known and any(map(releases.deployed, wanted)) and (why := memory.get("rolledBack")):
-            releases.fields |= {"sourceDigest": source.digest, "rolledBack": why}
-            await self._restore([] if self.context.settings.observe else releases.kept)
-            return releases.report(_rolled_back(str(why)))
-        if self.context.settings.observe:
-            plans, warnings = await runs.plan(self.context, install, source)
+    async def _act_on(self, source: Fetched, wanted: _Wanted) -> Report:
+        """Applies the source, or previews it for an observer. One that was rolled back is not tried again."""
+        context, state, install = self._context, self._state, self._install
+        is_known = state.status.source_digest == source.digest
+        if is_known and state.status.rolled_back and any(map(self._releases.deployed, wanted)):
+            await self._restore([] if context.settings.observe else state.kept)
+            return state.reporting(_rolled_back(state.status.rolled_back))
+        if context.settings.observe:
+            plans, warnings = await runs.plan(context, install, source)
             unseen = [f"the flow {install.spec.flow} is not previewed"] if install.spec.flow else []
             return replace(preview_of(plans), warnings=(*unseen, *warnings))
-        running.update(marks := {(install.key.namespace, key): install.key for key in wanted})
+        context.running.update(marks := {(install.key.namespace, key): install.key for key in wanted})
         try:
-            return await self._apply(source, wanted, since, is_new=not is_known)
+            return await self._apply(source, wanted, is_new=not is_known)
         finally:
             for mark in marks:
-                del running[mark]
+                del context.running[mark]
 
-    async def _apply(
-        self, source: Fetched, wanted: Mapping[Key, tuple[str, ...]], since: Since, *, is_new: bool
-    ) -> Report:
-        install, context, releases = self.install, self.context, self._releases
+    async def _apply(self, source: Fetched, wanted: _Wanted, *, is_new: bool) -> Report:
+        context, state, install, releases = self._context, self._state, self._install, self._releases
         if FINALIZER not in install.finalizers and not await context.recorder.set_finalizer(install, present=True):
-            return self.last
-        releases.fields |= {"sourceDigest": source.digest, "rolledBack": None}
-        if releases.claim(wanted):
-            await context.report(install, releases.report(INSTALLING))
-        await self._forget_removed()
-        progress = Progress(install, self.on_progress, {key: releases.latest(key) for key in wanted})
-        deployed = {key: revision.number for key in wanted if (revision := releases.deployed(key))}
-        has_failed = install.condition("InstallSucceeded").get("status") == "False"
+            return Report(INSTALLING)  # the Install has just gone
+        state.status.source_digest, state.status.rolled_back = source.digest, ""
+        if state.claim(wanted):
+            await context.report(install, state.reporting(INSTALLING))
+        for key in state.releases.keys() - state.kept:  # a release that has left the source is listed while it exists
+            if await releases.is_gone(key):
+                del state.releases[key]
+        for key in wanted:
+            await releases.break_stale_lock(key)
+        deployed = {key: releases.deployed(key) for key in wanted}
+        results, warnings = await self._run(source, wanted, is_new=is_new)
+        await self._after_run(wanted)
+        condition = self._conclude(results, source.sources.commit)
+        await self._record_repairs(each for each in results if each.revision == deployed.get(Key.of(each)))
+        return state.reporting(condition, [*state.left_warnings(), *warnings])
+
+    async def _run(self, source: Fetched, wanted: _Wanted, *, is_new: bool) -> runs.Ran:
+        """Runs the engine. Meanwhile its progress goes into the status, and the source is polled."""
+        context, state, install = self._context, self._state, self._install
+        progress = Progress(install, self._on_progress, {key: self._releases.latest(key) for key in wanted})
+        has_failed = install.condition("InstallSucceeded").status == "False"
 
         async def show(parts: Mapping[Key, Objects]) -> None:
             if has_failed and not (is_new and progress.is_revising):
                 return  # the last failure says more than the next attempt's wait
-            releases.parts = dict(parts or releases.parts)
-            waiting = releases.report(INSTALLING).objects.unready if parts else ""
-            if waiting or progress.is_revising:
-                message = f"waiting for {waiting}" if waiting else INSTALLING.message
-                await context.report(install, releases.report(INSTALLING._replace(message=message)))
+            state.objects = dict(parts or state.objects)
+            report = state.reporting(INSTALLING)
+            if parts and report.objects.unready:
+                waiting = INSTALLING._replace(message=f"waiting for {report.objects.unready}")
+                await context.report(install, replace(report, condition=waiting))
+            elif progress.is_revising:
+                await context.report(install, report)
 
-        for key in wanted:
-            await self._break_stale_lock(key)
-        watching = asyncio.create_task(self._watch_source(source, progress, since))
+        polling = asyncio.create_task(self._poll_source(source, progress))
         try:
-            run = runs.apply(context, install, source, progress)
-            results, warnings = await progress.follow(run, context.recorder, show)
+            return await progress.follow(runs.apply(context, install, source, progress), context.recorder, show)
         finally:
-            watching.cancel()
-            await asyncio.gather(watching, return_exceptions=True)
-        await self._after_run(wanted)
-        releases.note_revisions()
-        condition = self._concluded(results, source.sources.commit or None)
-        await self._record_repairs(each for each in results if each.revision == deployed.get(_key(each), 0))
-        return releases.report(condition, [*releases.left_warnings(), *warnings])
+            polling.cancel()
+            await asyncio.gather(polling, return_exceptions=True)
 
-    def _concluded(self, results: Sequence[Result], commit: str | None) -> Condition:
-        releases, own = self._releases, self.install.own_release
-        good = releases.records[own].last_good() if own else None
-        releases.fields["version"] = str(good.number) if good else None
-        for each in results:
+    def _conclude(self, results: Sequence[Result], commit: str) -> Condition:
+        """Notes how each release's run ended, and gives the condition for the whole."""
+        state, own = self._state, self._install.own_release
+        good = self._releases.records[own].last_good() if own else None
+        state.status.version = str(good.number) if good else ""
+        for key in state.kept:
+            state.releases[key] = structs.replace(state.releases[key], revision=self._releases.latest(key))
+        causes = []
+        for each in sorted(results, key=lambda each: not failure_of(each)):
             objects = objects_of(each.objects)
-            why = failure_of(each) or "it waits for a release that failed"
-            releases.parts[_key(each)] = objects if each.ok else replace(objects, unready=why, has_failed=True)
-        if all(each.ok for each in results):
-            releases.fields["commit"] = commit
+            if not each.ok:
+                why = failure_of(each) or "it waits for a release that failed"
+                objects = replace(objects, unready=why, has_failed=True)
+                causes.append(why if own else f"release {each.release}: {why}")
+            state.objects[Key.of(each)] = objects
+        if not causes:
+            state.status.commit = commit
             what = f"revision {results[0].revision} is" if own else f"{len(results)} of {len(results)} releases are"
             return Condition("Accepted", "Installed", f"{what} deployed")
-        failed = sorted((each for each in results if not each.ok), key=lambda each: not failure_of(each))
-        causes = [f"release {each.release}: " * (not own) + releases.parts[_key(each)].unready for each in failed]
         if any(each.rolled_back_to for each in results):
-            releases.fields["rolledBack"] = why = first_few(causes, 3, "; ")[:512]
-            self.detector.suspect_all()  # the results are about the revisions that failed
-            return _rolled_back(why)
+            state.status.rolled_back = first_few(causes, 3, "; ")[:512]
+            state.drift.suspect_all()  # the results are about the revisions that failed
+            return _rolled_back(state.status.rolled_back)
         return Condition("Rejected", "InstallFailed", first_few(causes, 3, "; "))
 
-    async def _watch_source(self, source: Fetched, progress: Progress, since: Since) -> None:
-        """During a run, which may wait ten minutes for a pod that a new commit has mended.
+    async def _poll_source(self, source: Fetched, progress: Progress) -> None:
+        """Starts the sync over once the source gives other objects than the run is applying.
 
-        A commit that changes none of its objects lets it go on, since its hooks would otherwise start again.
+        A commit that changes none of the objects lets the run go on, since its hooks would otherwise start again.
         """
-        install, asked, seen = self.install, self.detector.asked, source.digest
+        install, schedule, seen = self._install, self._state.schedule, source.digest
         while True:
-            await until_set(asked, parse_duration(install.spec.interval))
-            asked.clear()
+            await until_set(schedule.sync_asked, parse_duration(install.spec.interval))
+            schedule.sync_asked.clear()
             is_new = False
             try:
-                async with self._fetched(since) as newer:
-                    if not (is_new := seen != (seen := newer.digest)):
+                async with self._fetched() as newer:
+                    is_new, seen = newer.digest != seen, newer.digest
+                    if not is_new:
                         continue
-                    plans, _ = await runs.plan(self.context, install, newer)
-                if {_key(each): each.digest for each in plans} != progress.digests:
+                    plans, _ = await runs.plan(self._context, install, newer)
+                if {Key.of(each): each.digest for each in plans} != progress.digests:
                     break
-                self.detector.missed_source = True
+                schedule.missed_source = True
             except MoorageError as error:
                 if is_new or isinstance(error, ProjectError):
                     break
-        self.detector.supersede()
+        schedule.start_over()
+
+    def _fetched(self, on_commit: Callable[[str], object] = str) -> AbstractAsyncContextManager[Fetched]:
+        context, since = self._context, self._state.schedule.oldest_fetch(parse_duration(self._install.spec.interval))
+        return fetched(self._install, self._tenant, context.settings, context.fetches, since=since, on_commit=on_commit)
+
+    def _held_up(self, condition: Condition, has_new_watch: bool) -> Report:
+        """Reports why the source is not applied. What was deployed before is still repaired, and reported on."""
+        state = self._state
+        if has_new_watch:
+            state.drift.suspect_all()
+        state.schedule.needs_check |= bool(state.drift.suspects)
+        return state.reporting(condition)
 
     async def _restore(self, keys: Iterable[Key]) -> None:
-        install, releases, results = self.install, self._releases, []
-        for key in keys if FINALIZER in install.finalizers else ():
-            if not (revision := releases.deployed(key)) or not await self._deploys(key):
-                continue
-            progress = Progress(install, self.on_progress, {key: revision.number - 1})
-            results.append(result := await runs.restore(self.context, install, key, progress))
-            releases.parts[key] = replace(objects_of(result.objects), unready=failure_of(result))
+        install, releases, results = self._install, self._releases, []
+        if FINALIZER not in install.finalizers:
+            return
+        for key in keys:
+            if (revision := releases.deployed(key)) and await releases.is_ours(key):
+                progress = Progress(install, self._on_progress, {key: revision - 1})
+                results.append(result := await runs.restore(self._context, install, key, progress))
+                self._state.objects[key] = replace(objects_of(result.objects), unready=failure_of(result))
         if changed := [each for each in results if each.changed]:
             await self._record_repairs(changed)
-            await self._after_run(map(_key, changed))
+            await self._after_run(map(Key.of, changed))
 
-    async def _forget_removed(self) -> None:
-        """A release that has left the source is listed until someone deletes it or takes it."""
-        releases = self._releases
-        for key in releases.held.keys() - releases.kept:
-            if record := releases.records.get(key):
-                is_over = not record.latest or not await self._deploys(key)
-            else:
-                is_over = await self.context.is_gone(key.namespace)
-            if is_over:
-                del releases.held[key]
-
-    async def _break_stale_lock(self, key: Key) -> None:
-        """The last leader has stopped, or this one would not lead, so its lock on the release need not run out too."""
-        if not (latest := self._releases.records[key].latest) or latest.result != "pending":
-            return
-        place = key.namespace, parent_name(key.name)
-        lease = await self.tenant.get(LEASES, *place)
-        holder, stopped = (
-            name.rpartition("-")[0]  # a holder is its process and a random suffix
-            for name in (dig(lease, "spec", "holderIdentity") or "", self.context.predecessor)
-        )
-        if lease and stopped and holder == stopped:
-            await self.tenant.delete(LEASES, *place, resource_version=lease["metadata"]["resourceVersion"])
-
-    async def _follow(self) -> bool:
+    async def _watch_members(self) -> bool:
         records = self._releases.records
-        inventories = {key: records[key].inventory for key in self._releases.kept if key in records}
-        return await self.detector.follow_members(inventories, self.tenant)
+        inventories = {key: records[key].inventory for key in self._state.kept if key in records}
+        return await self._state.drift.follow_members(inventories, self._tenant)
 
     async def _after_run(self, keys: Iterable[Key]) -> None:
-        """Follow what the releases hold now."""
+        """Reads the records again, and watches what they hold now."""
         await self._releases.read(keys)
-        if await self._follow():
-            self.detector.suspect_all()  # for what happened before the watch began
+        if await self._watch_members():
+            self._state.drift.suspect_all()  # for what happened before the watch began
 
     async def _record_repairs(self, results: Iterable[Result]) -> None:
         if repaired := [str(o.ref) for each in results for o in each.objects if o.written is not None]:
             metrics.REPAIRS.inc(len(repaired))
             condition = Condition("Accepted", "DriftRepaired", f"restored {', '.join(repaired)}")
-            await self.context.recorder.record_event(self.install, condition)
-
-
-def _key(result: Result) -> Key:
-    return Key(result.namespace, result.release)
+            await self._context.recorder.record_event(self._install, condition)
 
 
 def _rolled_back(why: str) -> Condition:

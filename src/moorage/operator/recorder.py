@@ -31,13 +31,15 @@ class Recorder:
 
         async def write(current: Install) -> None:
             nonlocal written, is_change
-            if self._settings.observe and str(dig(current.status, "statuses", key, "reportedBy")).startswith(MANAGER):
+            if self._settings.observe and str(dig(current.status_json, "statuses", key, "reportedBy")).startswith(
+                MANAGER
+            ):
                 raise InputError(f"the entry {key} is an acting operator's; give the observer another namespace")
-            status = with_entry(current.status, report, key=key, reporter=self._reporter, generation=generation)
+            status = with_entry(current.status_json, report, key=key, reporter=self._reporter, generation=generation)
             if not self._settings.observe:
                 status = with_conditions(status, report, generation=generation, now=_now())
             written = await self._write(current, status)
-            before, after = (dig(each, "statuses", key) for each in (current.status, status))
+            before, after = (dig(each, "statuses", key) for each in (current.status_json, status))
             is_change = dig(before, "state") != after["state"]
             is_progress = dig(before, "state") == after["state"] == "Pending" and report.objects.unready
             if any(dig(before, field) != after.get(field) for field in ("state", "reason")) and not is_progress:
@@ -50,19 +52,19 @@ class Recorder:
         """One that has no bearing on Ready. None removes it."""
 
         def status_of(current: Install) -> Json:
-            return with_condition(current.status, name, condition, generation=current.generation, now=_now())
+            return with_condition(current.status_json, name, condition, generation=current.generation, now=_now())
 
         async def write(current: Install) -> None:
             written = await self._write(current, status_of(current))
-            was_false, is_false = (each.condition(name).get("status") == "False" for each in (current, written))
+            was_false, is_false = (each.condition(name).status == "False" for each in (current, written))
             if condition and was_false != is_false:
                 await self.record_event(install, condition)
 
-        if status_of(install) != install.status:
+        if status_of(install) != install.status_json:
             await self._on_current(install, write)
 
     async def _write(self, current: Install, status: Json) -> Install:
-        if status == current.status:
+        if status == current.status_json:
             return current
         body = current.body | {"status": status}
         return Install(await self._client.update(INSTALLS, body, manager=MANAGER, subresource="status"))

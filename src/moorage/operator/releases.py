@@ -1,41 +1,32 @@
-"""The releases that one Install holds, during one reconcile: their records, and how each of them stands."""
+"""An Install's releases on the cluster, as its service account sees them during one reconcile."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 
-from msgspec import structs
-
-from moorage.errors import first_few
+from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
+from moorage.engine.observe.installs import Installs
 from moorage.kube.client import Client
+from moorage.kube.resources import LEASES
 from moorage.kube.retry import unless_forbidden
-from moorage.operator.install import Held, Install, Key
-from moorage.operator.status import Condition, Objects, Report, combined, listed
+from moorage.manifest.definition import dig
+from moorage.operator.context import Context
+from moorage.operator.install import Install, Key
+from moorage.release.applyset import parent_name
 from moorage.release.record import Record
-from moorage.release.revision import Revision
 from moorage.release.store import Store
 from moorage.tasks import all_of
 
 
 class Releases:
-    def __init__(self, install: Install, tenant: Client, last: Report) -> None:
-        self.held = install.releases(last.fields.get("releases"))
+    def __init__(self, context: Context, install: Install, tenant: Client) -> None:
         self.records: dict[Key, Record] = {}
-        self.parts = dict(last.parts)
-        self.fields = dict(last.fields)
-        self._install, self._tenant = install, tenant
-
-    @property
-    def kept(self) -> list[Key]:
-        return [key for key, each in self.held.items() if not each.left]
-
-    def store(self, key: Key) -> Store:
-        return Store(self._tenant, key.name, key.namespace)
+        self._context, self._install, self._tenant = context, install, tenant
+        self._installs = Installs(context.client)
 
     async def read(self, keys: Iterable[Key], *, if_allowed: bool = False) -> None:
-        """An account may have lost its rights where a release used to be, which must not hold up the others."""
+        """Reads the records. An account may have lost its rights where a release was, which must hold up no other."""
 
         async def read(key: Key) -> None:
-            reading = self.store(key).read()
+            reading = Store(self._tenant, key.name, key.namespace).read()
             if record := await (unless_forbidden(reading, None) if if_allowed else reading):
                 self.records[key] = record
 
@@ -44,39 +35,45 @@ class Releases:
     def latest(self, key: Key) -> int:
         return latest.number if (latest := self.records[key].latest) else 0
 
-    def deployed(self, key: Key) -> Revision | None:
-        """The latest revision, if it succeeded."""
+    def deployed(self, key: Key) -> int:
+        """The latest revision's number if that revision succeeded, and otherwise 0."""
         latest = self.records[key].latest if key in self.records else None
-        return latest if latest and latest.result == "deployed" else None
+        return latest.number if latest and latest.result == "deployed" else 0
 
-    def are_as_last_run(self) -> bool:
-        return all(key in self.records and self.latest(key) == self.held[key].revision for key in self.kept)
+    async def is_ours(self, key: Key) -> bool:
+        deployer = await self._installs.deployer_of(*key, self.records[key])
+        return bool(deployer and deployer.install == str(self._install.key))
 
-    def claim(self, wanted: Mapping[Key, tuple[str, ...]]) -> bool:
-        """Hold these, each with its needs. Any other has left the source. Says whether one is new."""
-        is_new, before = not set(wanted) <= set(self.kept), self.held
-        self.held = {
-            key: structs.replace(before.get(key) or Held(key.name, key.namespace, "Pending"), needs=needs, left=False)
-            for key, needs in wanted.items()
-        }
-        for key in [key for key in before if key not in wanted]:
-            self.held[key] = structs.replace(before[key], state="Warning", message="", left=True)
-        return is_new
+    async def is_gone(self, key: Key) -> bool:
+        """Whether someone has deleted the release, or taken it."""
+        if record := self.records.get(key):
+            return not record.latest or not await self.is_ours(key)
+        return await self._context.is_namespace_gone(key.namespace)
 
-    def note_revisions(self) -> None:
-        for key in self.kept:
-            self.held[key] = structs.replace(self.held[key], revision=self.latest(key))
+    async def taken(self, wanted: Collection[Key], project: str) -> dict[Key, str]:
+        """Those of the releases that belong to another, each with its refusal."""
+        install, taken = self._install, dict[Key, str]()
+        deployer, adopt = install.deployer(project), install.spec.adopt
+        for key in wanted:
+            try:
+                await next_deployer(self._installs, *key, self.records[key], deployer, adopt=adopt)
+            except ReleaseTakenError as error:
+                taken[key] = str(error)
+        # Nothing is awaited from here until the run has marked its own, so two new Installs cannot both pass.
+        for key in wanted:
+            if other := self._context.running.get((install.key.namespace, key)):
+                taken.setdefault(key, f"release {key} belongs to Install {other}; use another name")
+        return taken
 
-    def left_warnings(self) -> list[str]:
-        left = [key for key, each in self.held.items() if each.left]
-        commands = first_few([f"moorage delete {key.name} -n {key.namespace}" for key in left])
-        return [f"{first_few(list(map(str, left)))} left the source and stayed; to remove: {commands}"] if left else []
-
-    def report(self, condition: Condition, warnings: Iterable[str] = ()) -> Report:
-        parts = {key: self.parts[key] for key in self.kept if key in self.parts}
-        if own := self._install.own_release:
-            objects = parts.get(own, Objects())
-        else:  # what is ready is not listed, so it need not be remembered
-            objects = combined(parts)
-            parts = {key: each if each.unready else replace(each, entries={}) for key, each in parts.items()}
-        return Report(condition, objects, tuple(warnings), self.fields | {"releases": listed(self.held, parts)}, parts)
+    async def break_stale_lock(self, key: Key) -> None:
+        """Removes the last leader's lock on the release. That leader has stopped, or this one would not lead."""
+        if not (latest := self.records[key].latest) or latest.result != "pending":
+            return
+        place = key.namespace, parent_name(key.name)
+        lease = await self._tenant.get(LEASES, *place)
+        holder, stopped = (
+            name.rpartition("-")[0]  # a holder is its process and a random suffix
+            for name in (dig(lease, "spec", "holderIdentity") or "", self._context.predecessor)
+        )
+        if lease and stopped and holder == stopped:
+            await self._tenant.delete(LEASES, *place, resource_version=lease["metadata"]["resourceVersion"])

@@ -18,6 +18,7 @@ from moorage.operator import config, references
 from moorage.operator.config import Settings
 from moorage.operator.fetches import Fetches, remove
 from moorage.operator.install import Install, Source
+from moorage.operator.migrations import source_digest
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
 from moorage.sources.fetch import git, remote
@@ -98,9 +99,8 @@ async def fetched(
             project = await asyncio.to_thread(read_project, install, sources, settings) if spec.project else None
             if spec.source.chart:
                 await asyncio.to_thread(prefetch, [sources], lent)
-            how = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
-            more = filter(None, [values.versions, spec.project, lent.fetched_pins()])  # an older digest stays as it was
-            yield Fetched(sources, project, digest_of([files.digest, how, *more]), files.version)
+            digest = source_digest(install, files.digest, values.versions, lent.fetched_pins())
+            yield Fetched(sources, project, digest, files.version)
         except MoorageError as error:  # the folder's name would tell the tenant nothing
             tree = Tree(gaps=tuple(gap for each in kept if each.folder == files.root for gap in each.gaps))
             error.args = (tree.explained(str(error).replace(f"{files.root}{os.sep}", "")),)

@@ -11,7 +11,7 @@ from moorage.health.codec import ControllerState, ControllerStatus, cut, encode_
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, mapping_at, mappings_at
-from moorage.operator.install import Held, Key
+from moorage.operator.install import Key, ReleaseStatus, Status, read_fields
 
 NAMED = 3  # objects or warnings in a message
 EXPLAINED, BRIEF = 10, 200  # how many of a project's releases and objects are given a message, and its length
@@ -39,8 +39,7 @@ class Report:
     condition: Condition  # on the latest attempt at the source
     objects: Objects = field(default_factory=Objects)
     warnings: tuple[str, ...] = ()
-    fields: Mapping[str, object] = field(default_factory=dict)  # for the status's top level; None removes one
-    parts: Mapping[Key, Objects] = field(default_factory=dict)  # what `objects` is made of, by release
+    status: Status | None = None  # None leaves those fields as they are
 
     @property
     def overall(self) -> Condition:
@@ -86,7 +85,7 @@ def combined(parts: Mapping[Key, Objects]) -> Objects:
     )
 
 
-def listed(held: Mapping[Key, Held], parts: Mapping[Key, Objects]) -> list[Json]:
+def listed(held: Mapping[Key, ReleaseStatus], parts: Mapping[Key, Objects]) -> tuple[ReleaseStatus, ...]:
     """`status.releases`. A release that was not looked at stands as it did."""
     entries = dict(held)
     for key in held.keys() & parts.keys():
@@ -94,7 +93,7 @@ def listed(held: Mapping[Key, Held], parts: Mapping[Key, Objects]) -> list[Json]
         entries[key] = msgspec.structs.replace(held[key], state=state, message=parts[key].unready[:BRIEF])
     for key in [key for key, each in entries.items() if each.message][EXPLAINED:]:
         entries[key] = msgspec.structs.replace(entries[key], message="")
-    return msgspec.json.decode(msgspec.json.encode(list(entries.values())), type=list[Json])
+    return tuple(entries.values())
 
 
 def preview_of(plans: Sequence[Result]) -> Report:
@@ -135,8 +134,12 @@ def with_conditions(status: Json, report: Report, *, generation: int, now: str) 
     if report.condition.reason == "Suspended":  # nothing was looked at, so what was last seen stands
         ours |= {name: each for each in old if (name := str(each.get("type"))) in ours}
     conditions = [*ours.values(), *(each for each in old if str(each.get("type")) not in ours)]
-    merged = status | {"observedGeneration": generation, "conditions": conditions, **report.fields}
-    return {name: value for name, value in merged.items() if value is not None or name not in report.fields}
+    stored = read_fields(status, Status)
+    fields = msgspec.structs.replace(report.status or stored, observed_generation=generation)
+    # Only a field that this version can read is removed. One that it cannot may be a newer version's.
+    readable = msgspec.to_builtins(stored).keys()
+    others = {name: value for name, value in status.items() if name not in readable}
+    return others | msgspec.json.decode(msgspec.json.encode(fields), type=Json) | {"conditions": conditions}
 
 
 def with_condition(status: Json, name: str, condition: Condition | None, *, generation: int, now: str) -> Json:

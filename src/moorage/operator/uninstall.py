@@ -7,16 +7,19 @@ from moorage.engine.results import Action, Result
 from moorage.errors import ClusterError, MoorageError, first_few
 from moorage.operator import runs
 from moorage.operator.context import Context
-from moorage.operator.install import FINALIZER, Held, Install, Key
+from moorage.operator.install import FINALIZER, Install, Key, ReleaseStatus
 from moorage.operator.progress import Progress
+from moorage.operator.state import InstallState
 from moorage.operator.status import Condition, Objects, Report, combined, failure_of
 from moorage.release.store import Store
 from moorage.sources.project.model import ProjectRelease
 
 
-async def uninstall(context: Context, install: Install, last: Report, on_progress: Callable[[], None]) -> Report | None:
+async def uninstall(
+    context: Context, state: InstallState, install: Install, on_progress: Callable[[], None]
+) -> Report | None:
     """Remove the releases and then the finalizer, or else report why the Install has to stay."""
-    held = install.releases(last.fields.get("releases"))
+    held = state.releases
     if context.settings.observe:
         return Report(Condition("Pending", "WouldUninstall", f"would uninstall {_named(held)}"))
     if FINALIZER not in install.finalizers:
@@ -28,10 +31,10 @@ async def uninstall(context: Context, install: Install, last: Report, on_progres
             endings.append(Condition("Accepted", "Uninstalled", f"removed {_named(ours)}"))
     except MoorageError as error:
         # The account, the record and the rights go with their namespace, so waiting would only keep it from going.
-        if not all([await context.is_gone(namespace) for namespace in {key.namespace for key in held}]):
+        if not all([await context.is_namespace_gone(namespace) for namespace in {key.namespace for key in held}]):
             way_out = f"to leave the objects behind, remove the finalizer {FINALIZER}"
             message = f"cannot uninstall {_named(held)} yet ({way_out}): {error}"
-            return Report(Condition("Rejected", "UninstallFailed", message), fields=last.fields)
+            return Report(Condition("Rejected", "UninstallFailed", message), status=state.status)
         endings = [_abandoned(next(iter(held)), error)]
     for condition in endings or [Condition("Accepted", "Uninstalled", "there is no release to remove")]:
         await context.recorder.record_event(install, condition)
@@ -40,8 +43,8 @@ async def uninstall(context: Context, install: Install, last: Report, on_progres
 
 
 async def _sorted_out(
-    context: Context, install: Install, held: Mapping[Key, Held]
-) -> tuple[dict[Key, Held], list[Condition]]:
+    context: Context, install: Install, held: Mapping[Key, ReleaseStatus]
+) -> tuple[dict[Key, ReleaseStatus], list[Condition]]:
     """The releases to remove, and why each of the others stays."""
     ours, staying, installs = {}, [], Installs(context.client)
     async with context.as_tenant(install) as tenant:
@@ -49,7 +52,7 @@ async def _sorted_out(
             try:
                 record = await Store(tenant, key.name, key.namespace).read()
             except MoorageError as error:
-                if not await context.is_gone(key.namespace):
+                if not await context.is_namespace_gone(key.namespace):
                     raise
                 staying.append(_abandoned(key, error))
                 continue
@@ -59,18 +62,20 @@ async def _sorted_out(
                 why = "it has left the source" if entry.left else "this Install did not deploy it"
                 if record.latest:
                     staying.append(Condition("Warning", "Abandoned", f"release {key} stays, as {why}"))
-            elif record.version or not await context.is_gone(key.namespace):  # a killed run may have left its lock
+            elif record.version or not await context.is_namespace_gone(
+                key.namespace
+            ):  # a killed run may have left its lock
                 ours[key] = entry
     return ours, staying
 
 
 async def _remove(
-    context: Context, install: Install, ours: dict[Key, Held], on_progress: Callable[[], None]
+    context: Context, install: Install, ours: dict[Key, ReleaseStatus], on_progress: Callable[[], None]
 ) -> list[Condition]:
     """Delete the releases, and say what has been kept of them."""
 
     async def show(parts: Mapping[Key, Objects]) -> None:
-        if install.condition("Ready").get("reason") != "UninstallFailed":
+        if install.condition("Ready").reason != "UninstallFailed":
             objects = combined(parts) if len(parts) != 1 else next(iter(parts.values()))
             waiting = f"; waiting for {objects.unready}" if objects.unready else ""
             condition = Condition("Pending", "Uninstalling", f"uninstalling {_named(ours)}{waiting}")
@@ -99,5 +104,5 @@ def _abandoned(key: Key, error: MoorageError) -> Condition:
     return Condition("Warning", "Abandoned", message)
 
 
-def _named(held: Mapping[Key, Held]) -> str:
+def _named(held: Mapping[Key, ReleaseStatus]) -> str:
     return f"release{'s' * (len(held) > 1)} {first_few(list(map(str, held)))}" if held else "nothing"
