@@ -47,6 +47,7 @@ from .manifest.durations import parse_duration as parse_duration
 from .manifest.findings import Finding as Finding
 from .manifest.manifest import Manifest as Manifest
 from .manifest.patches import Patch as Patch
+from .messages import Message as Message
 from .offline import dependencies as dependencies
 from .offline import judge as judge
 from .offline import load as load

@@ -34,6 +34,7 @@ from moorage.engine.options import (
 from moorage.engine.results import ProjectResult, Result
 from moorage.errors import InputError
 from moorage.manifest.manifest import Manifest
+from moorage.messages import Message
 from moorage.release.revision import Revision
 from moorage.release.store import latest_revisions
 from moorage.sources.project.model import Project
@@ -196,7 +197,7 @@ async def releases(*, all_namespaces: bool = False, **options: Unpack[ClusterOpt
     """The latest revision of each release. One that cannot be read is left out, with a Notice."""
     async with _reading("any", None, options) as context, context.in_time():
         found, unreadable = await latest_revisions(context.client, "" if all_namespaces else context.release.namespace)
-    context.events.warn(*unreadable)
+    context.events.warn(*(Message(text, "unreadable-release") for text in unreadable))
     return sorted(found, key=lambda revision: (revision.namespace, revision.release))
 
 

@@ -1,6 +1,5 @@
 """Lint, its fixes, and both as a KRM function. None of it needs a cluster."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from moorage.engine.commands.offline import OfflineProject
 from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
-from moorage.manifest.definition import NOWHERE, Definition, Json, Origin, annotations_of, dig
+from moorage.manifest.definition import NOWHERE, Definition, DefinitionError, Json, Origin, Ref, annotations_of, dig
 from moorage.manifest.findings import NO_SCHEMA, Finding
 from moorage.manifest.lint import ApiCheck, by_version, refuse_errors, review
 from moorage.manifest.manifest import Manifest
@@ -150,8 +149,7 @@ def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetch
         if not (has_errors or project.standalone):
             read.graph()
     except InputError as error:
-        file, line = _place_of(str(error), [each for found in objects.values() for each in found])
-        yield Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line)
+        yield _invalid_release(error, chain(*objects.values()))
 
 
 def _lint_files(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:
@@ -213,17 +211,18 @@ def _review_release(
             refuse_errors(bundle.objects)
             build(bundle, "install")
         except InputError as error:
-            file, line = _place_of(str(error), written)
-            findings.append(Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line))
+            findings.append(_invalid_release(error, written))
     return findings
 
 
-def _place_of(message: str, written: Sequence[Definition]) -> Origin:
-    """Finds where an object that the message names is defined. Some messages give only a flow's name."""
-    words = set(re.split(r"[\s/,;:]+", message))
-    named = [each for each in written if unwrapped(each).ref.name in words]
-    placed = [each for each in named or written if f"({each.origin})" in message]
-    return next((each.origin for each in (*placed, *named)), NOWHERE)
+def _invalid_release(error: InputError, written: Iterable[Definition]) -> Finding:
+    """The error as a finding, at the place where the first object or flow that it is about is defined."""
+    subjects = error.subjects if isinstance(error, DefinitionError) else ()
+    origins = [each.origin for each in subjects if isinstance(each, Definition)]
+    named = {(each.kind, each.name.partition("/")[0]) for each in subjects if isinstance(each, Ref)}
+    origins += (each.origin for each in map(unwrapped, written) if (each.ref.kind, each.ref.name) in named)
+    file, line = origins[0] if origins else NOWHERE
+    return Finding(rule="invalid-release", severity="error", message=str(error), file=file, line=line)
 
 
 def _at_their_lines(findings: Sequence[Finding], texts: Mapping[str, str]) -> Iterator[Finding]:

@@ -109,7 +109,7 @@ def test_the_action(model, before, after, options, action):
     plan = model.plan([ANCHOR, after], **options)
     assert (outcome_of(plan, after).action, problems(plan)) == (action, "")
     assert plan.is_read_only == (before == after)
-    assert msgspec.json.decode(msgspec.json.encode(plan), type=Plan) == plan
+    assert msgspec.json.decode(msgspec.json.encode(plan, enc_hook=str), type=Plan) == plan
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ NAMES = {
         read_project read_outline read_health_rules decode_statuses encode_status
         init import_helmfile lock ProjectRelease ChartSource GitSource Patch
         Manifest Sources Project Cluster HealthRule Platform Site ControllerStatus
-        Result ProjectResult Outcome Change Action State Ref Revision Graph Edge Finding
+        Result ProjectResult Outcome Change Action State Ref Revision Graph Edge Finding Message
         Event Planned Progressed Notice Finished
         MoorageError InputError NoSuchReleaseError ClusterError""",
     moorage.aio: f"{COMMANDS} events watch watch_project",

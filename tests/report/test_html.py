@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage import Action, Change, State
+from moorage.messages import Message
 from moorage.report.html import page
 from tests.report.results import HOSTILE, edge, graph, joint, outcome, project, ref, release, result
 
@@ -150,7 +151,9 @@ def test_the_map_leaves_out_a_line_that_others_imply(visit):
 
 def test_drift_is_shown_with_its_object_and_once(visit):
     changes = (Change("spec.replicas", 5, 2),)
-    web = outcome("web", State.WAITING_FOR_UPGRADE, None, reason="differs in spec.replicas", changes=changes)
+    web = outcome(
+        "web", State.WAITING_FOR_UPGRADE, None, reason=Message("differs in spec.replicas", "differs"), changes=changes
+    )
     tab = visit(result(web, command="status"))
     assert "spec.replicas: 5 → 2" in tab.inner_text("#failures")
     assert tab.inner_text("main").count("spec.replicas") == 1

@@ -8,8 +8,9 @@ import pytest
 from msgspec import structs
 
 from moorage import Action, Change, Finished, Notice, Planned, Progressed, State, read_project
+from moorage.messages import Message
 from moorage.report.display import ProjectDisplay
-from moorage.report.document import result_document
+from moorage.report.document import result_document, to_json
 from moorage.report.drawings import FORMATS
 from moorage.report.html import page
 from moorage.report.lines import Screen
@@ -117,9 +118,11 @@ def test_a_watch_tells_only_of_the_release_that_changed():
 
 
 def test_json_has_each_release_s_own_document_with_its_cluster():
-    document = result_document(project(SAME, SPARED, warnings=("old has left the file",)))
+    left = Message("old has left the file", "release-left", release="old")
+    document = result_document(project(SAME, SPARED, warnings=(left,)))
     first, second = document.pop("releases")
-    assert document == {"ok": False, "env": "prod", "warnings": ("old has left the file",)}
+    details = [{"code": "release-left", "message": left, "release": "old"}]
+    assert json.loads(to_json(document)) == {"ok": False, "env": "prod", "warnings": [left], "warningDetails": details}
     assert first == result_document(SAME) | {"context": "eu", "server": "https://eu.example.com", "ok": True}
     assert (second["context"], second["ok"], second["error"]) == ("us", False, "the stage before failed")
 

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from msgspec import structs
 
 from moorage import Action, Change, Graph, Outcome, Ref, State
-from moorage.engine.plan.outcomes import UNCHECKED
+from moorage.engine.plan.outcomes import unchecked_note
 from moorage.engine.ssa.diff import changes
 from moorage.graph.model import Node
 from moorage.manifest.definition import Definition, Origin
@@ -175,12 +175,14 @@ def test_the_terminal_says_a_repeated_change_once_unless_full():
 
 def test_a_project_says_once_what_its_releases_share():
     def each(n):
-        return release(f"r{n}", updated(f"w{n}", LABEL, notes=(f"{UNCHECKED}no right to patch w{n}",)), notes=("kind",))
+        return release(
+            f"r{n}", updated(f"w{n}", LABEL, notes=(unchecked_note(f"no right to patch w{n}"),)), notes=("kind",)
+        )
 
     whole = project(*map(each, range(9)), command="plan")
     for shown in text(result_lines(whole)), plan_markdown(whole):
-        assert [shown.count(words) for words in ("labels.version", UNCHECKED, ": kind")] == [1, 1, 1]
-        assert f"9 objects: {UNCHECKED}no right to patch w0 (and 8 other messages" in shown
+        assert [shown.count(words) for words in ("labels.version", "not checked by the server", ": kind")] == [1, 1, 1]
+        assert "9 objects: not checked by the server: no right to patch w0 (and 8 other messages" in shown
         assert "r8" in shown
 
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from moorage import Change, State
+from moorage.messages import Message
 from moorage.report.tables import lock_lines, status_lines
 from moorage.sources.fetch.remote import Pin
 from moorage.sources.lock import LockResult
@@ -11,7 +12,7 @@ def test_status_puts_what_is_not_ready_last_and_names_a_drifted_field_once():
     drifted = outcome(
         "web",
         State.WAITING_FOR_UPGRADE,
-        reason="differs in spec.replicas (set by kubectl)",
+        reason=Message("differs in spec.replicas (set by kubectl)", "differs"),
         changes=(Change("spec.replicas", 5, 2, "kubectl"),),
     )
     status = result(drifted, outcome("silent", State.UNREPORTED), outcome("db"), command="status")

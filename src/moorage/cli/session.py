@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -67,9 +67,9 @@ def follow(results: AsyncIterator[AnyResult], *, output: str, page: Path | None)
 async def _follow(results: AsyncIterator[AnyResult], output: str, page: Path | None) -> None:
     screen = report.lines.stdout()
     last: Any = None
-    said: list[str] = []
+    said: Sequence[str] = ()
     async for result in results:
-        remarks = [*result.warnings] if isinstance(result, moorage.Result) else report.clusters.remarks(result)
+        remarks = result.warnings if isinstance(result, moorage.Result) else report.clusters.remarks(result)
         warn(text for text in remarks if text not in said)
         if output == "json":
             screen.write(report.document.to_json(report.document.result_document(result), indent=0))

@@ -18,6 +18,7 @@ from moorage.errors import ClusterError, MoorageError
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.errors import ApiError
+from moorage.messages import Message
 from moorage.release.applyset import PART_OF, Release, check_names
 from moorage.release.lock import Lock, LockError
 from moorage.release.store import Store
@@ -49,7 +50,7 @@ class Events:
     """In a project, each says which release and kubeconfig context it is about."""
 
     def __init__(self, listener: Listener | None, redactor: Redactor, release: str = "", context: str = "") -> None:
-        self.warnings: dict[str, None] = {}
+        self.warnings: dict[Message, None] = {}
         self.release, self.context = release, context
         self._listener, self._redactor = listener, redactor
 
@@ -59,8 +60,8 @@ class Events:
                 event = replace(event, release=self.release, context=self.context)
             self._listener(event)
 
-    def warn(self, *messages: str) -> None:
-        for message in map(self._redactor.text, messages):
+    def warn(self, *messages: Message) -> None:
+        for message in (each.changed(self._redactor.text) for each in messages):
             if message not in self.warnings:
                 self.warnings[message] = None
                 self.emit(Notice(message, warning=True))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from moorage.engine.results import Outcome, Result
+from moorage.messages import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Progressed:
 class Notice:
     """Something to tell the user now, such as a wait for the lock. Warnings are also in the result."""
 
-    message: str
+    message: Message
     warning: bool = False
     release: str = ""
     context: str = ""

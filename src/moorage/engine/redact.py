@@ -14,6 +14,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.manifest.secrets import MASK, Finder, Span, hide, values_of, words
+from moorage.messages import Message
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
 SHORTEST_WORD = 4
@@ -71,6 +72,8 @@ class Redactor:
         """In a text `about` a Secret, even its short and ordinary values are hidden."""
         if not text or not (self._secrets or self._decrypted):
             return text
+        if isinstance(text, Message):
+            return text.changed(lambda each: self.text(each, about))
         if self._unread:
             self._index.add(part for value in self._unread for part in _parts(value) if _is_telling(part))
             self._unread = []

@@ -10,6 +10,7 @@ import msgspec
 from moorage.graph.model import Edge, Graph
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
+from moorage.messages import Message
 
 Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "import", "health"]
 
@@ -66,7 +67,7 @@ class Result:
     namespace: str = ""
     revision: int | None = None
     notes: tuple[str, ...] = ()  # what the platform and the config changed
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Message, ...] = ()
     error: str = ""  # what ended the run early, if no single object is to blame
     interrupted: bool = False
     rolled_back_to: int | None = None
@@ -108,7 +109,7 @@ class ProjectResult:
     command: Command
     releases: tuple[Result, ...] = field(repr=False)
     env: str = ""
-    warnings: tuple[str, ...] = ()  # those about no one release
+    warnings: tuple[Message, ...] = ()  # those about no one release
     seconds: float = 0.0
     graphs: Mapping[str, Graph] = field(default_factory=dict, repr=False)  # by context, each over all its releases
 

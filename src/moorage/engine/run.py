@@ -25,6 +25,7 @@ from moorage.engine.observe.live import LiveReader
 from moorage.engine.results import ProjectResult, Result
 from moorage.engine.wait.informers import Informers
 from moorage.errors import MoorageError
+from moorage.messages import Message
 from moorage.release.lock import LockError
 from moorage.sources.project.model import Project
 from moorage.tasks import all_of
@@ -223,15 +224,17 @@ class _Rollout:
         """Apply the last good revision, still under the lock, and say which that is if it succeeds."""
         context = failed.context
         if not failed.plan.operation:
-            context.events.warn(
-                "this run changed no definition, so nothing was rolled back; `moorage rollback` goes back"
-            )
+            text = "this run changed no definition, so nothing was rolled back; `moorage rollback` goes back"
+            context.events.warn(Message(text, "not-rolled-back"))
             return None
         if not (good := failed.recorder.record.last_good()):
-            context.events.warn("there is no good revision to roll back to, so the objects stay as they are")
+            text = "there is no good revision to roll back to, so the objects stay as they are"
+            context.events.warn(Message(text, "not-rolled-back"))
             return None
         failed.progress.end_waits()  # or the rollback would count as their wait
-        context.events.emit(Notice(f"rolling back to revision {good.number}"))
+        context.events.emit(
+            Notice(Message(f"rolling back to revision {good.number}", "rolling-back", revision=good.number))
+        )
         moved = {line.ref for each in runs if each.result.ok for line in each.plan.inherited if line.moved_from}
         recall = partial(earlier_for_failure, number=good.number, moved=moved)
         request = replace(self._request, command="rollback", recall=recall, flow=None)
@@ -245,7 +248,8 @@ class _Rollout:
                 return good.number
             causes = [f"{o.ref}: {o.reason}" for o in rollback.result.objects if not o.settled and not o.blocked_by]
             why = "; ".join(filter(None, [rollback.error, *causes[:3]]))
-        context.events.warn(f"the rollback to revision {good.number} failed: {why}")
+        text = f"the rollback to revision {good.number} failed: {why}"
+        context.events.warn(Message(text, "rollback-failed", revision=good.number))
         return None
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
-from moorage.errors import InputError
 from moorage.graph.model import Edge, Graph, Node
+from moorage.manifest.definition import DefinitionError
 
 _Pair = tuple[int, int]  # parent and child, by their positions among the nodes
 _CYCLE_LINES = 20
@@ -27,7 +27,8 @@ def arrange(nodes: Sequence[Node], required: Sequence[Edge], optional: Sequence[
         fixed = {index: pairs[index] for index in tangled if index < len(required)}
         order = _follow(len(nodes), fixed.values())
         if len(order) < len(nodes):
-            raise InputError(_describe([(nodes[pairs[i][1]], edges[i]) for i in _find_cycle(fixed, set(order))]))
+            cycle = [(nodes[pairs[i][1]], edges[i]) for i in _find_cycle(fixed, set(order))]
+            raise DefinitionError(_describe(cycle), *(node.definition or node.id for node, _ in cycle))
         growing = _GrowingGraph(order)
         dropped = {index for index in tangled if not growing.add(*pairs[index])}
         order = _follow(len(nodes), (pair for index, pair in enumerate(pairs) if index not in dropped))

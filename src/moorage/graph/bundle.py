@@ -137,7 +137,8 @@ def _applicable(templates: Iterable[Template]) -> Iterator[Template]:
 
 def _named(definition: Definition, policy: Policy) -> Definition:
     if not policy.hook:
-        raise InputError(f"{definition!r}: only a hook may use generateName, or every run would make another; name it")
+        with blaming(definition):
+            raise InputError("only a hook may use generateName, or every run would make another; name it")
     prefix = str(definition.body["metadata"]["generateName"])[:_PREFIX_LENGTH]
     return definition.with_metadata(name=prefix + token(definition.body), generateName=None)
 

@@ -13,7 +13,7 @@ from moorage.graph.instructions import MAIN_FLOW, REPLICA_NAME, Dependency, Inst
 from moorage.graph.model import Edge, Wait, barrier
 from moorage.graph.names import Names
 from moorage.graph.subgraphs import Subgraph, Vertex, subgraphs
-from moorage.manifest.definition import GroupKind, Json, Ref, blaming
+from moorage.manifest.definition import DefinitionError, GroupKind, Json, Ref, blaming
 from moorage.manifest.scope import placed
 
 MAX_STEPS = 100_000  # objects, uses of flows and edges, over all replicas
@@ -108,7 +108,8 @@ class Unfolding:
     def _unfold(self, use: _Use, start: Ref | None, part: Part) -> list[Ref]:
         """Add one use of a flow to the part, and return the nodes that it is made of."""
         if use.depth > MAX_DEPTH:
-            raise InputError(f"flow {use.flow} is nested more than {MAX_DEPTH} deep, which is the limit")
+            message = f"flow {use.flow} is nested more than {MAX_DEPTH} deep, which is the limit"
+            raise DefinitionError(message, self._flows[use.flow].ref)
         part.uses.append(use)
         subgraph = self._subgraphs[use.flow, "destruction" if use.destroying else "construction"]
         made: dict[Vertex, list[tuple[Ref | None, Args]]] = {subgraph.root: [(start, use.args)]}

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, blaming, mapping_at
+from moorage.manifest.definition import Definition, DefinitionError, Json, Ref, blaming, mapping_at
 from moorage.manifest.markers import Settings
 from moorage.manifest.selectors import matches
 from moorage.manifest.shape import wrapped_in
@@ -82,6 +82,10 @@ class Flow(NamedTuple):
     exported: bool
     space: str
 
+    @property
+    def ref(self) -> Ref:
+        return Ref(*kinds.FLOW, "", self.name)
+
     def edge_role(self, dependency: Dependency) -> Literal["construction", "destruction"] | None:
         if self.destruction and matches(self.destruction, dependency.source.labels):
             return "destruction"
@@ -98,7 +102,7 @@ class Flow(NamedTuple):
         bound = {}
         for name, default in self.defaults.items():
             if (value := args.get(name, default)) is None:
-                raise InputError(f"flow {self.name} needs the argument {name}, which has no default")
+                raise DefinitionError(f"flow {self.name} needs the argument {name}, which has no default", self.ref)
             bound[name] = value
         return bound
 

@@ -104,7 +104,8 @@ def _refuse_undefined_children(links: Sequence[Link], templates: Mapping[Ref, Te
     for _, child, dependency in links:
         if not (child.is_flow or child.ref in templates or child in parents):
             hint = did_you_mean(dependency.child, (f"{ref.kind.lower()}/{ref.name}" for ref in templates))
-            raise InputError(f"{dependency.source!r}: its child {dependency.child} is not defined{hint}")
+            with blaming(dependency.source):
+                raise InputError(f"its child {dependency.child} is not defined{hint}")
 
 
 def _subgraph(flow: str, links: Sequence[Link], reached: Iterable[Vertex]) -> Subgraph:

@@ -22,6 +22,7 @@ from moorage.kube.transport import Transport
 from moorage.kube.watch import Changed, Filters, Listed, Selection
 from moorage.kube.wire import Wire
 from moorage.manifest.definition import Json, dig
+from moorage.messages import Message
 
 LOG_SECONDS = 3.0  # logs only decorate a message, so a node that doesn't answer must not hold it up
 LOG_BYTES = 64 * 1024
@@ -64,9 +65,12 @@ class Client:
         return Client(self.cluster, self._transport, check)
 
     @property
-    def warnings(self) -> builtins.list[str]:
+    def warnings(self) -> builtins.list[Message]:
         """The server's warnings, each once, in order of arrival."""
-        return [f"the server says of {subject}: {text}" for text, subject in self._transport.wire.warnings.items()]
+        return [
+            Message(f"the server says of {subject}: {text}", "server-warning", subject=subject)
+            for text, subject in self._transport.wire.warnings.items()
+        ]
 
     async def discover(self, *, complete: bool = False) -> Discovery:
         """Read the served kinds. `complete` first waits until the server is ready, as a starting one omits CRDs."""

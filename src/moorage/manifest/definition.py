@@ -117,10 +117,19 @@ def annotations_of(body: Json) -> dict[str, str]:
     return mapping_at(body, "metadata", "annotations")
 
 
+class DefinitionError(InputError):
+    """Input is refused for a fault in its `subjects`. Lint finds the place from a Definition or a Ref among them."""
+
+    def __init__(self, message: str, *subjects: object) -> None:
+        super().__init__(message)
+        self.subjects = subjects
+
+
 @contextmanager
 def blaming(subject: object) -> Iterator[None]:
     """Has an InputError begin with this, such as a definition, which shows its object and place."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        inner = error.subjects if isinstance(error, DefinitionError) else ()
+        raise DefinitionError(f"{subject}: {error}", *inner, subject) from None

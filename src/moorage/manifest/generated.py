@@ -13,6 +13,7 @@ from moorage.manifest.images import containers_in
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
 from moorage.manifest.paths import Field, show_field, without
+from moorage.messages import Message
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
 _RESTLESS = (("metadata", "resourceVersion"), ("metadata", "managedFields"), ("status", "conditions"))
@@ -69,16 +70,17 @@ def checksums_in(manifest: Manifest) -> set[str]:
     return {value for value in values if isinstance(value, str) and _CHECKSUM.fullmatch(value)}
 
 
-def generated_anew(first: Manifest, second: Manifest) -> Iterator[str]:
+def generated_anew(first: Manifest, second: Manifest) -> Iterator[Message]:
     """A note for each object that an upgrade writes with new values. It names their fields."""
     again = {(each.ref, hook_name(each)): each for each in second.definitions}
     for each in first.definitions:
         if "upgrade" not in str(each.annotations.get(HELM_HOOK, "upgrade")):
             continue
         if not (other := again.get((each.ref, hook_name(each)))):
-            yield f"{each.ref}: its name is generated anew"
+            yield Message(f"{each.ref}: its name is generated anew", "generated-anew", object=each.ref)
         elif each.ref.name and (fields := [show_field(field) for field in _differing(each.body, other.body, ())]):
-            yield f"{each.ref}: {', '.join(fields)} {'is' if len(fields) == 1 else 'are'} generated anew"
+            what = f"{', '.join(fields)} {'is' if len(fields) == 1 else 'are'}"
+            yield Message(f"{each.ref}: {what} generated anew", "generated-anew", object=each.ref)
 
 
 def _differing(one: Any, other: Any, field: Field) -> Iterator[Field]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from moorage.errors import InputError
 from moorage.manifest import kinds, products
-from moorage.manifest.definition import Definition, GroupKind, Ref
+from moorage.manifest.definition import Definition, DefinitionError, GroupKind, Ref
 from moorage.manifest.findings import Fault, Finding
 from moorage.manifest.markers import is_local, policy_of
 from moorage.manifest.normalise import normalised, residue, shadowed_variables
@@ -34,17 +34,13 @@ def refuse_errors(definitions: Iterable[Definition]) -> None:
     """Raises one InputError that lists what is invalid in these normalised, expanded objects."""
     objects = [definition for definition in definitions if definition.ref.group != kinds.INSTRUCTIONS]
     custom_kinds = custom_scopes(objects)
-    errors = [
-        f"{definition!r}: {fault.found_in(definition).message}"
-        for definition in objects
-        for fault in _refusals(definition, custom_kinds)
-        if fault.severity == "error"
-    ]
+    faults = [(each, fault) for each in objects for fault in _refusals(each, custom_kinds) if fault.severity == "error"]
+    errors = [f"{definition!r}: {fault.found_in(definition).message}" for definition, fault in faults]
     if len(errors) > 1:
         more = [f"and {len(errors) - _MOST_LISTED} more"] if len(errors) > _MOST_LISTED else []
-        raise InputError("\n  ".join([f"the definitions have {len(errors)} errors:", *errors[:_MOST_LISTED], *more]))
+        errors = [f"the definitions have {len(errors)} errors:", *errors[:_MOST_LISTED], *more]
     if errors:
-        raise InputError(errors[0])
+        raise DefinitionError("\n  ".join(errors), faults[0][0])
 
 
 def by_version(minor: int | None) -> ApiCheck:

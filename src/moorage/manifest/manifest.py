@@ -12,6 +12,7 @@ from moorage.manifest.images import revealing_images
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
 from moorage.manifest.shape import as_json, checked, copied, objects_in, rewrapped, unwrapped
+from moorage.messages import Message, as_message
 
 Transform = Callable[[Json], Json | None]
 
@@ -44,7 +45,7 @@ class Manifest:
         charts: Iterable[Chart] = (),
         decrypted: Iterable[str] = (),
     ) -> None:
-        noted, empty, rendered = list(warnings), list(empty_sources), list(charts)
+        noted, empty, rendered = list(map(as_message, warnings)), list(empty_sources), list(charts)
         self._decrypted = frozenset(decrypted)
         if isinstance(objects, Manifest):
             self._decrypted |= objects.decrypted
@@ -62,7 +63,7 @@ class Manifest:
         return self._definitions
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Message, ...]:
         """What was doubtful in the input."""
         return self._warnings
 

@@ -9,6 +9,7 @@ from moorage.manifest.definition import Definition, Json, annotations_of, mappin
 from moorage.manifest.ordering import odd_hook_markers
 from moorage.manifest.paths import Field, items_at, value_at, with_value, without
 from moorage.manifest.shape import wrapped_in
+from moorage.messages import Message
 
 _SERVER_SET_METADATA = frozenset(
     {"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "generation"}
@@ -17,13 +18,13 @@ _SERVER_SET_METADATA = frozenset(
 _RECORDED_ANNOTATIONS = (kinds.LAST_APPLIED, "deployment.kubernetes.io/revision")
 
 
-def normalised(definition: Definition, warn: Callable[[str], object]) -> Definition:
+def normalised(definition: Definition, warn: Callable[[Message], object]) -> Definition:
     """The definition in normal form; itself if it already is. Invalid values are left for lint to name."""
     if any(residue(definition)):
         definition = definition.with_body(without(definition.body, removals(definition)))
     definition = _without_empty_metadata(definition)
     for oddity in odd_hook_markers(definition.annotations):
-        warn(f"{definition!r}: {oddity}")
+        warn(Message(f"{definition!r}: {oddity}", "invalid-marker", object=definition.ref))
     if inner := wrapped_in(definition):
         return definition.with_body(definition.body | {inner.key: normalised(inner.definition, warn).body})
     if "stringData" in definition.body and definition.ref.group_kind == kinds.SECRET:
@@ -96,12 +97,13 @@ def shadowed_variables(container: Json) -> Iterator[tuple[Field, str]]:
     return ((field, name) for field, name in named if last[name] != field)
 
 
-def _without_shadowed_variables(definition: Definition, warn: Callable[[str], object]) -> Definition:
+def _without_shadowed_variables(definition: Definition, warn: Callable[[Message], object]) -> Definition:
     """The kubelet lets the last one win, and server-side apply refuses the repeat."""
     for field, container in kinds.containers(definition):
         if "env" in container and (shadowed := dict(shadowed_variables(container))):
             kept = [entry for index, entry in enumerate(container["env"]) if ("env", index) not in shadowed]
             definition = definition.with_body(with_value(definition.body, (*field, "env"), kept))
             for name in dict.fromkeys(shadowed.values()):
-                warn(f"{definition!r}: container {container.get('name')} sets {name} more than once; the last is kept")
+                text = f"{definition!r}: container {container.get('name')} sets {name} more than once; the last is kept"
+                warn(Message(text, "duplicate-env", object=definition.ref, variable=name))
     return definition

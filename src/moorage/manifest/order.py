@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from moorage.errors import InputError
-from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.definition import Definition, DefinitionError, Ref
 from moorage.manifest.ordering import hook_marker
 
 _KINDS = (
@@ -44,5 +43,5 @@ def distinct(definitions: Iterable[Definition]) -> list[Definition]:
         if first is not definition and first.body != definition.body:
             places = [str(copy.origin) or "code" for copy in (first, definition)]
             where = f": in {places[0]} and in {places[1]}" if places != ["code", "code"] else ""
-            raise InputError(f"{definition.ref} is defined twice, differently{where}; keep one of them")
+            raise DefinitionError(f"{definition.ref} is defined twice, differently{where}; keep one of them", first)
     return [seen[key] for key in sorted(seen)]

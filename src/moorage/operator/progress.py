@@ -9,6 +9,7 @@ from moorage.engine.results import Action, Outcome, Result
 from moorage.errors import ClusterError
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
+from moorage.messages import as_message
 from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
 from moorage.operator.recorder import Recorder
@@ -31,7 +32,6 @@ class Progress:
         self._install, self._on_progress, self._latest = install, on_progress, latest or {}
         self._outcomes: dict[Key, dict[Ref, Outcome]] = {}
         self._keys: dict[str, Key] = {}  # by the name that events give
-        self._with_claims: set[Ref] = set()  # StatefulSets whose claims go with them
         self._volumes: dict[Ref, bool] = {}  # those that were deleted, and whether that has been told
         self._wake = asyncio.Event()
 
@@ -42,7 +42,8 @@ class Progress:
                 self._on_plan(plan)
             case Progressed(outcome, release) if release in self._keys:
                 self._outcomes[self._keys[release]][outcome.ref] = outcome
-                is_volume = outcome.ref.group_kind in kinds.VOLUMES or outcome.ref in self._with_claims
+                has_claims = any(as_message(note).code == "deletes-data" for note in outcome.notes)
+                is_volume = has_claims or outcome.ref.group_kind in kinds.VOLUMES
                 if is_volume and outcome.written is not None and outcome.action in (Action.DELETE, Action.REPLACE):
                     self._volumes.setdefault(outcome.ref, False)
             case Notice(message, warning=False):
@@ -76,7 +77,7 @@ class Progress:
     async def _tell_of_volumes(self, recorder: Recorder) -> None:
         for ref in [ref for ref, is_told in self._volumes.items() if not is_told]:
             self._volumes[ref] = True
-            what = f"{ref} and its claims, with their" if ref in self._with_claims else f"{ref}, with its"
+            what = f"{ref}, with its" if ref.group_kind in kinds.VOLUMES else f"{ref} and its claims, with their"
             await recorder.record_event(self._install, Condition("Warning", "VolumeDeleted", f"deleted {what} data"))
 
     def _on_plan(self, plan: Result) -> None:
@@ -91,8 +92,6 @@ class Progress:
         self.digests.setdefault(key, plan.digest)
         self._keys |= dict.fromkeys(("", plan.release), key)
         self._outcomes[key] = {outcome.ref: outcome for outcome in plan.objects}
-        sets = (outcome.ref for outcome in plan.objects if outcome.ref.group_kind == kinds.STATEFUL_SET)
-        self._with_claims.update(ref for ref in sets if any(f"claims of {ref}," in f"{w}," for w in plan.warnings))
         if plan.changed:
             for note in plan.notes:
                 log(note, install=self._install.key)

@@ -15,6 +15,7 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.names import DATA_KEY
 from moorage.manifest.paths import Field, show_field
 from moorage.manifest.shape import rewrapped, type_name, unwrapped
+from moorage.messages import Message
 from moorage.platforms import shipped
 from moorage.platforms.platform import Platform, Site, blaming
 
@@ -41,7 +42,10 @@ async def configure(site: Site, platform: Platform | None, config: Config) -> tu
     if platform:
         with blaming(platform.name):
             adapted = await _adapted(platform, site)
-        notes += (f"{platform.name}: {note}" for note in (*_changes(manifest, adapted), *site.notes))
+        notes += (
+            Message(f"{platform.name}: {note}", "platform", platform=platform.name)
+            for note in (*_changes(manifest, adapted), *site.notes)
+        )
         manifest = adapted
     if config:
         manifest, overrides = _overridden(manifest, config, site.namespace)
@@ -119,7 +123,7 @@ def _shown(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Manifest, list[str]]:
+def _overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Manifest, list[Message]]:
     """The manifest with these values, and a note for each. A name is `[NAMESPACE/]NAME`, and may omit `config-`."""
     objects = [unwrapped(definition) for definition in manifest.definitions]
     config_maps = {each.ref: each for each in objects if each.ref.group_kind == kinds.CONFIG_MAP}
@@ -130,7 +134,9 @@ def _overridden(manifest: Manifest, config: Config, namespace: str) -> tuple[Man
             raise InputError(f"config {name} is {type_name(values)}, not a mapping of keys to values")
         for key, value in values.items():
             config_maps[ref], before = _with_value(config_maps[ref], key, value)
-            notes.append(f"config: {ref}: {key} = {_shown(value)} (was {before})")
+            notes.append(
+                Message(f"config: {ref}: {key} = {_shown(value)} (was {before})", "config", object=ref, key=key)
+            )
     definitions = (rewrapped(each, lambda old: config_maps.get(old.ref, old)) for each in manifest.definitions)
     return manifest.with_definitions(definitions), notes
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Self, TypeVar
@@ -14,6 +14,8 @@ from moorage.graph.bundle import Replica
 from moorage.health.rules import HealthRule
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Json, Origin, Ref
+from moorage.manifest.manifest import Manifest
+from moorage.messages import Message, as_message
 from moorage.release.deployer import Deployer
 from moorage.release.revision import Revision
 
@@ -78,6 +80,18 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     warnings: tuple[str, ...] = ()
     empty_sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    codes: dict[str, tuple[str, dict[str, str]]] = {}  # the code and the fields of each warning and note, by its text
+
+    @classmethod
+    def of(cls, inputs: str, lookups: dict[str, str], manifest: Manifest, notes: Sequence[str]) -> Self:
+        origins, warnings = tuple(each.origin for each in manifest.definitions), manifest.warnings
+        codes = {str(each): (each.code, each.fields) for each in map(as_message, (*warnings, *notes))}
+        return cls(inputs, lookups, origins, (*map(str, warnings),), manifest.empty_sources, (*map(str, notes),), codes)
+
+    def coded(self, texts: Sequence[str]) -> tuple[Message, ...]:
+        """Its `warnings` or `notes` as they were before they were stored. An earlier version stored no codes."""
+        stored = ((text, *self.codes.get(text, ("other", {}))) for text in texts)
+        return tuple(Message(text, code, **fields) for text, code, fields in stored)
 
 
 class Content(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from moorage.engine.results import Change, Outcome
+from moorage.messages import as_message
 from moorage.report.lines import Line
 
 COLOURS = {"+": "green", "-": "red", "~": "yellow", " ": "dim"}
@@ -58,7 +59,7 @@ def diff_lines(changes: tuple[Change, ...]) -> Iterator[Line]:
 
 def beside_diff(outcome: Outcome) -> list[str]:
     """An object's reason and details, less a reason that only lists the fields of its diff."""
-    repeats = outcome.reason.startswith("differs in ") and any(change.path for change in outcome.changes)
+    repeats = as_message(outcome.reason).code == "differs" and any(change.path for change in outcome.changes)
     return [text for text in dict.fromkeys(("" if repeats else outcome.reason, *outcome.details)) if text]
 
 

@@ -8,17 +8,18 @@ import msgspec
 from moorage.engine.results import Change, Outcome, ProjectResult, Result
 from moorage.manifest.definition import Json
 from moorage.manifest.shape import INVISIBLE
+from moorage.messages import as_message
 
 
 def to_json(value: Any, *, indent: int = 2) -> str:
-    """One document, ending in a newline. With no indent it is one line."""
-    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    """One document, ending in a newline. With no indent it is one line. A Message is written as its text."""
+    text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent).decode()
     return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text) + "\n"
 
 
 def result_document(result: Result | ProjectResult) -> Json:
     if isinstance(result, ProjectResult):
-        about = present(env=result.env, interrupted=result.interrupted, warnings=result.warnings)
+        about = present(env=result.env, interrupted=result.interrupted, **_warnings(result))
         releases = [
             {"context": each.context, "server": each.server, "ok": each.ok} | result_document(each)
             for each in result.releases
@@ -34,13 +35,18 @@ def result_document(result: Result | ProjectResult) -> Json:
         error=result.error,
         notes=result.notes,
         chartNotes=result.chart_notes,
-        warnings=result.warnings,
+        **_warnings(result),
     )
     return document | {"objects": [_object(outcome, with_changes) for outcome in result.objects]}
 
 
 def present(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value}
+
+
+def _warnings(result: Result | ProjectResult) -> Json:
+    details = [{"code": each.code, "message": each, **each.fields} for each in map(as_message, result.warnings)]
+    return {"warnings": result.warnings, "warningDetails": details}
 
 
 def _object(outcome: Outcome, with_changes: bool) -> Json:

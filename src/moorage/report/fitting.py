@@ -12,6 +12,7 @@ class Section(NamedTuple):
     opening: str = ""
     closing: str = ""
     omitted: int = 0  # lines that were left out even before fitting
+    is_repeats: bool = False  # it holds the changes that many objects share
 
     @property
     def text(self) -> str:

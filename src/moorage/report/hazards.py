@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from moorage.engine.plan.outcomes import UNCHECKED
+from moorage.engine.plan.outcomes import is_unchecked
 from moorage.engine.results import Action, Outcome, Result
 from moorage.health.state import State
 from moorage.manifest import kinds
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 
 def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
     """By heading, the worst first. Objects to which the same happens are one item."""
-    found = {heading: defaultdict[tuple[str, str], list[tuple[str, Ref]]](list) for heading in _FINDERS}
+    found = {heading: defaultdict[tuple[str, str], list[tuple[str, Outcome]]](list) for heading in _FINDERS}
     for plan in plans:
         for outcome in (o for o in plan.objects if o.action and o.action.writes):
             node = plan.graph.nodes.get(outcome.ref) if plan.graph else None
@@ -40,18 +40,21 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
             for heading, find in _FINDERS.items():
                 for what in dict.fromkeys(find(outcome, defined)):
                     kind = outcome.ref.kind * (heading in (DELETES, REPLACES))  # no claim hides behind ConfigMaps
-                    found[heading][what, kind].append((plan.release, outcome.ref))
+                    found[heading][what, kind].append((plan.release, outcome))
     return {
-        heading: sorted((Item(what, objects) for (what, _), objects in items.items()), key=_rank)
+        heading: [
+            Item(what, [(release, outcome.ref) for release, outcome in members])
+            for (what, _), members in sorted(items.items(), key=lambda item: _rank(item[1][0][1]))
+        ]
         for heading, items in found.items()
         if items
     }
 
 
-def _rank(item: Item) -> tuple[bool, bool, bool]:
-    group_kind = item.objects[0][1].group_kind
-    is_grave = group_kind in (*kinds.CONTAINERS, *kinds.VOLUMES) or rights.is_grave(item.what)
-    return not is_grave, group_kind not in kinds.POD_TEMPLATES, item.what.startswith(_NEW)
+def _rank(outcome: Outcome) -> tuple[bool, bool, bool]:
+    group_kind, gains = outcome.ref.group_kind, rights.widened(outcome)
+    is_grave = group_kind in (*kinds.CONTAINERS, *kinds.VOLUMES) or any(gain.is_grave for gain in gains)
+    return not is_grave, group_kind not in kinds.POD_TEMPLATES, bool(gains) and outcome.action is Action.CREATE
 
 
 def _refused(outcome: Outcome, defined: Json) -> Iterator[str]:
@@ -62,7 +65,7 @@ def _refused(outcome: Outcome, defined: Json) -> Iterator[str]:
 def _losing(action: Action) -> Finder:
     def find(outcome: Outcome, defined: Json) -> Iterator[str]:
         if outcome.action is action:
-            yield "; ".join(text for text in outcome.notes if not text.startswith(UNCHECKED))
+            yield "; ".join(text for text in outcome.notes if not is_unchecked(text))
 
     return find
 
@@ -103,8 +106,9 @@ def _restarts(outcome: Outcome, defined: Json) -> Iterator[str]:
 
 
 def _rights(outcome: Outcome, defined: Json) -> Iterator[str]:
-    if said := rights.widened(outcome):
-        yield _NEW * (outcome.action is Action.CREATE) + "; ".join(said[:3]) + "; …" * (len(said) > 3)
+    if texts := [gain.text for gain in rights.widened(outcome)]:
+        listed = "; ".join([*texts[:3], "…"] if len(texts) > 3 else texts)
+        yield f"new: {listed}" if outcome.action is Action.CREATE else listed
 
 
 def _removed_apis(outcome: Outcome, defined: Json) -> Iterator[str]:
@@ -126,7 +130,6 @@ def _served(versions: Any) -> set[str]:
     return {str(each.get("name")) for each in versions or () if isinstance(each, dict) and each.get("served")}
 
 
-_NEW = "new: "
 DELETES, REPLACES = "Deletes", "Deletes and creates again"
 _FINDERS: dict[str, Finder] = {
     "The server would refuse": _refused,

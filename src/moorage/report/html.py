@@ -15,6 +15,7 @@ from moorage.graph.model import Graph
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
+from moorage.messages import Message
 from moorage.report import diff, plan, words
 from moorage.report.clusters import ClusterResult, attributed, by_cluster, place, verdict
 from moorage.report.document import present
@@ -221,7 +222,7 @@ def _groups(nodes: list[Json], many_clusters: bool) -> list[tuple[str, list[tupl
 
 def _harmless(value: object) -> object:
     """Autoescaping deals with markup. This deals with control characters, which a browser hides or obeys."""
-    if isinstance(value, Ref) or type(value) is str:
+    if isinstance(value, Ref | Message) or type(value) is str:
         return "\n".join(map(printable, str(value).expandtabs(4).split("\n")))
     return value
 

@@ -28,7 +28,7 @@ IN_VIEW = 36  # lines; sections are open while the comment stays this short
 GUTTER = {"~": "!", "=": "#"}
 SUMMARY, LISTS, DIFFS = range(3)  # ranks
 
-_FOLD, _REPEATED = "<details>", "Repeated changes"
+_FOLD = "<details>"
 _SCHEMA = re.compile(r"spec\.versions\[[^]]+\]\.schema(?=\.)")
 
 
@@ -142,7 +142,7 @@ def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
         yield from section(LISTS, f"{len(groups[action, '']):,} to {action}", groups[action, ""])
     if folded.repeats:
         blocks = [[f"! {each.title(in_project=in_project)}", *map(_row, each.rows)] for each in folded.repeats]
-        yield _diff(LISTS, _REPEATED, [("", block) for block in blocks], full)
+        yield _diff(LISTS, "Repeated changes", [("", block) for block in blocks], full)._replace(is_repeats=True)
     for kind in (*sorted(titled), ""):
         members = groups[Action.UPDATE, kind]
         yield from section(DIFFS, f"{len(members):,} {kind or 'other'} to update", members)
@@ -204,7 +204,7 @@ def _opened(sections: list[Section]) -> list[Section]:
     left = IN_VIEW - sum(len([*filter(None, each.lines)]) if each.rank <= SUMMARY else 1 for each in sections)
     folds, opened = [n for n, each in enumerate(sections) if each.rank > SUMMARY], list(sections)
     if sum(len(sections[n].lines) for n in folds) > left:
-        folds = [n for n in folds if sections[n].rank == DIFFS or sections[n].name.startswith(_REPEATED)]
+        folds = [n for n in folds if sections[n].rank == DIFFS or sections[n].is_repeats]
     for n in sorted(folds, key=lambda n: len(sections[n].lines)):
         if (left := left - len(sections[n].lines)) >= 0:
             opened[n] = sections[n]._replace(opening=sections[n].opening.replace(_FOLD, "<details open>", 1))

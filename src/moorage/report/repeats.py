@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from moorage.engine.plan.outcomes import UNCHECKED
+from moorage.engine.plan.outcomes import is_unchecked
 from moorage.engine.results import Action, Change, Outcome, Result
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
@@ -75,11 +75,11 @@ def shared_notes(objects: Iterable[Outcome]) -> dict[str, str]:
     holders = defaultdict[str, list[Outcome]](list)
     for outcome in objects:
         for text in outcome.notes:
-            if text.startswith(UNCHECKED) or outcome.action in (Action.CREATE, Action.UPDATE):
+            if is_unchecked(text) or outcome.action in (Action.CREATE, Action.UPDATE):
                 holders[text].append(outcome)
     said = {text: f"{_subject(each)}: {text}" for text, each in holders.items() if len(each) > FEW}
     # The server's words name the object, so these may all differ.
-    reasons = Counter({text: len(each) for text, each in holders.items() if text.startswith(UNCHECKED)})
+    reasons = Counter({text: len(each) for text, each in holders.items() if is_unchecked(text)})
     if reasons.total() > 1:
         ((commonest, _),) = reasons.most_common(1)
         others = f" (and {counted(len(reasons) - 1, 'other message')}: see -o json)" * (len(reasons) > 1)

@@ -15,7 +15,7 @@ ANY = "*"
 URLS = "/"  # stands for the group of what is no resource
 _IN_RULES = re.compile(r"rules(?:\[(\d+)\](?:\.(\w+)(?:\[(\d+)\])?)?)?")
 _AGGREGATES = re.compile(r"aggregate-to-[\w-]+")
-_GRAVE = re.compile(r"(^| )\*|\b(cluster-admin|secrets|escalate|bind|impersonate|pods/exec)\b")
+_GRAVE = {"cluster-admin", "secrets", "escalate", "bind", "impersonate", "pods/exec"}  # roles, resources and verbs
 
 
 class Right(NamedTuple):
@@ -25,7 +25,12 @@ class Right(NamedTuple):
     name: str
 
 
-def widened(outcome: Outcome) -> list[str]:
+class Gain(NamedTuple):
+    text: str
+    is_grave: bool = False
+
+
+def widened(outcome: Outcome) -> list[Gain]:
     if outcome.ref.group != kinds.RBAC or outcome.action not in (Action.CREATE, Action.UPDATE, Action.REPLACE):
         return []
     if outcome.action is Action.CREATE:
@@ -35,45 +40,45 @@ def widened(outcome: Outcome) -> list[str]:
             *_of_rules(outcome.changes, list(outcome.rules)),
             *(text for each in outcome.changes for text in _of_field(each)),
         ]
-    return sorted(dict.fromkeys(said), key=lambda text: not is_grave(text))
+    return sorted(dict.fromkeys(said), key=lambda gain: not gain.is_grave)
 
 
-def is_grave(text: str) -> bool:
-    return bool(_GRAVE.search(text))
+def _is_grave(*words: str) -> bool:
+    return any(word in _GRAVE or word.startswith(ANY) for word in words)
 
 
-def _of_new(body: Json) -> Iterator[str]:
+def _of_new(body: Json) -> Iterator[Gain]:
     yield from _sentences(_rights(mappings_at(body, "rules")))
     if subjects := mappings_at(body, "subjects"):
-        role = f"{dig(body, 'roleRef', 'kind')} {dig(body, 'roleRef', 'name')}"
-        yield f"gives {role} to {some(list(map(_subject, subjects)), 3)}"
+        kind, role = dig(body, "roleRef", "kind"), str(dig(body, "roleRef", "name"))
+        yield Gain(f"gives {kind} {role} to {some(list(map(_subject, subjects)), 3)}", _is_grave(role))
     if body.get("aggregationRule"):
-        yield "takes on the rules of other roles"
-    yield from (f"is labelled {label}" for label in _AGGREGATES.findall(" ".join(labels_of(body))))
+        yield Gain("takes on the rules of other roles")
+    yield from (Gain(f"is labelled {label}") for label in _AGGREGATES.findall(" ".join(labels_of(body))))
 
 
-def _of_field(change: Change) -> Iterator[str]:
+def _of_field(change: Change) -> Iterator[Gain]:
     path, before, after = change.path, change.before, change.after
     if after is None:
         return
     if path.startswith("subjects") and isinstance(after, str):
         if not path.endswith(".apiGroup"):
-            yield f"{path} becomes {after}"
+            yield Gain(f"{path} becomes {after}")
     elif path.startswith("subjects"):
         old, new = ([*map(_subject, _mappings(side))] for side in (before, after))
         if added := [subject for subject in new if subject not in old]:
-            yield f"also binds {some(added, 3)}"
+            yield Gain(f"also binds {some(added, 3)}")
     elif path == "roleRef.name":
-        yield f"binds {after} in place of {before}"
+        yield Gain(f"binds {after} in place of {before}", _is_grave(str(after)))
     elif path == "roleRef.kind":
-        yield f"binds a {after} in place of a {before}"
+        yield Gain(f"binds a {after} in place of a {before}")
     elif path.startswith("aggregationRule"):
-        yield "takes on the rules of other roles"
+        yield Gain("takes on the rules of other roles")
     elif path.startswith("metadata.labels") and after == "true" and (label := _AGGREGATES.search(path)):
-        yield f"is labelled {label[0]}"
+        yield Gain(f"is labelled {label[0]}")
 
 
-def _of_rules(changes: Iterable[Change], defined: list[Json]) -> Iterator[str]:
+def _of_rules(changes: Iterable[Change], defined: list[Json]) -> Iterator[Gain]:
     """Rights are compared, not rules, so that moving or splitting a rule is no news."""
     sides: list[dict[int, dict[str, dict[int, str]]]] = [_by_place(defined) for _ in range(2)]
     fields: dict[tuple[int, str], None] = {}
@@ -100,9 +105,9 @@ def _of_rules(changes: Iterable[Change], defined: list[Json]) -> Iterator[str]:
         words = {word for right in _rights([new[number]]) if not _is_covered(right, held) for word in right}
         had, has = old[number][field], new[number][field]
         if added := [word or '""' for word in has if word not in had and word in words]:
-            yield f"rules[{number}].{field} gains {some(added)}"
+            yield Gain(f"rules[{number}].{field} gains {some(added)}", _is_grave(*added))
         elif words and field == "resourceNames" and not has:
-            yield f"rules[{number}] is no longer limited to {some(had)}"
+            yield Gain(f"rules[{number}] is no longer limited to {some(had)}")
 
 
 def _by_place(rules: Any) -> dict[int, dict[str, dict[int, str]]]:
@@ -131,17 +136,19 @@ def _is_covered(right: Right, held: set[Right]) -> bool:
     return not held.isdisjoint(product((verb, ANY), (group,) if group == URLS else (group, ANY), resources, (name, "")))
 
 
-def _sentences(rights: Iterable[Right]) -> Iterator[str]:
+def _sentences(rights: Iterable[Right]) -> Iterator[Gain]:
     """A group's resources with the same verbs go together."""
-    verbs = defaultdict[tuple[str, str], set[str]](set)
+    verbs = defaultdict[tuple[str, str, str], set[str]](set)
     for verb, group, resource, name in rights:
-        verbs[group, resource + f" named {name}" * bool(name)].add(verb)
-    resources = defaultdict[tuple[str, str], list[str]](list)
-    for (group, resource), allowed in verbs.items():
-        resources[group, ", ".join(sorted(allowed))].append(resource)
-    for (group, listed), each in resources.items():
-        where = f" in {group}" * (group not in ("", URLS))
-        yield f"{listed} on {some(sorted(each, key=lambda text: not is_grave(text)), 3)}{where}"
+        verbs[group, resource, name].add(verb)
+    resources = defaultdict[tuple[str, tuple[str, ...]], list[tuple[str, str]]](list)
+    for (group, resource, name), held in verbs.items():
+        resources[group, tuple(sorted(held))].append((resource, name))
+    for (group, allowed), targets in resources.items():
+        targets.sort(key=lambda target: not _is_grave(target[0]))
+        listed = some([f"{resource} named {name}" if name else resource for resource, name in targets], 3)
+        where = "" if group in ("", URLS) else f" in {group}"
+        yield Gain(f"{', '.join(allowed)} on {listed}{where}", _is_grave(group, targets[0][0], *allowed))
 
 
 def _subject(subject: Json) -> str:

@@ -10,6 +10,7 @@ from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
 from moorage.errors import MoorageError
 from moorage.kube.resources import LEASES
+from moorage.messages import Message
 from moorage.release.applyset import parent_name
 from moorage.release.record import Record
 
@@ -30,7 +31,8 @@ async def _to_delete(context: Context, record: Record, *, orphan: bool, hooks: b
             stored.expand(context.mapper.discovery, namespace)
             inputs = stored
         except MoorageError as error:
-            context.events.warn(f"deleting in the order that the live objects imply, and with no hooks, since {error}")
+            text = f"deleting in the order that the live objects imply, and with no hooks, since {error}"
+            context.events.warn(Message(text, "unreadable-revision"))
     return replace(
         inputs, only=context.options.only, hooks=hooks, is_previewed=dry_run or bool(context.options.confirm)
     )

@@ -10,6 +10,7 @@ from moorage.engine.commands.request import Request
 from moorage.engine.observe.installs import Installs
 from moorage.engine.observe.project import label_prefix
 from moorage.errors import InputError, first_few
+from moorage.messages import Message
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
 
@@ -81,7 +82,8 @@ async def _check(destination: Destination, request: Request, release: Recorded, 
         has_no_environment = bool(project.environments and not project.env)
         if request.operator or not (request.is_preview and (has_no_environment or (held and held.install))):
             raise
-        context.events.warn(str(error))  # a plan against what the operator runs is how its commits are reviewed
+        # A plan against what the operator runs is how its commits are reviewed.
+        context.events.warn(Message(str(error), "release-taken"))
         return record.deployer
     is_named = project.standalone or project.selected
     if request.is_delete and deployer and deployer.tentative and record.latest and not (is_named or destination.adopts):

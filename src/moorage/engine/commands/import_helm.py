@@ -12,6 +12,7 @@ from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import HelmImport
 from moorage.errors import InputError, NoSuchReleaseError
 from moorage.manifest.definition import Json
+from moorage.messages import Message
 from moorage.release.helm import BY_HELM, values_secret
 from moorage.release.record import Content, Record, Settings, digest_of
 from moorage.release.revision import Revision
@@ -71,7 +72,8 @@ def _history(context: Context, releases: Sequence[HelmRelease]) -> Iterator[tupl
         try:
             manifest = release.objects()
         except InputError as error:
-            context.events.warn(f"revision {release.version} is left out of the history: {error}")
+            text = f"revision {release.version} is left out of the history: {error}"
+            context.events.warn(Message(text, "unreadable-revision", revision=release.version))
             continue
         content = Content([each.body for each in manifest.definitions], Settings(), manifest.charts)
         context.redactor.learn(content.objects)

@@ -22,6 +22,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref, dig, mappings_at
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
+from moorage.messages import as_message
 from moorage.release.record import DamagedRecordError, Record, Settings
 from moorage.release.revision import Revision
 from moorage.sources.fetch.resolve import resolve
@@ -160,8 +161,8 @@ async def _narrowed(context: Context, record: Record, inputs: Inputs) -> Inputs:
     previous = await read_revision(context, record, record.latest)
     manifest = _merged(context, previous.manifest, inputs.manifest, inputs.only)
     held = {each.ref: each.body for each in manifest.definitions}
-    left_out = tuple(f"{d.ref}: " for d in inputs.manifest.definitions if held.get(d.ref) != d.body)
-    notes = tuple(note for note in inputs.notes if not note.startswith(left_out))
+    left_out = {str(d.ref) for d in inputs.manifest.definitions if held.get(d.ref) != d.body}
+    notes = tuple(note for note in inputs.notes if as_message(note).fields.get("object") not in left_out)
     return replace(inputs, manifest=manifest, notes=notes, fingerprint=None)
 
 

@@ -10,6 +10,7 @@ from moorage.engine.events import Notice
 from moorage.engine.ssa.managers import MANAGER
 from moorage.kube.resources import NAMESPACES
 from moorage.manifest.definition import Json
+from moorage.messages import Message
 from moorage.release.applyset import parent_name
 from moorage.release.lock import Lock, hold_all
 from moorage.tasks import all_of
@@ -46,6 +47,8 @@ def _lock_of(context: Context) -> Lock:
     _, namespace, name = context.release
 
     def on_wait(holder: str) -> None:
-        context.events.emit(Notice(f"waiting for the lock on release {name}, held by {holder}"))
+        context.events.emit(
+            Notice(Message(f"waiting for the lock on release {name}, held by {holder}", "lock-held", holder=holder))
+        )
 
     return Lock(context.unfenced, namespace, parent_name(name), on_wait)

@@ -22,7 +22,7 @@ from moorage.engine.plan.guard import Guard
 from moorage.engine.plan.model import PhaseName, Plan
 from moorage.engine.plan.objects import desired_objects
 from moorage.engine.plan.observed import Observed
-from moorage.engine.plan.outcomes import UNCHECKED
+from moorage.engine.plan.outcomes import unchecked_note
 from moorage.engine.plan.resources import Resources
 from moorage.engine.plan.unchecked import unchecked, with_predictions
 from moorage.engine.results import Command, Outcome, ProjectResult, Result
@@ -36,6 +36,7 @@ from moorage.kube.resources import SECRETS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.lint import refuse_errors
+from moorage.messages import Message
 from moorage.release.applyset import parent_name
 from moorage.release.record import DamagedRecordError, Record
 
@@ -101,7 +102,7 @@ async def plan_together(
 
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
     """The results of all clusters as one, with a word for each chosen release that is not installed."""
-    releases, warnings, graphs = list[Result](), list[str](), {}
+    releases, warnings, graphs = list[Result](), list[Message](), {}
     for (destination, _, chosen, *_), found in zip(plans, results, strict=True):
         by_name = {each.release: each for each in found}
         said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
@@ -194,7 +195,7 @@ async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container
 
 
 def _as_guess(outcome: Outcome) -> Outcome:
-    return msgspec.structs.replace(outcome, notes=(*outcome.notes, f"{UNCHECKED}this account may not write it"))
+    return msgspec.structs.replace(outcome, notes=(*outcome.notes, unchecked_note("this account may not write it")))
 
 
 def judged(summary: Result) -> Result:

@@ -56,10 +56,10 @@ class Rendering:
         if files and (reused := await self._reused(files, settings)):
             return reused
         (manifest, notes), anew = await self._rendered(settings)
-        objects, origins = [d.body for d in manifest.definitions], tuple(d.origin for d in manifest.definitions)
+        objects = [d.body for d in manifest.definitions]
         if not (files and (inputs := await self._digest(files, settings, manifest.charts, objects))):
             return Inputs(manifest, settings, notes=notes + anew)
-        taken = Fingerprint(inputs, self._lookups.answers, origins, manifest.warnings, manifest.empty_sources, notes)
+        taken = Fingerprint.of(inputs, self._lookups.answers, manifest, notes)
         return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
     async def years_ago(self, leaps: int) -> Manifest:
@@ -75,13 +75,13 @@ class Rendering:
             return None
         manifest = Manifest(
             map(Definition.of, content.objects, taken.origins),
-            warnings=taken.warnings,
+            warnings=taken.coded(taken.warnings),
             empty_sources=taken.empty_sources,
             charts=content.charts,
             decrypted=content.decrypted,
         )
         self._learn(manifest)
-        return Inputs(manifest, settings, notes=taken.notes, fingerprint=taken)
+        return Inputs(manifest, settings, notes=taken.coded(taken.notes), fingerprint=taken)
 
     async def _digest(self, files: str, settings: Settings, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
         """Of the sources and all else that has a say in them. Empty under a platform, which may read anything."""

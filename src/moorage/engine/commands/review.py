@@ -13,7 +13,7 @@ from moorage.engine.commands.plan import Planned, Proposal, project_result
 from moorage.engine.commands.records import Recorded
 from moorage.engine.commands.request import File
 from moorage.engine.context import Context, naming
-from moorage.engine.plan.outcomes import UNCHECKED
+from moorage.engine.plan.outcomes import is_unchecked
 from moorage.engine.plan.review import Digests, differing
 from moorage.engine.plan.saved import Marks, Order, SavedPlan, SavedRelease, Witness, decode, encode
 from moorage.engine.plan.steady import steady
@@ -183,7 +183,7 @@ def _named(place: str, namespace: str, name: str) -> str:
 async def _digests(planned: Planned, proposal: Proposal, key: str) -> Digests:
     context, plan, record, summary, read = proposal
     rendered = await renderings(planned.destination, Recorded(context, record), read, is_new=bool(plan.operation))
-    unchecked = {o.ref for o in summary.objects if any(note.startswith(UNCHECKED) for note in o.notes)}
+    unchecked = {o.ref for o in summary.objects if any(map(is_unchecked, o.notes))}
     return Digests(key.encode(), context.redactor.text, plan, list(steady(rendered)), unchecked)
 
 

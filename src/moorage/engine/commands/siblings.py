@@ -26,6 +26,7 @@ from moorage.graph.bundle import Bundle
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.ordering import hook_marker
+from moorage.messages import Message
 from moorage.release.applyset import Release
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
@@ -247,7 +248,8 @@ def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_list
     if not (read.inputs.hooks and any(successors)):
         return release
     if any("delete" in hook_marker(each.annotations).lower() for each in read.inputs.manifest.definitions):
-        context.events.warn(f"no hook runs, since its objects belong to release {max(successors)} now")
+        text = f"no hook runs, since its objects belong to release {max(successors)} now"
+        context.events.warn(Message(text, "hooks-skipped", release=max(successors)))
     return release._replace(read=read._replace(inputs=replace(read.inputs, hooks=False)))
 
 
@@ -257,7 +259,8 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
         return
     if project.environments and not project.env:
         names = first_few(list(project.environments), 10)
-        events.warn(f"no environment is chosen, so this reads the current context; choose one with -e: {names}")
+        text = f"no environment is chosen, so this reads the current context; choose one with -e: {names}"
+        events.warn(Message(text, "no-environment"))
     disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
     for context, record in [*records.left, *disabled] if not request.operator else []:
         _, namespace, name = context.release
@@ -269,12 +272,16 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
         if any(keep.taker or not keep.let_go for keep in share.moving.values()):
             taker = min(share.takers)
             way = f"once release {taker} has its objects, {way}" if request.writes else f"first apply release {taker}"
-        events.warn(f"release {namespace}/{name} {why}, but is still on {events.context}; {way}")
+        text = f"release {namespace}/{name} {why}, but is still on {events.context}; {way}"
+        events.warn(Message(text, "release-left", release=name, namespace=namespace))
     everyone = records.chosen | records.idle
     for name, (context, _) in records.chosen.items() if project.selected else []:
         if request.verb in ("apply", "plan"):
-            unmet = [each for each in listed[name].needs if not everyone[each].record.last_good()]
-            context.events.warn(*(f"it needs release {each}, which is not deployed" for each in unmet))
+            for unmet in (each for each in listed[name].needs if not everyone[each].record.last_good()):
+                text = f"it needs release {unmet}, which is not deployed"
+                context.events.warn(Message(text, "unmet-need", release=unmet))
         elif request.verb == "delete":
             users = [each.name for each in listed.values() if name in each.needs and everyone[each.name].record.latest]
-            context.events.warn(*(f"release {each} needs it, and stays" for each in users))
+            context.events.warn(
+                *(Message(f"release {each} needs it, and stays", "still-needed", release=each) for each in users)
+            )

@@ -20,6 +20,7 @@ from moorage.health.state import State
 from moorage.health.workloads import LONG_RUNNING
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json
+from moorage.messages import Message
 from moorage.release.applyset import parent_name
 from moorage.tasks import all_of, until_set
 
@@ -104,7 +105,8 @@ async def _report(proposal: Proposal, diagnosis: Diagnosis) -> Result:
     async with context.in_time():
         outcomes = [await described(outcome) for outcome in summary.objects if outcome.ref in steps]
     if latest and latest.result != "deployed":  # its hooks, which may be what failed, are not among the objects
-        context.events.warn(f"revision {latest.number} ({latest.operation}) is {latest.result}; see `moorage history`")
+        text = f"revision {latest.number} ({latest.operation}) is {latest.result}; see `moorage history`"
+        context.events.warn(Message(text, "not-deployed", revision=latest.number, result=latest.result))
     return context.result("status", outcomes, revision=summary.revision, digest=summary.digest, graph=summary.graph)
 
 

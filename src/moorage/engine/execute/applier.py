@@ -33,6 +33,7 @@ from moorage.kube.retry import retry
 from moorage.manifest import kinds
 from moorage.manifest.crds import defined_kind
 from moorage.manifest.definition import GroupKind, Json, Ref
+from moorage.messages import Message
 
 _ON_ERROR = {"fail": Verdict.FAILED, "ignore": Verdict.IGNORED, "ignore-all": Verdict.CUT_OFF}
 
@@ -156,7 +157,8 @@ class Applier:
             due = hook and {State.READY: hook.delete_on_success, State.FAILED: hook.delete_on_failure}.get(state)
             if due and member and member.uid:
                 if keep := await self._run.deleter_for(desired, Purpose.HOOK).delete(desired.resource, ref, wait=False):
-                    self._context.events.warn(f"{ref} stays, although it is a hook that has run: {keep.reason}")
+                    text = f"{ref} stays, although it is a hook that has run: {keep.reason}"
+                    self._context.events.warn(Message(text, "hook-kept", object=ref))
                 else:
                     self._run.inventory.remove(ref)
 
@@ -251,12 +253,14 @@ class Applier:
 
     def _warn_of_unreported_kinds(self) -> None:
         if len(names := sorted(self._unreported)) == 1:
-            self._context.events.warn(f"no controller has reported on any {names[0]}, so none is known to work")
-        elif names:
-            heading = "no controller has reported on these kinds, so none is known to work:"
-            self._context.events.warn("\n    ".join([heading, *names]))
+            text = f"no controller has reported on any {names[0]}, so none is known to work"
+        else:
+            text = "\n    ".join(["no controller has reported on these kinds, so none is known to work:", *names])
+        if names:
+            self._context.events.warn(Message(text, "unreported"))
 
     def give_up(self, edge: Edge) -> None:
         if (step := self._steps.get(edge.child)) and step.action.writes:
             parent = "the rest to be ready" if is_like(edge.parent, ALL_READY) else f"{edge.parent} ({edge.reason})"
-            self._context.events.warn(f"the run stalled, so {edge.child} no longer waits for {parent}")
+            text = f"the run stalled, so {edge.child} no longer waits for {parent}"
+            self._context.events.warn(Message(text, "stalled", object=edge.child))

@@ -17,6 +17,7 @@ from moorage.health.state import State
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, classify
 from moorage.manifest import kinds
+from moorage.messages import Message
 from moorage.tasks import all_of
 
 WITHOUT_HOOKS = "use --no-hooks to delete the release without its hooks"
@@ -91,7 +92,8 @@ async def _begin(run: Run) -> None:
         has_webhooks = any(ref.group_kind in kinds.WEBHOOKS for ref in run.dropped)
         if run.plan.steps or classify(error).cause is not Cause.UNANSWERED or not has_webhooks:
             raise ClusterError(run.unrecorded(error)) from None
-        run.context.events.warn(f"going on, although the start of this delete could not be recorded: {error}")
+        text = f"going on, although the start of this delete could not be recorded: {error}"
+        run.context.events.warn(Message(text, "delete-not-recorded"))
 
 
 def _fail(runs: Sequence[Run], failed: list[Run], name: PhaseName) -> None:

@@ -22,6 +22,7 @@ from moorage.health.state import State
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.manifest.definition import Json, Ref
+from moorage.messages import Message
 from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
 
@@ -102,7 +103,8 @@ class Pruner:
             resource = self._context.mapper.readable(ref.group_kind, member.version)
             if not (resource and is_resurrected(live)) or await self._deleter.delete(resource, ref, wait=True):
                 makers = " and ".join(sorted({entry.get("manager", "") for entry in entries(live)})) or "someone"
-                self._context.events.warn(f"{ref} was deleted, but {makers} has made it again")
+                text = f"{ref} was deleted, but {makers} has made it again"
+                self._context.events.warn(Message(text, "recreated", object=ref))
 
     async def _remove(self, deletion: Deletion, *, wait: bool) -> None:
         ref, member, was_found = deletion.ref, deletion.member, False

@@ -32,6 +32,7 @@ from moorage.manifest.crds import drop_nulls
 from moorage.manifest.definition import GroupKind, Json, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
+from moorage.messages import Message
 from moorage.release.record import DamagedRecordError, Member
 
 
@@ -146,7 +147,8 @@ async def _previous(context: Context, state: DesiredState, going: int) -> Bundle
         inputs = await read_revision(context, state.record, state.record.latest)
         return inputs.expand(context.mapper.discovery, state.release.namespace)
     except MoorageError as error:
-        context.events.warn(f"pruning in the order that the live objects imply, since {error}")
+        text = f"pruning in the order that the live objects imply, since {error}"
+        context.events.warn(Message(text, "unreadable-revision"))
         return None
 
 
@@ -169,7 +171,8 @@ async def _with_earlier(
                 if definition.ref in found:
                     found[definition.ref].append(drop_nulls(without_placeholders(definition), None))
         except (DamagedRecordError, InputError) as error:
-            context.events.warn(f"a dropped field that someone has edited may stay, since {error}")
+            text = f"a dropped field that someone has edited may stay, since {error}"
+            context.events.warn(Message(text, "unreadable-revision"))
     return [replace(each, earlier=tuple(found.get(each.ref, ()))) for each in objects]
 
 

@@ -14,6 +14,7 @@ from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Definition, Json, Origin, Ref, labels_of
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.shape import unwrapped
+from moorage.messages import Message
 from moorage.release.applyset import ID, PART_OF, Release
 from moorage.release.helm import STORAGE
 from moorage.release.record import Content, DamagedRecordError, Member, Record
@@ -26,7 +27,8 @@ async def read_record(context: Context, discovering: "asyncio.Task[None] | None"
     if record.version and not record.inventory_blob:
         if discovering:
             await asyncio.shield(discovering)
-        context.events.warn("the release's inventory is damaged, so it is rebuilt from the revisions")
+        text = "the release's inventory is damaged, so it is rebuilt from the revisions"
+        context.events.warn(Message(text, "damaged-inventory"))
         return replace(record, inventory=await _inventory_from_revisions(context, record))
     if context.options.adopt and not record.latest:
         return replace(record, helm_revision=await _helm_revision(context))

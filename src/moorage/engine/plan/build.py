@@ -24,6 +24,7 @@ from moorage.graph.releases import merged, split
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, mapping_at
+from moorage.messages import Message
 from moorage.release.record import Content, Member
 
 MOST_CHECKED_FOR_TYPOS = 20  # each is compared with every name of its kind
@@ -216,7 +217,7 @@ def _cannot_write(phase: Phase) -> bool:
 
 def _new_namespace(
     state: DesiredState, observed: Observed, namespaces: Mapping[str, Json]
-) -> tuple[Json | None, Sequence[str]]:
+) -> tuple[Json | None, Sequence[Message]]:
     """The release's Namespace if it has to be created. What stops `apply` from doing so is only a warning to `plan`."""
     name = state.release.namespace
     if observed.namespace == "present":
@@ -228,7 +229,7 @@ def _new_namespace(
     else:
         problem = f"namespace {name} does not exist; add it to the manifests, or use --create-namespace"
     if state.verb == "plan":
-        return None, [problem]
+        return None, [Message(problem, "missing-namespace", namespace=name)]
     raise InputError(problem)
 
 
@@ -262,28 +263,30 @@ def _has_markers(desired: Desired, member: Member | None) -> bool:
     return any(each.keep_on_prune or each.keep_on_delete for each in (desired.policy, member) if each)
 
 
-def _warnings(state: DesiredState, main: Phase | None, deletions: Iterable[Deletion]) -> Iterator[str]:
+def _warnings(state: DesiredState, main: Phase | None, deletions: Iterable[Deletion]) -> Iterator[Message]:
     if main:
         yield from crds_left_behind(state, main.steps)
         declared = {edge.parent for edge in main.edges if edge.hard} if main.awaited else set()
         for ref in [each.ref for each in main.awaited if each.node in declared][:MOST_CHECKED_FOR_TYPOS]:
             if hint := did_you_mean(ref.name, (each.name for each in state.objects if each[:3] == ref[:3])):
-                yield f"{ref} is not in the release, so what depends on it waits until it exists{hint}"
+                text = f"{ref} is not in the release, so what depends on it waits until it exists{hint}"
+                yield Message(text, "unknown-dependency", object=ref)
     if state.verb == "test" and not state.graphs:
-        yield f"release {state.release.name} has no test hooks"
+        yield Message(f"release {state.release.name} has no test hooks", "no-tests")
     elif not state.is_delete:
         yield from unmatched_paths(state.inputs.settings.ignore_paths, list(state.objects))
     else:
         yield from _about_volumes([each.live for each in deletions if each.live and not each.keep])
 
 
-def _about_volumes(deleted: Sequence[Json]) -> Iterator[str]:
+def _about_volumes(deleted: Sequence[Json]) -> Iterator[Message]:
     if volumes := [Ref.of(live) for live in deleted if holds_data(live)]:
         names = (f"the claims of {ref}" if ref.group_kind == kinds.STATEFUL_SET else str(ref) for ref in volumes)
-        yield f"this deletes the release's volumes, with their data: {', '.join(names)}"
+        yield Message(f"this deletes the release's volumes, with their data: {', '.join(names)}", "deletes-volumes")
     for live in filter(leaves_claims, deleted):
         labels = ",".join(
             f"{key}={value}" for key, value in mapping_at(live, "spec", "selector", "matchLabels").items()
         )
         way = f"; to list them:\nkubectl get pvc -n {Ref.of(live).namespace} -l {labels}" if labels else ""
-        yield f"Kubernetes keeps the claims of {Ref.of(live)}, and moorage never deletes those{way}"
+        text = f"Kubernetes keeps the claims of {Ref.of(live)}, and moorage never deletes those{way}"
+        yield Message(text, "claims-stay", object=Ref.of(live))

@@ -14,6 +14,7 @@ from moorage.kube.refusals import Cause
 from moorage.manifest.chart import HELM_NAMESPACE, HELM_RELEASE, helms_marks
 from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
 from moorage.manifest.paths import show_path
+from moorage.messages import Message
 from moorage.release.applyset import PART_OF
 
 _MARKS = {
@@ -22,7 +23,9 @@ _MARKS = {
 }
 
 
-def in_place(state: DesiredState, steps: Mapping[Ref, Step], health: HealthCheck) -> tuple[dict[Ref, Step], list[str]]:
+def in_place(
+    state: DesiredState, steps: Mapping[Ref, Step], health: HealthCheck
+) -> tuple[dict[Ref, Step], list[Message]]:
     """The steps that take objects over, and a warning for each object that is left out."""
     taken, warnings = {}, []
     for ref, step in steps.items():
@@ -33,9 +36,13 @@ def in_place(state: DesiredState, steps: Mapping[Ref, Step], health: HealthCheck
             member = replace(desired.member, digest=desired.digest, started=True)
             taken[ref] = Step(desired, Action.UNCHANGED, member=member)
         elif not live or is_terminating(live):
-            warnings.append(f"{ref} is missing; the next apply or rollback creates it")
+            warnings.append(
+                Message(f"{ref} is missing; the next apply or rollback creates it", "not-imported", object=ref)
+            )
         elif step.ownership is Ownership.FOREIGN and _is_anothers(live, state):
-            warnings.append(f"{ref} now belongs to another release, so it is not taken over")
+            warnings.append(
+                Message(f"{ref} now belongs to another release, so it is not taken over", "not-imported", object=ref)
+            )
         elif why := _not_to_write(step, live, health):
             member = replace(desired.member, uid=uid_of(live), borrowed=step.ownership is Ownership.BORROWED)
             taken[ref] = Step(desired, Action.KEEP, live, step.ownership, member, notes=(why,))
@@ -45,8 +52,9 @@ def in_place(state: DesiredState, steps: Mapping[Ref, Step], health: HealthCheck
         return taken, warnings
     if foreign := [str(ref) for ref, step in taken.items() if step.live and step.ownership is Ownership.FOREIGN]:
         raise InputError(f"moorage has a release {state.release.name} of its own, without Helm's {first_few(foreign)}")
-    is_idle = not (state.inputs.helm and state.inputs.helm.to_forget)
-    return {}, [f"release {state.release.name} has been taken over already"] * is_idle
+    if state.inputs.helm and state.inputs.helm.to_forget:
+        return {}, []
+    return {}, [Message(f"release {state.release.name} has been taken over already", "already-imported")]
 
 
 def _is_anothers(live: Json, state: DesiredState) -> bool:

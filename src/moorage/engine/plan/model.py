@@ -18,6 +18,7 @@ from moorage.kube.discovery import Resource
 from moorage.kube.refusals import Refusal
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref
+from moorage.messages import Message
 from moorage.release.applyset import Release
 from moorage.release.deployer import Deployer
 from moorage.release.record import Content, Member
@@ -199,7 +200,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     notes: tuple[str, ...]
     chart_notes: str  # to be shown once it has succeeded
-    warnings: tuple[str, ...]
+    warnings: tuple[Message, ...]
 
     def phase(self, name: PhaseName) -> Phase | None:
         return next((phase for phase in self.phases if phase.name is name), None)

@@ -16,6 +16,7 @@ from moorage.manifest.crds import drop_nulls, has_nulls, schema_of
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
 from moorage.manifest.paths import parse_path, with_value
 from moorage.manifest.references import references
+from moorage.messages import Message
 from moorage.release.record import Settings, digest_of
 
 T = TypeVar("T")
@@ -60,12 +61,13 @@ def desired_objects(
     return objects
 
 
-def unmatched_paths(rules: Sequence[str], refs: Sequence[Ref]) -> Iterator[str]:
+def unmatched_paths(rules: Sequence[str], refs: Sequence[Ref]) -> Iterator[Message]:
     """A warning for each ignored path that names no object."""
     for rule in rules:
         if not _matching(rule, refs):
             hint = did_you_mean("/".join(_split_rule(rule)[:2]), (f"{ref.kind}/{ref.name}" for ref in refs))
-            yield f"the ignored path {rule} names no object of the release{hint}"
+            text = f"the ignored path {rule} names no object of the release{hint}"
+            yield Message(text, "unmatched-ignore", path=rule)
 
 
 def _split_rule(rule: str) -> tuple[str, str, str]:

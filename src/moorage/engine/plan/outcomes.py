@@ -10,8 +10,15 @@ from moorage.kube.refusals import Cause
 from moorage.manifest import kinds
 from moorage.manifest.definition import mappings_at
 from moorage.manifest.secrets import masked
+from moorage.messages import Message, as_message
 
-UNCHECKED = "not checked by the server: "
+
+def unchecked_note(why: str) -> Message:
+    return Message(f"not checked by the server: {why}", "unchecked")
+
+
+def is_unchecked(note: str) -> bool:
+    return as_message(note).code == "unchecked"
 
 
 def standing(step: Step, health: HealthCheck) -> Health:
@@ -37,7 +44,7 @@ def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome
     if step.action is Action.CREATE:
         changes = (Change("", None, masked(desired.body)),)
     if step.refusal and step.deferred:
-        notes += (UNCHECKED + step.refusal.message,)
+        notes += (unchecked_note(step.refusal.message),)
     if is_conditional and step.action is Action.CREATE:
         state, reason = State.SKIPPED, "runs only if another object fails"
     allowed_for = state is State.SKIPPED or (state is State.FAILED and desired.policy.on_error != "fail")
@@ -69,7 +76,9 @@ def of_deletion(deletion: Deletion, reason: str = "") -> Outcome:
     if refusal and not refusal.is_transient:
         return Outcome(ref, api_version, State.FAILED, refusal.message, Action.DELETE)
     state = State.TERMINATING if is_terminating(live) else State.WAITING_FOR_UPGRADE
-    notes = (*["its data goes with it"] * holds_data(live), *([UNCHECKED + refusal.message] if refusal else ()))
+    notes: tuple[str, ...] = (Message("its data goes with it", "deletes-data"),) if holds_data(live) else ()
+    if refusal:
+        notes += (unchecked_note(refusal.message),)
     return Outcome(ref, api_version, state, reason, Action.DELETE, notes=notes)
 
 
@@ -85,4 +94,4 @@ def _drift(step: Step) -> str:
     if step.ownership is Ownership.FOREIGN:
         return "exists, but is not part of the release"
     fields = [f"{c.path} (set by {c.manager})" if c.manager else c.path for c in step.changes]
-    return f"differs in {first_few(fields)}" if fields else "its definition changed"
+    return Message(f"differs in {first_few(fields)}", "differs") if fields else "its definition changed"

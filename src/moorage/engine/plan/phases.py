@@ -72,7 +72,7 @@ class Phases:
             reason = "; ".join((step.refusal.message, *step.notes))
             return msgspec.structs.replace(outcome, state=State.FAILED, reason=reason, notes=(), settled=False)
         if step.action is Action.CREATE and not step.refusal and (why := self._unchecked(step)):
-            return msgspec.structs.replace(outcome, notes=(*outcome.notes, outcomes.UNCHECKED + why))
+            return msgspec.structs.replace(outcome, notes=(*outcome.notes, outcomes.unchecked_note(why)))
         return outcome
 
     def _unchecked(self, step: Step) -> str:

@@ -20,6 +20,7 @@ from moorage.manifest import kinds, products
 from moorage.manifest.crds import defined_kind, schema_of, unknown_fields
 from moorage.manifest.definition import Json, Ref, labels_of
 from moorage.manifest.paths import show_path
+from moorage.messages import Message
 from moorage.release.applyset import PART_OF
 
 # Mappings whose keys are the user's own words, so that no key of theirs can be an unknown field.
@@ -129,7 +130,7 @@ def against_new_schemas(steps: Mapping[Ref, Step]) -> Iterator[Step]:
                 yield replace(step, refusal=Refusal(Cause.MALFORMED, message), is_new=is_new, deferred=False)
 
 
-def crds_left_behind(state: DesiredState, steps: Iterable[Step]) -> Iterator[str]:
+def crds_left_behind(state: DesiredState, steps: Iterable[Step]) -> Iterator[Message]:
     """A warning for each CRD in crds/ that no release will upgrade, when its definition is new to this one."""
     names = _from_crds_folders(state)
     if not names or state.verb not in ("apply", "plan"):
@@ -139,7 +140,8 @@ def crds_left_behind(state: DesiredState, steps: Iterable[Step]) -> Iterator[str
         is_left = step.ref.group_kind == kinds.CRD and step.ref.name in names and step.ownership is Ownership.BORROWED
         is_new = not member or member.digest != step.desired.digest
         if is_left and is_new and step.live and PART_OF not in labels_of(step.live):
-            yield f"{step.ref} is from crds/ and exists already, so it is left as it is; to upgrade it, use --adopt"
+            text = f"{step.ref} is from crds/ and exists already, so it is left as it is; to upgrade it, use --adopt"
+            yield Message(text, "crd-not-upgraded", object=step.ref)
 
 
 def _from_crds_folders(state: DesiredState) -> set[str]:

@@ -11,6 +11,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Origin, blaming, dig
 from moorage.manifest.patches import Patch
 from moorage.manifest.shape import as_json, is_list
+from moorage.messages import Message
 from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, locate, settings_of
@@ -211,15 +212,17 @@ def _is_plain_manifest(source: Source) -> bool:
     return any(is_list(value) or (dig(value, "kind") and dig(value, "metadata")) for value in values)
 
 
-def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]]) -> Iterator[str]:
+def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]]) -> Iterator[Message]:
     present = {source.form for _, found in located for source in found}
     for what, (forms, options) in _OPTIONS.items():
         for option in options:
             if present.isdisjoint(forms) and getattr(sources, option) and option not in sources.written.defaults:
-                yield f"--{option.replace('_', '-')} has no effect: no source is a {what}"
+                text = f"--{option.replace('_', '-')} has no effect: no source is a {what}"
+                yield Message(text, "unused-option", option=option)
     for given, found in located:
         if isinstance(given, GitSource) and given.values and not any(each.form in CHARTS for each in found):
-            yield f"the values of {_shown(given, sources)} have no effect: it holds no Helm chart"
+            text = f"the values of {_shown(given, sources)} have no effect: it holds no Helm chart"
+            yield Message(text, "unused-option", option="values")
 
 
 def _shown(given: Given, sources: Sources) -> str:

@@ -24,7 +24,7 @@ def fingerprint(snapshot: Snapshot) -> str:
         runner = Runner(Tree.of(sources.root), sources.time_limit)
         helm = snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart"))
     patches = [(dict(patch.target), file or as_json({"": patch.patch})) for patch, file in snapshot.patches]
-    content = snapshot.paths, patches, dict(sources.images), snapshot.decrypted, snapshot.warnings
+    content = snapshot.paths, patches, dict(sources.images), snapshot.decrypted, [*map(str, snapshot.warnings)]
     encoded = msgspec.msgpack.encode([_own_version(), helm, content], enc_hook=os.fsencode, order="deterministic")
     return hashlib.sha256(encoded).hexdigest()
 
