@@ -6,7 +6,9 @@ from urllib.parse import unquote
 
 import msgspec
 
-_REMOTE = re.compile(r"(?:[\w+]+://(?:[^/]*@)?(?P<host>[^/:]*)(?::\d*)?/|(?:[^/]*@)?(?P<ssh>[^/:]+):)?(?P<path>.*)")
+_HOST = r"\[[^]]*\]|[^/:@]*"
+_URL = re.compile(rf"[\w+]+://(?:.*@)??(?P<host>{_HOST})(?::\d*)?(?:/(?P<path>.*))?")  # a password may hold a slash
+_SCP = re.compile(rf"(?:[^/]*@)?(?P<host>{_HOST}):(?P<path>.*)")  # as in git@example.com:acme/shop
 # Some hosts spell a repository differently for SSH and for HTTPS: GitHub, GitLab, Azure DevOps and Bitbucket Server.
 _HOST_PREFIX = re.compile(r"^(www|ssh|altssh)\.")
 _PATH_PARTS = re.compile(r"^(v3|scm)/|(?<=/)_git/")
@@ -26,6 +28,10 @@ class Deployer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def is_by_hand(self) -> bool:
         return not (self.path or self.install)
+
+    def is_same_environment(self, other: "Deployer") -> bool:
+        """Whether `other`, who asks now, is the project and environment that this stored one names."""
+        return self.env == other.env and self.is_same_project(other)
 
     def is_same_project(self, other: "Deployer") -> bool:
         """Whether `other`, who asks now, is the project that this stored one names, in whichever environment."""
@@ -51,8 +57,7 @@ class Deployer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 def repository_of(url: str) -> str:
     """A git URL as its host and path, which are the same for every way to spell it. No credentials remain."""
-    parts = _REMOTE.match(url.strip())
-    assert parts
-    host = _HOST_PREFIX.sub("", (parts["host"] or parts["ssh"] or "").lower())
-    path = unquote(re.split("[?#]", parts["path"])[0]).lower().strip("/").removesuffix(".git").rstrip("/")
-    return f"{host}/{_PATH_PARTS.sub('', path)}"
+    parts = _URL.fullmatch(url.strip()) or _SCP.fullmatch(url.strip())
+    host, path = (parts["host"], parts["path"] or "") if parts else ("", url)
+    path = unquote(re.split("[?#]", path)[0]).lower().strip("/").removesuffix(".git").rstrip("/")
+    return f"{_HOST_PREFIX.sub('', host.lower())}/{_PATH_PARTS.sub('', path)}"

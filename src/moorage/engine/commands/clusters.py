@@ -5,6 +5,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.checkout import checkout_of
-from moorage.sources.project.model import Project, ProjectRelease
+from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.options import merged
 from moorage.sources.project.read import check_contexts
 from moorage.sources.render.capabilities import AT_ONCE
@@ -52,9 +53,17 @@ class Destination:
 
     @property
     def flags(self) -> str:
-        """What a command that moorage advises needs, to reach this environment and cluster."""
-        given = {"-e": self.project.env, "--context": self.place or (self.options.get("cluster") or Cluster()).context}
-        return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
+        """What a command that moorage advises needs, to reach this project, environment and cluster."""
+        if self.deployer.install:  # the operator's files and kubeconfig are not the reader's
+            return ""
+        cluster, path = self.options.get("cluster") or Cluster(), self.project.path
+        given = {
+            "--project": None if path == Path(PROJECT_FILE) else path,
+            "-e": self.project.env,
+            "--kubeconfig": cluster.kubeconfig,
+            "--context": self.place or cluster.context,
+        }
+        return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in given.items() if value)
 
     def deploys(self, record: Record) -> bool:
         """Whether that release is the project's in this environment, or nobody's."""
@@ -63,7 +72,7 @@ class Destination:
             return not record.project or (not held and record.project.startswith(label_prefix(ours)))
         if held.install and ours.install:
             return held.install == ours.install
-        return held.env == ours.env and held.is_same_project(ours)
+        return held.is_same_environment(ours)
 
     def context_of(self, release: ProjectRelease, *, is_quiet: bool = False) -> Context:
         """The events of a quiet context reach no listener."""

@@ -43,31 +43,51 @@ async def next_deployer(
 ) -> Deployer | None:
     """The deployer that the record is to name once `ours` has written to the release, if it may.
 
-    A release that is deployed by hand, or by an Install that has gone or has let it go, is there for the taking.
+    Anyone may take a release that is deployed by hand. One whose Install has gone, or has let it go, is there for
+    another Install, and otherwise stays with the project that the Install ran.
     """
     if not record.version:
         return ours
     held = await installs.deployer_of(namespace, name, record)
-    if held and held.install == ours.install != "":
-        return replace(ours, project=ours.project or held.project, tentative=held.tentative)
     if held and held.install:
-        keeper = await installs.keeper(held.install, namespace, name)
-        if not keeper or (adopt and not ours.install):
-            return replace(ours, taken_from=held.install if keeper else "", tentative=not ours.is_by_hand)
-        if keeper.is_suspended and not ours.install and (ours.is_by_hand or not held.path or _is_same(held, ours)):
+        if held.install == ours.install:
+            return replace(ours, project=ours.project or held.project, tentative=held.tentative)
+        if keeper := await installs.keeper(held.install, namespace, name):
+            if adopt and not ours.install:
+                return replace(ours, taken_from=held.install, tentative=not ours.is_by_hand)
+            if ours.install or not keeper.is_suspended:
+                raise ReleaseTakenError(_kept_by_install(f"{namespace}/{name}", held, ours))
+            if holder := _holder(record, ours):
+                raise ReleaseTakenError(
+                    f"{held} deploys release {namespace}/{name} from {holder}, and this is {ours}; "
+                    "run the command in a clone of that project, or use --adopt to take the release"
+                )
             return record.deployer
-        raise ReleaseTakenError(_kept_by_install(f"{namespace}/{name}", held, ours, keeper.is_suspended))
+        if ours.install:
+            return replace(ours, tentative=True)
+    own = record.deployer and replace(record.deployer, install="")
     if ours.is_by_hand:
-        return record.deployer
-    if not (holder := _holder(held, record, ours)):
-        return _continued(held, record, ours)
-    if adopt:
-        return replace(ours, tentative=True)
-    way = "set spec.adopt" if ours.install else "use --adopt"
-    raise ReleaseTakenError(
-        f"release {namespace}/{name} is deployed by {holder}, not by {ours}; "
-        f"give it another name or namespace, or {way} to take it over{_naming_advice(held, ours)}"
-    )
+        return own
+    if holder := _holder(record, ours):
+        if adopt:
+            return replace(ours, tentative=True)
+        way = "set spec.adopt" if ours.install else "use --adopt"
+        raise ReleaseTakenError(
+            f"release {namespace}/{name} is deployed by {holder}, not by {ours}; "
+            f"give it another name or namespace, or {way} to take it over{_naming_advice(own, ours)}"
+        )
+    return _continued(own, record, ours)
+
+
+def _continued(own: Deployer | None, record: Record, ours: Deployer) -> Deployer:
+    """The deployer for a release that nobody else has a claim to. `own` is the one that its record names."""
+    if not own:  # an old record, whose label shows that the project has deployed it
+        return replace(ours, tentative=not record.project)
+    if not own.path:
+        return replace(ours, taken_from=own.taken_from, tentative=True)
+    # Two checkouts of one project may differ in their remotes, and must not rewrite the record in turns.
+    knows_more = ours.install or (ours.project and not own.project) or (ours.repositories and not own.repositories)
+    return replace(ours, taken_from=own.taken_from, tentative=own.tentative) if knows_more else own
 
 
 async def _check(destination: Destination, request: Request, release: Recorded, installs: Installs) -> Deployer | None:
@@ -85,35 +105,33 @@ async def _check(destination: Destination, request: Request, release: Recorded, 
         # A plan against what the operator runs is how its commits are reviewed.
         context.events.warn(Message(str(error), "release-taken"))
         return record.deployer
-    is_named = project.standalone or project.selected
-    if request.is_delete and deployer and deployer.tentative and record.latest and not (is_named or destination.adopts):
+    is_named = project.standalone or project.selected or ours.is_by_hand
+    may_delete = is_named or destination.adopts or _has_deployed(ours, deployer, record)
+    if request.is_delete and record.latest and not may_delete:
         raise ReleaseTakenError(
             f"release {namespace}/{name} was there before {ours}, which has not deployed it; to delete it, name it"
         )
     return deployer
 
 
-def _is_same(held: Deployer, ours: Deployer) -> bool:
-    return held.env == ours.env and held.is_same_project(ours)
+def _has_deployed(ours: Deployer, named: Deployer | None, record: Record) -> bool:
+    """Whether a project or Install that may write to the release has also succeeded with it."""
+    if not named:
+        return bool(record.project)
+    return not named.tentative and bool(named.path or ours.install)
 
 
-def _holder(held: Deployer | None, record: Record, ours: Deployer) -> str:
+def _holder(record: Record, ours: Deployer) -> str:
     """Who else has a claim to the release, if anyone has."""
+    held = record.deployer
+    if ours.is_by_hand:
+        return ""
     if not held:  # an old record has only a label, made from the name of a project's file and its environment
         is_anothers = record.project and not record.project.startswith(label_prefix(ours))
         return "another project or environment" if is_anothers else ""
-    if held.path and not _is_same(held, ours):
-        return str(held)
-    return "whoever took it with --adopt" if held.taken_from == ours.install != "" else ""
-
-
-def _continued(held: Deployer | None, record: Record, ours: Deployer) -> Deployer:
-    """The deployer for a release that nobody else has a claim to."""
-    if not (held and held.path):
-        return replace(ours, tentative=not record.project)
-    # Two checkouts of one project may differ in their remotes, and must not rewrite the record in turns.
-    knows_more = ours.install or (ours.project and not held.project) or (ours.repositories and not held.repositories)
-    return replace(ours, taken_from=held.taken_from, tentative=held.tentative) if knows_more else held
+    if held.path and not held.is_same_environment(ours):
+        return str(replace(held, install=""))
+    return "whoever took it with --adopt" if ours.install and held.taken_from == ours.install else ""
 
 
 def _naming_advice(held: Deployer | None, ours: Deployer) -> str:
@@ -123,14 +141,9 @@ def _naming_advice(held: Deployer | None, ours: Deployer) -> str:
     return ""
 
 
-def _kept_by_install(release: str, held: Deployer, ours: Deployer, is_suspended: bool) -> str:
+def _kept_by_install(release: str, held: Deployer, ours: Deployer) -> str:
     if ours.install:
         return f"release {release} belongs to {held}; use another name"
-    if is_suspended:
-        return (
-            f"{held} deploys release {release} from {replace(held, install='')}, and this is {ours}; "
-            "run the command in a clone of that project, or use --adopt to take the release"
-        )
     namespace, _, name = held.install.partition("/")
     return (
         f"{held} keeps release {release} at its source, and would undo this command; change the source, "

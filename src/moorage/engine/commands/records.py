@@ -9,6 +9,7 @@ from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import read_content, read_record
+from moorage.engine.observe.installs import Installs
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.observe.lookups import server_version
 from moorage.engine.observe.project import list_labelled, project_label
@@ -58,16 +59,15 @@ async def read_records(
     releases = {each.context.release: each.record for each in listed.values()}
     label = project_label(destination.deployer, releases)
     left = await read_others(destination, label, releases)
-    left = [each for each in left if destination.deploys(each.record)]
+    installs = Installs(destination.context.client)
+    left = [each for each in left if await _may_give(destination, request, each, installs)]
     if project.selected and not chosen and request.recall:
         chosen = await _find_unlisted(destination, project.selected, left, discovering)
     taken = {each.context.release for each in chosen.values()}
-    # Nothing moves out of a release that another project or environment deploys.
-    idle = {
-        name: Recorded(context, record if destination.deploys(record) else replace(record, inventory={}))
-        for name, (context, record) in listed.items()
-        if name not in chosen
-    }
+    idle = {name: each for name, each in listed.items() if name not in chosen}
+    for name, each in idle.items():
+        if not await _may_give(destination, request, each, installs):
+            idle[name] = each._replace(record=replace(each.record, inventory={}))
     return Records(chosen, idle, [each for each in left if each.context.release not in taken], label)
 
 
@@ -78,6 +78,19 @@ async def read_others(destination: Destination, label: str, known: Collection[Re
         labelled = await list_labelled(context, f"{PROJECT}={label}", namespaces)
     others = (_unlisted(destination, each.name, each.namespace) for each in labelled if each not in known)
     return await all_of(_read(each, None, is_chosen=False) for each in others)
+
+
+async def _may_give(destination: Destination, request: Request, release: Recorded, installs: Installs) -> bool:
+    """Whether objects may move out of that release. None leaves one that another deploys, or that an Install keeps."""
+    (context, record), (_, namespace, name) = release, release.context.release
+    if not destination.deploys(record):
+        return False
+    if request.operator or not request.writes:  # a plan shows the moves that the Install will make
+        return True
+    async with context.in_time():
+        held = await installs.deployer_of(namespace, name, record)
+        keeper = await installs.keeper(held.install, namespace, name) if held and held.install else None
+    return not keeper or keeper.is_suspended
 
 
 def _chosen_names(destination: Destination, request: Request) -> list[str]:

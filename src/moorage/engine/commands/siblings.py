@@ -1,7 +1,7 @@
 """Settling, with the project's other releases, whose each object is and which objects move."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -92,11 +92,9 @@ async def settle(
         project = InProject(name_in_graph, records.label, deployers[name], destination.flags, needs, share)
         definitions = tuple(share.overruled.get(each.ref, each) for each in release.bundle.definitions)
         release = release._replace(bundle=replace(release.bundle, definitions=definitions), project=project)
-        return (
-            _sparing_successors(release, others, is_listed=bool(listed and listed.enabled))
-            if request.verb == "delete"
-            else release
-        )
+        if request.verb == "delete":
+            return _sparing_successors(release, others, is_listed=bool(listed and listed.enabled))
+        return release
 
     guards = [Guard(context.release, context.options, record.inventory, 0) for context, record in others]
     return list(map(with_share, releases, running)), guards
@@ -139,11 +137,12 @@ async def _by_sources(
 ) -> tuple[dict[str, Sibling], list[str]]:
     """The idle releases whose sources have to be read, to tell whether an object moves.
 
-    A disabled release that cannot be read gives a reason to keep all that the run would delete.
+    The list holds reasons to keep all that the run would delete, such as a disabled release that cannot be read.
     """
-    is_part = destination.project.selected or destination.options.get("namespace")
-    if request.verb not in ("apply", "plan") and not (request.verb == "delete" and is_part):
+    if request.verb not in ("apply", "plan", "delete"):
         return {}, []
+    if request.is_delete and not (destination.project.selected or destination.options.get("namespace")):
+        idle = {name: each for name, each in idle.items() if each.record.inventory}  # only these outlive the project
     may_prune = (each for each in running if request.is_delete or destination.contexts[each.name].options.prune)
     if dropped := next((ref for each in may_prune for ref in each.dropped), None):
         in_doubt = dict.fromkeys(idle, dropped)
@@ -153,23 +152,10 @@ async def _by_sources(
         in_doubt = {name: line.ref for name, line in lines if line.ref in wanted and not line.borrowed}
     listed = {name: destination.releases[name] for name in sorted(in_doubt) if name in destination.releases}
     try:
-        reads, errors = await render_together(
-            destination, request, {n: r for n, r in listed.items() if r.enabled}, idle
-        )
-        waiting = [name for name in errors if listed[name].needs and idle[name].context.looked_up]
-        refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
+        reads, doubts = await _render_idle(destination, request, listed, idle, with_disabled=bool(dropped))
     except InputError as error:
         ref = next(iter(in_doubt.values()))
         raise InputError(f"cannot tell whether {ref} moves between releases without their sources: {error}") from None
-    doubts = [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
-    for name, release in listed.items():
-        if not release.enabled and dropped:
-            try:
-                reads[name] = await _render_disabled(destination, request, release, idle)
-            except InputError as error:
-                if request.is_delete:
-                    raise InputError(f"cannot tell whether a disabled release defines {dropped}: {error}") from None
-                doubts.append(f"a disabled release may define it, and cannot be read: {error}")
     crds = [*crds, *(crd for each in reads.values() for crd in crds_in(each.whole.manifest.definitions))]
     siblings = {}
     for name, read in reads.items():
@@ -184,10 +170,35 @@ async def _by_sources(
     return siblings, doubts
 
 
+async def _render_idle(
+    destination: Destination,
+    request: Request,
+    releases: Mapping[str, ProjectRelease],
+    idle: Mapping[str, Recorded],
+    *,
+    with_disabled: bool,
+) -> tuple[dict[str, Read], list[str]]:
+    """What these releases define, and a doubt for each that an apply can do without. A delete needs them all."""
+    enabled = {name: each for name, each in releases.items() if each.enabled}
+    reads, errors = await render_together(destination, request, enabled, idle)
+    waiting = [name for name in errors if releases[name].needs and idle[name].context.looked_up]
+    refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
+    doubts = [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
+    for name, release in releases.items():
+        if with_disabled and not release.enabled:
+            try:
+                reads[name] = await _render_disabled(destination, request, release, idle)
+            except InputError as error:
+                if request.is_delete:
+                    raise
+                doubts.append(f"a disabled release may define it, and cannot be read: {error}")
+    return reads, doubts
+
+
 async def _render_disabled(
     destination: Destination, request: Request, release: ProjectRelease, idle: Mapping[str, Recorded]
 ) -> Read:
-    """Where a release is disabled it often lacks files and pins, so failing the whole, this reads what is at hand."""
+    """A disabled release often lacks files and pins, so this falls back on the sources that are at hand."""
     reads, _ = await render_together(destination, request, {release.name: release}, idle)
     if reads:
         return reads[release.name]
@@ -223,18 +234,22 @@ async def _by_revisions(idle: Sequence[Recorded], running: Sequence[Sibling]) ->
 
 async def _inherit_crds(releases: Sequence[Settled], shares: Mapping[Release, Share], reader: LiveReader) -> None:
     """A borrowed CRD whose owner has gone passes to the first release of the run that defines it."""
-    borrowers = {
-        line.ref: (each, line)
-        for each in reversed(releases)
-        for line in each.record.inventory.values()
-        if line.borrowed and line.ref.group_kind == kinds.CRD and line.ref in each.bundle.policies
-    }
-    owned = {ref for each in releases for ref, line in each.record.inventory.items() if not line.borrowed}
+    lines = [line for each in releases for line in each.record.inventory.values() if line.ref.group_kind == kinds.CRD]
+    # A run that was killed, or whose selection left the CRD out, has inherited the line and not yet the object.
+    wanted = {line.ref: line for line in lines if line.borrowed or (line.moved and not line.digest)}
+    owned = {line.ref for line in lines if not line.borrowed and line.digest}
     owned |= {line.ref for share in shares.values() for line in share.inherited if not line.borrowed}
-    if lines := [line for ref, (_, line) in borrowers.items() if ref not in owned]:
-        for live in await abandoned_crds(releases[0].context, (await reader.read(lines)).found.values()):
-            heir, line = borrowers[Ref.of(live)]
-            inherit(shares[heir.context.release], line, live, heir.record)
+    heirs = {
+        ref: each
+        for each in reversed(releases)
+        for ref in wanted.keys() & each.bundle.policies.keys()
+        if not (ref in owned or ref in shares[each.context.release].borrowed or each.bundle.policies[ref].external)
+    }
+    if heirs:
+        found = (await reader.read([wanted[ref] for ref in heirs])).found
+        for live in await abandoned_crds(releases[0].context, found.values()):
+            heir = heirs[Ref.of(live)]
+            inherit(shares[heir.context.release], wanted[Ref.of(live)], live, heir.record)
 
 
 def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_listed: bool) -> Settled:
@@ -261,27 +276,44 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
         names = first_few(list(project.environments), 10)
         text = f"no environment is chosen, so this reads the current context; choose one with -e: {names}"
         events.warn(Message(text, "no-environment"))
+    if not request.operator:  # it reports these releases in the Install's status
+        events.warn(*_about_releases_left_behind(destination, request, records, shares))
+    if not (project.selected and project.selected in listed and records.chosen):
+        return
+    name, everyone = project.selected, records.chosen | records.idle
+    warn = everyone[name].context.events.warn
+    if request.verb in ("apply", "plan"):
+        for need in listed[name].needs:
+            if not everyone[need].record.last_good():
+                warn(Message(f"it needs release {need}, which is not deployed", "unmet-need", release=need))
+    elif request.verb == "delete":
+        for user in listed.values():
+            if name in user.needs and everyone[user.name].record.latest:
+                warn(Message(f"release {user.name} needs it, and stays", "still-needed", release=user.name))
+
+
+def _about_releases_left_behind(
+    destination: Destination, request: Request, records: Records, shares: Mapping[Release, Share]
+) -> Iterator[Message]:
+    """A warning for each release that is on the cluster, though it is disabled or has left the file."""
+    project, listed, everyone = destination.project, destination.releases, records.chosen | records.idle
     disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
-    for context, record in [*records.left, *disabled] if not request.operator else []:
+    for context, record in [*records.left, *disabled]:
         _, namespace, name = context.release
         # With -n, the file's own release of the selected name would seem to have left.
         if not record.latest or name == project.selected or not (record.project and destination.deploys(record)):
             continue
-        why = "is not enabled" if name in listed and not listed[name].enabled else f"has left {project.path}"
-        way, share = f"to remove it: moorage delete {name} -n {namespace}{destination.flags}", shares[context.release]
+        is_enabled, share = name in listed and listed[name].enabled, shares[context.release]
+        taker = ""
         if any(keep.taker or not keep.let_go for keep in share.moving.values()):
             taker = min(share.takers)
-            way = f"once release {taker} has its objects, {way}" if request.writes else f"first apply release {taker}"
-        text = f"release {namespace}/{name} {why}, but is still on {events.context}; {way}"
-        events.warn(Message(text, "release-left", release=name, namespace=namespace))
-    everyone = records.chosen | records.idle
-    for name, (context, _) in records.chosen.items() if project.selected else []:
-        if request.verb in ("apply", "plan"):
-            for unmet in (each for each in listed[name].needs if not everyone[each].record.last_good()):
-                text = f"it needs release {unmet}, which is not deployed"
-                context.events.warn(Message(text, "unmet-need", release=unmet))
-        elif request.verb == "delete":
-            users = [each.name for each in listed.values() if name in each.needs and everyone[each.name].record.latest]
-            context.events.warn(
-                *(Message(f"release {each} needs it, and stays", "still-needed", release=each) for each in users)
-            )
+        elif is_enabled and not everyone[name].record.last_good():
+            taker = name  # its namespace has changed, and a delete in the old one does not read its sources
+        way = f"to remove it: moorage delete {name} -n {namespace}{destination.flags}"
+        if taker and request.verb == "apply" and taker in records.chosen:
+            way = f"once release {taker} has its objects, {way}"
+        elif taker:
+            way = f"first apply release {taker}"
+        why = "is not enabled" if name in listed and not is_enabled else f"has left {project.path}"
+        text = f"release {namespace}/{name} {why}, but is still on {destination.name}; {way}"
+        yield Message(text, "release-left", release=name, namespace=namespace)

@@ -23,8 +23,11 @@ def label_prefix(deployer: Deployer) -> str:
 def project_label(deployer: Deployer, records: Mapping[Release, Record]) -> str:
     """The label that most of the project's records have. A new one does not depend on where it is checked out."""
     prefix = label_prefix(deployer)
-    own = (each for each in records.values() if not each.deployer or each.deployer.is_same_project(deployer))
-    found = Counter(each.project for each in own if each.project.startswith(prefix))
+
+    def is_own(record: Record) -> bool:
+        return record.deployer.is_same_environment(deployer) if record.deployer else record.project.startswith(prefix)
+
+    found = Counter(each.project for each in records.values() if each.project and is_own(each))
     in_git = deployer.repositories and [deployer.repositories[0], deployer.path]
     identity = deployer.project or in_git or deployer.install or sorted(release.id for release in records)
     return max(found, key=found.__getitem__, default=prefix + digest_of(identity)[:12])
@@ -46,7 +49,7 @@ async def list_labelled(context: Context, labels: str, namespaces: Collection[st
 
 async def abandoned_crds(context: Context, crds: Iterable[Json]) -> list[Json]:
     """The live CRDs whose label names a release that no longer owns them. None is, if that cannot be found out."""
-    labelled = [crd for crd in crds if labels_of(crd).get(PART_OF, context.release.id) != context.release.id]
+    labelled = [crd for crd in crds if PART_OF in labels_of(crd)]
     if not labelled:
         return []
     ids = ",".join(sorted({labels_of(crd)[PART_OF] for crd in labelled}))

@@ -178,8 +178,11 @@ def _refuse_kinds_that_nothing_brings(planners: Sequence[_Planner]) -> None:
     unsettled |= {step.desired.node for phase in phases for step in phase.steps if step.ref in unsettled}
     edges = [edge for phase in phases for edge in phase.edges]
     following = traverse.Paths(edges).onward(edge.child for edge in edges if edge.parent in unsettled)
+    # With only `needs` to go by, an inferred edge, as from a webhook that guards the object, promises no kind.
+    declared = {edge.child for edge in edges if edge.hard and (edge.parent in unsettled or edge.parent in following)}
     for planner, step in hoping:
-        if step.desired.node not in following:
+        is_marked = planner.state.resources.follows_others(step.desired.definition)
+        if step.desired.node not in (following if is_marked else declared):
             error = planner.state.resources.not_served(step.desired.definition)
             raise type(error)(f"release {planner.name}: {error}") if planner.name else error
 

@@ -142,7 +142,8 @@ class DesiredState:
             return "rollback"
         before, now = charts_in(latest.source if latest else ""), charts_in(self.source)
         is_same_chart = not (before and now) or before == now
-        if latest and latest.result == "deployed" and latest.digest == self.digest and is_same_chart:
+        is_deployed = latest and latest.result == "deployed" and latest.operation != "delete"
+        if latest and is_deployed and latest.digest == self.digest and is_same_chart:
             # Running a flow records all the definitions, but applies only its own.
             was_flow = latest.operation.startswith("run ") and not self.inputs.flow
             if not (was_flow and any(map(self._is_unapplied, self.objects.values()))):

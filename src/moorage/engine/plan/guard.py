@@ -172,10 +172,10 @@ class Guard:
         return None
 
     def _for_data(self, why: str, what: str) -> Keep:
-        if self.purpose is Purpose.DELETE:
+        if self.purpose is Purpose.DELETE and not self.options.only:  # the command would delete all the rest too
             command = f"moorage delete {self.release.name} -n {self.release.namespace}{self.flags} --prune-volumes"
             return Keep(f"{why}; to delete {what}:\n{command}", is_remembered=True)
-        if self.purpose in (Purpose.PRUNE, Purpose.REPLACE):
+        if self.purpose in (Purpose.PRUNE, Purpose.DELETE, Purpose.REPLACE):
             return Keep(f"{why}; use --prune-volumes to delete {what}")
         return Keep(why)
 

@@ -87,7 +87,8 @@ class Resources:
         namespaced = bool(definition.ref.namespace)
         if (crd := self.crds.get((group, kind))) and version in served_versions(crd):
             return Resource(group, version, kind, dig(crd, "spec", "names", "plural"), namespaced)
-        if not crd and group not in kinds.BUILT_IN_GROUPS and (group in self._promised or self._follows(definition)):
+        may_come = group in self._promised or self._has_needs or self.follows_others(definition)
+        if not crd and group not in kinds.BUILT_IN_GROUPS and may_come:
             if group not in self._promised:
                 self.hoped_for.add(definition.ref)
             return Resource(group, version, kind, "", namespaced)
@@ -101,12 +102,12 @@ class Resources:
             return ClusterError(f"{definition!r} needs the API group {group}, which is unavailable: {why}")
         return InputError(f"{definition!r}: the cluster has no {kind} in {api_version}{self._hint(definition)}")
 
-    def _follows(self, definition: Definition) -> bool:
-        """Whether it is declared to come after other objects, one of which may register its kind."""
+    def follows_others(self, definition: Definition) -> bool:
+        """Whether its markers put the object after other objects, one of which may register its kind."""
         ordering = read_markers(definition.body)[1]
         moments = ordering.moments or ()
         is_late = any(moment.startswith("post-") for moment in moments) or _stage(ordering) > self._first_stage
-        return is_late or self._has_needs or bool(ordering.prerequisites or ordering.rules)
+        return is_late or bool(ordering.prerequisites or ordering.rules)
 
     @cached_property
     def _first_stage(self) -> tuple[int, bool, int]:

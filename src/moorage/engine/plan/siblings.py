@@ -137,7 +137,9 @@ def _conflict(ref: Ref, first: Sibling, second: Sibling) -> str:
     if ref.group_kind == kinds.NAMESPACE or (is_crd and ours.body.get("spec") == theirs.body.get("spec")):
         return ""
     where = f"by release {first.name} ({ours.origin}) and by release {second.name} ({theirs.origin})"
-    return f"{ref} is defined{' differently' * is_crd} {where}; keep one of them{', as with skipCrds' * is_crd}"
+    if is_crd:
+        return f"{ref} is defined differently {where}; keep one of them, as with skipCrds"
+    return f"{ref} is defined {where}; keep one of them"
 
 
 def _giving_way(namespace: Definition, earlier: Sequence[Definition]) -> Definition:
