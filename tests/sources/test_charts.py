@@ -238,6 +238,11 @@ def test_a_subchart_of_another_version_gives_way_to_the_one_asked_for(tree, web,
     Path("app/charts/db-1.1.0.tgz").unlink()
     tree({"app/charts/db-1.0.0.tgz": web.pages["/db-1.0.0.tgz"]})
     assert versions("app")["db"] == "1.1.0"  # as the lock says
+    tree(part("app/charts/newer", "1.2.0") | {"app/charts/newer/Chart.yaml": "{name: db, version: 1.2.0}"})
+    Path("app/charts/db-1.0.0.tgz").rename("kept.tgz")
+    assert "1.2.0" in versions("app").values()  # someone has updated charts/ and not the lock
+    shutil.rmtree("app/charts/newer")
+    Path("kept.tgz").rename("app/charts/db-1.0.0.tgz")
     Path("app/Chart.lock").unlink()
     assert versions("app")["db"] == "1.0.0"
     tree(part("app", "3.0.0", db | {"version": "2.0.0"}) | part("app/charts/db", "0.1.0"))

@@ -106,8 +106,9 @@ class LocalCharts:
         if chart.resolve() in parents:
             raise InputError(f"{tree.name(chart)}: the chart depends on itself")
         locked = _dependencies(chart, tree, "Chart.lock", "requirements.lock")
-        wanted = {(each.name, str(each.version), each.repository): each for each in _pinned(declared, locked)}
         vendored = [each for each in _vendored(chart, tree) if any(each.name == other.name for other in declared)]
+        pinned = _pinned(declared, locked, vendored)
+        wanted = {(each.name, str(each.version), each.repository): each for each in pinned}
         lacking = [each for _, each in sorted(wanted.items()) if not any(map(each.allows, vendored))]
         missing = [self._origin(each, chart, vendored) for each in lacking]
         lock = _read(chart / "Chart.lock", tree)
@@ -141,10 +142,12 @@ class LocalCharts:
         return dependency
 
 
-def _pinned(declared: list[_Dependency], locked: list[_Dependency]) -> Iterator[_Dependency]:
-    """Yields each dependency as the lock has it, unless the lock has no version of it that the chart allows."""
+def _pinned(declared: list[_Dependency], locked: list[_Dependency], vendored: list[_Vendored]) -> Iterator[_Dependency]:
+    """Yields each dependency as the lock has it, unless the lock is behind Chart.yaml or behind charts/."""
     for each in declared:
-        yield from [pin for pin in locked if each.allows(pin)] or [each]
+        present = [old.version for old in vendored if each.allows(old)]
+        pins = [pin for pin in locked if each.allows(pin) and not semver.newest(present, f">{pin.version}")]
+        yield from pins or [each]
 
 
 def _vendored(chart: Path, tree: Tree) -> Iterator[_Vendored]:
