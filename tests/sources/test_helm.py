@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import moorage
-from moorage import Cluster, to_yaml
-from moorage.engine.context import open_context
+from moorage import Cluster, Project, to_yaml
+from moorage.engine.commands.clusters import connect
+from moorage.engine.commands.request import Request
 from moorage.engine.observe.lookups import Lookups
-from moorage.engine.options import Options
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.sources.render.facts import Facts
@@ -98,7 +98,9 @@ async def earlier(client, namespace):
 
 
 async def on(cluster, namespace, read, *arguments, **options):
-    async with open_context("shop", Options(cluster=cluster, namespace=namespace)) as context:
+    given = {"cluster": cluster, "namespace": namespace}
+    async with connect(Project.of("shop"), Request("status", "status"), given) as [destination]:
+        context = destination.context
         await context.mapper.refresh()
         facts = Facts("shop", namespace, get=Lookups(context).get)
         return await asyncio.to_thread(read, *arguments, facts=facts, **options)

@@ -171,30 +171,18 @@ class Context:
 
 
 @asynccontextmanager
-async def open_context(name: str, options: Options, kube_context: str = "") -> AsyncIterator[Context]:
+async def open_context(options: Options, kube_context: str, clock: Clock, fetcher: Fetcher) -> AsyncIterator[Context]:
+    """A context for a cluster, and for no one release yet. `kube_context` is empty outside a project."""
     async with connect(options.cluster or Cluster(), concurrency=options.concurrency) as client:
         release, redactor, tasks = (
-            Release(client.server, options.namespace or client.namespace, name),
+            Release(client.server, options.namespace or client.namespace, ""),
             Redactor(),
             Tasks(),
         )
-        check_names(name, release.namespace)
-        events = Events(options.on_event, redactor, context=kube_context)
-        fetcher = Fetcher()
+        events, mapper = Events(options.on_event, redactor, context=kube_context), Mapper(client)
+        fenced, in_project = client.fenced(_unlocked), bool(kube_context)
         try:
-            yield Context(
-                client.fenced(_unlocked),
-                client,
-                release,
-                options,
-                Mapper(client),
-                redactor,
-                events,
-                Clock(),
-                tasks,
-                fetcher,
-                in_project=bool(kube_context),
-            )
+            yield Context(fenced, client, release, options, mapper, redactor, events, clock, tasks, fetcher, in_project)
         except MoorageError as error:
             if (message := redactor.text(str(error))) == str(error):
                 raise

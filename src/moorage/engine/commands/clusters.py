@@ -42,7 +42,6 @@ class Destination:
     deployer: Deployer
     context: Context  # of no one release
     place: str  # the kubeconfig's context, if the environment names it
-    stage: int
     releases: Mapping[str, ProjectRelease]  # all that the file lists, the disabled ones too
     contexts: dict[str, Context]  # of the releases that the command has come to know
     slots: asyncio.Semaphore  # for rendering, which all clusters share
@@ -50,6 +49,10 @@ class Destination:
     @property
     def name(self) -> str:
         return self.context.events.context
+
+    @property
+    def stage(self) -> int:
+        return next(number for number, stage in enumerate(self.project.stages) if self.place in stage)
 
     @property
     def flags(self) -> str:
@@ -108,47 +111,47 @@ def options_of(release: ProjectRelease, given: Mapping[str, Any], *, is_named: b
 
 @asynccontextmanager
 async def connect(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[list[Destination]]:
-    """Connect to the contexts that the environment names, and to no other."""
+    """Fetch the remote sources, and connect to the contexts that the environment names and to no other."""
+    # The file's `adopt` is for objects. If it took releases too, one line of `defaults` would turn that check off.
+    adopts, options = bool(options.get("adopt")), {**options, **request.fixed}
+    common = Options(**{key: options[key] for key in options.keys() & ClusterOptions.__annotations__})
+    _check(project, request, options)
+    places, clock, fetcher, slots = list(project.contexts_to_visit()), Clock(), Fetcher(), asyncio.Semaphore(AT_ONCE)
+
+    async def connect_to(place: str) -> Destination:
+        cluster, releases = await asyncio.to_thread(_placed, project, place, request, options, fetcher)
+        name = "" if project.standalone else cluster.context or IN_CLUSTER
+        context = await stack.enter_async_context(open_context(replace(common, cluster=cluster), name, clock, fetcher))
+        destination = Destination(project, options, adopts, deployer, context, place, releases, {}, slots)
+        for each in releases.values():
+            is_quiet = not each.enabled or project.selected not in (None, each.name)
+            destination.contexts[each.name] = destination.context_of(each, is_quiet=is_quiet)
+        if project.standalone:  # what is said about the cluster is then said about its one release
+            return replace(destination, context=next(iter(destination.contexts.values())))
+        return destination
+
+    async with AsyncExitStack() as stack:
+        stack.callback(fetcher.stop)
+        deployer = request.operator.deployer if request.operator else await asyncio.to_thread(_deployer_of, project)
+        if not request.recall and not project.standalone:
+            await asyncio.to_thread(prefetch, [r.sources for place in places for r in project.chosen(place)], fetcher)
+        yield [await connect_to(place) for place in places]
+
+
+def _check(project: Project, request: Request, options: Mapping[str, Any]) -> None:
+    """Refuse the mistakes that need no cluster to be found."""
     if not isinstance(project, Project):
         raise InputError(f"expected a Project, not {type(project).__name__}: see moorage.read_project")
     if request.writes and project.environments and not project.env:
         names = ", ".join(project.environments)
         raise InputError(f"{project.path} has environments, so choose one with -e: {names}")
-    # The file's `adopt` is for objects. If it took releases too, one line of `defaults` would turn that check off.
-    adopts, options = bool(options.get("adopt")), {**options, **request.fixed}
-    shared = Options(**{key: options[key] for key in options.keys() & ClusterOptions.__annotations__})
-    cluster = shared.cluster or Cluster()
+    cluster = options.get("cluster") or Cluster()
     if cluster.context and project.contexts not in ([""], [cluster.context]):
         raise InputError(f"environment {project.env} names its own contexts; to pick one, give it to read_project")
     check_contexts(project, cluster)
-    if project.standalone:  # mistakes in the options need no cluster to be found
-        for each in project.chosen(project.contexts[0]):
-            options_of(each, options, is_named=False)
-    clock, fetcher, slots = Clock(), Fetcher(), asyncio.Semaphore(AT_ONCE)
-    async with AsyncExitStack() as stack:
-        stack.callback(fetcher.stop)
-        deployer = request.operator.deployer if request.operator else await asyncio.to_thread(_deployer_of, project)
-        places = list(project.contexts_to_visit())
-        if not request.recall and not project.standalone:
-            chosen = [release.sources for place in places for release in project.chosen(place)]
-            await asyncio.to_thread(prefetch, chosen, fetcher)
-        destinations = []
-        for place in places:
-            own = replace(cluster, context=place) if place else cluster
-            own, releases = await asyncio.to_thread(_placed, project, place, own, request, options, fetcher)
-            name = "" if project.standalone else own.context or load_kubeconfig(own.kubeconfig).current_context
-            pinned = replace(shared, cluster=replace(own, context=name) if name else own)
-            opening = open_context("any", pinned, "" if project.standalone else name or IN_CLUSTER)
-            context = replace(await stack.enter_async_context(opening), clock=clock, fetcher=fetcher)
-            stage = next(number for number, stage in enumerate(project.stages) if place in stage)
-            destination = Destination(project, options, adopts, deployer, context, place, stage, releases, {}, slots)
-            for each in releases.values():
-                is_quiet = not each.enabled or project.selected not in (None, each.name)
-                destination.contexts[each.name] = destination.context_of(each, is_quiet=is_quiet)
-            if project.standalone:
-                destination = replace(destination, context=next(iter(destination.contexts.values())))
-            destinations.append(destination)
-        yield destinations
+    if project.standalone:
+        for release in project.chosen(project.contexts[0]):
+            options_of(release, options, is_named=False)
 
 
 def _deployer_of(project: Project) -> Deployer:
@@ -159,22 +162,27 @@ def _deployer_of(project: Project) -> Deployer:
 
 
 def _placed(
-    project: Project, place: str, cluster: Cluster, request: Request, options: Mapping[str, Any], fetcher: Fetcher
+    project: Project, place: str, request: Request, options: Mapping[str, Any], fetcher: Fetcher
 ) -> tuple[Cluster, dict[str, ProjectRelease]]:
-    """A Tanka environment may name a release's namespace. It chooses a lone release's cluster, or refuses another."""
-    releases = {}
+    """The cluster for that context, and the releases on it.
+
+    A Tanka environment may name a release's namespace. It chooses a lone release's cluster, and refuses a project's
+    if that is another than its own.
+    """
+    cluster, releases = options.get("cluster") or Cluster(), {}
+    if place or not (cluster.context or project.standalone):
+        cluster = replace(cluster, context=place or load_kubeconfig(cluster.kubeconfig).current_context or None)
     for release in project.releases_on(place):
         is_read = not request.recall and release.enabled and project.selected in (None, release.name)
-        namespace = release.namespace
+        named = None
         if project.standalone and is_read:
             chosen, named = aim(release.sources, cluster, fetcher)
-            cluster, namespace = chosen or cluster, namespace or options.get("namespace") or named
+            cluster, named = chosen or cluster, options.get("namespace") or named
         elif is_read:
             with blaming(f"release {release.name}"):
                 _, named = aim(release.sources, cluster, fetcher)
-            namespace = namespace or named
-        elif not namespace and not project.standalone:
+        elif not (release.namespace or project.standalone):
             with suppress(InputError):
-                namespace = aim(release.sources, cluster, fetcher)[1]
-        releases[release.name] = msgspec.structs.replace(release, namespace=namespace)
+                _, named = aim(release.sources, cluster, fetcher)
+        releases[release.name] = msgspec.structs.replace(release, namespace=release.namespace or named)
     return cluster, releases
