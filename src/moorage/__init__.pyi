@@ -63,9 +63,9 @@ from .sources.project.model import Project as Project
 from .sources.project.model import ProjectRelease as ProjectRelease
 from .sources.project.read import read_health_rules as read_health_rules
 from .sources.project.read import read_outline as read_outline
-from .sources.project.read import read_project as read_project
 from .sources.project.sources import ChartSource as ChartSource
 from .sources.project.sources import GitSource as GitSource
 from .sources.project.sources import Sources as Sources
+from .sources.repositories.read import read_project as read_project
 from .sources.yaml.writer import to_yaml as to_yaml
 from .version import __version__ as __version__

@@ -26,7 +26,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import STDIN, resolve_manifests
 from moorage.sources.fetch.snapshot import File, Snapshot
 from moorage.sources.fix import fix_file, without_fields
-from moorage.sources.project.model import Project
+from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.sources import Sources
 from moorage.sources.render.capabilities import crds_in
 from moorage.sources.render.facts import Facts
@@ -70,9 +70,10 @@ def lint(
     A project is checked on each of its contexts.
     """
     scope = _Scope(namespace, schemas, Assumed.of(kube_version, api_versions))
-    project, fetcher, check = _as_project(source, name), Fetcher(), _lint_files if each_file else _lint_releases
+    whole = _as_project(source, name).without_keys()
+    project, fetcher, check = whole.readable(), Fetcher(), _lint_files if each_file else _lint_releases
     found = (each for context in project.contexts_to_visit() for each in check(project, context, scope, fetcher))
-    return _folded(dict.fromkeys(found))
+    return _folded(dict.fromkeys(chain(map(_unreadable, whole.unreadable), found)))
 
 
 def fix(
@@ -125,6 +126,13 @@ def _as_project(source: Sources | Project | str | Path, name: str | None) -> Pro
     if isinstance(source, Project):
         return source
     return Project.of(name or "release", source if isinstance(source, Sources) else Sources([source]))
+
+
+def _unreadable(release: ProjectRelease) -> Finding:
+    file, _, line = release.origin.rpartition(":")
+    place = Origin(file, int(line)) if line.isdecimal() else Origin(release.origin)
+    message = release.error.removeprefix(f"{release.origin}: ")
+    return Finding(rule="unreadable", severity="error", message=message, file=place.file, line=place.line)
 
 
 def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:

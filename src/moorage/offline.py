@@ -58,7 +58,8 @@ def render(
     manifests = project.manifests()
     bundles = project.bundles(manifests, "")
     chosen = {name: bundles[name] for name in project.chosen}
-    settle_ownership(chosen)
+    for part in project.by_cluster(chosen):
+        settle_ownership(part)
     known = (definition for bundle in bundles.values() for definition in bundle.definitions)
     remarks = Manifest().append(*(manifests[name].with_definitions(()) for name in chosen))
     return remarks.with_definitions(_final(_joined(chosen.values()), known))
@@ -75,6 +76,8 @@ def dependencies(
     api_versions: Iterable[str] = (),
 ) -> Graph:
     """The graph that a first install follows. To a project's selected release, its siblings' objects are outside."""
+    if isinstance(source, Project):
+        source = source.without_keys()
     project = _rendered(source, name, namespace, platform, config, Assumed.of(kube_version, api_versions))
     graph = project.graph()
     if not isinstance(source, Project) or source.standalone or not (selected := source.selected):

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
 from moorage.engine.observe.installs import Installs
 from moorage.engine.observe.project import label_prefix
-from moorage.release.deployer import Deployer, repository_of
+from moorage.release.deployer import Deployer
 from moorage.release.record import Record
 from moorage.release.revision import Revision
 from moorage.sources.project.checkout import checkout_of
+from moorage.sources.urls import repository_of
 
 SHOP, BLOG = "example.com/acme/shop", "example.com/acme/blog"
 HAND = Deployer()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn, TypeVar
+from typing import Annotated, Literal, NoReturn
 
 import typer
 
@@ -19,7 +19,6 @@ from moorage.cli import session
 from moorage.cli.settings import Settings, takes
 
 NAMELESS = "release"
-T = TypeVar("T")
 Check = Callable[..., Sequence["moorage.Finding"]]
 ASSUMED = o.group(
     "In place of a cluster",
@@ -52,7 +51,8 @@ def render(
     if out_dir and output == "json":
         raise moorage.InputError("--out-dir writes YAML files: leave out -o json")
     only = settings.options.pop("only", None)
-    manifest = _offline(moorage.render, name, settings)
+    project = _project(name, settings)
+    manifest = moorage.render(project.readable(), **settings.options)
     session.warn(manifest.warnings)
     if only and not (manifest := manifest.filter(only)):
         session.warn(["the selection matches no object; -t takes a whole kind/name, such as deployment/web"])
@@ -61,6 +61,7 @@ def render(
         session.say(f"Wrote {report.words.counted(len(manifest), 'object')} to {out_dir}, one in each file")
     else:
         session.print_objects(manifest, output)
+    _name_unreadable(project)
 
 
 @takes(o.JUDGING, o.FILE)
@@ -106,7 +107,8 @@ def graph(
       moorage graph -f deploy/ -o html > graph.html
       moorage graph -e prod -o mermaid
     """
-    found = _offline(moorage.dependencies, name, settings)
+    project = _project(name, settings).without_keys()
+    found = moorage.dependencies(project.readable(), **settings.options)
     chosen = report.tree.find(found, why) if why else []
     if chosen:
         found = report.tree.around(found, chosen)
@@ -117,6 +119,7 @@ def graph(
         screen.write(report.html.page(found))
     else:
         screen.write(report.drawings.FORMATS[output](found))
+    _name_unreadable(project)
 
 
 @takes(o.SOURCE, o.PLACING, o.OFFLINE, ASSUMED)
@@ -188,8 +191,14 @@ def fn() -> None:
     _exit(found)
 
 
-def _offline(command: Callable[..., T], name: str | None, settings: Settings) -> T:
-    return command(settings.project(name) or _standalone(name, settings), **settings.options)
+def _project(name: str | None, settings: Settings) -> moorage.Project:
+    return settings.project(name) or _standalone(name, settings)
+
+
+def _name_unreadable(project: moorage.Project) -> None:
+    if unreadable := project.unreadable:
+        session.say(*(f"✗ cannot read {each.name}: {each.error}" for each in unreadable))
+        raise typer.Exit(session.FAILED)
 
 
 def _standalone(name: str | None, settings: Settings) -> moorage.Project:

@@ -91,7 +91,15 @@ Report = Annotated[Path | None, flag("--report FILE", "Also write a self-contain
 Yes = Annotated[bool, flag("-y --yes", "Don't ask for confirmation.")]
 
 FILE = group("Project", project=(Path | None, "--project FILE", "The project file. Default: ./moorage.yaml."))
-PROJECT = FILE | group("Project", env=(Text, "-e --env ENV", "The project's environment to use."))
+REPOSITORY = group(
+    "Argo CD and Flux",
+    argocd=(Text, "--argocd PATH", "Read these Applications or ApplicationSets, in place of a moorage.yaml."),
+    flux=(Text, "--flux PATH", "Read this folder of a Flux cluster, in place of a moorage.yaml."),
+    given=(Texts, "--given FILE", "Objects that the cluster holds, such as a ConfigMap of variables. Repeats."),
+    mirrors=(Texts, "--mirror URL=URL|FOLDER", "Read a source from another place. Repeats."),
+    destinations=(Texts, "--destination NAME=CONTEXT", "The context of another cluster that is deployed to. Repeats."),
+)
+PROJECT = FILE | group("Project", env=(Text, "-e --env ENV", "The project's environment to use.")) | REPOSITORY
 OFFLINE = PROJECT | group("Project", context=(Text, "--context NAME", "Which of the environment's clusters to use."))
 ASKING: Group = {"yes": Yes, "output": Output, "page": Report}
 ACCESS = group(

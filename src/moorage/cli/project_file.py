@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import moorage
 from moorage import report
@@ -16,14 +17,21 @@ PROJECT_FILE = Path("moorage.yaml")
 class ProjectFile:
     """With no path it is empty. A file in the form with one release has that as `single`, and is no `is_project`."""
 
-    def __init__(self, path: Path | None, env: str | None, cluster: moorage.Cluster | None) -> None:
-        self.path, self.env, self._cluster = path, env, cluster
+    def __init__(
+        self, path: Path | None, env: str | None, cluster: moorage.Cluster | None, reading: Mapping[str, Any]
+    ) -> None:
+        """`reading` holds the other keywords of `read_project`. A repository among them stands for the file."""
+        repository = reading.get("argocd") or reading.get("flux")
+        self.env, self.reading, self._cluster, self._file = env, reading, cluster, path
+        self.path = path or (Path(repository) if repository else None)
+        if not self.path and (idle := reading.keys() & {"given", "mirrors", "destinations"}):
+            raise moorage.InputError(f"--{min(idle).removesuffix('s')} is for a repository; give --argocd or --flux")
         self._in = cache(self._read_in)
         if env and not path:
             raise moorage.InputError(
                 f"-e {env}: there is no moorage.yaml here; name one with --project, or for Tanka, use --environment"
             )
-        self._outline = self._read_outline(path) if path else None
+        self._outline = self._read_outline(self.path) if self.path else None
         self.single = self._outline if self._outline and self._outline.standalone else None
         self.is_project = bool(self._outline and not self.single)
 
@@ -57,14 +65,13 @@ class ProjectFile:
             raise moorage.InputError(f"{self.path} has environments, so this command needs -e with one of {names}")
 
     def _read_in(self, env: str | None) -> moorage.Project:
-        assert self.path
-        return moorage.read_project(self.path, env=env, cluster=self._cluster)
+        return moorage.read_project(self._file, env=env, cluster=self._cluster, **self.reading)
 
     def _read_outline(self, path: Path) -> moorage.Project:
         """Without -e a variable may have no value, and yet the command may need no more than the releases' names."""
         try:
             return self.read()
         except moorage.InputError:
-            if self.env or not (outline := moorage.read_outline(path)).environments:
+            if self.env or not self._file or not (outline := moorage.read_outline(path)).environments:
                 raise
             return outline

@@ -10,7 +10,7 @@ from typing import Any
 
 import moorage
 from moorage import report
-from moorage.cli.options import SOURCE, Group
+from moorage.cli.options import REPOSITORY, SOURCE, Group
 from moorage.cli.project_file import PROJECT_FILE, ProjectFile
 from moorage.cli.session import warn
 from moorage.errors import did_you_mean
@@ -55,8 +55,13 @@ class Settings:
         if "targets" in flags:
             flags["only"] = _only(flags.pop("targets"), flags.pop("selector"))
         here = PROJECT_FILE if "project" in flags and os.path.lexists(PROJECT_FILE) else None
+        reading = _parsed({key: flags.pop(key) for key in REPOSITORY if key in flags})
+        if "argocd" in reading or "flux" in reading:
+            here = None
+        reading |= {key: flags[key] for key in ("kube_version", "api_versions") if flags.get(key)}
+        reading["live"] = "cluster" in flags
         cluster = flags.get("cluster") or (moorage.Cluster(context=context) if context else None)
-        self.file = ProjectFile(flags.pop("project", None) or here, flags.pop("env", None), cluster)
+        self.file = ProjectFile(flags.pop("project", None) or here, flags.pop("env", None), cluster, reading)
         if context and "cluster" not in flags and not self.file.is_project:
             raise moorage.InputError(
                 "--context picks one of a project's clusters, but there is no project here; leave it out"
@@ -206,6 +211,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "stable_for": _duration,
     "fail_after": lambda flag, text: None if text == "off" else _duration(flag, text) or None,
     "config": _config,
+    "mirrors": lambda _, given: pairs("--mirror", given),
+    "destinations": lambda _, given: pairs("--destination", given),
     "health_rules": lambda _, path: moorage.read_health_rules(path),
     **dict.fromkeys(("ext_str", "ext_code", "tla_str", "tla_code"), pairs),
 }

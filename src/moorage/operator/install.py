@@ -13,8 +13,9 @@ from moorage.engine.results import Result
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.manifest.definition import Json, annotations_of, dig, mapping_at, mappings_at
-from moorage.release.deployer import Deployer, repository_of
+from moorage.release.deployer import Deployer
 from moorage.sources.project.model import PROJECT_FILE
+from moorage.sources.urls import repository_of
 
 FINALIZER = "moorage.dev/uninstall"
 MANAGER = "moorage-operator"

@@ -1,17 +1,8 @@
 """Who deploys a release: a project in one environment, an Install, or people by hand."""
 
-import re
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 import msgspec
-
-_HOST = r"\[[^]]*\]|[^/:@]*"
-_URL = re.compile(rf"[\w+]+://(?:.*@)??(?P<host>{_HOST})(?::\d*)?(?:/(?P<path>.*))?")  # a password may hold a slash
-_SCP = re.compile(rf"(?:[^/]*@)?(?P<host>{_HOST}):(?P<path>.*)")  # as in git@example.com:acme/shop
-# Some hosts spell a repository differently for SSH and for HTTPS: GitHub, GitLab, Azure DevOps and Bitbucket Server.
-_HOST_PREFIX = re.compile(r"^(www|ssh|altssh)\.")
-_PATH_PARTS = re.compile(r"^(v3|scm)/|(?<=/)_git/")
 
 
 class Deployer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -53,11 +44,3 @@ class Deployer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         where = f"{self.repositories[0]}//{self.path}" if self.repositories else self.path
         project = f"project {self.project or where}"
         return f"environment {self.env} of {project}" if self.env else project
-
-
-def repository_of(url: str) -> str:
-    """A git URL as its host and path, which are the same for every way to spell it. No credentials remain."""
-    parts = _URL.fullmatch(url.strip()) or _SCP.fullmatch(url.strip())
-    host, path = (parts["host"], parts["path"] or "") if parts else ("", url)
-    path = unquote(re.split("[?#]", path)[0]).lower().strip("/").removesuffix(".git").rstrip("/")
-    return f"{_HOST_PREFIX.sub('', host.lower())}/{_PATH_PARTS.sub('', path)}"

@@ -18,7 +18,7 @@ from moorage.errors import InputError, MoorageError
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
 from moorage.manifest.definition import blaming
-from moorage.release.deployer import Deployer, repository_of
+from moorage.release.deployer import Deployer
 from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
@@ -28,6 +28,7 @@ from moorage.sources.project.options import merged
 from moorage.sources.project.read import check_contexts
 from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.manifest import aim
+from moorage.sources.urls import repository_of
 
 IN_CLUSTER = "in-cluster"  # in place of a context, for a pod's own account
 
@@ -149,6 +150,8 @@ def _check(project: Project, request: Request, options: Mapping[str, Any]) -> No
     if cluster.context and project.contexts not in ([""], [cluster.context]):
         raise InputError(f"environment {project.env} names its own contexts; to pick one, give it to read_project")
     check_contexts(project, cluster)
+    if not request.recall and (unreadable := project.unreadable):
+        raise InputError("\n".join(each.error for each in unreadable))
     if project.standalone:
         for release in project.chosen(project.contexts[0]):
             options_of(release, options, is_named=False)

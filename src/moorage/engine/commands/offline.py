@@ -82,11 +82,19 @@ class OfflineProject:
                 bundles[name] = bundle
         return bundles
 
+    def by_cluster(self, bundles: Mapping[str, Bundle]) -> list[dict[str, Bundle]]:
+        """Groups the bundles by their releases' destinations. Different clusters may hold objects of one name."""
+        groups: dict[str, dict[str, Bundle]] = {}
+        for name, bundle in bundles.items():
+            groups.setdefault(self._releases[name].destination, {})[name] = bundle
+        return list(groups.values())
+
     def graph(self) -> Graph:
         bundles = self.bundles(self.manifests(), "default")
         if self._project.standalone:
             return build(bundles[self.chosen[0]], "install")
-        borrowed, needs = settle_ownership(bundles), {name: each.needs for name, each in self._releases.items()}
+        borrowed = {name: refs for part in self.by_cluster(bundles) for name, refs in settle_ownership(part).items()}
+        needs = {name: each.needs for name, each in self._releases.items()}
         parts = {
             name: Part(each, "install", True, needs[name], borrowed.get(name, set())) for name, each in bundles.items()
         }
@@ -108,11 +116,13 @@ class OfflineProject:
 
     def _render(self, capabilities: Capabilities, name: str) -> OfflineRelease | InputError:
         release, crds = self._releases[name], capabilities.crds_for(name)
+        if release.error:
+            return InputError(release.error)
         try:
             snapshot = resolve(release.sources, self._fetcher)
             given = release.namespace or self._keywords.get("namespace")
             namespace = given or aim(release.sources, None, self._fetcher)[1] or ""
-            facts = Facts(name, namespace or "default", crds=crds, **self._assumed._asdict())
+            facts = Facts(release.release_name, namespace or "default", crds=crds, **self._assumed._asdict())
             rendered = render_as_written(snapshot, facts)
         except InputError as error:
             return error

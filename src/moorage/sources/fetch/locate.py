@@ -18,6 +18,7 @@ from moorage.sources.project.options import merged
 from moorage.sources.project.sources import (
     ARCHIVES,
     MANIFESTS,
+    Built,
     ChartSource,
     GitSource,
     Given,
@@ -40,13 +41,14 @@ class Form(Enum):
     CHART = auto()
     REMOTE_CHART = auto()
     TANKA = auto()
+    BUILT = auto()
 
 
 class Source(NamedTuple):
     form: Form
     where: str
     tree: Tree
-    given: ChartSource | GitSource | None = None  # for its own settings
+    given: ChartSource | GitSource | Built | None = None  # for its own settings
     commit: str = ""
 
 
@@ -59,7 +61,9 @@ _CONFINED = "a confined source is read from its own files alone, not from a URL 
 
 
 def fetcher_for(sources: Sources, fetcher: Fetcher) -> Fetcher:
-    """A tenant's sources are fetched by the fetcher that the operator lends them, in place of the run's."""
+    """A repository's sources keep the fetcher that read them, and a tenant's use the one that the operator lends."""
+    if sources.translated and isinstance(sources.translated.fetcher, Fetcher):
+        return sources.translated.fetcher
     return sources.tenant if isinstance(sources.tenant, Fetcher) else fetcher
 
 
@@ -73,6 +77,8 @@ def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
     with sources.blaming(given):
         if isinstance(given, GitSource):
             return _in_git(given, sources, fetcher)
+        if isinstance(given, Built):
+            return [Source(Form.BUILT, given.name, Tree.of(sources.root), given)]
         if isinstance(given, ChartSource):
             return [_chart(given, sources)]
         key = "sources at", given, sources.repo, sources.root
@@ -93,6 +99,7 @@ def settings_of(source: Source, sources: Sources) -> ChartSource:
     lists = merged(*({key: getattr(each, key) for key in VALUES} for each in (own, sources)))
     switches = {key: getattr(own, key) or getattr(sources, key) for key in ("skip_crds", "plain_http", "ca_file")}
     repo = own.repo or sources.repo if _is_in_repo(own, sources) else None
+    switches |= {"told": own.told, "laid_over": own.laid_over}
     return ChartSource(source.where, repo=repo, version=sources.chart_version or own.version, **lists, **switches)
 
 
@@ -115,7 +122,7 @@ def _in_git(given: GitSource, sources: Sources, fetcher: Fetcher) -> list[Source
 
 
 def _chart(given: ChartSource, sources: Sources) -> Source:
-    tree = Tree.of(sources.root)
+    tree = given.tree or Tree.of(sources.root)
     if _is_in_repo(given, sources) or is_remote(given.chart):
         if not sources.may_fetch:
             raise InputError(_CONFINED)

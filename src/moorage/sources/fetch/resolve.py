@@ -14,14 +14,14 @@ from moorage.manifest.shape import as_json, is_list
 from moorage.messages import Message
 from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, locate, settings_of
+from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, fetcher_for, locate, settings_of
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
 from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Resolved, Snapshot, TankaEnvironment
 from moorage.sources.fetch.sops import decrypted
 from moorage.sources.fetch.subcharts import LocalCharts
 from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
 from moorage.sources.limits import Budget
-from moorage.sources.project.sources import ChartSource, GitSource, Given, Sources, assigned_files, is_remote
+from moorage.sources.project.sources import Built, ChartSource, GitSource, Given, Sources, assigned_files, is_remote
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.writer import to_yaml
@@ -39,6 +39,8 @@ _OPTIONS = {
 
 def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     """Reads all that the sources name, and blocks meanwhile. Releases that share a fetcher see the same bytes."""
+    if sources.translated:
+        fetcher = fetcher_for(sources, fetcher)
     prefetch([sources], fetcher)
     reader = _Reader(sources, fetcher)
     located = [(given, locate(given, sources, fetcher)) for given in sources.paths]
@@ -52,7 +54,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         patches,
         commits=tuple(dict.fromkeys(filter(None, commits))),
         decrypted=frozenset(reader.decrypted),
-        warnings=tuple(_unused_options(sources, located)),
+        warnings=(*_unused_options(sources, located), *(sources.translated.warnings if sources.translated else ())),
         size=reader.budget.size,
     )
 
@@ -112,6 +114,8 @@ class _Reader:
         self._sources, self._fetcher, self._tree = sources, fetcher, Tree.of(sources.root)
         self.budget = Budget()
         self.decrypted = set(sources.tenant.secrets if sources.tenant else ())
+        if sources.translated:
+            self.decrypted |= sources.translated.decrypted
 
     def part(self, source: Source) -> Part:
         match source.form:
@@ -127,6 +131,9 @@ class _Reader:
                 return TankaEnvironment(Path(source.where), source.tree)
             case Form.CHART | Form.REMOTE_CHART:
                 return self._chart(source)
+            case Form.BUILT:
+                assert isinstance(source.given, Built)
+                return source.given
 
     def patch_file(self, patch: Patch) -> File | None:
         if not isinstance(patch.patch, Path):
@@ -145,12 +152,13 @@ class _Reader:
         flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
         if not settings.skip_crds:
             flags.append("--include-crds")
+        inputs = values, tuple(flags), files, settings.told, settings.laid_over
         if source.form is Form.REMOTE_CHART:
             archive = fetch(_remote_chart(settings), sources, fetcher).data
-            return HelmChart(public_name(source.where), archive, values, tuple(flags), files)
+            return HelmChart(public_name(source.where), archive, *inputs)
         key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock
         content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
-        return HelmChart(source.tree.name(path), content, values, tuple(flags), files)
+        return HelmChart(source.tree.name(path), content, *inputs)
 
     def _values(self, given: str | Path | Mapping[str, Any]) -> File:
         """Values are the user's own files, also for a chart in a git repository."""
@@ -226,6 +234,8 @@ def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]])
 
 
 def _shown(given: Given, sources: Sources) -> str:
+    if isinstance(given, Built):
+        return given.name
     if isinstance(given, GitSource):
         return f"{public_name(given.git)}//{given.path}".removesuffix("//.")
     given = given.chart if isinstance(given, ChartSource) else given

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moorage.manifest.patches import Patch
 from moorage.sources.files import Tree
-from moorage.sources.project.sources import Sources
+from moorage.sources.project.sources import Built, Sources, Told
 
 
 class File(Struct, frozen=True):
@@ -32,6 +32,8 @@ class HelmChart(Struct, frozen=True):
     values: tuple[File, ...] = ()
     flags: tuple[str, ...] = ()
     set_files: tuple[tuple[str, bytes], ...] = ()
+    told: Told = Told()
+    laid_over: tuple[tuple[str, bytes], ...] = ()
 
 
 class Kustomization(Struct, frozen=True):
@@ -48,7 +50,7 @@ class TankaEnvironment(Struct, frozen=True):
     tree: Tree
 
 
-Part = File | HelmChart | Kustomization | TankaEnvironment
+Part = File | Built | HelmChart | Kustomization | TankaEnvironment
 
 
 class Resolved(NamedTuple):

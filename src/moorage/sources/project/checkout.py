@@ -12,18 +12,18 @@ class Checkout(NamedTuple):
 
 
 def checkout_of(file: Path) -> Checkout:
-    if (prefix := _git(file.parent, "rev-parse", "--show-prefix")) is None:
+    if (prefix := ask_git(file.parent, "rev-parse", "--show-prefix")) is None:
         return Checkout(None, file.name)
     # The configuration has each URL as it was written, and `remote` has it after any `insteadOf` rule.
-    written = _git(file.parent, "config", "--get-regexp", r"^remote\..*\.url$") or ""
+    written = ask_git(file.parent, "config", "--get-regexp", r"^remote\..*\.url$") or ""
     remotes = [line.removeprefix("remote.").split(".url ", 1) for line in written.splitlines() if ".url " in line]
-    listed = (_git(file.parent, "remote", "--verbose") or "").splitlines()
+    listed = (ask_git(file.parent, "remote", "--verbose") or "").splitlines()
     remotes += [line.partition(" (fetch)")[0].split("\t", 1) for line in listed if " (fetch)" in line]
     urls = (url for _, url in sorted(remotes, key=lambda remote: remote[0] != "origin"))
     return Checkout(tuple(urls), prefix.rstrip("\n") + file.name)
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def ask_git(folder: Path, *arguments: str) -> str | None:
     """A pipeline's checkout often belongs to another user. These commands run nothing of it, so that is safe."""
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]

@@ -10,6 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from moorage.errors import InputError, did_you_mean, first_few
+from moorage.manifest.definition import Ref
 from moorage.manifest.manifest import Manifest
 from moorage.sources.project.options import sources_with
 from moorage.sources.project.sources import Sources
@@ -20,7 +21,7 @@ PROJECT_FILE = "moorage.yaml"
 class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     """One release, as it is to be on one cluster."""
 
-    name: str
+    name: str  # unique in the project; in a repository it may be NAMESPACE/NAME or KIND/NAME
     sources: Sources = Sources(())
     manifest: Manifest | None = None  # objects that a program gives, in place of sources
     context: str = ""  # empty if the environment names none
@@ -29,6 +30,20 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     enabled: bool = True
     options: Mapping[str, Any] = {}  # what the file sets of the keywords of `apply`, such as create_namespace
     origin: str = ""  # file:line
+
+    # The other fields are for a release that was read from an Argo CD or Flux repository.
+    controller: Ref | None = None  # the Application, Kustomization or HelmRelease
+    parent: str = ""  # the release whose objects include `controller`
+    stored_name: str = ""  # see `release_name`
+    destination: str = ""  # another cluster than the one that the controller runs on
+    suspended: bool = False
+    error: str = ""  # why the release cannot be read, in which case it has no sources
+    keyless: Sources | None = None  # if only a SOPS key is missing: the sources, with a digest for each such value
+
+    @property
+    def release_name(self) -> str:
+        """The name of the release on a cluster, which is valid there and unique in its namespace."""
+        return self.stored_name or self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +59,7 @@ class Project:
     stages: tuple[tuple[str, ...], ...] = (("",),)  # of contexts
     selected: str | None = None  # commands act on this release alone
     standalone: bool = False  # it is about one release, and does not know what other releases there are
+    destinations: Mapping[str, str] = field(default_factory=dict)  # the context for each release's `destination`
 
     @classmethod
     def of(cls, name: str, source: Sources | Manifest | None = None) -> Self:
@@ -74,6 +90,29 @@ class Project:
             where = f" in {self.env}" if self.env else ""
             raise InputError(f"{self.path}: release {self.selected} is not enabled{where}")
         raise InputError(f"{self.path} has no release {self.selected}{did_you_mean(self.selected, names)}")
+
+    @property
+    def unreadable(self) -> tuple[ProjectRelease, ...]:
+        """The releases that a command would act on, but that cannot be read."""
+        return tuple(each for context in self.contexts_to_visit() for each in self.chosen(context) if each.error)
+
+    def readable(self) -> Self:
+        """The project without the releases that cannot be read. A selected release stays, so that it is refused."""
+
+        def kept(context: str) -> list[ProjectRelease]:
+            releases = [each for each in self.releases_on(context) if not each.error or each.name == self.selected]
+            names = {each.name for each in releases}
+            return [msgspec.structs.replace(r, needs=tuple(filter(names.__contains__, r.needs))) for r in releases]
+
+        return dataclasses.replace(self, releases_on=cache(kept))
+
+    def without_keys(self) -> Self:
+        """The project with a digest for each value that cannot be decrypted. This is for comparing, not deploying."""
+
+        def changed(release: ProjectRelease) -> ProjectRelease:
+            return msgspec.structs.replace(release, sources=release.keyless, error="") if release.keyless else release
+
+        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(changed, self.releases_on(place)))))
 
     def contexts_to_visit(self) -> Iterator[str]:
         """The contexts on which the selected release is enabled, or all if there is no such context."""

@@ -11,12 +11,24 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from moorage.errors import InputError
-from moorage.manifest.definition import blaming
+from moorage.manifest.definition import Definition, blaming
 from moorage.manifest.patches import Patch
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner
 
 MANIFESTS = (".yaml", ".yml", ".json")
 ARCHIVES = (".tgz", ".tar.gz")
 _FILES = (*MANIFESTS, *ARCHIVES, ".jsonnet")
+
+
+class Told(NamedTuple):
+    """What a chart is told in place of the facts about its release and its cluster. An empty field replaces nothing."""
+
+    release: str = ""
+    namespace: str = ""
+    kube_version: str = ""
+    api_versions: tuple[str, ...] = ()
+    is_templated: bool = False  # as under `helm template`: it is always a first install, and `lookup` finds nothing
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,12 @@ class ChartSource:
     skip_crds: bool = False
     plain_http: bool = False
     ca_file: str | Path | None = None
+    told: Told = field(default=Told(), repr=False)
+    """Internal: set for a chart of an Argo CD or Flux repository, as are the next two."""
+    tree: Tree | None = field(default=None, repr=False)
+    """The checkout that holds the chart's folder."""
+    laid_over: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    """Files that replace the chart's own, by their paths in its folder."""
 
     def __post_init__(self) -> None:
         _check(self)
@@ -57,7 +75,30 @@ class GitSource:
         _check(self)
 
 
-Given = str | Path | ChartSource | GitSource
+@dataclass(frozen=True, eq=False, repr=False)
+class Built:
+    """Internal: objects that were built while a repository was read. They do not depend on the cluster."""
+
+    name: str
+    definitions: Sequence[Definition]
+
+
+Given = str | Path | ChartSource | GitSource | Built
+
+
+class Step(Protocol):
+    """A change to all of a release's rendered objects. It is a frozen dataclass, so that it has a fingerprint."""
+
+    def __call__(self, definitions: list[Definition], runner: Runner) -> list[Definition]: ...
+
+
+class Translated(NamedTuple):
+    """What the sources of a release in an Argo CD or Flux repository have beside their paths."""
+
+    fetcher: Any  # the Fetcher that read the repository, whose downloads and renderings the release shares
+    steps: tuple[Step, ...] = ()  # these act before the patches
+    decrypted: frozenset[str] = frozenset()  # the values in the sources that were encrypted, or came from a Secret
+    warnings: tuple[str, ...] = ()
 
 
 def is_remote(given: str | Path) -> bool:
@@ -151,7 +192,8 @@ class Sources:
     tenant: Tenant | None = field(default=None, repr=False, compare=False)
     """Internal: what the operator lends to a confined source."""
     written: Written = field(default=Written(), repr=False, compare=False)
-    """Internal: set by `read_project`."""
+    """Internal: set by `read_project`, as is the next."""
+    translated: Translated | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         _check(self)
@@ -163,8 +205,8 @@ class Sources:
 
     @property
     def may_fetch(self) -> bool:
-        """Internal: a confined source fetches only through what the operator lends it."""
-        return self.root is None or self.tenant is not None
+        """Internal: a confined source fetches only through the fetcher of the operator or of its repository."""
+        return self.root is None or self.tenant is not None or self.translated is not None
 
     def blaming(self, given: Given) -> AbstractContextManager[None]:
         """Internal: has an InputError begin with the line of the project file that names this source, if one does."""
@@ -173,7 +215,7 @@ class Sources:
 
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
-    "paths": ((str, PathLike, ChartSource, GitSource), "paths and URLs; for objects, use Manifest"),
+    "paths": ((str, PathLike, ChartSource, GitSource, Built), "paths and URLs; for objects, use Manifest"),
     "patches": ((Patch,), "Patch objects"),
     "values": ((str, PathLike, Mapping), "files and mappings"),
     "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.manifest.chart import Chart
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Json
+from moorage.sources.project.sources import Told
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,17 @@ class Facts:
     deployed: tuple[Chart, ...] = ()  # a chart among these is given the .Release that it had then
     leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
     get: Callable[[str], Future[bytes]] | None = None  # reads a path of the API server; without it, `lookup` is empty
+
+    def told(self, told: Told) -> "Facts":
+        """The facts as one chart is to see them."""
+        facts = replace(
+            self,
+            release=told.release or self.release,
+            namespace=told.namespace or self.namespace,
+            kube_version=told.kube_version or self.kube_version,
+            api_versions=frozenset(told.api_versions) or self.api_versions,
+        )
+        return replace(facts, upgrade=False, revision=1, deployed=(), get=None) if told.is_templated else facts
 
 
 def served_by(crds: Iterable[Json]) -> frozenset[str]:

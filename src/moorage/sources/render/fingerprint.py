@@ -25,7 +25,10 @@ def fingerprint(snapshot: Snapshot) -> str:
         helm = snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart"))
     patches = [(dict(patch.target), file or as_json({"": patch.patch})) for patch, file in snapshot.patches]
     content = snapshot.paths, patches, dict(sources.images), snapshot.decrypted, [*map(str, snapshot.warnings)]
-    encoded = msgspec.msgpack.encode([_own_version(), helm, content], enc_hook=os.fsencode, order="deterministic")
+    steps = [(type(step).__name__, step) for step in sources.translated.steps] if sources.translated else []
+    encoded = msgspec.msgpack.encode(
+        [_own_version(), helm, content, steps], enc_hook=os.fsencode, order="deterministic"
+    )
     return hashlib.sha256(encoded).hexdigest()
 
 

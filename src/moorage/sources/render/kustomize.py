@@ -20,8 +20,8 @@ from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.scalars import resolve_tagged
 
 # Fields of a kustomization, folded as Go's JSON decoder folds them.
-_FOLDER_FIELDS = frozenset({"resources", "bases", "components"})
-_PLUGIN_FIELDS = frozenset({"generators", "transformers", "validators"})
+FOLDER_FIELDS = frozenset({"resources", "bases", "components"})
+PLUGIN_FIELDS = frozenset({"generators", "transformers", "validators"})
 _DATA_FIELDS = frozenset({"literals", "annotations", "commonannotations", "metadata", "patch", "sourcevalue"})
 _URL = re.compile("https?:", re.IGNORECASE)
 
@@ -35,10 +35,14 @@ def build(folder: Path, runner: Runner) -> list[Definition]:
                 tree.allowed(link)
     if tree.top:
         _refuse_escapes(tree.allowed(folder), tree)
+    return run_kustomize(folder, name, runner)
+
+
+def run_kustomize(folder: Path, name: str, runner: Runner, *flags: str) -> list[Definition]:
     program = find(name, "kustomize", "kubectl", package="kustomize")
     verb = "build" if Path(program).stem == "kustomize" else "kustomize"
     # An absolute path is never taken for a flag or a repository. Confined, kustomize has no PATH and so no git.
-    output = runner.run([program, verb, folder.resolve()], what=f"{name}: kustomize")
+    output = runner.run([program, verb, *flags, folder.resolve()], what=f"{name}: kustomize")
     objects = rendered_objects(decode(output, name), name, runner.budget)
     for each in objects:  # kustomize's generators copy a file whatever it holds
         texts = (str(text).encode() for text in mapping_at(each.body, "data").values())
@@ -61,33 +65,33 @@ def _refuse_escapes(folder: Path, tree: Tree) -> None:
 def _checked_bases(file: Path, tree: Tree) -> Iterator[Path]:
     name = tree.name(file)
     for document in read_documents(tree.text(file), name):
-        for field, text in _strings(document.value, ""):
+        for field, text in strings_in(document.value, ""):
             if tree.is_confined and any(map(_URL.match, text.split("=") if field == "files" else [text])):
                 raise InputError(f"{name}: {field} holds a URL, and a confined source may fetch nothing")
             path = Path(os.path.normpath(file.parent / text))  # kustomize, too, drops .. before it follows links
-            if field in _FOLDER_FIELDS or (field in _PLUGIN_FIELDS and not tree.is_confined):
+            if field in FOLDER_FIELDS or (field in PLUGIN_FIELDS and not tree.is_confined):
                 may_be_remote = not (tree.is_confined or text.lower().startswith(("file:", "git::file:")))
                 if not (tree.allows(path) if os.path.lexists(path) else may_be_remote):
                     raise InputError(f"{name}: {field} names {text}, which is not inside the source")
                 if os.path.isdir(path):  # noqa: PTH112 (an inline plugin is too long for Path.is_dir)
                     yield path.resolve()
-            elif field in _PLUGIN_FIELDS:
+            elif field in PLUGIN_FIELDS:
                 _check_plugin(text, name)  # written inline
                 if os.path.lexists(path):  # a folder is refused: what it generates could not be checked
                     _check_plugin(tree.text(path), tree.name(path))
 
 
-def _strings(value: Any, field: str) -> Iterator[tuple[str, str]]:
+def strings_in(value: Any, field: str) -> Iterator[tuple[str, str]]:
     """Each string that might be a path, with the name of its field."""
     if isinstance(value, str):
         yield field, value
     elif isinstance(value, list):
         for item in value:
-            yield from _strings(item, field)
+            yield from strings_in(item, field)
     elif isinstance(value, dict):
         for key, item in value.items():
             if key.casefold() not in _DATA_FIELDS:
-                yield from _strings(item, key.casefold())
+                yield from strings_in(item, key.casefold())
 
 
 def _check_plugin(text: str, name: str) -> None:

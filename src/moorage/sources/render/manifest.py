@@ -16,6 +16,7 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.patches import Patch, patched
 from moorage.manifest.shape import as_json
 from moorage.sources.ciphertext import refuse_ciphertext
+from moorage.sources.fetch.chart_archive import ChartArchive
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import Form, locate
 from moorage.sources.fetch.remote import digest_of
@@ -23,8 +24,8 @@ from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part,
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner
-from moorage.sources.project.sources import GitSource, Sources
-from moorage.sources.render.facts import Facts
+from moorage.sources.project.sources import Built, GitSource, Sources
+from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, hiding
 from moorage.sources.render.objects import written_objects
 from moorage.sources.yaml.reader import decode, read_documents
@@ -68,6 +69,8 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
             charts += used
         written = list(chain(*objects.values()))
         written += _crds_brought_if_absent(written, snapshot, facts, runner, given)
+        for step in sources.translated.steps if sources.translated else ():
+            written = step(written, runner)
         definitions = written
         if sources.patches or sources.images:
             patches = [each for patch, file in snapshot.patches for each in _patches_in(patch, file, runner.budget)]
@@ -105,22 +108,46 @@ def _render_part(
     match part:
         case File():
             return once(part, lambda: list(written_objects(part, runner.budget))), []
+        case Built():
+            return list(part.definitions), []
         case Kustomization():
             from moorage.sources.render.kustomize import build
 
             return once(part, lambda: build(part.folder, replace(runner, tree=part.tree))), []
         case HelmChart():
-            from moorage.sources.render.helm.renderer import Renderer, unpacked
-
-            archive = once(("archive", part.content), lambda: unpacked(part.content, runner, part.name))
-            renderer = Renderer(part, archive, runner, given)
-            rendered = renderer.render(facts, once(("crds", part), lambda: renderer.own_crds(facts)))
-            return rendered.objects, [rendered.chart]
+            objects, chart = _render_chart(part, snapshot, facts.told(part.told), runner, given)
+            return objects, [chart]
         case TankaEnvironment():
             from moorage.sources.render.tanka.environment import open_environment, render_environment
 
             inside = replace(runner, tree=part.tree)
             return render_environment(open_environment(part.entry, snapshot.sources, inside), inside, facts.leaps)
+
+
+def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArchive:
+    from moorage.sources.render.helm.renderer import unpacked
+
+    archive: ChartArchive = snapshot.once(("archive", part.content), lambda: unpacked(part.content, runner, part.name))
+    return archive.with_files(dict(part.laid_over))
+
+
+def _render_chart(
+    part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
+) -> tuple[list[Definition], Chart]:
+    """A repository's charts are rendered to find its releases. That result serves again while the facts are alike."""
+    from moorage.sources.render.helm.renderer import Renderer
+
+    earlier: list[tuple[frozenset[str], list[Definition], Chart]] = []
+    if snapshot.sources.translated and not (facts.get or facts.deployed or facts.absent_crds):
+        earlier = snapshot.once(("renderings", part, replace(facts, crds=(), own_crds=())), list)
+    served = served_by(facts.crds)
+    for shown, objects, chart in earlier:
+        if not chart.notices(shown ^ served):
+            return objects, chart
+    renderer = Renderer(part, archive_of(part, snapshot, runner), runner, given)
+    objects, chart = renderer.render(facts, snapshot.once(("crds", part), lambda: renderer.own_crds(facts)))
+    earlier.append((served, objects, chart))
+    return objects, chart
 
 
 def _crds_brought_if_absent(

@@ -1,0 +1,199 @@
+"""The loop that renders a release, finds its children in the output, and goes on."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from moorage.errors import InputError, first_few
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.scope import is_namespaced_offline, placed
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.project.schema import MAX_RELEASES
+from moorage.sources.render.capabilities import AT_ONCE
+from moorage.sources.render.facts import Facts, served_by
+from moorage.sources.render.given import without_values
+from moorage.sources.render.manifest import render_as_written
+from moorage.sources.repositories.inputs import Input, Inputs, Known, Live
+from moorage.sources.repositories.mirrors import MirroredFetcher
+from moorage.sources.repositories.translator import Child, Reading, Translation, Translator
+from moorage.sources.repositories.worktree import WorkTree
+
+MAX_PARTS = 5 * MAX_RELEASES
+MAX_DEPTH = 20  # of parents
+MAX_PASSES = 20  # a chain of releases, each of which gives the next an input, takes a pass for each
+
+Key = tuple[str, Ref]  # a controller's object, after the cluster that holds it
+_IS_NAMESPACED = is_namespaced_offline(())
+
+
+@dataclass(eq=False)
+class Part:
+    """A controller's object, and what came of it."""
+
+    child: Child
+    parent: "Part | None" = None
+    cluster: str = ""  # the destination that holds the object
+    decrypted: frozenset[str] = frozenset()
+    translation: Translation | None = None  # None if it only generates objects, or has an error
+    objects: Sequence[Definition] = ()
+    error: str = ""
+    inputs: Inputs | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.cluster, self.child.definition.ref
+
+    @property
+    def destination(self) -> str:
+        return (self.translation and self.translation.destination) or self.cluster
+
+    @property
+    def ancestors(self) -> list["Part"]:
+        return [self.parent, *self.parent.ancestors] if self.parent else []
+
+
+@dataclass
+class Expansion:
+    translator: Translator
+    work_tree: WorkTree
+    fetcher: MirroredFetcher
+    given: Known
+    live: Live | None
+    facts: Facts
+    lock: Path | None = None
+    _read: dict[Key, list[Part]] = field(default_factory=lambda: defaultdict(list))
+
+    def parts(self, path: str | Path) -> list[Part]:
+        """Reads the repository. A pass takes the inputs that it does not have yet from the pass before it."""
+        reading = self._reading(Known(), "")
+        roots, self.work_tree = self.translator.roots(path, reading)
+        top = Part(Child(roots[0]), objects=roots, decrypted=frozenset(reading.inputs.decrypted))
+        parts: list[Part] = []
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            try:
+                for _ in range(MAX_PASSES):
+                    parts = self._pass(top, _known([top, *parts]), threads)
+                    known = _known([top, *parts])
+                    outdated = [each for each in parts if each.inputs and not each.inputs.hold_in(known[each.cluster])]
+                    redefined = {each.key[1]: own for each in parts if (own := _redefinition(each))}
+                    if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
+                        return parts
+                    top.objects = [redefined.get(each.ref, each) for each in top.objects]
+            except BaseException:
+                self.fetcher.stop()
+                threads.shutdown(cancel_futures=True)
+                raise
+        names = first_few([repr(each.child.definition) for each in outdated])
+        raise InputError(f"the inputs of {names} still change after the limit of {MAX_PASSES} passes")
+
+    def _pass(self, top: Part, known: dict[str, Known], threads: ThreadPoolExecutor) -> list[Part]:
+        parts: dict[Key, Part] = {}
+        refused: list[Part] = []
+        level = [replace(each, parent=None) for each in self._children(top)]
+        while level:
+            new = []
+            for part in level:
+                if error := _conflict(part, first := parts.get(part.key)):
+                    refused.append(_failed(part, error))
+                elif not first:
+                    parts[part.key] = part
+                    new.append(part)
+            if len(parts) > MAX_PARTS:
+                raise InputError(f"{new[-1].child.definition!r} is past the limit of {MAX_PARTS:,} releases")
+            done = list(threads.map(self._read_once, new, [known[each.cluster] for each in new]))
+            parts |= {each.key: each for each in done}
+            for each in done:
+                known[each.destination].add(_inputs_from(each))
+            level = [child for each in done for child in self._children(each)]
+        return [*parts.values(), *refused]
+
+    def _children(self, part: Part) -> Iterator[Part]:
+        objects = [each.definition for each in _inputs_from(part)]
+        for each in filter(self.translator.is_child, objects):
+            yield Part(Child(each, objects), part, part.destination, part.decrypted)
+
+    def _read_once(self, part: Part, known: Known) -> Part:
+        """An earlier pass's result stands while the object and its inputs are the same."""
+        for earlier in self._read[part.key]:
+            is_same = earlier.child == part.child and part.decrypted <= earlier.decrypted
+            if is_same and earlier.inputs and earlier.inputs.hold_in(known):
+                return replace(earlier, parent=part.parent)
+        reading = self._reading(known, part.cluster)
+        reading.hide(part.decrypted)
+        try:
+            found = self.translator.translate(part.child, reading)
+            if isinstance(found, Translation):
+                part = replace(part, translation=found, objects=self._render(part, found, reading))
+            else:
+                part = replace(part, objects=found)
+        except InputError as error:
+            part = _failed(part, without_values(str(error), reading.inputs.decrypted))
+        self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
+        return self._read[part.key][-1]
+
+    def _render(self, part: Part, translation: Translation, reading: Reading) -> list[Definition]:
+        ref, inputs = part.child.definition.ref, reading.inputs
+        snapshot = resolve(translation.sources, self.fetcher)
+        crds = inputs.known.crds(ref) if snapshot.has_charts else []
+        name = translation.release_name or ref.name
+        try:
+            rendered = render_as_written(
+                snapshot, replace(self.facts, release=name, namespace=translation.namespace, crds=crds)
+            )
+        except InputError:
+            inputs.note(lambda known: served_by(known.crds(ref)))  # a chart may insist on a kind that is yet to come
+            raise
+        if charts := [each for each in rendered.charts if each.asks]:
+            inputs.note(lambda known: [each.notices(served_by(known.crds(ref))) for each in charts])
+        reading.hide(rendered.decrypted)
+        return rendered.definitions
+
+    def _reading(self, known: Known, cluster: str) -> Reading:
+        return Reading(
+            self.work_tree, self.fetcher, Inputs(known, self.given, None if cluster else self.live), self.lock
+        )
+
+
+def _failed(part: Part, cause: str) -> Part:
+    definition = part.child.definition
+    return replace(part, error=f"{definition.origin}: {definition.ref}: {cause}".removeprefix(": "))
+
+
+def _conflict(part: Part, first: Part | None) -> str:
+    """Why an object cannot be read where it was found. A release may define itself, as a root often does."""
+    chain = [each.key for each in part.ancestors]
+    if part.key in chain[1:]:
+        names = [ref.name for _, ref in reversed([part.key, *chain[: chain.index(part.key) + 1]])]
+        return f"its parents form a cycle: {' → '.join(names)}"
+    if len(chain) > MAX_DEPTH:
+        return f"it has more than the limit of {MAX_DEPTH} parents above it"
+    if first and _spec(first) != _spec(part) and not (part.parent is first and not first.parent):
+        return f"it is defined differently at {first.child.definition.origin}; keep one"
+    return ""
+
+
+def _redefinition(part: Part) -> Definition | None:
+    """A root as its own objects define it, if that differs. The controller goes on with that definition."""
+    if part.parent or part.destination:
+        return None
+    own = (each.definition for each in _inputs_from(part) if each.definition.ref == part.key[1])
+    return next((each for each in own if each.body.get("spec") != _spec(part)), None)
+
+
+def _spec(part: Part) -> object:
+    return part.child.definition.body.get("spec")
+
+
+def _inputs_from(part: Part) -> Iterator[Input]:
+    namespace = part.translation.namespace if part.translation else ""
+    for each in part.objects:
+        yield Input(placed(each, namespace, _IS_NAMESPACED), part.decrypted, part.child.definition.ref)
+
+
+def _known(parts: Sequence[Part]) -> dict[str, Known]:
+    known = defaultdict[str, Known](Known)
+    for part in parts:
+        known[part.destination].add(_inputs_from(part))
+    return known

@@ -1,0 +1,49 @@
+"""Reading a project: from a `moorage.yaml`, or from an Argo CD or Flux repository."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from moorage.errors import InputError
+from moorage.kube.cluster import Cluster
+from moorage.sources.project import read
+from moorage.sources.project.model import PROJECT_FILE, Project
+
+if TYPE_CHECKING:
+    from moorage.sources.repositories.worktree import WorkTree
+
+
+def read_project(
+    path: str | Path | None = None,
+    *,
+    env: str | None = None,
+    release: str | None = None,
+    cluster: Cluster | None = None,
+    argocd: str | Path | None = None,
+    flux: str | Path | None = None,
+    given: Sequence[str | Path] = (),
+    mirrors: Mapping[str, str | Path] | None = None,
+    destinations: Mapping[str, str] | None = None,
+    live: bool = False,
+    kube_version: str | None = None,
+    api_versions: Iterable[str] = (),
+    work_tree: "WorkTree | None" = None,
+) -> Project:
+    """The project in this file, or in this folder's `moorage.yaml`, as it is in the environment `env`.
+
+    Commands act on `release` alone, if one is given. If `cluster` names a context, that narrows the environment to it.
+    A mistake in the file is an InputError that has its line.
+
+    In place of a file, `argocd` names Applications and `flux` a cluster's folder. An input that the repository does not
+    define is looked for in the files `given`, and then, if `live`, in the cluster. A part that cannot be read becomes a
+    release with an `error`. `work_tree` is internal: it stands for the checkout that holds the path.
+    """
+    if not (entry := argocd or flux):
+        return read.read_project(path or PROJECT_FILE, env=env, release=release, cluster=cluster)
+    if path or env or (argocd and flux):
+        raise InputError("--argocd, --flux and a project's file or environment exclude each other; give one")
+    from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load the renderers
+
+    reader = RepositoryReader(given, mirrors or {}, kube_version, tuple(api_versions), work_tree)
+    releases = reader.releases("argocd" if argocd else "flux", entry, (cluster or Cluster()) if live else None)
+    return Project(releases_on=lambda _: releases, path=Path(entry), selected=release, destinations=destinations or {})

@@ -1,0 +1,125 @@
+"""From the parts of a repository to a project's releases: their names, and what each needs."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+import msgspec
+
+from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.sources import Sources
+from moorage.sources.repositories.expand import Part
+
+_LONGEST = 63  # a release's name becomes a label's value
+
+
+def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
+    parts = [each for each in parts if each.translation or each.error]
+    names = dict(zip(parts, _names(parts), strict=True))
+    by_key = {each.key: names[each] for each in reversed(parts)}
+    releases = {}
+    for part, stored_name in zip(parts, _stored_names(parts), strict=True):
+        definition = part.child.definition
+        release = ProjectRelease(
+            name=names[part],
+            stored_name=stored_name,
+            namespace=definition.ref.namespace or None,
+            origin=str(definition.origin),
+            controller=definition.ref,
+            parent=next((by_key[up.key] for up in part.ancestors if up.translation and up.key != part.key), ""),
+            destination=part.destination,
+            error=part.error,
+        )
+        if found := part.translation:
+            missing = [ref for ref in found.needs if (part.cluster, ref) not in by_key]
+            warnings = [f"{definition!r} depends on {ref}, which no readable part defines" for ref in missing]
+            release = msgspec.structs.replace(
+                release,
+                sources=_warning(found.sources, warnings),
+                namespace=found.namespace,
+                needs=tuple(dict.fromkeys(by_key[part.cluster, ref] for ref in found.needs if ref not in missing)),
+                options=found.options,
+                suspended=found.suspended,
+            )
+        releases[release.name] = release
+    _refuse_cycles(releases)
+    return list(releases.values())
+
+
+def _warning(sources: Sources, warnings: Sequence[str]) -> Sources:
+    if not (warnings and (translated := sources.translated)):
+        return sources
+    return replace(sources, translated=translated._replace(warnings=(*translated.warnings, *warnings)))
+
+
+def _refuse_cycles(releases: dict[str, ProjectRelease]) -> None:
+    """The controller would never start releases that wait for each other, so they count as unreadable."""
+    while True:
+        try:
+            return TopologicalSorter({name: each.needs for name, each in releases.items()}).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+        for each in map(releases.__getitem__, cycle):
+            cause = f"{each.origin}: {each.controller}: its dependencies form a cycle: {' → '.join(cycle)}"
+            releases[each.name] = msgspec.structs.replace(each, sources=Sources(()), needs=(), error=cause)
+
+
+def _names(parts: Sequence[Part]) -> list[str]:
+    """A name gets its kind, namespace or cluster before it only if another release of that name differs in it."""
+    same: dict[str, list[Part]] = {}
+    for part in parts:
+        same.setdefault(part.key[1].name, []).append(part)
+
+    def name(part: Part) -> str:
+        rivals, prefixes = same[part.key[1].name], []
+        for aspect in _ASPECTS:
+            if any(aspect(each) != aspect(part) for each in rivals):
+                prefixes.append(aspect(part))
+                rivals = [each for each in rivals if aspect(each) == aspect(part)]
+        return "/".join(filter(None, [*prefixes, part.key[1].name]))
+
+    return list(_numbered([("", name(each)) for each in parts], "#"))
+
+
+_ASPECTS: tuple[Callable[[Part], str], ...] = (
+    lambda part: part.cluster,
+    lambda part: part.key[1].kind,
+    lambda part: part.key[1].namespace,
+)
+
+
+def _stored_names(parts: Sequence[Part]) -> list[str]:
+    """In a collision, a release that has a name of its own on the cluster keeps it, as a Helm release does."""
+
+    def wanted(part: Part) -> tuple[Hashable, str]:
+        found, ref = part.translation, part.key[1]
+        return (part.destination, found.namespace if found else ref.namespace), (
+            found and found.release_name
+        ) or ref.name
+
+    counts = Counter(map(wanted, parts))
+
+    def name(part: Part) -> tuple[Hashable, str]:
+        place, text = wanted(part)
+        if counts[place, text] > 1 and not (part.translation and part.translation.release_name):
+            text = f"{text}.{part.key[1].kind}.{part.key[1].namespace}".lower()
+        return place, text
+
+    return list(map(_valid, _numbered(list(map(name, parts)), ".")))
+
+
+def _numbered(names: Sequence[tuple[Hashable, str]], mark: str) -> Iterator[str]:
+    seen = Counter[tuple[Hashable, str]]()
+    for each in names:
+        seen[each] += 1
+        yield each[1] if seen[each] == 1 else f"{each[1]}{mark}{seen[each]}"
+
+
+def _valid(name: str) -> str:
+    if len(name) <= _LONGEST and re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", name):
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+    return f"{re.sub('[^a-z0-9]+', '-', name.lower())[:50].strip('-')}-{digest}".lstrip("-")

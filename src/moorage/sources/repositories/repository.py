@@ -1,0 +1,53 @@
+"""Reading one repository, with all that the user has said about it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Literal
+
+from moorage.kube.cluster import Cluster
+from moorage.manifest.versions import Assumed
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.manifest import render_as_written
+from moorage.sources.repositories.expand import Expansion
+from moorage.sources.repositories.inputs import Input, Known
+from moorage.sources.repositories.mirrors import MirroredFetcher
+from moorage.sources.repositories.releases import releases_of
+from moorage.sources.repositories.translator import Translator
+from moorage.sources.repositories.worktree import WorkTree
+
+
+@dataclass(frozen=True)
+class RepositoryReader:
+    given: Sequence[str | Path]
+    mirrors: Mapping[str, str | Path]
+    kube_version: str | None
+    api_versions: Sequence[str]
+    work_tree: WorkTree | None
+
+    def releases(
+        self, tool: Literal["argocd", "flux"], path: str | Path, cluster: Cluster | None
+    ) -> list[ProjectRelease]:
+        translator: Translator = import_module(f"moorage.sources.repositories.{tool}.translator").TRANSLATOR
+        facts = Facts(**Assumed.of(self.kube_version, self.api_versions)._asdict())
+        work_tree, given = self.work_tree or WorkTree.around(Path(path)), Known(self._given())
+        with ExitStack() as stack:
+            live = None
+            if cluster:
+                from moorage.sources.repositories.live import live_inputs  # aiohttp is slow to import
+
+                live = stack.enter_context(live_inputs(cluster))
+                facts = replace(facts, kube_version=live.kube_version, api_versions=live.api_versions)
+            expansion = Expansion(translator, work_tree, MirroredFetcher(self.mirrors), given, live, facts)
+            return releases_of(expansion.parts(path))
+
+    def _given(self) -> Iterator[Input]:
+        if self.given:
+            rendered = render_as_written(resolve(Sources(self.given), Fetcher()), Facts())
+            yield from (Input(each, rendered.decrypted) for each in rendered.definitions)

@@ -1,0 +1,97 @@
+"""What the reader of a repository asks of a translator, and what it lends to one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from moorage.manifest.definition import Definition, Ref
+from moorage.sources.fetch.remote import Repository
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner
+from moorage.sources.project.sources import Given, Sources, Step, Translated
+from moorage.sources.render.given import GivenValues
+from moorage.sources.repositories.inputs import Inputs
+from moorage.sources.repositories.mirrors import MirroredFetcher
+from moorage.sources.repositories.worktree import WorkTree
+
+RENDER_SECONDS = 300.0  # for the programs that render one release, since a pull request may make them loop
+
+
+class Child(NamedTuple):
+    """A controller's object, and the objects that were rendered with it."""
+
+    definition: Definition
+    siblings: Sequence[Definition] = ()
+
+
+class Translation(NamedTuple):
+    """The release that a controller's object stands for."""
+
+    sources: Sources
+    namespace: str
+    needs: Sequence[Ref] = ()  # other controllers' objects
+    options: Mapping[str, Any] = {}  # keywords of `apply`
+    destination: str = ""
+    suspended: bool = False
+    release_name: str = ""  # the name that it should have on a cluster, if that is not the object's own
+
+
+class Files(NamedTuple):
+    """A source's files. Nothing outside the tree may be read."""
+
+    tree: Tree
+    commit: str = ""
+
+    @property
+    def top(self) -> Path:
+        assert self.tree.top
+        return self.tree.top
+
+
+@dataclass
+class Reading:
+    """What one translation may use. Translations run in threads, and `fetcher.once` shares work between them."""
+
+    work_tree: WorkTree
+    fetcher: MirroredFetcher
+    inputs: Inputs
+    lock: Path | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def git(self, url: str, ref: str | None) -> Files:
+        """The files of a git source: the working tree if the source is this repository, or else a checkout."""
+        here = Files(self.work_tree.tree, self.work_tree.commit)
+        if self.work_tree.is_named_by(url, ref):
+            return here
+        fetched = self.fetcher.get(repository := Repository(url, ref), self.lock)
+        if fetched.folder == self.work_tree.top:
+            return here
+        return Files(Tree(fetched.folder, True, repository.asked.source, fetched.gaps), fetched.pin.commit)
+
+    def hide(self, values: Iterable[str]) -> None:
+        """Keeps these values out of every output but `render`, also in the releases that this one defines."""
+        self.inputs.decrypted.update(values)
+
+    def runner(self, tree: Tree) -> Runner:
+        return Runner(tree, RENDER_SECONDS, hide=GivenValues(Sources(()), self.inputs.decrypted).hidden_in)
+
+    def sources(self, paths: Sequence[Given], steps: Sequence[Step] = (), commit: str = "") -> Sources:
+        """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""
+        translated = Translated(self.fetcher, tuple(steps), frozenset(self.inputs.decrypted), tuple(self.warnings))
+        top, lock = self.work_tree.top, self.lock
+        return Sources(paths, root=top, lock=lock, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
+
+
+class Translator(Protocol):
+    def roots(self, path: str | Path, reading: Reading) -> tuple[Sequence[Definition], WorkTree]:
+        """The objects that the user's path stands for, and the work tree with their sources noted by `with_root`.
+
+        Those that are no children serve as inputs.
+        """
+
+    def is_child(self, definition: Definition) -> bool:
+        """Whether the controller acts on this object."""
+
+    def translate(self, child: Child, reading: Reading) -> Translation | Sequence[Definition]:
+        """The object's release, or the objects that it generates. An InputError makes this part unreadable."""

@@ -1,0 +1,61 @@
+"""The repository that is being read: where its files are, and which URLs and refs mean it."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from moorage.sources.files import Tree
+from moorage.sources.project.checkout import ask_git, checkout_of
+from moorage.sources.urls import repository_of
+
+_COMMIT = re.compile("[0-9a-f]{7,40}")
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    """To read another commit's files as this repository, replace `top` and `commit`."""
+
+    top: Path
+    commit: str = ""
+    remotes: frozenset[str] = frozenset()  # as `repository_of` gives them
+    tags: frozenset[str] = frozenset()
+    default_branches: frozenset[str] = frozenset({"main", "master"})  # what HEAD may be on the server
+    branches: frozenset[str] = frozenset()  # those that the root names
+
+    @classmethod
+    def around(cls, path: Path) -> Self:
+        """The checkout that holds the path. Outside git it is the current folder, or else the path's own."""
+        folder = path.resolve() if path.is_dir() else path.absolute().parent.resolve()
+        if not (top := ask_git(folder, "rev-parse", "--show-toplevel")):
+            return cls(Path.cwd() if folder.is_relative_to(Path.cwd()) else folder)
+        remotes = frozenset(map(repository_of, checkout_of(folder / "any").remotes or ()))
+        commit = ask_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or ""
+        refs = (
+            ask_git(folder, "for-each-ref", "--format=%(refname) %(symref)", "refs/tags", "refs/remotes/*/HEAD") or ""
+        )
+        tags = frozenset(re.findall(r"(?m)^refs/tags/(\S+)", refs))
+        defaults = frozenset(re.findall(r"(?m) refs/remotes/[^/]+/(\S+)$", refs))
+        return cls(Path(top.rstrip("\n")).resolve(), commit.strip(), remotes, tags, defaults or cls.default_branches)
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.top, is_confined=True)
+
+    def has_remote(self, url: str) -> bool:
+        return repository_of(url) in self.remotes
+
+    def with_root(self, url: str, ref: str | None) -> Self:
+        """Notes a source of the root as this repository. A tag or a commit never means the working tree."""
+        branch = _short(ref)
+        if branch in self.tags or branch.startswith("refs/tags/") or _COMMIT.fullmatch(branch):
+            return self
+        branches = self.default_branches if branch == "HEAD" else {branch}
+        return replace(self, remotes=self.remotes | {repository_of(url)}, branches=self.branches | branches)
+
+    def is_named_by(self, url: str, ref: str | None) -> bool:
+        return self.has_remote(url) and _short(ref) in {"HEAD", *(self.branches or self.default_branches)}
+
+
+def _short(ref: str | None) -> str:
+    return (ref or "HEAD").removeprefix("refs/heads/")
