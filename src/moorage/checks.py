@@ -151,11 +151,13 @@ def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetch
         with read.about(name):
             check_api = scope.api_check([*siblings, *rendered.definitions])
             findings = _in_files(_review_release(rendered.definitions, check_api, home, siblings), snapshot)
+        hidden = rendered.hidden
+        findings = [_hidden(each, hidden) for each in findings]
         has_errors |= any(each.severity == "error" and not each.fixable for each in findings)
         yield from findings
     try:
         if not (has_errors or project.standalone):
-            read.graph()
+            read.graph(read.manifests())
     except InputError as error:
         yield _invalid_release(error, chain(*objects.values()))
 
@@ -172,9 +174,8 @@ def _lint_files(project: Project, context: str, scope: _Scope, fetcher: Fetcher)
     for release, snapshot, own in zip(releases, snapshots, files, strict=True):
         home = release.namespace or scope.namespace or ""
         for file in own:
-            yield from _in_files(
-                review(file, scope.api_check([*crds, *file]), namespace=home, is_whole=False), snapshot
-            )
+            findings = review(file, scope.api_check([*crds, *file]), namespace=home, is_whole=False)
+            yield from (_hidden(each, snapshot.decrypted) for each in _in_files(findings, snapshot))
 
 
 def _in_files(findings: Sequence[Finding], snapshot: Snapshot) -> list[Finding]:
@@ -185,7 +186,7 @@ def _in_files(findings: Sequence[Finding], snapshot: Snapshot) -> list[Finding]:
     # An apply drops these, and the user could not mend what a renderer or a URL gave.
     findings = [replace(f, severity="warning") if f.fixable and f.file not in texts else f for f in findings]
     findings = [replace(f, fixable=f.fixable and f.file in texts and f.file != STDIN) for f in findings]
-    return [_hidden(each, snapshot.decrypted) for each in _at_their_lines(findings, texts)]
+    return list(_at_their_lines(findings, texts))
 
 
 def _hidden(finding: Finding, decrypted: Collection[str]) -> Finding:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from moorage.engine.commands.offline import OfflineProject, settle_ownership
+from moorage.engine.redact import Redactor
 from moorage.engine.results import Outcome, Result
 from moorage.graph.bundle import Bundle
 from moorage.graph.model import Graph
@@ -22,7 +23,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import Sources
-from moorage.sources.render import manifest as rendering
+from moorage.sources.render import traced as rendering
 from moorage.sources.render.facts import Facts
 
 Config = Mapping[str, Mapping[str, str]]
@@ -79,7 +80,10 @@ def dependencies(
     if isinstance(source, Project):
         source = source.without_keys()
     project = _rendered(source, name, namespace, platform, config, Assumed.of(kube_version, api_versions))
-    graph = project.graph()
+    manifests, redactor = project.manifests(), Redactor()
+    for manifest in manifests.values():
+        redactor.learn_manifest(manifest)
+    graph = redactor.graph(project.graph(manifests))
     if not isinstance(source, Project) or source.standalone or not (selected := source.selected):
         return graph
     part = split(graph, list(project.releases))[selected]
@@ -92,7 +96,7 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
     """The state of live objects as given, in their order."""
     check_rules(health_rules)
     if isinstance(objects, Sources):
-        given = rendering.render_as_written(resolve(objects, Fetcher()), Facts()).definitions
+        given = rendering.render_traced(resolve(objects, Fetcher()), Facts()).definitions
     else:
         given = [definition for each in objects for definition in objects_in(as_json(each))]
 

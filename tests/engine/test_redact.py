@@ -11,6 +11,7 @@ import pytest
 from moorage.engine import redact
 from moorage.engine.redact import Redactor
 from moorage.manifest.definition import Ref
+from moorage.manifest.derived import Derived
 from tests.builders import config_map, secret, thing
 
 
@@ -138,7 +139,9 @@ def test_a_value_that_was_shown_is_hidden_once_it_is_learned():
     redactor.learn([secret("t", k="hunter2-long")])
     assert redactor.value(value) == ["db://(hidden)", "pin 4711"]
     redactor.learn_decrypted(["4711"])
-    assert redactor.value(value) == ["db://(hidden)", "pin (hidden)"]
+    assert (redactor.value(value), redactor.text("pin 4711")) == (["db://(hidden)", "pin 4711"], "pin (hidden)")
+    redactor.learn_derived([Derived("args", "pin 4711", ((4, 8),))])
+    assert redactor.value(value, "args") == ["db://(hidden)", "pin (hidden)"]
 
 
 def test_any_text_and_any_secret_are_taken():

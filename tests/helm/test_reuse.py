@@ -14,7 +14,7 @@ from moorage.sources.fetch.resolve import resolve
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.fingerprint import fingerprint
 from moorage.sources.render.helm.renderer import _asked_about
-from moorage.sources.render.manifest import render
+from moorage.sources.render.traced import render
 from tests.builders import config_map, crd
 from tests.releases import succeeded
 from tests.sandbox.waiting import eventually

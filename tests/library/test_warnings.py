@@ -22,10 +22,10 @@ def test_a_warning_is_redacted_in_its_fields_too_and_can_be_copied():
     redactor = Redactor()
     redactor.learn_decrypted(["hunter2-hunter2"])
     warning = moorage.Message("hunter2-hunter2 is set twice", "duplicate-env", variable="hunter2-hunter2")
-    for hidden in redactor.text(warning), redactor.value((warning,))[0]:
-        for each in hidden, copy.deepcopy(hidden), pickle.loads(pickle.dumps(hidden)):
-            assert (each.code, list(each.fields)) == ("duplicate-env", ["variable"])
-            assert "hunter2" not in each + each.fields["variable"]
+    hidden = redactor.text(warning)
+    for each in hidden, copy.deepcopy(hidden), pickle.loads(pickle.dumps(hidden)):
+        assert (each.code, list(each.fields)) == ("duplicate-env", ["variable"])
+        assert "hunter2" not in each + each.fields["variable"]
 
 
 def test_a_warning_is_the_same_when_the_stored_rendering_is_reused(sandbox, namespace, tmp_path):

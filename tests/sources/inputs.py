@@ -12,7 +12,7 @@ from moorage import InputError, Sources
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.render.facts import Facts
-from moorage.sources.render.manifest import render, render_as_written
+from moorage.sources.render.traced import render, render_traced
 
 OFFLINE = Facts("shop", "store")
 
@@ -27,7 +27,7 @@ def manifest(*paths, facts=OFFLINE, **options):
 
 def places(*paths, **options):
     """Each object's name and origin, in input order."""
-    rendered = render_as_written(resolve(Sources(paths, **options), Fetcher()), OFFLINE)
+    rendered = render_traced(resolve(Sources(paths, **options), Fetcher()), OFFLINE)
     return [(each.ref.name, str(each.origin)) for each in rendered.definitions]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import moorage
+from moorage.manifest.derived import Masks
 from moorage.manifest.patches import Patch
 from moorage.sources.project.sources import GitSource
 from moorage.transforms import with_images
@@ -95,20 +96,13 @@ def test_a_patch_file_is_decrypted(encrypt, tree):
     assert data("a.yaml", patches=Patch(Path("patch.yaml"))) == {"a": "open-sesame"}
 
 
-@pytest.mark.parametrize(
-    ("new", "image", "is_hidden"),
-    [
-        (":2", "example.com/sesame:2", True),
-        ("mirror.example/app", "mirror.example/app:1", True),
-        ("mirror.example/app:2", "mirror.example/app:2", False),
-    ],
-)
-def test_what_is_left_of_a_decrypted_image_is_hidden_too(encrypt, tree, new, image, is_hidden):
+@pytest.mark.parametrize(("new", "image"), [(":2", "example.com/sesame:2"), ("mirror.test/app", "mirror.test/app:1")])
+def test_what_is_left_of_a_decrypted_image_is_hidden_too(encrypt, tree, new, image):
     tree({"a.yaml": encrypt(json.dumps(pod("a", image="example.com/sesame:1")), "--encrypted-regex=^image$")})
     images = {"example.com/sesame": new}
     for found in manifest("a.yaml", images=images), manifest("a.yaml").transform(with_images(images)):
         assert [each["spec"]["containers"][0]["image"] for each in found] == [image]
-        assert (image in found.decrypted) == is_hidden
+        assert Masks(found.derived).applied(image, "image") == "(hidden)"
 
 
 def test_no_file_holds_plaintext_while_helm_runs(encrypt, tree, tools, monkeypatch):

@@ -13,7 +13,7 @@ from moorage.engine.events import Event, Listener, Notice, Progressed
 from moorage.engine.mapper import Mapper
 from moorage.engine.options import Options
 from moorage.engine.redact import Redactor
-from moorage.engine.results import Change, Command, Outcome, Result
+from moorage.engine.results import Command, Outcome, Result
 from moorage.errors import ClusterError, MoorageError
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
@@ -154,7 +154,7 @@ class Context:
         return msgspec.structs.replace(
             outcome,
             reason=text(outcome.reason, ref),
-            changes=tuple(Change(text(c.path), value(c.before), value(c.after), c.manager) for c in outcome.changes),
+            changes=tuple(map(self.redactor.change, outcome.changes)),
             notes=tuple(text(note, ref) for note in outcome.notes),
             details=tuple(map(text, outcome.details)),
             rules=outcome.rules and value(outcome.rules),
@@ -165,7 +165,8 @@ class Context:
         is_own = not self.events.release  # a project's releases share a client, so its warnings are the project's
         fields["warnings"] = (*self.events.warnings, *(self.client.warnings if is_own else ()))
         fields["context"] = self.events.context
-        fields |= {key: self.redactor.value(fields[key]) for key in fields.keys() & {"warnings", "notes", "error"}}
+        fields |= {key: tuple(map(self.redactor.text, fields[key])) for key in fields.keys() & {"warnings", "notes"}}
+        fields["error"] = self.redactor.text(fields.get("error", ""))
         server, namespace, name = self.release
         return Result(command, tuple(objects), name, namespace, server=server, seconds=self.clock.now(), **fields)
 

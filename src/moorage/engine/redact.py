@@ -1,9 +1,10 @@
-"""Keeping Secrets' values out of everything that is shown: server errors, statuses, events, logs and diffs."""
+"""Keeping secret values out of everything that is shown: server errors, statuses, events, logs and diffs."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -11,9 +12,16 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from moorage.engine.results import Change
+from moorage.errors import InputError
+from moorage.graph.model import Graph, Node
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, mapping_at
-from moorage.manifest.secrets import MASK, Finder, Span, hide, values_of, words
+from moorage.manifest.definition import Definition, Json, Ref, mapping_at
+from moorage.manifest.derived import TEXT, Derived, Masks, secret_parts, spelled
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.paths import parse_path
+from moorage.manifest.secrets import Finder, Span, hide, masked, values_of, words
+from moorage.manifest.shape import unwrapped
 from moorage.messages import Message
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
@@ -34,21 +42,25 @@ _PASSWORD = re.compile(rb"://[^\s:/@]*:([^\s/]+)@|(?i:password|pwd|token|secret|
 
 
 class Redactor:
-    """It only ever learns: after a rotation or a rollback, the earlier values are still in logs and statuses."""
+    """Hides secret values by their spelling in any text, and what was derived from them in the fields that hold it.
+
+    A redactor only ever learns: after a rotation or a rollback, the earlier values are still in logs and statuses.
+    """
 
     def __init__(self) -> None:
         self._secrets: defaultdict[Ref, set[bytes]] = defaultdict(set)
         self._decrypted: set[str] = set()
+        self._masks = Masks()
         self._unread: list[bytes] = []
         self._index = _Index()
         self._short: tuple[Finder, ...] = ()
         # A user name such as `postgres` also names objects, and a gap in those names would only give it away.
         self._names: set[str] = set()
-        self._cached_text = lru_cache(MOST_CACHED)(self.text)  # the objects of a release repeat each other's strings
+        self._cached = lru_cache(MOST_CACHED)(self._hidden)  # the objects of a release repeat each other's strings
 
     def learn(self, bodies: Iterable[Json]) -> None:
-        """Note the values of the Secrets among these objects, and the names of all."""
-        self._cached_text.cache_clear()
+        """Notes the values of the Secrets among these objects, and the names of all."""
+        self._cached.cache_clear()
         for body in bodies:
             ref = Ref.of(body)
             if ref.group == kinds.INSTRUCTIONS:
@@ -58,34 +70,85 @@ class Redactor:
                 self._secrets[ref] |= new
                 self._unread += new
 
+    def learn_manifest(self, manifest: Manifest) -> None:
+        self.learn_stored(manifest.definitions, manifest.decrypted, manifest.derived)
+
+    def learn_stored(
+        self, definitions: Sequence[Definition], decrypted: Collection[str], derived: Collection[Derived]
+    ) -> None:
+        """Notes all that is known of these objects. An older revision has `decrypted` values, but nothing `derived`."""
+        self.learn(unwrapped(definition).body for definition in definitions)
+        self.learn_decrypted(decrypted)
+        self.learn_derived(derived or spelled(definitions, set(decrypted)))
+
+    def learn_derived(self, derived: Collection[Derived]) -> None:
+        self._masks.add(derived)
+        self.learn_decrypted(secret_parts(derived))
+
     def learn_decrypted(self, values: Iterable[str]) -> None:
-        """Someone chose to encrypt these, so even a short one is hidden where it is a whole value or a word."""
-        self._cached_text.cache_clear()
-        new = set(values) - self._decrypted - {""}
-        self._decrypted |= new
-        self._unread += (value.encode(errors="replace") for value in new)
-        if new:
+        """Notes values that are known to be secret, so that a message hides even a short one where it is a word."""
+        if new := set(values) - self._decrypted - {""}:
+            self._cached.cache_clear()
+            self._decrypted |= new
+            self._unread += (value.encode(errors="replace") for value in new)
             short = (value.encode() for value in self._decrypted if SHORTEST_WORD <= len(value) < SHORTEST)
             self._short = (words(value for value in short if not _ORDINARY.fullmatch(value)),)
 
     def text(self, text: str, about: Ref | None = None) -> str:
-        """In a text `about` a Secret, even its short and ordinary values are hidden."""
-        if not text or not (self._secrets or self._decrypted):
-            return text
+        """Redacts a message. In one `about` a Secret, even that Secret's short and ordinary values are hidden."""
         if isinstance(text, Message):
             return text.changed(lambda each: self.text(each, about))
+        text = self._masks.applied(text, TEXT)
+        if about is None or about not in self._secrets:
+            return self._hidden(text, *self._short)
+        own = (value.strip() for value in self._secrets[about])
+        slight = words(value for value in own if not _is_telling(value) or self._is_name(value))
+        return self._hidden(text, slight, *self._short)
+
+    def value(self, value: Any, key: str = TEXT) -> Any:
+        """Redacts the JSON value of the field `key`, and the keys in it. What is unchanged is shared.
+
+        A short value is hidden only where it is known to stand, since an image's tag or a port may equal it.
+        """
+        if not (self._secrets or self._decrypted or self._masks):
+            return value
+        changed = _with_strings(self._masks.applied(value, key) if self._masks else value, self._cached)
+        return value if changed == value else changed
+
+    def change(self, change: Change) -> Change:
+        """Redacts both sides. What a derived value replaces is hidden too, whoever wrote it."""
+        if not self._masks:
+            return Change(self.text(change.path), self.value(change.before), self.value(change.after), change.manager)
+        key = _last_key(change.path)
+        before = Masks(self._masks.carried_over(change.after, change.before, key)).applied(change.before, key)
+        return Change(self.text(change.path), self.value(before, key), self.value(change.after, key), change.manager)
+
+    def definition(self, definition: Definition) -> Definition:
+        """Redacts an object, except for the fields that say which object it is."""
+        body, metadata = self.value(masked(definition.body)), definition.body["metadata"]
+        if body is definition.body:
+            return definition
+        identity = {key: metadata[key] for key in ("name", "namespace") if key in metadata}
+        kind = {key: definition.body[key] for key in ("apiVersion", "kind")}
+        return replace(definition, body=body | kind | {"metadata": mapping_at(body, "metadata") | identity})
+
+    def graph(self, graph: Graph) -> Graph:
+        """Redacts the definitions at a graph's nodes. CRDs are large, and so are searched only for what is derived."""
+
+        def redacted(node: Node) -> Node:
+            if not node.definition or (node.id.group_kind == kinds.CRD and not self._masks):
+                return node
+            return replace(node, definition=self.definition(node.definition))
+
+        return replace(graph, nodes={ref: redacted(node) for ref, node in graph.nodes.items()})
+
+    def _hidden(self, text: str, *finders: Finder) -> str:
+        if not text or not (self._secrets or self._decrypted):
+            return text
         if self._unread:
             self._index.add(part for value in self._unread for part in _parts(value) if _is_telling(part))
             self._unread = []
-        if about is None or about not in self._secrets:
-            return hide(text, self._find, *self._short)
-        own = (value.strip() for value in self._secrets[about])
-        slight = words(value for value in own if not _is_telling(value) or self._is_name(value))
-        return hide(text, self._find, slight, *self._short)
-
-    def value(self, value: Any) -> Any:
-        """A JSON value with every string redacted, keys too. What is unchanged is shared."""
-        return _with_strings(value, self._cached_text, self._decrypted) if self._secrets or self._decrypted else value
+        return hide(text, self._find, *finders)
 
     def _find(self, data: bytes) -> Iterator[Span]:
         return ((start, end) for start, end in self._index.find(data) if not self._is_name(data[start:end]))
@@ -125,20 +188,24 @@ class _Index:
                         yield start, start + length
 
 
-def _with_strings(value: Any, change: Callable[[str], str], whole: Container[str]) -> Any:
+def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
     changed: Any
     match value:
         case str():
-            changed = MASK if value in whole else change(value)
+            changed = change(value)
         case dict():
-            changed = {change(key): _with_strings(item, change, whole) for key, item in value.items()}
+            changed = {change(key): _with_strings(item, change) for key, item in value.items()}
         case list() | tuple():
-            changed = type(value)(_with_strings(item, change, whole) for item in value)
-        case int() | float() if not isinstance(value, bool) and str(value) in whole:
-            return MASK
+            changed = type(value)(_with_strings(item, change) for item in value)
         case _:
             return value
     return value if changed == value else changed
+
+
+def _last_key(path: str) -> str:
+    with suppress(InputError):  # the path of a whole object is empty
+        return next(step for step in reversed(parse_path(path)) if isinstance(step, str))
+    return TEXT
 
 
 def _wrapped_secrets(wrapper: Json) -> Iterator[Json]:

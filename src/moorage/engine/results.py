@@ -1,4 +1,4 @@
-"""What a run reports. No Secret's value is in it, except in the definitions of a result's graph."""
+"""What a run reports. No secret value is in it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,11 +1,11 @@
 """The images of containers and image volumes, and replacing them."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, Ref, mapping_at, mappings_at
+from moorage.manifest.definition import Json, Ref, mapping_at, mappings_at
 
 _IMAGE = re.compile(r"(?P<repository>[^@]*?)(?P<version>(:[^:/@]+)?(@.+)?)")
 
@@ -28,22 +28,6 @@ def set_images(images: Mapping[str, str], body: Json) -> None:
     """Changes the body in place."""
     for owner, key, image in new_images(body, images):
         owner[key] = image
-
-
-def revealing_images(before: Iterable[Definition], after: Iterable[Definition], decrypted: Collection[str]) -> set[str]:
-    """The new images that keep a part of a decrypted value, where a search for the whole value would miss it."""
-    values = [value for value in decrypted if ":" in value or "@" in value]
-    if not values:
-        return set()
-    old, new = ({image for each in side for image in images_in(each.body)} for side in (before, after))
-    cut = (_split(image) for image in old - new)
-    parts = {
-        part
-        for repository, version in cut
-        if any(value in repository + version and value not in repository and value not in version for value in values)
-        for part in (repository, version)
-    }
-    return {image for image in new - old if parts.intersection(_split(image))}
 
 
 def _split(image: str) -> tuple[str, str]:

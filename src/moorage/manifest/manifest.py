@@ -8,7 +8,7 @@ from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json
-from moorage.manifest.images import revealing_images
+from moorage.manifest.derived import Derived, kept_by_edit, secret_parts
 from moorage.manifest.normalise import normalised
 from moorage.manifest.order import distinct
 from moorage.manifest.shape import as_json, checked, copied, objects_in, rewrapped, unwrapped
@@ -34,7 +34,7 @@ class Manifest:
     an API version, kind or name, or defined twice differently, is an InputError. Iterating yields copies, as dicts.
     """
 
-    __slots__ = ("_charts", "_decrypted", "_definitions", "_empty_sources", "_warnings")
+    __slots__ = ("_charts", "_decrypted", "_definitions", "_derived", "_empty_sources", "_warnings")
 
     def __init__(
         self,
@@ -44,11 +44,13 @@ class Manifest:
         empty_sources: Iterable[str] = (),
         charts: Iterable[Chart] = (),
         decrypted: Iterable[str] = (),
+        derived: Iterable[Derived] = (),
     ) -> None:
         noted, empty, rendered = list(map(as_message, warnings)), list(empty_sources), list(charts)
-        self._decrypted = frozenset(decrypted)
+        self._decrypted, self._derived = frozenset(decrypted), frozenset(derived)
         if isinstance(objects, Manifest):
             self._decrypted |= objects.decrypted
+            self._derived |= objects.derived
             noted += objects.warnings
             empty += objects.empty_sources
             rendered += objects.charts
@@ -82,6 +84,16 @@ class Manifest:
         """Internal: the values that were encrypted in its sources. They are hidden wherever they land."""
         return self._decrypted
 
+    @property
+    def derived(self) -> frozenset[Derived]:
+        """Internal: the lines of its objects that were made from those values, or from a Secret that was looked up."""
+        return self._derived
+
+    @property
+    def hidden(self) -> frozenset[str]:
+        """Internal: the texts of both kinds that no message may quote."""
+        return self._decrypted | secret_parts(self._derived)
+
     def with_definitions(
         self, definitions: Iterable[Definition], *, warnings: Iterable[str] = (), charts: Sequence[Chart] = ()
     ) -> "Manifest":
@@ -92,6 +104,7 @@ class Manifest:
             empty_sources=self._empty_sources,
             charts=charts or self._charts,
             decrypted=self._decrypted,
+            derived=self._derived,
         )
 
     def append(self, *others: "Manifest | Iterable[Json] | Json") -> "Manifest":
@@ -104,6 +117,7 @@ class Manifest:
             empty_sources=(name for part in parts for name in part.empty_sources),
             charts=(chart for part in parts for chart in part.charts),
             decrypted=(value for part in parts for value in part.decrypted),
+            derived=(line for part in parts for line in part.derived),
         )
 
     def filter(self, *predicates: Callable[[Json], object]) -> "Manifest":
@@ -122,8 +136,8 @@ class Manifest:
                 transform = transform.over([unwrapped(each) for each in manifest.definitions])
             change = partial(_transformed, transform)
             manifest = manifest.with_definitions(rewrapped(each, change) for each in manifest.definitions)
-        revealing = revealing_images(self._definitions, manifest.definitions, self._decrypted)
-        return Manifest(manifest, decrypted=revealing) if revealing else manifest
+        kept = kept_by_edit(self._derived, self._definitions, manifest.definitions)
+        return Manifest(manifest, derived=kept) if kept else manifest
 
     def __add__(self, other: "Manifest") -> "Manifest":
         return self.append(other) if isinstance(other, Manifest) else NotImplemented

@@ -13,7 +13,7 @@ from moorage.manifest.paths import with_value
 
 MASK = "(hidden)"
 # These hold a copy of the whole object as another tool applied it.
-_COPIES = (kinds.LAST_APPLIED, "kapp.k14s.io/original")
+COPIES = (kinds.LAST_APPLIED, "kapp.k14s.io/original")
 
 Span = tuple[int, int]
 Finder = Callable[[bytes], Iterable[Span]]
@@ -54,7 +54,7 @@ def _keys_of(values: Any) -> Any:
 
 
 def _without_copies(body: Json) -> Json:
-    for key in _COPIES:
+    for key in COPIES:
         if key in annotations_of(body):
             body = with_value(body, ("metadata", "annotations", key), MASK)
     return body
@@ -96,8 +96,8 @@ def _spans(data: bytes, finders: tuple[Finder, ...], depth: int) -> Iterator[Spa
         yield from find(data)
     if not depth:
         return
-    for escapes in (_BACKSLASH, _PERCENT_ALONE, *[_PERCENT] * (b"+" in data)):
-        if escapes.search(data):
+    for escapes in (_BACKSLASH, _PERCENT_ALONE, _PERCENT):
+        if (escapes is not _PERCENT or b"+" in data) and escapes.search(data):
             plain, place = _unescaped(data, escapes)
             yield from ((place(start), place(end)) for start, end in _spans(plain, finders, depth - 1))
     for run in _BASE64.finditer(data):
@@ -107,7 +107,7 @@ def _spans(data: bytes, finders: tuple[Finder, ...], depth: int) -> Iterator[Spa
 
 
 def _decoded(run: bytes) -> bytes:
-    """From each of the four places where the encoded part may start."""
+    """Decodes a run of base64 from each of the four places where the encoded part may start."""
     run = run.translate(_URL_SAFE)
     return b"\0".join(binascii.a2b_base64(run[skip:] + b"A" * ((skip - len(run)) % 4)) for skip in range(4))
 

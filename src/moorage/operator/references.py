@@ -14,6 +14,7 @@ from moorage.manifest.definition import Json, mapping_at
 from moorage.operator.install import Install, Named, ValuesFrom
 from moorage.sources.fetch.policy import Login
 from moorage.sources.fetch.sops import secrets_in
+from moorage.sources.project.sources import SecretValue
 from moorage.sources.yaml.reader import decode, read_documents
 
 AGE_KEY = "age.key"
@@ -22,7 +23,7 @@ _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind nam
 
 class Values(NamedTuple):
     mappings: list[Json]
-    secrets: frozenset[str]  # the values that came from Secrets
+    secrets: frozenset[SecretValue]  # the values that came from Secrets
     versions: list[str]  # stand for the content in a digest, against which a guess could otherwise be checked
 
 
@@ -60,7 +61,7 @@ async def age_key(tenant: Client, install: Install) -> str:
 
 
 async def values(tenant: Client, install: Install) -> Values:
-    mappings, secrets, versions = list[Json](), frozenset[str](), list[str]()
+    mappings, secrets, versions = list[Json](), frozenset[SecretValue](), list[str]()
     for each in install.spec.values_from:
         resource, named = (SECRETS, each.secret_ref) if each.secret_ref else (CONFIG_MAPS, each.config_map_ref)
         if not named:

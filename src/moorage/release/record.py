@@ -14,6 +14,7 @@ from moorage.graph.bundle import Replica
 from moorage.health.rules import HealthRule
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Json, Origin, Ref
+from moorage.manifest.derived import Derived
 from moorage.manifest.manifest import Manifest
 from moorage.messages import Message, as_message
 from moorage.release.deployer import Deployer
@@ -102,6 +103,7 @@ class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     charts: tuple[Chart, ...] = ()  # from here on, no part of the revision's digest
     decrypted: tuple[str, ...] = ()  # values to hide, wherever they are in the objects
     fingerprint: Fingerprint | None = None
+    derived: tuple[Derived, ...] | None = None  # the lines made from secret inputs; older versions did not look
 
 
 class Blob(msgspec.Struct, frozen=True, omit_defaults=True):

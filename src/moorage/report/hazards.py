@@ -36,7 +36,7 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
     for plan in plans:
         for outcome in (o for o in plan.objects if o.action and o.action.writes):
             node = plan.graph.nodes.get(outcome.ref) if plan.graph else None
-            defined = node.definition.body if node and node.definition else {}  # not redacted, so never shown
+            defined = node.definition.body if node and node.definition else {}
             for heading, find in _FINDERS.items():
                 for what in dict.fromkeys(find(outcome, defined)):
                     kind = outcome.ref.kind * (heading in (DELETES, REPLACES))  # no claim hides behind ConfigMaps

@@ -28,18 +28,11 @@ async def show(context: Context, number: int | None) -> Manifest:
         record = await context.store.read()
         inputs = await read_revision(context, record, numbered(context, record, number))
         await learn_earlier_secrets(context, record)
-
-    def hidden(definition: Definition) -> Definition:
-        body = context.redactor.value(masked(definition.body))
-        identity = {key: value for key, value in definition.body["metadata"].items() if key in ("name", "namespace")}
-        kind = {key: definition.body[key] for key in ("apiVersion", "kind")}
-        return definition.with_body(body | kind | {"metadata": body["metadata"] | identity})
-
-    return Manifest(map(hidden, inputs.manifest.definitions))
+    return Manifest(map(context.redactor.definition, inputs.manifest.definitions))
 
 
 async def diff(context: Context, first: int, second: int) -> Result:
-    """Of the stored definitions, in the form of a plan that leads from the first to the second."""
+    """Compares two revisions as they are stored, in the form of a plan that leads from the first to the second."""
     async with context.in_time():
         record = await context.store.read()
         revisions = [numbered(context, record, number) for number in (first, second)]
@@ -48,14 +41,15 @@ async def diff(context: Context, first: int, second: int) -> Result:
         await context.mapper.refresh()
     before, after = (_objects(context, each.manifest) for each in (old, new))
     outcomes = (context.redacted(_compared(before.get(key), after.get(key))) for key in after | before)
-    named = (f"revision {each.number}" + f" ({each.source})" * bool(each.source) for each in revisions)
+    named = (f"revision {each.number}" + (f" ({each.source})" if each.source else "") for each in revisions)
     notes = [f"from {' to '.join(named)}, as they are stored"]
-    notes += ["the ignored paths, health rules or roll-on-config differ too"] * (old.settings != new.settings)
+    if old.settings != new.settings:
+        notes.append("the ignored paths, health rules or roll-on-config differ too")
     return context.result("plan", outcomes, revision=second, notes=tuple(notes))
 
 
 def _objects(context: Context, manifest: Manifest) -> dict[tuple[Ref, str], Definition]:
-    """A hook may share its name with another object, and those with a `generateName` have none."""
+    """Keys each object by its ref and a suffix, since a hook may share its name with another object, or have none."""
     bare = list(map(unwrapped, manifest.definitions))
     is_namespaced, found = scopes(context.mapper.discovery, bare), dict[tuple[Ref, str], Definition]()
     for each in (placed(definition, context.release.namespace, is_namespaced) for definition in bare):

@@ -20,6 +20,7 @@ from moorage.graph.scale import scale
 from moorage.kube.resources import CRDS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref, dig, mappings_at
+from moorage.manifest.derived import spelled
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
 from moorage.messages import as_message
@@ -245,6 +246,7 @@ def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json
         + [d for d, seen in news if seen.ref in taken]
         + [d for d in new.definitions if d.ref.group == kinds.INSTRUCTIONS],
         decrypted=old.decrypted | new.decrypted,
+        derived=(old.derived or spelled(old.definitions, old.decrypted)) | new.derived,
     )
     mixed = [msgspec.structs.replace(chart, inputs="") for chart in new.charts]  # no one rendering gave its objects
     return Manifest(merged, charts=old.charts if merged == old else mixed)

@@ -24,7 +24,8 @@ from moorage.sources.project.options import merged
 from moorage.sources.render.capabilities import AT_ONCE, Capabilities, crds_in
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import hiding
-from moorage.sources.render.manifest import Rendered, aim, render_as_written
+from moorage.sources.render.manifest import Rendered, aim
+from moorage.sources.render.traced import render_traced
 
 
 class OfflineRelease(NamedTuple):
@@ -64,7 +65,7 @@ class OfflineProject:
         """Returns each release's objects as its platform and its config leave them."""
         manifests = {}
         for name, (namespace, _, rendered) in self.releases.items():
-            with self.about(name), hiding(rendered.decrypted):
+            with self.about(name), hiding(rendered.hidden):
                 given, options = self._releases[name].manifest, merged(self._releases[name].options, self._keywords)
                 written = rendered.manifest() if given is None else given
                 manifests[name] = _configured(written, Options(**options), namespace or "default")
@@ -75,7 +76,7 @@ class OfflineProject:
         is_namespaced = is_namespaced_offline(crd for each in manifests.values() for crd in crds_in(each.definitions))
         bundles = {}
         for name, manifest in manifests.items():
-            with self.about(name), hiding(manifest.decrypted):
+            with self.about(name), hiding(manifest.hidden):
                 namespace = self.releases[name].namespace or fallback
                 bundle = expand(manifest, namespace=namespace, is_namespaced=is_namespaced)
                 refuse_errors(bundle.objects)
@@ -89,8 +90,8 @@ class OfflineProject:
             groups.setdefault(self._releases[name].destination, {})[name] = bundle
         return list(groups.values())
 
-    def graph(self) -> Graph:
-        bundles = self.bundles(self.manifests(), "default")
+    def graph(self, manifests: Mapping[str, Manifest]) -> Graph:
+        bundles = self.bundles(manifests, "default")
         if self._project.standalone:
             return build(bundles[self.chosen[0]], "install")
         borrowed = {name: refs for part in self.by_cluster(bundles) for name, refs in settle_ownership(part).items()}
@@ -123,7 +124,7 @@ class OfflineProject:
             given = release.namespace or self._keywords.get("namespace")
             namespace = given or aim(release.sources, None, self._fetcher)[1] or ""
             facts = Facts(release.release_name, namespace or "default", crds=crds, **self._assumed._asdict())
-            rendered = render_as_written(snapshot, facts)
+            rendered = render_traced(snapshot, facts)
         except InputError as error:
             return error
         capabilities.note(name, rendered.definitions, rendered.charts)

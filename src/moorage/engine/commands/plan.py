@@ -174,7 +174,7 @@ async def _desired(verb: Verb, release: Settled, siblings: Sequence[Definition])
 async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container[Ref]) -> Proposal:
     context, record = release.context, release.record
     if not plan.is_read_only or not all(outcome.settled for outcome in plan.outcomes):
-        await learn_earlier_secrets(context, record)
+        await learn_earlier_secrets(context, record, release.read.whole.manifest)
         foreign = (step for step in plan.steps if step.ownership is Ownership.FOREIGN)
         await learn_owners_secrets(context, [step.live for step in foreign if step.live and step.changes])
     context.events.warn(*plan.warnings)
@@ -186,7 +186,7 @@ async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container
         "revision": plan.revision or None,
         "notes": plan.notes,
         "digest": plan.digest,
-        "graph": main and main.graph,
+        "graph": main and context.redactor.graph(main.graph),
     }
     outcomes = (_as_guess(each) if each.ref in guessed else each for each in plan.outcomes)
     return Proposal(

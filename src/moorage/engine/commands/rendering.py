@@ -14,16 +14,16 @@ from moorage.engine.plan.desired import Inputs
 from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, Ref
+from moorage.manifest.derived import carried_over
 from moorage.manifest.generated import checksums_in, generated_anew, has_new_hook_images, is_reproduced
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.shape import unwrapped
 from moorage.platforms.configure import choose, configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import Content, DamagedRecordError, Fingerprint, Record, Settings, digest_of
 from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.fingerprint import fingerprint
-from moorage.sources.render.manifest import render
+from moorage.sources.render.traced import render
 
 Configured = tuple[Manifest, tuple[str, ...]]  # with notes
 
@@ -79,6 +79,7 @@ class Rendering:
             empty_sources=taken.empty_sources,
             charts=content.charts,
             decrypted=content.decrypted,
+            derived=content.derived or (),
         )
         self._learn(manifest)
         return Inputs(manifest, settings, notes=taken.coded(taken.notes), fingerprint=taken)
@@ -108,8 +109,7 @@ class Rendering:
         return digest_of([settings, {name: dict(values) for name, values in self._context.options.config.items()}])
 
     def _learn(self, manifest: Manifest) -> None:
-        self._context.redactor.learn_decrypted(manifest.decrypted)
-        self._context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
+        self._context.redactor.learn_manifest(manifest)
 
     async def _rendered(self, settings: Settings) -> tuple[Configured, tuple[str, ...]]:
         """The latest revision's manifest if the sources give it again, or a new one and what that generates anew."""
@@ -122,7 +122,9 @@ class Rendering:
         if asked == deployed and not has_new_hook_images(stored, first) and await self._gives_again(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
-            return (first.with_definitions(kept, charts=stored.charts), notes), ()
+            derived = stored.derived or carried_over(first.derived, first.definitions, stored.definitions)
+            self._learn(manifest := Manifest(first.with_definitions(kept, charts=stored.charts), derived=derived))
+            return (manifest, notes), ()
         if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
         is_upgrade, checksums = self._record.is_installed, checksums_in(first)

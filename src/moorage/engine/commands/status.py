@@ -99,7 +99,7 @@ async def _report(proposal: Proposal, diagnosis: Diagnosis) -> Result:
             outcome = replace(outcome, state=state, reason=context.redactor.text(reason), settled=state.settled)
         if outcome.state in (State.PROGRESSING, State.FAILED) and step.live:
             cause = await diagnosis.explain(step.live, doubtful=doubtful)
-            return replace(outcome, details=context.redactor.value(cause.details))
+            return replace(outcome, details=tuple(map(context.redactor.text, cause.details)))
         return outcome
 
     async with context.in_time():

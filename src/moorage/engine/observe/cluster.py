@@ -191,7 +191,9 @@ async def _has_content(context: Context, state: DesiredState) -> bool:
         return True
     stored = (await read_revision(context, record, record.latest)).manifest
     is_same_chart = {each.inputs for each in stored.charts} <= {each.inputs for each in wanted.charts}
-    return is_same_chart and wanted.decrypted <= stored.decrypted and _test_hooks(stored) == _test_hooks(wanted)
+    is_traced = (await read_content(context, record, record.latest)).derived is not None
+    hides_all = wanted.decrypted <= stored.decrypted and (is_traced or not wanted.derived)
+    return is_same_chart and hides_all and _test_hooks(stored) == _test_hooks(wanted)
 
 
 def _test_hooks(manifest: Manifest) -> list[Json]:

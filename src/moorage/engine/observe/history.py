@@ -1,7 +1,7 @@
 """Reading the record, and the revisions in it."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,8 +12,8 @@ from moorage.engine.plan.desired import Inputs
 from moorage.errors import ClusterError, MoorageError
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Definition, Json, Origin, Ref, labels_of
+from moorage.manifest.derived import Derived, carried_over
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.shape import unwrapped
 from moorage.messages import Message
 from moorage.release.applyset import ID, PART_OF, Release
 from moorage.release.helm import STORAGE
@@ -36,7 +36,7 @@ async def read_record(context: Context, discovering: "asyncio.Task[None] | None"
 
 
 async def read_content(context: Context, record: Record, revision: Revision) -> Content:
-    """Several parts of a plan want the latest, so that is read once."""
+    """Reads a revision's content. Several parts of a plan want the latest revision's, so that is read only once."""
     read = partial(context.store.content, record, revision)
     if not record.latest or revision.digest != record.latest.digest:
         return await read()
@@ -44,26 +44,38 @@ async def read_content(context: Context, record: Record, revision: Revision) -> 
 
 
 async def read_revision(context: Context, record: Record, revision: Revision) -> Inputs:
-    """With the flows' replicas as they are now."""
+    """Returns a revision as inputs, with the flows' replicas as they are now, and learns what to hide of it."""
     content = await read_content(context, record, revision)
     origin = Origin(f"revision {revision.number}")
     definitions = (Definition.of(body, origin) for body in content.objects)
-    manifest = Manifest(definitions, charts=content.charts, decrypted=content.decrypted)
-    context.redactor.learn_decrypted(content.decrypted)
-    context.redactor.learn(unwrapped(definition).body for definition in manifest.definitions)
+    manifest = Manifest(definitions, charts=content.charts, decrypted=content.decrypted, derived=content.derived or ())
+    context.redactor.learn_manifest(manifest)
     return Inputs(manifest, content.settings, (*record.replicas, *record.leaving))
 
 
-async def learn_earlier_secrets(context: Context, record: Record) -> None:
-    """Live objects, logs and events may still hold the values of any revision."""
+async def learn_earlier_secrets(context: Context, record: Record, current: Manifest | None = None) -> None:
+    """Learns what to hide of every revision, since live objects, logs and events may still hold those values.
 
-    async def learn(revision: Revision) -> None:
+    A revision that does not say what was derived in it is judged by the same fields of `current` and later revisions.
+    """
+
+    async def read(revision: Revision) -> Content | None:
         with suppress(DamagedRecordError):
-            content = await read_content(context, record, revision)
-            context.redactor.learn_decrypted(content.decrypted)
-            context.redactor.learn(unwrapped(Definition.of(body)).body for body in content.objects)
+            return await read_content(context, record, revision)
+        return None
 
-    await context.tasks.gather(map(learn, {revision.digest: revision for revision in record.revisions}.values()))
+    revisions = {revision.digest: revision for revision in record.revisions}
+    later: list[tuple[Collection[Derived], Sequence[Definition]]] = []
+    if current and current.derived:
+        later.append((current.derived, current.definitions))
+    for content in filter(None, await context.tasks.gather(map(read, reversed(revisions.values())))):
+        definitions = list(map(Definition.of, content.objects))
+        context.redactor.learn_stored(definitions, content.decrypted, content.derived or ())
+        if content.derived:
+            later.append((content.derived, definitions))
+            continue
+        for derived, newer in later:
+            context.redactor.learn_derived(carried_over(derived, newer, definitions))
 
 
 async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> None:
@@ -81,7 +93,7 @@ async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> Non
 
 
 async def list_helm_records(context: Context) -> list[Json]:
-    """Helm's Secrets for a release of this name, oldest first. Helm can be told to use ConfigMaps instead."""
+    """Lists the Secrets, or else the ConfigMaps, in which Helm records a release of this name, oldest first."""
     _, namespace, name = context.release
     for resource in STORAGE.values():
         listed = await context.client.list(resource, namespace, labels=f"owner=helm,name={name}")
@@ -93,13 +105,13 @@ async def list_helm_records(context: Context) -> list[Json]:
 
 
 async def _helm_revision(context: Context) -> int:
-    """The latest, if Helm has ever deployed a release of this name. Its record's labels say enough."""
+    """Returns the number of Helm's latest revision, or 0 if Helm has never deployed a release of this name."""
     labels = [labels_of(each) for each in await unless_forbidden(list_helm_records(context), [])]
     return int(labels[-1]["version"]) if any(each.get("status") == "deployed" for each in labels) else 0
 
 
 async def _inventory_from_revisions(context: Context, record: Record) -> dict[Ref, Member]:
-    """With no UIDs, only what moorage has applied and labelled counts. What never was deployed may be adopted."""
+    """Rebuilds the inventory without UIDs. An object of a revision that never succeeded counts as adopted."""
     members = {}
     for revision in sorted(record.revisions, key=lambda revision: revision.result == "deployed"):
         with suppress(MoorageError):

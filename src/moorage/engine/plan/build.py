@@ -259,7 +259,8 @@ def _chart_notes(state: DesiredState) -> str:
 def _content(inputs: Inputs) -> Content:
     manifest = inputs.manifest
     objects = [definition.body for definition in manifest.definitions]
-    return Content(objects, inputs.settings, manifest.charts, tuple(sorted(manifest.decrypted)), inputs.fingerprint)
+    decrypted, derived = tuple(sorted(manifest.decrypted)), tuple(sorted(manifest.derived))
+    return Content(objects, inputs.settings, manifest.charts, decrypted, inputs.fingerprint, derived)
 
 
 def _has_markers(desired: Desired, member: Member | None) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin, blaming, dig
+from moorage.manifest.derived import is_within
 from moorage.manifest.patches import Patch
 from moorage.manifest.shape import as_json, is_list
 from moorage.messages import Message
@@ -17,11 +18,20 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, fetcher_for, locate, settings_of
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
 from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Resolved, Snapshot, TankaEnvironment
-from moorage.sources.fetch.sops import decrypted
+from moorage.sources.fetch.sops import decrypted, secrets_in
 from moorage.sources.fetch.subcharts import LocalCharts
 from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
 from moorage.sources.limits import Budget
-from moorage.sources.project.sources import Built, ChartSource, GitSource, Given, Sources, assigned_files, is_remote
+from moorage.sources.project.sources import (
+    Built,
+    ChartSource,
+    GitSource,
+    Given,
+    SecretValue,
+    Sources,
+    assigned_files,
+    is_remote,
+)
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.writer import to_yaml
@@ -55,6 +65,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         commits=tuple(dict.fromkeys(filter(None, commits))),
         decrypted=frozenset(reader.decrypted),
         warnings=(*_unused_options(sources, located), *(sources.translated.warnings if sources.translated else ())),
+        secrets=reader.secrets,
         size=reader.budget.size,
     )
 
@@ -113,9 +124,10 @@ class _Reader:
     def __init__(self, sources: Sources, fetcher: Fetcher) -> None:
         self._sources, self._fetcher, self._tree = sources, fetcher, Tree.of(sources.root)
         self.budget = Budget()
-        self.decrypted = set(sources.tenant.secrets if sources.tenant else ())
+        self.decrypted = {each.text for each in sources.tenant.secrets} if sources.tenant else set()
         if sources.translated:
             self.decrypted |= sources.translated.decrypted
+        self.secrets: dict[bytes, frozenset[SecretValue]] = {}
 
     def part(self, source: Source) -> Part:
         match source.form:
@@ -163,7 +175,10 @@ class _Reader:
     def _values(self, given: str | Path | Mapping[str, Any]) -> File:
         """Values are the user's own files, also for a chart in a git repository."""
         if isinstance(given, Mapping):
-            return File("values", to_yaml([as_json(given, Origin("values"))]).encode())
+            values = as_json(given, Origin("values"))
+            file = File("values", to_yaml([values]).encode())
+            self._note(file.data, frozenset(filter(self._is_secret, secrets_in(values))))
+            return file
         if given != "-" and not is_remote(given):
             return self._file(self._tree.path(given), self._tree)
         if not self._sources.may_fetch or (self._tree.is_confined and given == "-"):
@@ -195,8 +210,20 @@ class _Reader:
         # A key service is asked once for all releases and clusters.
         if not (plain := self._fetcher.once(("sops", name, data), lambda: decrypted(data, name, self._sources))):
             return File(name, data, is_own=is_own)
-        self.decrypted |= plain.values
+        self.decrypted.update(each.text for each in plain.values)
+        self._note(plain.data, plain.values)
         return File(name, plain.data, plain.lines)
+
+    def _is_secret(self, value: SecretValue) -> bool:
+        """A repository does not say where its secret values went, and may have put one inside a longer value."""
+        tenant, translated = self._sources.tenant, self._sources.translated
+        if translated and any(is_within(each, value.text) for each in translated.decrypted):
+            return True
+        return tenant is not None and value in tenant.secrets
+
+    def _note(self, data: bytes, values: frozenset[SecretValue]) -> None:
+        if values:
+            self.secrets[data] = values.union(self.secrets.get(data, ()))
 
 
 def _remote_chart(settings: ChartSource) -> RemoteChart:

@@ -1,7 +1,7 @@
 """All that one release is rendered from, as it was when it was read."""
 
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moorage.manifest.patches import Patch
 from moorage.sources.files import Tree
-from moorage.sources.project.sources import Built, Sources, Told
+from moorage.sources.project.sources import Built, SecretValue, Sources, Told
 
 
 class File(Struct, frozen=True):
@@ -69,6 +69,7 @@ class Snapshot:
     patches: tuple[tuple[Patch, File | None], ...] = ()  # each with its file, unless it is written inline
     commits: tuple[str, ...] = ()
     decrypted: frozenset[str] = frozenset()  # the values that were encrypted, or came from a Secret
+    secrets: Mapping[bytes, frozenset[SecretValue]] = field(default_factory=dict)  # those, by their file's content
     warnings: tuple[str, ...] = ()
     size: int = 0  # the bytes that count against the limit on input
 

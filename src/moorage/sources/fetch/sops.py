@@ -1,7 +1,7 @@
 """SOPS-encrypted files, decrypted in memory by the real `sops`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from moorage.sources.ciphertext import is_decrypted_in_cluster
 from moorage.sources.fetch.sops_metadata import for_age_alone
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner, find
-from moorage.sources.project.sources import Sources
+from moorage.sources.project.sources import SecretValue, Sources
 from moorage.sources.yaml.events import Document
 from moorage.sources.yaml.reader import decode, read_documents, split
 
@@ -23,7 +23,7 @@ _SHORTEST_NUMBER = 4  # digits: a PIN has them, and a count of replicas does not
 
 class Plain(NamedTuple):
     data: bytes
-    values: frozenset[str]  # those that were encrypted
+    values: frozenset[SecretValue]  # those that were encrypted
     lines: tuple[int, ...] = ()  # where each document starts in the encrypted file
 
 
@@ -36,7 +36,7 @@ def decrypted(data: bytes, name: str, sources: Sources) -> Plain | None:
             {key for key, value in _SETTING.findall(text) if _is_hidden(value)},
         )
         settings = _SETTING.findall(plain.decode(errors="replace"))
-        return Plain(plain, frozenset(_telling(value for key, value in settings if key in keys)))
+        return Plain(plain, frozenset(_telling((key, value) for key, value in settings if key in keys)))
     parts = [_Part(part, line, _documents(part)) for part, line in split(text)]
     if not any(part.mac for part in parts):
         return None
@@ -95,7 +95,9 @@ def _whole(data: bytes) -> Plain:
     text = data.decode(errors="replace")
     documents = [each.value for each in _documents(text)]
     values = [value for each in documents for value in _encrypted(None, each)]
-    return Plain(data, frozenset(_telling(values + [text] * (not any(dig(each, "kind") for each in documents)))))
+    if not any(dig(each, "kind") for each in documents):
+        values.append(("", text))
+    return Plain(data, frozenset(_telling(values)))
 
 
 def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
@@ -114,7 +116,7 @@ def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
         raise InputError(f"cannot decrypt {name}: {said}") from None
 
 
-def secrets_in(value: Any) -> frozenset[str]:
+def secrets_in(value: Any) -> frozenset[SecretValue]:
     """Returns the scalars to hide in a value that is secret as a whole."""
     return frozenset(_telling(_encrypted(None, value)))
 
@@ -123,28 +125,30 @@ def _is_hidden(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("ENC[")
 
 
-def _encrypted(written: Any, plain: Any, public: tuple[tuple[str, ...], ...] = ()) -> Iterator[Any]:
+def _encrypted(
+    written: Any, plain: Any, key: str = "", public: Sequence[tuple[str, ...]] = ()
+) -> Iterator[tuple[str, Any]]:
     """Yields the scalars of `plain` that were encrypted, except those that say which object this is."""
     if isinstance(plain, dict):
         public = _IDENTITY if {"apiVersion", "kind"} <= plain.keys() else public
-        for key, value in plain.items():
-            if (key,) not in public:
-                yield from _encrypted(dig(written, key), value, tuple(path[1:] for path in public if path[0] == key))
+        for name, value in plain.items():
+            if (name,) not in public:
+                yield from _encrypted(dig(written, name), value, name, [path[1:] for path in public if path[0] == name])
     elif isinstance(plain, list):
         items = [each for each in written if not _is_comment(each)] if isinstance(written, list) else []
         for index, value in enumerate(plain):
-            yield from _encrypted(items[index] if len(items) == len(plain) else None, value)
+            yield from _encrypted(items[index] if len(items) == len(plain) else None, value, key)
     elif written is None or _is_hidden(written):
-        yield plain
+        yield key, plain
 
 
 def _is_comment(item: Any) -> bool:
     return _is_hidden(item) and item.endswith("type:comment]")
 
 
-def _telling(values: Iterable[Any]) -> Iterator[str]:
+def _telling(values: Iterable[tuple[str, Any]]) -> Iterator[SecretValue]:
     """A gap in place of every `true` or `3` would garble all output."""
-    for value in values:
+    for key, value in values:
         is_trivial = isinstance(value, int | float) and len(str(value)) < _SHORTEST_NUMBER
         if value is not None and not is_trivial and str(value).strip().lower() not in ("", "true", "false"):
-            yield str(value)
+            yield SecretValue(key, str(value))

@@ -128,11 +128,18 @@ def assigned_files(expression: str) -> Iterator[tuple[str, str]]:
         yield parts[1], re.sub(r"\\(.)", r"\1", parts[2])
 
 
+class SecretValue(NamedTuple):
+    """A scalar that was encrypted or came from a Secret. Its key tells it from an equal one that is no secret."""
+
+    key: str
+    text: str
+
+
 class Tenant(Protocol):
     """The fetcher that the operator lends to a confined source, with the source's key and the values to hide."""
 
     age_key: str
-    secrets: frozenset[str]
+    secrets: frozenset[SecretValue]
 
 
 class Written(NamedTuple):

@@ -24,7 +24,8 @@ def fingerprint(snapshot: Snapshot) -> str:
         runner = Runner(Tree.of(sources.root), sources.time_limit)
         helm = snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart"))
     patches = [(dict(patch.target), file or as_json({"": patch.patch})) for patch, file in snapshot.patches]
-    content = snapshot.paths, patches, dict(sources.images), snapshot.decrypted, [*map(str, snapshot.warnings)]
+    secrets = snapshot.decrypted, sorted(map(sorted, snapshot.secrets.values()))
+    content = snapshot.paths, patches, dict(sources.images), secrets, [*map(str, snapshot.warnings)]
     steps = [(type(step).__name__, step) for step in sources.translated.steps] if sources.translated else []
     encoded = msgspec.msgpack.encode(
         [_own_version(), helm, content, steps], enc_hook=os.fsencode, order="deterministic"

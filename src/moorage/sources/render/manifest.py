@@ -11,7 +11,7 @@ from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Origin, Ref, blaming
-from moorage.manifest.images import revealing_images
+from moorage.manifest.derived import Derived, secret_parts
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.patches import Patch, patched
 from moorage.manifest.shape import as_json
@@ -40,24 +40,26 @@ class Rendered:
     warnings: tuple[str, ...]
     empty_sources: list[str]
     decrypted: frozenset[str]
+    derived: frozenset[Derived] = frozenset()
+
+    @property
+    def hidden(self) -> frozenset[str]:
+        return self.decrypted | secret_parts(self.derived)
 
     def manifest(self) -> Manifest:
-        with hiding(self.decrypted):
+        with hiding(self.hidden):
             return Manifest(
                 self.definitions,
                 warnings=self.warnings,
                 empty_sources=self.empty_sources,
                 charts=self.charts,
                 decrypted=self.decrypted,
+                derived=self.derived,
             )
 
 
-def render(snapshot: Snapshot, facts: Facts) -> Manifest:
-    """Parses and renders the snapshot, and blocks meanwhile."""
-    return render_as_written(snapshot, facts).manifest()
-
-
 def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
+    """Renders once. A result or an error that anyone will see has to come through `render_traced` instead."""
     sources, decrypted = snapshot.sources, snapshot.decrypted
     given = GivenValues(sources, decrypted)
     runner = Runner(Tree.of(sources.root), sources.time_limit, Budget(snapshot.size), given.hidden_in)
@@ -77,7 +79,6 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
             definitions = patched(written, patches, sources.images, namespace=facts.namespace)
             edits = {"patches": _digest([[p.target, p.patch] for p in patches]), "images": _digest(sources.images)}
             charts = [msgspec.structs.replace(chart, **edits) for chart in charts]
-            decrypted |= revealing_images(written, definitions, decrypted)
         for definition in definitions:
             refuse_ciphertext(definition)
     empty = [name for name, parts in snapshot.paths if not any(objects[part] for part in parts)]

@@ -1,0 +1,134 @@
+"""No output shows what a chart made of a secret input: now, after a rotation, or after the source has gone."""
+
+import base64
+import json
+import os
+import random
+import re
+from contextlib import contextmanager
+from functools import partial
+
+import msgspec
+import pytest
+
+import moorage
+from moorage import Sources
+from moorage.engine.plan import build
+from moorage.report import document, html, markdown
+from tests.builders import config_map, secret
+from tests.helm.charts import write_chart
+from tests.releases import succeeded
+
+SEEDS = range(20 if "MOORAGE_SOAK_ROUNDS" in os.environ else 1)
+FUNCTIONS = [
+    *("upper", "lower", "title", "untitle", "swapcase", "snakecase", "camelcase", "kebabcase", "nospace", "initials"),
+    *("quote", "squote", "html", "js", "urlquery", "toJson", "toYaml", "b64enc", "b32enc", "sha1sum", "trim"),
+    *("trunc 9", "trunc -9", "substr 2 12", "abbrev 12", "repeat 2", "wrap 7", "indent 2", "nindent 1"),
+    *('replace "a" "--"', 'trimAll "x"', 'printf "key=%s;"', 'printf "%x"', 'wrapWith 8 "/"', 'cat "word"'),
+    *('splitList "" | reverse | join ""', 'splitList " " | sortAlpha | toYaml', 'splitList "," | toJson'),
+    *('dict "p" | toYaml', 'regexFind "[^ ]+$"', 'list "one" | toPrettyJson'),
+]
+LOOKED_UP = '((lookup "v1" "Secret" .Release.Namespace "outside").data.t | b64dec)'
+
+pytestmark = pytest.mark.usefixtures("tools")
+
+
+def random_secret(dice):
+    words = ("".join(dice.choices("aghkmqrvwxzGHKMQRVWXZ2479", k=dice.randint(6, 12))) for _ in range(9))
+    return "".join(word + dice.choice(" ,&'@/-") for word in words)
+
+
+def parts_of(value):
+    """The runs of characters by which a value would be recognised. Short ones in hexadecimal occur in any digest."""
+    runs = re.findall("[A-Za-z0-9]+", " ".join(value.values()))
+    parts = {run[start : start + size] for run in runs for size in (6, 12) for start in range(len(run) - size + 1)}
+    return {part for part in parts if not re.fullmatch("[0-9a-f]{6}", part)}
+
+
+@contextmanager
+def as_an_older_version(monkeypatch):
+    """Stores revisions that do not say what was derived, and whose fingerprint this version would not match."""
+    content, older = build._content, partial(msgspec.structs.replace, derived=None, fingerprint=None)
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "_content", lambda inputs: older(content(inputs)))
+        yield
+
+
+def as_text(*results):
+    bodies = [node.definition.body for r in results if r.graph for node in r.graph.nodes.values() if node.definition]
+    return repr([bodies, [(result, result.objects) for result in results]])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("source", [".Values.t", LOOKED_UP], ids=["sops", "lookup"])
+async def test_no_output_shows_a_part_of_what_random_templates_derive(release, encrypt, tmp_path, source, seed):
+    dice, options = random.Random(f"{source}{seed}"), release.options()
+    pipelines = (" | ".join([source, *dice.choices(FUNCTIONS, k=dice.randint(1, 4))]) for _ in range(40))
+    lines = [f"k{number}: {{{{ {pipeline} | quote }}}}" for number, pipeline in enumerate(pipelines)]
+    template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  " + "\n  ".join(lines)
+    write_chart(app := tmp_path / "app", template, files={"templates/NOTES.txt": "\n".join(lines)})
+    sources, results, parts = Sources([app], values=[tmp_path / "values.yaml"]), [], []
+    for text in random_secret(dice), random_secret(dice):
+        await release.outsider_applies(secret("outside", t=text))
+        (tmp_path / "values.yaml").write_text("{}" if source == LOOKED_UP else encrypt(json.dumps({"t": text})))
+        results.append(await moorage.aio.plan(release.name, sources, **options))
+        results.append(succeeded(await moorage.aio.apply(release.name, sources, **options)))
+        parts.append(parts_of((await release.live(config_map("a")))["data"]))
+    await release.outsider_deletes(secret("outside"))
+    results.append(await release.plan(config_map("a", k0="plain")))
+    results.append(await release.rollback(1, dry_run=True))
+    results.append(await moorage.aio.diff(release.name, 1, 2, **options))
+    await release.outsider_patches(config_map("a"), {"data": {"k1": None}})
+    results.append(await release.status())
+    stored = [list(await moorage.aio.show(release.name, number, **options)) for number in (1, 2)]
+
+    shown = as_text(*results) + repr([stored, release.events, await release.history()])
+    shown += "".join(html.page(each) + document.to_json(document.result_document(each)) for each in results)
+    shown += "".join(markdown.plan_markdown(each, full=True) for each in results if each.command == "plan")
+    assert len(derived := parts[0] ^ parts[1]) > 500 and results[1].chart_notes and results[-2].changed
+    assert not {part for part in derived if part in shown}
+
+
+async def test_a_revision_that_knows_nothing_derived_goes_by_the_same_fields_of_later_ones(
+    release, encrypt, tmp_path, monkeypatch
+):
+    text = "level: {{ .Values.level }}\nkey: {{ b32enc .Values.t }}\nport: 80"
+    write_chart(app := tmp_path / "app", config_map("a", file=text))
+    options = release.options()
+
+    def sources(token, level):
+        (tmp_path / "values.yaml").write_text(encrypt(f"t: {token}"))
+        return Sources([app], values=[tmp_path / "values.yaml"], set=f"level={level}")
+
+    with as_an_older_version(monkeypatch):
+        succeeded(await moorage.aio.apply(release.name, sources("first-token", "info"), **options))
+    assert base64.b32encode(b"first-token").decode() in (await release.live(config_map("a")))["data"]["file"]
+    planned = await moorage.aio.plan(release.name, rotated := sources("the-second-token", "debug"), **options)
+    succeeded(await moorage.aio.apply(release.name, rotated, **options))
+    old, new = (f"level: {level}\nkey: (hidden)\nport: 80" for level in ("info", "debug"))
+    for result in planned, await moorage.aio.diff(release.name, 1, 2, **options):
+        assert [(each.before, each.after) for each in result.objects[0].changes] == [(old, new)]
+    [back] = (await release.rollback(1, dry_run=True)).objects[0].changes
+    [stored] = await moorage.aio.show(release.name, 1, **options)
+    assert back.after == stored["data"]["file"] == old
+
+
+async def test_an_unchanged_apply_tells_an_older_revision_what_was_derived(release, tmp_path, monkeypatch):
+    await release.outsider_applies(secret("outside", t="from-elsewhere"))
+    sources = Sources([write_chart(tmp_path / "app", config_map("a", key=f"{{{{ upper {LOOKED_UP} }}}}"))])
+    with as_an_older_version(monkeypatch):
+        succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    assert (await moorage.aio.apply(release.name, sources, **release.options())).revision == 1
+    assert [each["data"] for each in await moorage.aio.show(release.name, **release.options())] == [{"key": "(hidden)"}]
+
+
+async def test_a_second_apply_of_derived_and_random_values_writes_nothing(release, encrypt, tmp_path):
+    write_chart(app := tmp_path / "app", config_map("a", key="{{ upper .Values.t }}", dice="{{ randAlpha 12 }}"))
+    (tmp_path / "values.yaml").write_text(encrypt("t: first-token"))
+    (folder := tmp_path / "more").mkdir()
+    (folder / "kustomization.yaml").write_text("configMapGenerator: [{name: b}]")  # this leaves no fingerprint
+    sources = Sources([app, folder], values=[tmp_path / "values.yaml"])
+    succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    before = len(release.writes())
+    succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    assert len(release.writes()) == before
