@@ -9,6 +9,7 @@ import yaml
 import moorage
 from moorage.report.findings import RULES, sarif_document
 from tests.builders import annotated, config_map, crd, inside, job, pod, secret, service, thing, workload
+from tests.graph.graphs import dependency, flow
 
 EXPORTED = """\
 # exported
@@ -105,6 +106,24 @@ def test_a_wrapped_object_is_checked():
 def test_a_cycle_is_found_before_any_apply():
     pair = [annotated(workload(a), {"moorage.dev/depends-on": f"deployment/{b}"}) for a, b in ("ab", "ba")]
     assert found(*pair) == [("invalid-release", "error")]
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        [annotated(job(a), {"moorage.dev/depends-on": f"job/{b}"}) for a, b in ("ab", "ba")],
+        [job("a"), job("b"), dependency("job/a", "job/b"), dependency("job/b", "job/a")],
+        [dependency("configmap/fine", "job/nowhere")],
+        [flow("f"), dependency("flow/f", "flow/f/again", flow="f")],
+        [flow("f", parameters={"size": None}), dependency("configmap/fine", "flow/f")],
+    ],
+    ids=["cycle", "cycle of Dependencies", "undefined child", "recursive flow", "missing argument"],
+)
+def test_an_invalid_release_is_found_at_what_is_wrong_with_it(faulty):
+    Path("a.yaml").write_text(moorage.to_yaml([config_map("fine")]))
+    Path("b.yaml").write_text(moorage.to_yaml(faulty))
+    [finding] = moorage.lint(moorage.Sources(["a.yaml", "b.yaml"]))
+    assert (finding.rule, finding.file, finding.line > 0) == ("invalid-release", "b.yaml", True)
 
 
 @pytest.mark.parametrize("namespace", [None, "shop"])

@@ -130,7 +130,8 @@ async def test_what_two_releases_define_is_refused(project, release, first):
     with pytest.raises(InputError, match=r"release one \(.*one.yaml:1\) and by release two \(.*two.yaml:1\)"):
         await project.write(one=[first], two=[second]).apply()
     assert release.writes() == []
-    assert [finding.rule for finding in moorage.lint(project.read())] == ["invalid-release"]
+    [finding] = moorage.lint(project.read())
+    assert (finding.rule, finding.file.endswith("one.yaml"), finding.line) == ("invalid-release", True, 1)
 
 
 async def test_what_a_siblings_pod_uses_is_not_pruned(project, release):

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from moorage.engine.plan.model import Keep
 from moorage.engine.plan.observed import LiveObjects
 from moorage.engine.ssa.ownership import may_delete, uid_of
-from moorage.errors import InputError, first_few
+from moorage.errors import first_few
 from moorage.graph.bundle import Bundle
 from moorage.manifest import kinds
-from moorage.manifest.definition import Definition, Json, Ref, labels_of, mapping_at
+from moorage.manifest.definition import Definition, DefinitionError, Json, Ref, labels_of, mapping_at
 from moorage.release.applyset import PART_OF, Release
 from moorage.release.record import Member, Record
 
@@ -90,13 +90,13 @@ class Overlap:
     def refuse_conflicts(self) -> None:
         definers = ((ref, self._definers[ref]) for ref in self._contested)
         conflicts = [
-            message
+            (first.defined[ref], message)
             for ref, (first, *others) in definers
             for other in others
             if (first.applied or other.applied) and (message := _conflict(ref, first, other))
         ]
         if conflicts:
-            raise InputError(first_few(conflicts, MOST_CONFLICTS, "\n"))
+            raise DefinitionError(first_few([text for _, text in conflicts], MOST_CONFLICTS, "\n"), conflicts[0][0])
 
     def settle(self, live: LiveObjects) -> Mapping[Release, Share]:
         shares = defaultdict[Release, Share](Share)

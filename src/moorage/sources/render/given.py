@@ -95,4 +95,5 @@ def hiding(decrypted: Collection[str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(without_values(str(error), decrypted)) from None
+        error.args = (without_values(str(error), decrypted),)
+        raise error from None
