@@ -16,7 +16,7 @@ from moorage.report.html import page
 from moorage.report.lines import Screen
 from moorage.report.live import project_frame
 from moorage.report.markdown import plan_markdown
-from moorage.report.progress import ProjectProgress, ReleaseProgress
+from moorage.report.progress import Progress, ProjectProgress
 from moorage.report.project import change_lines, result_lines
 from moorage.report.tree import tree_lines
 from tests.report.results import edge, graph, joint, outcome, project, ref, release, text
@@ -159,7 +159,7 @@ def running(done, waiting, queued):
     events = [outcome("o", finished=1)] * done + [outcome("o", State.PROGRESSING)] * waiting + [None] * queued
     stuck = outcome("o", State.PROGRESSING, details=("ErrImagePull",))
     for name, event in [*((f"r{n}", each) for n, each in enumerate(events)), ("bad", stuck)]:
-        progress.by_name["eu", name] = ReleaseProgress(release(name, outcome("o", State.MISSING)), name)
+        progress.by_name["eu", name] = Progress(release(name, outcome("o", State.MISSING)), name)
         if event:
             progress.by_name["eu", name].update(event)
     return progress
@@ -177,7 +177,7 @@ def test_fifty_releases_fit_the_window_and_trouble_stays_in_view(shape, height):
 
 def test_a_finished_stage_leaves_the_live_display():
     progress = running(1, 0, 0)
-    progress.by_name = {("canary", "dns"): ReleaseProgress(replace(SAME, context="canary"), "dns"), **progress.by_name}
+    progress.by_name = {("canary", "dns"): Progress(replace(SAME, context="canary"), "dns"), **progress.by_name}
     assert "dns" not in text(project_frame(progress, 22))
 
 

@@ -40,7 +40,6 @@ class Key(NamedTuple):
 
 class Named(msgspec.Struct, frozen=True):
     name: str
-    namespace: str = ""
 
 
 class Git(msgspec.Struct, frozen=True, rename="camel"):
@@ -106,7 +105,6 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     adopt: bool = False
     on_failure: OnFailure = "continue"
     stable_for: str = "0s"
-    depends_on: tuple[Named, ...] = ()
     suspend: bool = False
     project: ProjectFile | None = None
     values_from: tuple[ValuesFrom, ...] = ()

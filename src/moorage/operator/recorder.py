@@ -96,7 +96,8 @@ class Recorder:
 
         async def write(current: Install) -> None:
             if (FINALIZER in current.finalizers) != present:
-                finalizers = [name for name in current.finalizers if name != FINALIZER] + [FINALIZER] * present
+                others = [name for name in current.finalizers if name != FINALIZER]
+                finalizers = [*others, FINALIZER] if present else others
                 metadata = {"resourceVersion": current.metadata["resourceVersion"], "finalizers": finalizers}
                 await self._client.patch(INSTALLS, *install.key, {"metadata": metadata}, manager=MANAGER)
 

@@ -1,6 +1,6 @@
 """The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from moorage.engine.context import Context as RunContext
 from moorage.engine.events import Listener
 from moorage.engine.options import MAX_REVISIONS
 from moorage.engine.plan.desired import Inputs
-from moorage.engine.results import ProjectResult, Result
+from moorage.engine.results import Result
 from moorage.engine.run import run
 from moorage.manifest.definition import dig, mapping_at
 from moorage.manifest.durations import parse_duration
@@ -83,7 +83,10 @@ async def _on_source(
     result = await run(
         project, replace(request, operator=Operator(install.deployer(project.id), context.client)), options
     )
-    return Ran(result.releases, list(_warnings(result)) if source.project else result.releases[0].warnings)
+    if not source.project:
+        return Ran(result.releases, result.releases[0].warnings)
+    own = (f"release {each.release}: {warning}" for each in result.releases for warning in each.warnings)
+    return Ran(result.releases, [*result.warnings, *own])
 
 
 def _given(install: Install) -> Mapping[str, Any]:
@@ -99,9 +102,3 @@ def _given(install: Install) -> Mapping[str, Any]:
         "stableFor": ("stable_for", parse_duration(spec.stable_for)),
     }
     return dict(options[field] for field in options.keys() & mapping_at(install.body, "spec").keys())
-
-
-def _warnings(result: ProjectResult) -> Iterator[str]:
-    yield from result.warnings
-    for release in result.releases:
-        yield from (f"release {release.release}: {each}" for each in release.warnings)

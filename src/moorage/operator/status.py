@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from moorage.engine.results import Action, Outcome, Result
+from moorage.errors import first_few
 from moorage.health.codec import ControllerState, ControllerStatus, cut, encode_status
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, mapping_at, mappings_at
 from moorage.operator.install import Key, ReleaseStatus, Status, read_fields
 
-NAMED = 3  # objects or warnings in a message
 EXPLAINED, BRIEF = 10, 200  # how many of a project's releases and objects are given a message, and its length
+_few = partial(first_few, separator="; ")
 _TRUTH = {"Accepted": "True", "Warning": "True", "Pending": "Unknown", "Rejected": "False"}
 
 
@@ -175,7 +177,3 @@ def _key(outcome: Outcome) -> str:
 def _why(outcome: Outcome) -> str:
     """Of the details only the first: the rest are a container's log, which an Install's reader may not see."""
     return "; ".join([outcome.reason or outcome.state, *outcome.details[:1]])
-
-
-def _few(items: list[str] | tuple[str, ...]) -> str:
-    return "; ".join([*items[:NAMED], *([f"and {len(items) - NAMED} more"] if items[NAMED:] else [])])

@@ -9,7 +9,7 @@ from moorage.engine.results import Outcome, ProjectResult, Result
 from moorage.report.clusters import attributed, place, verdict
 from moorage.report.lines import Line, Screen, paragraph
 from moorage.report.log import Log
-from moorage.report.progress import Progress, ProjectProgress, ReleaseProgress, ending_line
+from moorage.report.progress import Progress, ProjectProgress, ending_line
 from moorage.report.words import done_counts, error, note, plan_line, state_counts, warning
 
 if TYPE_CHECKING:
@@ -167,11 +167,11 @@ class ProjectDisplay(_Listener):
             self.screen.print(line for text in notes for line in note(text))
         self._warn_of(plan.context, plan.release, plan.warnings)
         owner = self._owner(plan.context, plan.release)
-        self._progress.by_name[plan.context, plan.release] = ReleaseProgress(plan, owner)
+        self._progress.by_name[plan.context, plan.release] = Progress(plan, owner)
         if not self._view:
             self._open(self._progress)
 
-    def _update(self, progress: ReleaseProgress, outcome: Outcome) -> None:
+    def _update(self, progress: Progress, outcome: Outcome) -> None:
         was_over = progress.is_over
         if progress.update(outcome) and not outcome.settled and self._view:
             self._view.say(ending_line(outcome, progress.owner))

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from moorage.health.state import State
 from moorage.report.lines import BLANK, Line, Screen, styled
-from moorage.report.progress import Awaited, Progress, ProjectProgress, ReleaseProgress, ending_line
+from moorage.report.progress import Awaited, Progress, ProjectProgress, ending_line
 from moorage.report.words import STATES, Look, duration, some
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -91,7 +91,7 @@ def project_frame(progress: ProjectProgress, height: int) -> list[Line]:
     opened = {each: list(islice(_opened(each, now), MOST_OPENED)) for each in releases}
     shown, folded = list(releases), []
 
-    def fold(members: list[ReleaseProgress], look: Look, words: str) -> None:
+    def fold(members: list[Progress], look: Look, words: str) -> None:
         shown[:] = [each for each in shown if each not in members]
         folded.append((look.span, f" {len(members):,} {words}", (f": {some([names[m] for m in members])}", "dim")))
 
@@ -134,7 +134,7 @@ def _counts(runs: Sequence[Progress]) -> Line:
     )
 
 
-def _look(release: ReleaseProgress) -> Look:
+def _look(release: Progress) -> Look:
     if release.failed:
         return FAILED
     if not release.is_over:
@@ -142,11 +142,11 @@ def _look(release: ReleaseProgress) -> Look:
     return SKIPPED if release.is_held_up else DONE
 
 
-def _in_trouble(release: ReleaseProgress) -> bool:
+def _in_trouble(release: Progress) -> bool:
     return bool(release.failed) or any(each.outcome.details for each in release.awaited)
 
 
-def _opened(release: ReleaseProgress, now: float) -> Iterator[Line]:
+def _opened(release: Progress, now: float) -> Iterator[Line]:
     for outcome in release.failed:
         yield "    ", *ending_line(outcome)
     for each in _most_telling(release.awaited):

@@ -30,13 +30,17 @@ class Awaited(NamedTuple):
 
 
 class Progress:
+    """The progress of one release. In a project, `owner` names it in each line."""
+
     def __init__(self, plan: Result, owner: str = "") -> None:
-        self.owner = owner
+        self.plan, self.owner = plan, owner
         self.began = monotonic() - plan.seconds  # the run's own clock, which the summary and the report use
         self.open = {o.ref for o in plan.objects if not o.settled or (o.action and o.action.writes)}
         self.total = len(self.open)
         self.failed: list[Outcome] = []
         self.skipped = 0
+        self.is_held_up = False  # by a failure, which may be another release's
+        self._outcomes = {outcome.ref: outcome for outcome in plan.objects}
         # An object that conforms and isn't ready yet brings no event until something changes.
         unready = (o for o in plan.objects if o.action is Action.UNCHANGED and not o.settled)
         self._awaited = {o.ref: Awaited(o, plan.seconds, owner) for o in unready}
@@ -54,9 +58,20 @@ class Progress:
         """What is under way, oldest first. Safe to read from another thread."""
         return list(self._awaited.values())
 
+    @property
+    def is_over(self) -> bool:
+        return not (self.open or self._awaited)
+
+    @property
+    def so_far(self) -> Result:
+        """The release's result until now, since its Finished event waits for the whole project."""
+        return replace(self.plan, command="apply", objects=tuple(self._outcomes.values()))
+
     def update(self, outcome: Outcome) -> bool:
         """Take in an event, and say whether it ends work that is worth a line."""
         ref = outcome.ref
+        self._outcomes[ref] = outcome
+        self.is_held_up |= outcome.state is State.SKIPPED and not outcome.settled
         # The run's clock also counts a wait for the lock, which comes after the plan.
         self.began = min(self.began, monotonic() - (outcome.finished or outcome.started or 0))
         if outcome.finished is None:
@@ -74,36 +89,12 @@ class Progress:
         return outcome.action is not Action.KEEP and (expected or not outcome.settled)
 
 
-class ReleaseProgress(Progress):
-    """Of one release among many, which is told as a whole."""
-
-    def __init__(self, plan: Result, owner: str) -> None:
-        super().__init__(plan, owner)
-        self.is_held_up = False  # by a failure, which may be another release's
-        self.plan = plan
-        self._outcomes = {outcome.ref: outcome for outcome in plan.objects}
-
-    def update(self, outcome: Outcome) -> bool:
-        self._outcomes[outcome.ref] = outcome
-        self.is_held_up |= outcome.state is State.SKIPPED and not outcome.settled
-        return super().update(outcome)
-
-    @property
-    def is_over(self) -> bool:
-        return not (self.open or self._awaited)
-
-    @property
-    def so_far(self) -> Result:
-        """Its own Finished event waits for the whole project."""
-        return replace(self.plan, command="apply", objects=tuple(self._outcomes.values()))
-
-
 class ProjectProgress:
     def __init__(self) -> None:
-        self.by_name: dict[tuple[str, str], ReleaseProgress] = {}  # a context's, and a release's
+        self.by_name: dict[tuple[str, str], Progress] = {}  # a context's, and a release's
 
     @property
-    def releases(self) -> list[ReleaseProgress]:
+    def releases(self) -> list[Progress]:
         """Safe to read from another thread."""
         return list(self.by_name.values())
 

@@ -86,10 +86,7 @@ def timeline(result: Result) -> Timeline | None:
         return None
     steps = critical_steps(result)
     critical = {step.outcome.ref for step in steps}
-    bars = [
-        Bar(o, o.ref in critical, end - start, round(100 * start / length, 2), round(100 * (end - start) / length, 2))
-        for start, end, o in timed
-    ]
+    bars = [Bar(o, o.ref in critical, *found) for _, _, o in timed if (found := span([o], result.seconds, length))]
     labelled = {bar.outcome.ref for bar in _most_telling(bars)[: max(MOST_ROWS, len(critical))]}
     magnitude = 10.0 ** floor(log10(length / 8))
     step = next(magnitude * factor for factor in (1, 2, 5, 10) if length / (magnitude * factor) <= 8)

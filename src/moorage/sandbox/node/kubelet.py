@@ -73,20 +73,17 @@ async def _next_stage(view: View, pod: Json, excuse: Excuse | None) -> Stage | N
         if lack := await first_lack(view, pod, excuse):
             if not lack.volume:
                 return Stage("Pending", "CreateContainerConfigError", lack.message)
-            await _warn(
-                view, pod, "FailedMount", f'MountVolume.SetUp failed for volume "{lack.volume}" : {lack.message}'
-            )
+            message = f'MountVolume.SetUp failed for volume "{lack.volume}" : {lack.message}'
+            await record_event(view, pod, "Warning", "FailedMount", message)
             return CREATING
         if (left := orders.start_after - view.mirror.age(pod, "startable")) > 0:
             view.again_in(left)
             return CREATING if orders.start_after > USUAL_START else None  # too brief to be worth a write
     if orders.fail == UNHEALTHY.reason:
-        await _warn(view, pod, UNHEALTHY.reason, "Readiness probe failed: connection refused")
+        await record_event(view, pod, "Warning", UNHEALTHY.reason, "Readiness probe failed: connection refused")
         return UNHEALTHY
-    if (restarts := stages.restarts_of(pod)) < orders.crashes and (stage := stages.stage_of(pod)) in (
-        RUNNING,
-        CRASHING,
-    ):
+    restarts, stage = stages.restarts_of(pod), stages.stage_of(pod)
+    if restarts < orders.crashes and stage in (RUNNING, CRASHING):
         if (left := FLICKER - view.mirror.age(pod, f"{stage} {restarts}")) > 0:
             view.again_in(left)
             return None
@@ -116,17 +113,11 @@ async def _report(view: View, pod: Json, stage: Stage) -> None:
     await view.client.patch(PODS, *place(pod), patch, manager=NAME, subresource="status")
 
 
-async def _warn(view: View, pod: Json, reason: str, message: str) -> None:
-    await record_event(view, pod, "Warning", reason, message)
-
-
 async def record_event(view: View, obj: Json, level: str, reason: str, message: str) -> None:
     namespace, name = place(obj)
     uid, time = obj["metadata"]["uid"], stages.now()
     about = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "namespace": namespace, "name": name, "uid": uid}
     event = {
-        "apiVersion": "v1",
-        "kind": "Event",
         "metadata": {"namespace": namespace or "default", "name": str(uuid5(UUID(uid), message))},  # one for each cause
         "involvedObject": about,
         "type": level,
@@ -135,7 +126,7 @@ async def record_event(view: View, obj: Json, level: str, reason: str, message: 
         "source": {"component": "kubelet" if obj["kind"] == "Pod" else NAME, "host": NAME},
         "lastTimestamp": time,
     }
-    await view.client.apply(EVENTS, event, manager=NAME)
+    await view.client.apply(EVENTS, EVENTS.identify(event), manager=NAME)
 
 
 async def _remove(view: View, pod: Json) -> None:

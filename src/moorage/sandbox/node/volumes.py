@@ -25,8 +25,6 @@ async def provision(view: View, claim: Json) -> None:
     namespace, name = place(claim)
     storage_class = view.get(STORAGE_CLASSES, "", spec["storageClassName"])
     volume = {
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
         "metadata": {"name": f"pvc-{uid}", "annotations": {_MADE_BY: PROVISIONER}},
         "spec": {
             "claimRef": {"namespace": namespace, "name": name, "uid": uid},
@@ -38,7 +36,7 @@ async def provision(view: View, claim: Json) -> None:
             "hostPath": {"path": "/simulated"},
         },
     }
-    await view.client.apply(VOLUMES, volume, manager=NAME)
+    await view.client.apply(VOLUMES, VOLUMES.identify(volume), manager=NAME)
 
 
 async def reclaim(view: View, volume: Json) -> None:
