@@ -19,27 +19,27 @@ def arrange(nodes: Sequence[Node], required: Sequence[Edge], optional: Sequence[
     position = {node.id: index for index, node in enumerate(nodes)}
     edges = [*required, *optional]
     pairs = [(position[edge.parent], position[edge.child]) for edge in edges]
-    order, dropped = _follow(len(nodes), pairs), set[int]()
+    order, dropped = _topological_order(len(nodes), pairs), set[int]()
     if len(order) < len(nodes):
         # Only an edge between nodes that are both below and above a cycle can be part of one.
-        clear = {*order, *_follow(len(nodes), ((child, parent) for parent, child in pairs))}
+        clear = {*order, *_topological_order(len(nodes), ((child, parent) for parent, child in pairs))}
         tangled = [index for index, (parent, child) in enumerate(pairs) if child not in clear and parent not in clear]
         fixed = {index: pairs[index] for index in tangled if index < len(required)}
-        order = _follow(len(nodes), fixed.values())
+        order = _topological_order(len(nodes), fixed.values())
         if len(order) < len(nodes):
             cycle = [(nodes[pairs[i][1]], edges[i]) for i in _find_cycle(fixed, set(order))]
             raise DefinitionError(_describe(cycle), *(node.definition or node.id for node, _ in cycle))
         growing = _GrowingGraph(order)
         dropped = {index for index in tangled if not growing.add(*pairs[index])}
-        order = _follow(len(nodes), (pair for index, pair in enumerate(pairs) if index not in dropped))
+        order = _topological_order(len(nodes), (pair for index, pair in enumerate(pairs) if index not in dropped))
     kept = tuple(edge for index, edge in enumerate(edges) if index not in dropped)
     return Graph(
         {nodes[index].id: nodes[index] for index in order}, kept, tuple(edges[index] for index in sorted(dropped))
     )
 
 
-def _follow(count: int, pairs: Iterable[_Pair]) -> list[int]:
-    """The numbers below `count`, parents first and otherwise lowest first, less those in or below a cycle."""
+def _topological_order(count: int, pairs: Iterable[_Pair]) -> list[int]:
+    """Sorts the numbers below `count` topologically, lowest first in a tie, less those in or below a cycle."""
     children: list[list[int]] = [[] for _ in range(count)]
     held = [0] * count
     for parent, child in pairs:
@@ -88,7 +88,7 @@ class _GrowingGraph:
         self._parents = defaultdict[int, set[int]](set)
 
     def add(self, parent: int, child: int) -> bool:
-        """Add the edge, unless it would close a cycle."""
+        """Adds the edge and says so, unless it would close a cycle."""
         rank = self._rank
         low, high = rank[child], rank[parent]
         if low <= high:

@@ -119,7 +119,7 @@ def _after_service(service: Ref, callers: list[Ref], reason: str, index: Index) 
 
 
 def _plural(group_kind: GroupKind, index: Index) -> str:
-    """The CRD's word if it is at hand, else English's, which is right for every built-in kind."""
+    """The kind's plural: the CRD's if that is at hand, or else the English one, which suits every built-in kind."""
     if crd := index.crds.get(group_kind):
         return str(dig(crd.body, "spec", "names", "plural"))
     if (word := group_kind[1].lower()) == "endpoints":
@@ -140,7 +140,7 @@ def _has_rule(hook: Json, request: _Request) -> bool:
 
 
 def _selects_namespace(selector: Json, name: str, index: Index) -> bool:
-    """Of a Namespace outside the release only the name is known, so any other label is taken to match."""
+    """Whether the selector matches. Outside the release only a Namespace's name is known, so other labels match."""
     if namespace := index.by_ref.get(Ref(*kinds.NAMESPACE, "", name)):
         return matches(selector, namespace.labels | {_NAME_LABEL: name})
     by_name = {

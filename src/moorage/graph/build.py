@@ -12,7 +12,7 @@ from moorage.graph.declared import group_rules, prerequisites, served_by
 from moorage.graph.index import Index
 from moorage.graph.model import Edge, Graph, Node, Wait, is_barrier
 from moorage.graph.names import Names
-from moorage.graph.releases import apart, assigned, needs_edges
+from moorage.graph.releases import needs_edges, with_own_barriers, with_releases
 from moorage.graph.stages import AFTER, BEFORE, DURING, MAIN, Stage, hoisted, moments_in, stage_edges, stage_of
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
@@ -28,7 +28,7 @@ class Part(NamedTuple):
     operation: Operation | None
     wait: bool = True
     needs: Sequence[str] = ()
-    borrowed: Set[Ref] = frozenset()  # it defines these, and so does the release that owns them
+    borrowed: Set[Ref] = frozenset()  # objects that this release defines, but another owns
 
 
 def build(bundle: Bundle, operation: Operation | None, *, wait: bool = True) -> Graph:
@@ -37,14 +37,14 @@ def build(bundle: Bundle, operation: Operation | None, *, wait: bool = True) -> 
 
 
 def build_together(parts: Mapping[str, Part]) -> Graph:
-    """Edges are inferred across releases as within one. Hooks, waves and groups order only their own release."""
+    """The graph of several releases. Edges are inferred across them, but hooks, waves and groups order only one."""
     return _graph([_Release(name, part, _appearances(part)) for name, part in parts.items()])
 
 
 def hooks(bundle: Bundle, moment: str) -> Graph:
-    """Only the hooks of "pre-delete", "post-delete", "fail" or "test"."""
+    """The graph of only the hooks of "pre-delete", "post-delete", "fail" or "test"."""
     chosen = [ref for ref, policy in bundle.policies.items() if policy.hook and moment in policy.hook.moments]
-    if moment == "test":  # a claim that is marked as one is no hook to make afresh, but the test needs it
+    if moment == "test":  # a claim that is marked as a test is not made afresh, but the test needs it
         chosen += bundle.tests
     return _graph([_Release("", Part(bundle, None), dict.fromkeys(chosen, (DURING,)))], partial=True)
 
@@ -55,7 +55,7 @@ def _appearances(part: Part) -> dict[Ref, Sequence[int]]:
         if bundle.policies[ref].hook:
             appearances[ref] = moments_in(ordering.moments or (), part.operation) if part.operation else []
         elif any(moment.startswith("pre-") and moment != "pre-delete" for moment in ordering.moments or ()):
-            appearances[ref] = [BEFORE]  # marked as a hook, but it holds data: it only keeps its place
+            appearances[ref] = [BEFORE]  # it is marked as a hook but holds data, so it only goes early
     return {ref: appearances.get(ref, (DURING,)) for ref in bundle.policies}
 
 
@@ -82,20 +82,25 @@ class _Release:
         named = [edge for edge in named if all(end in own or end not in bundle.policies for end in edge[:2])]
         if partial:  # the flows that they may be part of are not running
             named = [edge for edge in named if edge.child in own and not is_barrier(edge.parent)]
-        return list(apart(named, self.name))
+        return list(with_own_barriers(named, self.name))
 
 
 def _graph(releases: Sequence[_Release], *, partial: bool = False) -> Graph:
     nodes: dict[Ref, Node] = {}
-    for release in releases:  # what one only waits for, another may define
+    for release in releases:  # an object that one release only waits for, another may define
         nodes |= {ref: node for ref, node in release.nodes.items() if not (node.external and ref in nodes)}
     index = releases[0].index if len(releases) == 1 else Index(_definitions(releases, nodes))
     project = Names(index.by_ref, releases[0].part.bundle.is_namespaced) if len(releases) > 1 else None
 
     named = [edge for release in releases for edge in release.named(project, partial)]
     to_pods, awaited = served_by(named, index)
-    named += [*to_pods, *(e for each in releases for e in apart(group_rules(each.orderings, "upsert"), each.name))]
-    staged = [e for each in releases for e in apart(stage_edges(each.stages, wait=each.part.wait), each.name)]
+    named += [
+        *to_pods,
+        *(e for each in releases for e in with_own_barriers(group_rules(each.orderings, "upsert"), each.name)),
+    ]
+    staged = [
+        e for each in releases for e in with_own_barriers(stage_edges(each.stages, wait=each.part.wait), each.name)
+    ]
     staged += needs_edges({each.name: each.part.needs for each in releases}, nodes.values())
 
     # Two releases may each need a Namespace or a CRD of the other, whatever order their own objects are in.
@@ -103,19 +108,19 @@ def _graph(releases: Sequence[_Release], *, partial: bool = False) -> Graph:
     declared = list(dict.fromkeys([*named, *(e for e in staged if e.child not in common and e.child not in used)]))
     required = [*(edge for rule in inferred.REQUIRED for edge in rule(index)), *declared]
     optional = [edge for rule in inferred.OPTIONAL for edge in rule(index)]
-    if spoken_for := {edge[:2] for edge in named}:  # the user's word on a pair replaces what is inferred of it
-        optional = [edge for edge in optional if edge.wait is Wait.ANSWERS or edge[:2] not in spoken_for]
+    if declared_pairs := {edge[:2] for edge in named}:  # a declared edge replaces any inferred for its pair
+        optional = [edge for edge in optional if edge.wait is Wait.ANSWERS or edge[:2] not in declared_pairs]
     optional[:0] = (edge for edge in staged if edge.child in used and edge.child not in common)
 
     nodes |= {ref: replace(nodes[ref], awaits_pods=True) for ref in awaited & nodes.keys() if not nodes[ref].external}
     others = {edge.parent for edge in (*declared, *optional)}.union(edge.child for edge in declared).difference(nodes)
     extra = [Node(ref, external=not is_barrier(ref), awaits_pods=ref in awaited) for ref in sorted(others, key=ref_key)]
     graph = arrange([*extra, *nodes.values()], required, optional)
-    return assigned(graph, releases[0].name) if releases[0].name else graph
+    return with_releases(graph, releases[0].name) if releases[0].name else graph
 
 
 def _definitions(releases: Sequence[_Release], nodes: Mapping[Ref, Node]) -> Iterator[Definition]:
-    """Each object once. Webhooks select a shared Namespace by the labels of all who define it."""
+    """Each object once. A shared Namespace gets the labels of all who define it, as webhooks select by them."""
     borrowed = [each.index.by_ref[ref] for each in releases for ref in each.part.borrowed if ref in each.index.by_ref]
     labels: dict[Ref, dict[str, str]] = {}
     for definition in borrowed:
@@ -127,7 +132,7 @@ def _definitions(releases: Sequence[_Release], nodes: Mapping[Ref, Node]) -> Ite
 
 
 def _shared(releases: Sequence[_Release], nodes: Mapping[Ref, Node]) -> tuple[set[Ref], set[Ref]]:
-    """What a release defines or lives in though another owns it; and the CRDs whose kinds other releases use."""
+    """The objects that a release defines or lives in but another owns, and the CRDs that other releases use."""
     crds = {kind: crd.ref for each in releases for kind, crd in each.index.crds.items()}
     common, used = set[Ref](), set[Ref]()
     for release in releases:

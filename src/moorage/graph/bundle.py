@@ -31,7 +31,7 @@ class Replica(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Bundle:
-    """A hook that shares its name with an earlier definition goes by another ref here. Its body has the real name."""
+    """A release's final objects. A hook with an earlier definition's name has a new ref, and the same body."""
 
     definitions: tuple[Definition, ...]  # every object to send, hooks included, in canonical order
     policies: Mapping[Ref, Policy]
@@ -41,7 +41,7 @@ class Bundle:
     declared: tuple[Edge, ...] = ()  # by Dependencies
     retired: tuple[Edge, ...] = ()  # the order in which the leaving replicas were made
     of_replica: Mapping[str, frozenset[Ref]] = field(default_factory=dict)
-    transient: frozenset[Ref] = frozenset()  # here only to see leaving replicas off
+    transient: frozenset[Ref] = frozenset()  # objects that exist only while leaving replicas are destroyed
     tests: frozenset[Ref] = frozenset()  # the hooks that only a test runs, be they among the definitions or not
 
     @property
@@ -62,7 +62,7 @@ def expand(
     leaving: Sequence[Replica] = (),
     with_tests: bool = False,
 ) -> Bundle:
-    """Unwrap Definitions, make the flows' objects, leave out what is never applied, and place everything."""
+    """Unwraps Definitions, makes the flows' objects, leaves out what is never applied, and places everything."""
     instructions = read_instructions(manifest.definitions)
     templates = list(_applicable(instructions.templates))
     if not (instructions.dependencies or replicas or leaving):
@@ -120,13 +120,13 @@ def _bundle(
 
 
 def _in_place(policy: Policy, hook: Hook, ordering: Ordering) -> tuple[Policy, Ordering]:
-    """For the twin of an ordinary object. Once that has been written, it stands for the hook too."""
+    """The markers of a hook with an ordinary object's name. Once that is written, it stands for the hook too."""
     moments = hook.moments - {"post-install", "post-upgrade", "post-rollback"}
     return replace(policy, hook=Hook(moments, in_place=True)), replace(ordering, moments=moments)
 
 
 def _applicable(templates: Iterable[Template]) -> Iterator[Template]:
-    """Those meant for the cluster, each with a name."""
+    """The templates that are meant for the cluster, each with a name."""
     for template in templates:
         definition = template.definition
         if definition.ref.name and "annotations" not in definition.body["metadata"]:

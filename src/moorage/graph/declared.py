@@ -16,7 +16,7 @@ from moorage.manifest.ordering import Ordering
 def prerequisites(
     orderings: Mapping[Ref, Ordering], index: Index, bundle: Bundle, project: Names | None = None
 ) -> Iterator[Edge]:
-    """A name means the same object in a `project` as without, which only tells the group of a sibling's."""
+    """The edges of depends-on annotations. `project` only supplies the API group of a sibling release's object."""
     dependants = [index.by_ref[ref] for ref, ordering in orderings.items() if ordering.prerequisites]
     names = Names({**bundle.policies, **index.by_ref} if dependants else (), bundle.is_namespaced)
     for dependant in dependants:
@@ -54,7 +54,7 @@ def group_rules(orderings: Mapping[Ref, Ordering], verb: str) -> Iterator[Edge]:
 
 
 def served_by(declared: Sequence[Edge], index: Index) -> tuple[list[Edge], set[Ref]]:
-    """A Service is ready when its pods are: edges from its workloads, and the Services whose pods come from elsewhere.
+    """Edges from the workloads behind each awaited Service, and the Services whose pods come from elsewhere.
 
     A workload may wait for its own Service. It, and what it follows, then wait only for the Service's earlier pods.
     """

@@ -13,7 +13,7 @@ from moorage.graph.bundle import Bundle
 from moorage.graph.declared import group_rules, prerequisites
 from moorage.graph.index import Index, aggregated
 from moorage.graph.model import Edge, Graph, Node, Wait, barrier, is_barrier, through
-from moorage.graph.releases import apart, assigned, needs_edges
+from moorage.graph.releases import needs_edges, with_own_barriers, with_releases
 from moorage.graph.stages import DURING, MAIN, stage_edges, stage_of
 from moorage.graph.traverse import Paths
 from moorage.manifest import kinds
@@ -26,8 +26,8 @@ from moorage.manifest.policy import DEFAULT_POLICY
 
 class _Tier(Enum):
     CUSTOM = auto()
-    CALLERS = auto()  # they make the API server call a workload
-    BALANCED = auto()  # a controller takes their load balancers down, and holds them until it has
+    CALLERS = auto()  # webhooks and APIServices, which make the API server call a workload
+    BALANCED = auto()  # a controller holds these until it has taken their load balancers down
     WORKLOADS = auto()
     SUPPORT = auto()
     NAMESPACES = auto()
@@ -50,7 +50,7 @@ class Going(NamedTuple):
 
 
 def deletion_together(releases: Mapping[str, Going]) -> Graph:
-    """Each edge's parent must be gone before its child is deleted.
+    """The graph of a deletion, in which each edge's parent must be gone before its child is deleted.
 
     Where rules conflict, the earlier one here wins: each release's own order, then `needs`, then that of all.
     """
@@ -69,25 +69,25 @@ def deletion_together(releases: Mapping[str, Going]) -> Graph:
         own, waves = _declared(index, releases[name].bundle, whole)
         # The release that defines a kind is likely to run its controller, too.
         with_instances = Index([*index.by_ref.values(), *whole.of(*index.crds)])
-        edges += apart(_by_tiers(with_instances, own, waves), name)
-        declared += apart(own, name)
+        edges += with_own_barriers(_by_tiers(with_instances, own, waves), name)
+        declared += with_own_barriers(own, name)
     if len(releases) > 1:
         needs = needs_edges({name: each.needs for name, each in releases.items()}, nodes.values())
-        declared += _undoing(list(needs), "is deleted after the releases that need this release")
+        declared += _reversed(list(needs), "is deleted after the releases that need this release")
         edges += _by_tiers(whole, declared, [])
 
     gates = sorted({end for edge in edges for end in edge[:2]}.difference(nodes))
     pairs = {edge[:2]: Edge(*edge[:2], Wait.READY, edge.reason, True) for edge in edges}
     graph = arrange([*map(Node, gates), *nodes.values()], (), list(pairs.values()))
     graph, first = Graph(graph.nodes, graph.edges), next(iter(releases))
-    return assigned(graph, first) if first else graph
+    return with_releases(graph, first) if first else graph
 
 
 def _containers_last(index: Index) -> list[Edge]:
     *contents, namespaces = _tiers(index)
     return [
         *_gone(list(chain(*contents)), "contents", namespaces, "is deleted after all else"),
-        *_undoing(list(inferred.custom_kinds(index))),
+        *_reversed(list(inferred.custom_kinds(index))),
     ]
 
 
@@ -100,8 +100,8 @@ def _declared(index: Index, bundle: Bundle, whole: Index) -> tuple[list[Edge], l
     named = [edge for edge in named if all(end in whole.by_ref or is_barrier(end) for end in edge[:2])]
     waves = [*group_rules(orderings, "upsert"), *_waves(orderings, index)]
     return (
-        [*group_rules(orderings, "delete"), *_undoing(named)],
-        list(_undoing(waves, "is deleted after the later waves and groups")),
+        [*group_rules(orderings, "delete"), *_reversed(named)],
+        list(_reversed(waves, "is deleted after the later waves and groups")),
     )
 
 
@@ -119,7 +119,7 @@ def _by_tiers(index: Index, declared: list[Edge], waves: list[Edge]) -> list[Edg
         *_gone(last, "last custom resources", rest, finalizing),
         *_gone(balanced, "load balancers", workloads + support, "may be needed to take load balancers down"),
         *waves,
-        *_undoing(list(inferred.named_objects(index))),
+        *_reversed(list(inferred.named_objects(index))),
         *(
             Edge(role.ref, part.ref, Wait.READY, "would make Kubernetes write the role that aggregates it again")
             for role in index.of(kinds.CLUSTER_ROLE)
@@ -154,8 +154,8 @@ def _gone(parents: list[Ref], name: str, children: list[Ref], reason: str) -> It
     return through(parents, barrier(f"{name} gone"), children, Wait.READY, reason)
 
 
-def _undoing(edges: list[Edge], reason: str = "is deleted after what depends on it") -> Iterator[Edge]:
-    """The edges turned round, last first, which again puts those into a barrier before those out of it."""
+def _reversed(edges: list[Edge], reason: str = "is deleted after what depends on it") -> Iterator[Edge]:
+    """The edges reversed and last first, which again puts those into a barrier before those out of it."""
 
     def turned(end: Ref) -> Ref:
         return end._replace(name=f"{end.name} undone") if is_barrier(end) else end

@@ -41,18 +41,20 @@ class Instance(NamedTuple):
             return self.template
         definition = self.template.definition
         with blaming(definition):
-            return self.template._replace(definition=definition.with_body(_filled_body(definition.body, self.args)))
+            return self.template._replace(
+                definition=definition.with_body(_substituted_body(definition.body, self.args))
+            )
 
 
 class _Use(NamedTuple):
     flow: str
-    args: Args  # its replica's name is among them
+    args: Args  # these include the replica's name
     depth: int = 0
     destroying: bool = False
 
 
 class _Arrival(NamedTuple):
-    """One Dependency, from one instance of its parent. That is None at the top of a flow that waits for nothing."""
+    """One Dependency, from one instance of its parent. The parent is None at the top of a flow with no waits."""
 
     dependency: Dependency
     parent: Ref | None
@@ -62,7 +64,7 @@ class _Arrival(NamedTuple):
 
 @dataclass
 class Part:
-    """What one replica, or the main graph, comes to."""
+    """The objects and edges of one replica, or of the main graph."""
 
     objects: dict[Ref, Instance] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
@@ -99,14 +101,14 @@ class Unfolding:
         return part
 
     def destruct(self, constructed: Part) -> Part:
-        """What sees a replica off: the destruction edges of its flow, and of each flow that it uses."""
+        """The part that destroys a replica: the destruction edges of its flow, and of each flow that it uses."""
         part = Part()
         for use in constructed.uses:
             self._unfold(use._replace(destroying=True), None, part)
         return part
 
     def _unfold(self, use: _Use, start: Ref | None, part: Part) -> list[Ref]:
-        """Add one use of a flow to the part, and return the nodes that it is made of."""
+        """Adds one use of a flow to the part, and returns the nodes that it is made of."""
         if use.depth > MAX_DEPTH:
             message = f"flow {use.flow} is nested more than {MAX_DEPTH} deep, which is the limit"
             raise DefinitionError(message, self._flows[use.flow].ref)
@@ -120,7 +122,7 @@ class Unfolding:
                 self._count(len(made[link.parent]))
                 with blaming(link.dependency.source):
                     for parent, args in made[link.parent]:
-                        passed = {name: _filled(value, args) for name, value in link.dependency.args.items()}
+                        passed = {name: _substituted(value, args) for name, value in link.dependency.args.items()}
                         arrivals.append(_Arrival(link.dependency, parent, passed, link.parent == subgraph.root))
             made[vertex] = []
             groups = self._instances(vertex, use, arrivals)
@@ -137,7 +139,7 @@ class Unfolding:
         return nodes
 
     def _instances(self, vertex: Vertex, use: _Use, arrivals: list[_Arrival]) -> list[tuple[Args, list[_Arrival]]]:
-        """A vertex's arguments merge, except that each name that they give it is an instance of its own."""
+        """Groups arrivals into a vertex's instances. Arguments merge, but each name that they give is an instance."""
         merged = {name: value for arrival in reversed(arrivals) for name, value in arrival.given.items()}
         groups: dict[Hashable, tuple[Args, list[_Arrival]]] = {}
         for arrival in (arrival for arrival in arrivals if arrival.given):
@@ -151,7 +153,7 @@ class Unfolding:
     def _object(self, vertex: Vertex, use: _Use, given: Args, subgraph: Subgraph, part: Part) -> Ref:
         args, template = {**use.args, **given}, self._templates.get(vertex.ref)
         if use.destroying and vertex.ref in self._subgraphs[use.flow, "construction"].members and template:
-            # It is on its way out, and a run that was cut short may have deleted it already.
+            # The object is being removed, and a run that was cut short may have deleted it already.
             return barrier(f"{self._ref(vertex, args)} is leaving")
         as_written = (use.flow == MAIN_FLOW and not given) or (template is not None and vertex.ref not in self._members)
         ref = vertex.ref if as_written else self._ref(vertex, args)
@@ -163,7 +165,7 @@ class Unfolding:
         self, vertex: Vertex, outer: _Use, given: Args, arrivals: list[_Arrival], part: Part, *, one_of_several: bool
     ) -> Ref:
         flow = self._flows[vertex.ref.name]
-        purpose = _filled(vertex.use, {**outer.args, **given})
+        purpose = _substituted(vertex.use, {**outer.args, **given})
         # Arguments count only where nothing else tells uses apart, so that changing one renames nothing.
         name = token(outer.args[REPLICA_NAME], outer.destroying, flow.name, purpose, given if one_of_several else {})
         start, done = barrier(f"start of flow {flow.name} {name}"), barrier(f"flow {flow.name} {name}")
@@ -171,13 +173,15 @@ class Unfolding:
         use = _Use(flow.name, flow.bind(given) | {REPLICA_NAME: name}, outer.depth + 1)
         nodes = self._unfold(use, start if waits else None, part)
         part.edges += waits
-        part.edges += (Edge(node, done, Wait.READY, "stands for it", True) for node in nodes + [start] * bool(waits))
+        if waits:
+            nodes.append(start)
+        part.edges += (Edge(node, done, Wait.READY, "stands for it", True) for node in nodes)
         return done
 
     def _ref(self, vertex: Vertex, args: Args) -> Ref:
         ref, template = vertex.ref, self._templates.get(vertex.ref)
         with blaming(template.definition if template else ref):
-            return Ref(ref.group, ref.kind, _filled(ref.namespace, args), _filled(ref.name, args))
+            return Ref(ref.group, ref.kind, _substituted(ref.namespace, args), _substituted(ref.name, args))
 
     def _count(self, steps: int) -> None:
         self._steps += steps
@@ -202,7 +206,7 @@ def _wait(dependency: Dependency, from_root: bool) -> Wait:
     return Wait.READY if dependency.percent else Wait.EXISTS
 
 
-def _filled(text: str, args: Mapping[str, str]) -> str:
+def _substituted(text: str, args: Mapping[str, str]) -> str:
     """The text with each `$name` replaced. `$$name` stands for a plain `$name`."""
     if "$" not in text:
         return text
@@ -220,7 +224,7 @@ def _filled(text: str, args: Mapping[str, str]) -> str:
     return result
 
 
-def _filled_body(body: Json, args: Mapping[str, str]) -> Json:
+def _substituted_body(body: Json, args: Mapping[str, str]) -> Json:
     """An object with the arguments in its names, labels, selectors, images, environment and data keys."""
     return {key: _field(key, value, args) for key, value in body.items()}
 
@@ -231,15 +235,19 @@ def _field(key: str, value: Any, args: Mapping[str, str]) -> Any:
     if key in _WHOLE:
         return _everywhere(value, args)
     if isinstance(value, dict):
-        return {_filled(k, args): item for k, item in value.items()} if key in _KEYED else _filled_body(value, args)
+        return (
+            {_substituted(k, args): item for k, item in value.items()}
+            if key in _KEYED
+            else _substituted_body(value, args)
+        )
     if isinstance(value, list):
         return [_field(key, item, args) for item in value]
-    return _filled(value, args) if isinstance(value, str) and (key in _NAMES or key.endswith("Name")) else value
+    return _substituted(value, args) if isinstance(value, str) and (key in _NAMES or key.endswith("Name")) else value
 
 
 def _everywhere(value: Any, args: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
-        return {_filled(key, args): _everywhere(item, args) for key, item in value.items()}
+        return {_substituted(key, args): _everywhere(item, args) for key, item in value.items()}
     if isinstance(value, list):
         return [_everywhere(item, args) for item in value]
-    return _filled(value, args) if isinstance(value, str) else value
+    return _substituted(value, args) if isinstance(value, str) else value

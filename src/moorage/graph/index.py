@@ -67,7 +67,7 @@ def aggregated(role: Definition, index: Index) -> list[Definition]:
 
 
 def crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
-    """A role over every group names nothing."""
+    """The CRDs whose kinds these roles name. A role over every group names none."""
     named: dict[Ref, None] = {}
     for rule in (rule for role in roles for rule in mappings_at(role.body, "rules")):
         plurals = [resource.partition("/")[0] for resource in strings_at(rule, "resources")]
@@ -79,7 +79,7 @@ def crds_named(roles: Iterable[Definition], index: Index) -> list[Ref]:
 
 
 def possible_controllers(index: Index, group: str, plural: str) -> list[Ref]:
-    """Every workload but those whose roles are all here, and leave this resource out."""
+    """The workloads that may control a resource: all but those whose roles are known, and leave it out."""
     roles = defaultdict[Ref, list[Definition | None]](list)
     for binding in index.of(*kinds.BINDINGS):
         for account in bound_accounts(binding):

@@ -46,7 +46,7 @@ def named_objects(index: Index) -> Iterator[Edge]:
 
 
 def limits(index: Index) -> Iterator[Edge]:
-    """Nothing names these, and what is made before them escapes them."""
+    """Quotas and limit ranges go first, since nothing names them and what is made before them escapes them."""
     pods, claims = _by_namespace(index.workloads), _by_namespace(index.of(kinds.CLAIM))
     for namespace, policies in _by_namespace(index.of(*kinds.LIMITS)).items():
         subjects = pods[namespace] + claims[namespace]

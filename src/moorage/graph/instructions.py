@@ -77,8 +77,8 @@ class Dependency(NamedTuple):
 class Flow(NamedTuple):
     name: str
     construction: Json
-    destruction: Json  # empty if it has none
-    defaults: dict[str, str | None]  # each parameter's
+    destruction: Json  # empty if the flow has no destruction edges
+    defaults: dict[str, str | None]  # by parameter
     exported: bool
     space: str
 
@@ -119,7 +119,7 @@ class Instructions(NamedTuple):
 
 
 def read_instructions(definitions: Iterable[Definition]) -> Instructions:
-    """Sort objects from instructions. A malformed instruction is an InputError."""
+    """Separates objects from instructions. A malformed instruction is an InputError."""
     found = Instructions([], [], {})
     for definition in definitions:
         if definition.ref.group != kinds.INSTRUCTIONS:

@@ -52,7 +52,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Acyclic. Nodes are in an order that follows the edges, with canonical order breaking ties."""
+    """An acyclic graph. Nodes are in an order that follows the edges, with canonical order breaking ties."""
 
     nodes: Mapping[Ref, Node]
     edges: tuple[Edge, ...]
@@ -68,7 +68,7 @@ def is_barrier(ref: Ref) -> bool:
 
 
 def is_like(ref: Ref, gate: Ref) -> bool:
-    """Whether it is that barrier, of whichever release."""
+    """Whether `ref` is the barrier `gate`, of whichever release."""
     return ref[:3] == gate[:3] and ref.name.startswith(gate.name)
 
 

@@ -39,7 +39,7 @@ class Names:
             self._named[ref.kind.lower(), ref.name].append(ref)
 
     def resolve(self, wanted: Prerequisite, home: str) -> Ref:
-        """With no namespace given, `home` is tried first, then the rest of the release, then `home` in the cluster."""
+        """Finds the object. With no namespace, it tries `home`, the whole release, then `home` in the cluster."""
         namespace = wanted.namespace or home
         named = [r for r in self._named.get((wanted.kind.lower(), wanted.name), ()) if wanted.group in (None, r.group)]
         found = [ref for ref in named if ref.namespace in (namespace, "")] or ([] if wanted.namespace else named)

@@ -17,13 +17,15 @@ _Pods = defaultdict[tuple[str, ...], list[_Pod]]  # by namespace; by that and a 
 
 
 def network_policies(index: Index) -> Iterator[Edge]:
-    """Policies with the same selector go together, so that many which select everything share a barrier."""
+    """The edges from policies to workloads. Those with one selector share a barrier, as many select everything."""
     alike = defaultdict[tuple[str, str], list[Definition]](list)
     for policy in index.of(NETWORK_POLICY):
         selector = mapping_at(policy.body, "spec", "podSelector")
         alike[policy.ref.namespace, repr([item for item in selector.items() if item[1]])].append(policy)
+    if not alike:
+        return
     pods: _Pods = defaultdict(list)
-    for workload in index.workloads if alike else ():
+    for workload in index.workloads:
         for labels in _pod_labels(workload):
             for key in (), *((key,) for key in labels), *((key, str(value)) for key, value in labels.items()):
                 pods[workload.ref.namespace, *key].append((workload.ref, labels))
@@ -36,7 +38,7 @@ def network_policies(index: Index) -> Iterator[Edge]:
 
 
 def _pod_labels(workload: Definition) -> list[Mapping[str, str]]:
-    """With those labels of its controller's that can be known beforehand."""
+    """The labels of the workload's pods, with those that its controller adds and that can be known beforehand."""
     labels, name = dict(labels_of(template_of(workload))), workload.ref.name
     if workload.ref.group_kind == kinds.JOB:
         return [labels | {"job-name": name, "batch.kubernetes.io/job-name": name}]

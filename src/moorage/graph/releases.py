@@ -9,7 +9,7 @@ from moorage.graph.model import Edge, Graph, Node, Wait, barrier, is_barrier
 from moorage.manifest.definition import Ref
 
 
-def apart(edges: Iterable[Edge], release: str) -> Iterable[Edge]:
+def with_own_barriers(edges: Iterable[Edge], release: str) -> Iterable[Edge]:
     """The edges, with barriers that no other release has."""
     if not release:
         return edges
@@ -20,7 +20,7 @@ def needs_edges(needs: Mapping[str, Sequence[str]], nodes: Iterable[Node]) -> It
     """Every object of a release waits for the whole of each release that it needs, if that takes part."""
     gates = {name: barrier(f"release {name}") for names in needs.values() for name in names if name in needs}
     members = defaultdict[str, list[Ref]](list)
-    for node in nodes if gates else ():
+    for node in nodes:
         if node.definition:
             members[node.release].append(node.id)
     for name, gate in gates.items():
@@ -32,8 +32,8 @@ def needs_edges(needs: Mapping[str, Sequence[str]], nodes: Iterable[Node]) -> It
             yield from (Edge(gates[other], child, Wait.READY, reason, True) for child in children)
 
 
-def assigned(graph: Graph, default: str) -> Graph:
-    """With a release for every node. A barrier or an outside object goes with something that waits for it."""
+def with_releases(graph: Graph, default: str) -> Graph:
+    """The graph with a release for every node. A barrier or outside object gets that of something waiting for it."""
     nodes, children = dict(graph.nodes), {edge.parent: edge.child for edge in reversed(graph.edges)}
     for ref in reversed(list(graph.nodes)):
         if not nodes[ref].release:
@@ -74,8 +74,8 @@ def merged(graphs: Mapping[str, Graph]) -> Graph:
             own = node if is_part else replace(node, id=_own(node.id, name), release=name)
             if own.id not in nodes or (own.release == name and (is_part or not own.external)):
                 nodes[own.id] = own
-        edges += apart(graph.edges, "" if is_part else name)
-        dropped += apart(graph.dropped, "" if is_part else name)
+        edges += with_own_barriers(graph.edges, "" if is_part else name)
+        dropped += with_own_barriers(graph.dropped, "" if is_part else name)
     whole = arrange(list(nodes.values()), [e for e in edges if e.hard], [e for e in edges if not e.hard])
     return Graph(whole.nodes, whole.edges, (*dropped, *whole.dropped))
 

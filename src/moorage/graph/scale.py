@@ -59,6 +59,6 @@ def _wanted(count: str | None, present: int) -> int:
 
 
 def _free_names(space: str, taken: set[str]) -> Iterator[str]:
-    """Numbered, not random, so that a run that was cut short picks the same names again."""
+    """Unused replica names. They are numbered, so that a run that was cut short picks the same names again."""
     stem = re.sub(r"[^a-z0-9]+", "-", space.lower()).strip("-") or "replica"
     return (name for number in numbers(1) if (name := f"{stem}-{number}") not in taken)

@@ -18,7 +18,7 @@ ALL_WRITTEN, ALL_READY = barrier("all written", "post-hooks"), barrier("all read
 
 
 class Stage(NamedTuple):
-    """Stages run in the order that they sort in."""
+    """A step of a run. Stages run in the order that they sort in."""
 
     phase: int = DURING
     moment: int = DURING

@@ -66,8 +66,8 @@ def subgraphs(
         return taken, reached
 
     found, claimed = {}, set[int]()
-    for flow in instructions.flows.values():
-        for role in ("construction", "destruction") if flow.name != MAIN_FLOW else ():
+    for flow in (each for each in instructions.flows.values() if each.name != MAIN_FLOW):
+        for role in "construction", "destruction":
             taken, reached = reach(flow, role)
             claimed |= taken
             found[flow.name, role] = _subgraph(flow.name, [links[number] for number in sorted(taken)], reached)
@@ -99,7 +99,7 @@ def _link(dependency: Dependency, instructions: Instructions, names: Names, name
 
 
 def _refuse_undefined_children(links: Sequence[Link], templates: Mapping[Ref, Template]) -> None:
-    """An existing object may stand between two others. At the end of a path it can only be a slip."""
+    """Refuses an undefined object at the end of a path, which is a mistake. One between two others may exist."""
     parents = {link.parent for link in links}
     for _, child, dependency in links:
         if not (child.is_flow or child.ref in templates or child in parents):

@@ -12,7 +12,7 @@ WORKLOAD_RANK = 1 << 20  # starting pods takes longer than any number of writes
 
 
 class Paths:
-    """Answers what follows from what or, `backward`, what comes before it."""
+    """Finds the nodes that follow from others or, `backward`, those that come before them."""
 
     def __init__(self, edges: Iterable[Edge], *, backward: bool = False) -> None:
         self._next = defaultdict[Ref, list[Ref]](list)

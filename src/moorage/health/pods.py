@@ -50,7 +50,7 @@ def last_exit(pod: Json) -> Trouble | None:
     for status, state in exits:
         if ended := mapping_at(status, state, "terminated"):
             name, previous = text_at(status, "name"), state == "lastState"
-            message = joined("Just restarted" * previous, _exit(name, ended))
+            message = joined("Just restarted" if previous else "", _exit(name, ended))
             return Trouble(one_line(message), False, name, has_logs=True, previous=previous)
     return None
 

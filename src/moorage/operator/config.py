@@ -32,7 +32,7 @@ def backoff(failures: int, first: float, longest: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    namespace: str = "moorage-system"  # its own: it holds the Lease, and is the key of its entry in every status
+    namespace: str = "moorage-system"  # the operator's own, which holds the Lease and keys its entry in a status
     cluster: Cluster = field(default_factory=Cluster)
     selector: str = ""
     observe: bool = False
@@ -50,7 +50,7 @@ class Settings:
             parse_prefix(prefix)
 
     def cluster_as(self, account: str) -> Cluster:
-        """The one empty group is never sent. It takes the place of the kubeconfig's own as-groups."""
+        """The cluster as this account. The one empty group is never sent, but replaces the kubeconfig's as-groups."""
         return replace(self.cluster, impersonate=account, impersonate_groups=("",))
 
     @property
@@ -59,7 +59,7 @@ class Settings:
 
     @property
     def name(self) -> str:
-        """Of its Lease, account and Deployment. Operators that share it stand by for one another."""
+        """The name of the operator's Lease, account and Deployment. Operators that share it are standbys."""
         requirements = sorted(map(digest_of, self.shard.get("matchExpressions", ())))
         suffix = f"-{digest_of(requirements)[:8]}" if requirements else ""
         return f"moorage-{'observer' if self.observe else 'operator'}{suffix}"

@@ -18,8 +18,8 @@ from moorage.operator.notifier import Notifier
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Report
 
-REQUESTS_AT_ONCE = 8  # of one run; each takes a connection
-IDLE_AFTER = 1.0  # seconds with no sign of progress: it is waiting for a download, a lock or a pod
+REQUESTS_AT_ONCE = 8  # for one run, as each request takes a connection
+IDLE_AFTER = 1.0  # seconds without progress, after which a run is waiting for a download, a lock or a pod
 LONGEST_HOLD = 10.0
 # On a slow server every run looks idle, and each one more makes it slower. So those that wait are bounded too, until
 # they have waited so long that they must be stuck.
@@ -29,25 +29,25 @@ STUCK_AFTER = 60.0
 
 class Context:
     def __init__(self, client: Client, settings: Settings) -> None:
-        self.client = client  # has the operator's own rights, so it is for Installs and never for their contents
+        self.client = client  # has the operator's own rights, so it never touches what an Install deploys
         self.settings = settings
         self.predecessor = ""  # who last held the Lease while this process stood by
         self.recorder = Recorder(client, settings)
         self.notifier = Notifier(settings, self.recorder)
         self.informers = Informers(settings.cluster_as)
         self.fetches = Fetches(settings)
-        self.running: dict[tuple[str, Key], Key] = {}  # by an Install's namespace and a release, who is at work on it
+        self.running: dict[tuple[str, Key], Key] = {}  # the Install at work, by its namespace and the release
         self.sync_pool = Pool(settings.workers)
-        self.repair_pool = Pool(settings.workers)  # apart, so that drift never queues behind a flood of Installs
+        self.repair_pool = Pool(settings.workers)  # separate, so that drift never queues behind a flood of Installs
 
     async def report(self, install: Install, report: Report) -> None:
-        """Write it into the status, and tell those who asked to hear of a change."""
+        """Writes the report into the status, and notifies the Install's webhooks of a change."""
         current, is_change = await self.recorder.write_status(install, report)
         if current and not self.settings.observe:
             await self.notifier.offer(current, report.overall, is_change=is_change)
 
     async def is_namespace_gone(self, namespace: str) -> bool:
-        """Then the records in it and an account's rights go too."""
+        """Whether the namespace is gone or being deleted, and with it its records and an account's rights."""
         found = await self.client.get(NAMESPACES, "", namespace, metadata_only=True)
         return not found or is_terminating(found)
 
@@ -55,7 +55,7 @@ class Context:
         return connect(self.settings.cluster_as(install.account))
 
     def options(self, install: Install, on_event: Listener | None = None) -> ClusterOptions:
-        """What every call of the engine for one Install is given."""
+        """The options that every run of the engine for this Install is given."""
         return {
             "cluster": self.settings.cluster_as(install.account),
             "namespace": install.target,
@@ -73,7 +73,7 @@ class Pool:
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[Callable[[], None]]:
-        """Wait for a slot. The block keeps it by calling what this yields; otherwise it goes on without one."""
+        """Waits for a slot. The block keeps it by calling the yielded function, and otherwise goes on without it."""
         with metrics.QUEUED.track_inprogress():
             await self._room.acquire()
             try:

@@ -25,7 +25,7 @@ def suspend(name: str, wanted: bool, *, cluster: Cluster, namespace: str | None 
 
 
 def sync(name: str, *, cluster: Cluster, namespace: str | None = None, timeout: float = 600) -> tuple[bool, str]:
-    """Whether the Install is Ready after a sync that began after this call, and what there is to say."""
+    """Asks for a sync and waits for it. Returns whether the Install is then Ready, and a message."""
     return asyncio.run(_sync(name, cluster, namespace, timeout))
 
 
@@ -53,7 +53,7 @@ async def _sync(name: str, cluster: Cluster, namespace: str | None, seconds: flo
 
 
 def _has_ended(install: Install) -> bool:
-    """Someone else's later request will do too."""
+    """Whether the requested sync has ended. One that someone else requested later counts too."""
     is_answered = install.status.sync_request == install.sync_request
     is_current = install.status.observed_generation == install.generation
     return is_answered and is_current and install.condition("Ready").status in ("True", "False")

@@ -32,13 +32,13 @@ class Controller:
         metrics.describe_installs(self._described)
 
     async def watch(self) -> None:
-        """Runs on a standby too, so that its probes say whether it could take over."""
+        """Watches the Installs. A standby does so too, so that its probes say whether it could take over."""
         while True:
             try:
                 changes = self._context.client.watch(INSTALLS, labels=self._context.settings.selector)
                 async with aclosing(changes):
                     async for change in changes:
-                        self._take(change)
+                        self._on_watch_event(change)
             except MoorageError as error:
                 if self.trouble != (trouble := f"cannot watch Installs: {error}"):
                     self.trouble = trouble
@@ -46,7 +46,7 @@ class Controller:
             await asyncio.sleep(RETRY_AFTER)
 
     async def lead(self) -> None:
-        """Reconcile until cancelled. By the return, no run is left."""
+        """Reconciles until it is cancelled, and returns only once every run has ended."""
         self._is_leading = True
         try:
             with metrics.LEADER.track_inprogress():
@@ -59,7 +59,7 @@ class Controller:
                 self._on_gone(key)
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _take(self, change: Listed | Changed) -> None:
+    def _on_watch_event(self, change: Listed | Changed) -> None:
         if isinstance(change, Listed):
             self.has_listed, self.trouble = True, ""
             listed = {install.key: install for install in map(Install, change.items)}
@@ -88,7 +88,7 @@ class Controller:
                 worker.on_other_ready(key)
 
     def _on_gone(self, key: Key) -> None:
-        """It was deleted, or has moved to another shard."""
+        """Stops serving an Install that was deleted, or has moved to another shard."""
         self._known.pop(key, None)
         if worker := self._workers.pop(key, None):
             worker.task.cancel()

@@ -1,4 +1,4 @@
-"""What the watches say about one Install. It only ever prompts a reconcile, which reads the cluster afresh."""
+"""Detects drift of one Install from watches. This only prompts a reconcile, which reads the cluster afresh."""
 
 from collections.abc import Callable, Mapping
 
@@ -30,7 +30,7 @@ class DriftDetector:
 
     @property
     def sees_drift(self) -> bool:
-        """Whether a member is not as the record has it. The echo of our own write is."""
+        """Whether a member differs from the record. The echo of the operator's own write does not."""
         return any(
             (member := self._inventory.get(ref)) and self._seen[ref] != (member.uid, member.stamp)
             for ref in self._changed
@@ -59,9 +59,9 @@ class DriftDetector:
         await self._source.follow({(scope, named.name)} if named else set())
 
     async def follow_members(self, inventories: Mapping[Key, Mapping[Ref, Member]], tenant: Client) -> bool:
-        """Say whether a kind is followed that was not before."""
+        """Watches the members of these releases, and says whether that takes a new watch."""
         members = [member for inventory in inventories.values() for member in inventory.values()]
-        # Releases may share an object, and then its owner's line counts.
+        # Releases may share an object, and then its owner's entry counts.
         self._inventory = {member.ref: member for member in sorted(members, key=lambda member: not member.borrowed)}
         self._releases = {applyset_id(key.name, key.namespace): key for key in inventories}
         wanted = {
@@ -88,7 +88,7 @@ class DriftDetector:
             if self._seen.get(ref, ()) != identity:
                 self._seen[ref] = identity
                 self._changed.add(ref)
-                self._schedule.needs_check |= self._observing  # the acting controller's repair is news to it
+                self._schedule.needs_check |= self._observing  # an observer must report the acting operator's repair
             self._schedule.needs_check |= ref in self._inventory and self._inventory[ref].has_status
         self._on_event()
 

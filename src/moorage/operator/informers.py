@@ -22,7 +22,7 @@ Listener = Callable[[Changed | None], None]  # None: changes may have been misse
 
 
 class Scope(NamedTuple):
-    """Members of any release, heard by their release's id; or else all objects of the kind, heard by name."""
+    """What one watch covers: the members of any release, by release id, or else all of a kind, by name."""
 
     account: str
     resource: Resource
@@ -40,31 +40,32 @@ class Informer:
 
     async def _run(self, cluster: Cluster) -> None:
         _, resource, namespace, members = self._scope
+        labels = PART_OF if members else ""
         while True:
             try:
                 async with (
                     connect(cluster) as client,
-                    aclosing(client.watch(resource, namespace, labels=PART_OF * members, metadata_only=True)) as events,
+                    aclosing(client.watch(resource, namespace, labels=labels, metadata_only=True)) as events,
                 ):
                     async for event in events:
-                        self._tell(event)
+                        self._notify(event)
                         del event  # a list would otherwise be held until the next change
             except MoorageError as error:
                 if not self.error:
                     self.error = str(error)
-                    self._tell_all()
+                    self._notify_all()
             await asyncio.sleep(RETRY_AFTER)
 
-    def _tell(self, event: Listed | Changed) -> None:
+    def _notify(self, event: Listed | Changed) -> None:
         if isinstance(event, Listed):
             self.error = ""
-            self._tell_all()
+            self._notify_all()
         else:
             for listener in self.listeners.get(self._address(event.object), ()):
                 listener(event)
 
-    def _tell_all(self) -> None:
-        if self.started.is_set():  # whoever joined before that waits for it, and looks for itself
+    def _notify_all(self) -> None:
+        if self.started.is_set():  # those who joined before the start wait for it, and then read the cluster
             for listener in set().union(*self.listeners.values()):
                 listener(None)
         self.started.set()
@@ -100,7 +101,7 @@ class Subscription:
         self._joined: dict[tuple[Scope, str], Informer] = {}
 
     async def follow(self, wanted: set[tuple[Scope, str]]) -> bool:
-        """Listen to just these addresses, from the return on. Say whether any is new."""
+        """Listens to just these addresses from the return on, and says whether any is new."""
         for each in (new := wanted - self._joined.keys()):
             self._join(*each)
         for each in self._joined.keys() - wanted:
@@ -110,7 +111,7 @@ class Subscription:
                 for informer in self._joined.values():
                     await informer.started.wait()
         for informer in self._joined.values():
-            informer.started.set()  # so that a slow one tells its listeners when it does start
+            informer.started.set()  # so that a slow watch tells its listeners when it does start
         return bool(new)
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 class Key(NamedTuple):
-    """Of an Install or a release."""
+    """The namespace and name of an Install or a release."""
 
     namespace: str
     name: str
@@ -155,7 +155,7 @@ def read_fields(stored: Json, form: type[S]) -> S:
 
 
 class Install:
-    """Only `spec` can raise, so an Install that a newer version wrote can still be reported on and deleted."""
+    """An Install as read. Only `spec` can raise, so one from a newer version can be reported on and deleted."""
 
     def __init__(self, body: Json) -> None:
         self.body = body
@@ -166,7 +166,7 @@ class Install:
         self.key = Key(namespace, self.metadata["name"])
         self.uid: str = self.metadata["uid"]
         self.generation: int = self.metadata["generation"]
-        self.spec_version = self.uid, self.generation  # moves with the spec, and when a deletion begins
+        self.spec_version = self.uid, self.generation  # changes with the spec, and when a deletion begins
         self.finalizers: list[str] = self.metadata.get("finalizers", [])
         self.is_deleted = "deletionTimestamp" in self.metadata
         self.target: str = dig(body, "spec", "targetNamespace") or namespace
@@ -189,12 +189,12 @@ class Install:
 
     @property
     def project_path(self) -> str:
-        """Where its project's file, or that file's folder, is in the source."""
+        """The path in the source of the project's file, or of that file's folder."""
         parts = dig(self.body, "spec", "source", "git", "path"), dig(self.body, "spec", "project", "path")
         return posixpath.normpath(posixpath.join(parts[0] or "", parts[1] or PROJECT_FILE))
 
     def deployer(self, project: str = "") -> Deployer:
-        """How the records of its releases name it. `project` is the name in its project's file, if that was read."""
+        """The Install as its releases' records name it. `project` is the name in the project's file, if known."""
         if self.own_release:
             return Deployer(install=str(self.key))
         url, path = dig(self.body, "spec", "source", "git", "url"), self.project_path

@@ -27,14 +27,14 @@ TLS_BUFFER = 32 * 1024  # each watch is a connection, for which asyncio would se
 
 
 def run(settings: Settings, *, listen: str) -> bool:
-    """Whether it ended on a signal, rather than for want of its Lease."""
+    """Runs the operator. Returns True if a signal ended it, and False if it lost its Lease or failed."""
     user = resolve(settings.cluster).user
     if user.as_uid or user.as_user_extra:
         raise InputError("the kubeconfig has as-uid or as-user-extra, which every Install would inherit; remove them")
     log_as_json()
     SSLProtocol.max_size = TLS_BUFFER
     gc.freeze()
-    gc.set_threshold(10_000, 10, 10)  # the command line's pace suits a short life, and would hoard closed sessions
+    gc.set_threshold(10_000, 10, 10)  # the command line's thresholds suit a short life, and would hoard sessions
     return asyncio.run(_serve(settings, listen))
 
 
@@ -80,7 +80,7 @@ async def _lead(context: Context, controller: Controller) -> None:
 
 @asynccontextmanager
 async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
-    """/healthz, /readyz and /metrics. In HOST:PORT, no host stands for every interface, and port 0 for any free one."""
+    """Serves /healthz, /readyz and /metrics. No host stands for every interface, and port 0 for any free one."""
     host, colon, port = address.rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 1 << 16):
         raise InputError(f"cannot listen on {address!r}: write HOST:PORT, such as 127.0.0.1:8080")

@@ -1,4 +1,4 @@
-"""Telling an Install's webhooks of each change of its state. No run ever waits for one."""
+"""Notifies an Install's webhooks of each change of its state. No run ever waits for a webhook."""
 
 import asyncio
 import os
@@ -41,12 +41,12 @@ class Notifier:
         self._outboxes: dict[Key, dict[Notify, _Outbox]] = {}
 
     async def offer(self, install: Install, condition: Condition, *, is_change: bool) -> None:
-        """After each report. A webhook that a restart may have left untold gets the present state too."""
+        """Queues a message after a report. A webhook that may have missed one in a restart gets the present state."""
         try:
             targets = install.spec.notify
         except InputError:
             return
-        key, is_owed = install.key, install.condition(CONDITION).status != "True"
+        key, may_have_missed = install.key, install.condition(CONDITION).status != "True"
         known = self._outboxes.pop(key, {})
         outboxes = {target: known.get(target) or _Outbox(error=self._refusal(target)) for target in targets}
         for target in known.keys() - outboxes.keys():
@@ -56,7 +56,7 @@ class Notifier:
             self._installs[key], self._outboxes[key] = install, outboxes
         for target, outbox in outboxes.items():
             is_wanted = not target.events or {condition.state, condition.reason}.intersection(target.events)
-            if is_wanted and (is_change or (is_owed and target not in known)):
+            if is_wanted and (is_change or (may_have_missed and target not in known)):
                 outbox.waiting.append(_message(install, condition))
                 if not outbox.task or outbox.task.done():
                     outbox.task = asyncio.create_task(self._deliver(key, target, outbox))
@@ -68,7 +68,7 @@ class Notifier:
             _cancel(outbox)
 
     async def _deliver(self, key: Key, target: Notify, outbox: _Outbox) -> None:
-        """In order, and each until it is taken."""
+        """Posts the queued messages in order, and retries each until it is accepted."""
         while outbox.waiting:
             message, failures, outbox.is_sending = outbox.waiting.popleft(), 0, True
             while outbox.is_sending:
@@ -77,7 +77,7 @@ class Notifier:
                     outbox.error, outbox.is_sending = "", False
                 except MoorageError as error:
                     outbox.error = str(error)
-                with suppress(MoorageError):  # the next report makes up for it
+                with suppress(MoorageError):  # the next report writes the condition again
                     if install := await self._recorder.current(self._installs[key]):
                         await self._report(install)
                 if outbox.is_sending:
@@ -122,7 +122,7 @@ class Notifier:
             raise InputError(f"cannot notify {url.origin()}: {why}")
 
     def _refusal(self, target: Notify) -> str:
-        """So that a webhook for failures alone is known to be refused before there is one."""
+        """Why the URL is not allowed, if so. A webhook for failures alone is thus refused before there is one."""
         try:
             if not target.secret_ref:
                 self._allowed(target.url)
@@ -131,7 +131,7 @@ class Notifier:
         return ""
 
     def _allowed(self, address: str) -> URL:
-        """A webhook's path is often its password, so no message has it."""
+        """The address as a URL, if it is allowed. A webhook's path is often its password, so no error shows it."""
         try:
             return allowed(address, self._settings.allow_notify, flag="--allow-notify")
         except InputError:

@@ -6,11 +6,11 @@ from moorage.kube.client import Client
 from moorage.operator.install import Install, Key
 from moorage.operator.status import Condition
 
-MOST_VISITED = 200  # Installs, in the search for a cycle
+MOST_VISITED = 200  # Installs that the search for a cycle reads
 
 
 async def unmet_dependency(client: Client, install: Install) -> Condition | None:
-    """Dependencies are read from the server, since they may belong to another shard."""
+    """Why the Install must wait, if so. Dependencies are read from the server, as they may be another shard's."""
     found = {key: await Install.read(client, key) for key in install.dependencies}
     unready = [key for key, each in found.items() if not (each and each.is_ready)]
     if not unready:

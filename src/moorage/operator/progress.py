@@ -1,4 +1,4 @@
-"""Following a run of the engine while it goes."""
+"""Follows a run of the engine while it goes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -27,12 +27,12 @@ class Progress:
     def __init__(
         self, install: Install, on_progress: Callable[[], None], latest: Mapping[Key, int] | None = None
     ) -> None:
-        self.digests: dict[Key, str] = {}  # of what each release is being brought to
+        self.digests: dict[Key, str] = {}  # of the definitions that each release is being brought to
         self.is_revising = False  # some release gets a new revision
         self._install, self._on_progress, self._latest = install, on_progress, latest or {}
         self._outcomes: dict[Key, dict[Ref, Outcome]] = {}
         self._keys: dict[str, Key] = {}  # by the name that events give
-        self._volumes: dict[Ref, bool] = {}  # those that were deleted, and whether that has been told
+        self._volumes: dict[Ref, bool] = {}  # those that were deleted, and whether each has its Event yet
         self._wake = asyncio.Event()
 
     def __call__(self, event: Event) -> None:
@@ -52,7 +52,7 @@ class Progress:
     async def follow(
         self, run: Coroutine[Any, Any, T], recorder: Recorder, show: Callable[[Mapping[Key, Objects]], Awaitable[None]]
     ) -> T:
-        """The run's result. `show` is told when it begins a revision and, while it takes long, what it waits for."""
+        """Awaits the run. `show` is called when a revision begins and, in a long run, with what it waits for."""
         running, shown = asyncio.create_task(run), dict[Key, Objects]()
         running.add_done_callback(lambda _: self._wake.set())
         try:
@@ -62,7 +62,7 @@ class Progress:
                     return running.result()
                 is_beginning = self._wake.is_set()
                 self._wake.clear()
-                await self._tell_of_volumes(recorder)
+                await self._record_deleted_volumes(recorder)
                 now = {} if is_beginning else {key: objects_of(each.values()) for key, each in self._outcomes.items()}
                 if shown != (shown := now) or is_beginning:
                     try:
@@ -72,16 +72,16 @@ class Progress:
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
-            await self._tell_of_volumes(recorder)
+            await self._record_deleted_volumes(recorder)
 
-    async def _tell_of_volumes(self, recorder: Recorder) -> None:
-        for ref in [ref for ref, is_told in self._volumes.items() if not is_told]:
+    async def _record_deleted_volumes(self, recorder: Recorder) -> None:
+        for ref in [ref for ref, is_recorded in self._volumes.items() if not is_recorded]:
             self._volumes[ref] = True
             what = f"{ref}, with its" if ref.group_kind in kinds.VOLUMES else f"{ref} and its claims, with their"
             await recorder.record_event(self._install, Condition("Warning", "VolumeDeleted", f"deleted {what} data"))
 
     def _on_plan(self, plan: Result) -> None:
-        """This comes under the release's lock and before the first write, so raising here undoes nothing."""
+        """Takes in a plan. That comes under the lock and before the first write, so raising here undoes nothing."""
         key = Key.of(plan)
         if key not in self.digests and key in self._latest:  # a second plan is a rollback's
             if (plan.revision or 0) > self._latest[key] + 1:

@@ -22,7 +22,7 @@ class ProjectError(InputError):
 
 
 def read_project(install: Install, sources: Sources, settings: Settings) -> Project:
-    """`sources` is the Install's source. This blocks, until all that the file names has been fetched."""
+    """Reads the project in the Install's source, and blocks until all that its file names has been fetched."""
     wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
     assert wanted and sources.root and isinstance(tenant, Fetcher)
     try:

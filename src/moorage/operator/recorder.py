@@ -25,7 +25,7 @@ class Recorder:
         self._reporter = f"{settings.name}/{__version__}"
 
     async def write_status(self, install: Install, report: Report) -> tuple[Install | None, bool]:
-        """Write the report, unless the status says so already. Gives the Install, and whether its state changed."""
+        """Writes the report if the status differs. Returns the Install, and whether its state changed."""
         key, generation = self._settings.namespace, install.generation
         written, is_change = None, False
 
@@ -49,7 +49,7 @@ class Recorder:
         return written, is_change
 
     async def set_condition(self, install: Install, name: str, condition: Condition | None) -> None:
-        """One that has no bearing on Ready. None removes it."""
+        """Sets a condition that has no bearing on Ready. None removes it."""
 
         def status_of(current: Install) -> Json:
             return with_condition(current.status_json, name, condition, generation=current.generation, now=_now())
@@ -70,7 +70,7 @@ class Recorder:
         return Install(await self._client.update(INSTALLS, body, manager=MANAGER, subresource="status"))
 
     async def record_event(self, install: Install, condition: Condition) -> None:
-        """Log it and, unless observing, make it an Event."""
+        """Logs the condition and, unless observing, records it as an Event."""
         is_bad = condition.state in ("Rejected", "Warning")
         log(condition.message, level="warning" if is_bad else "info", install=install.key, reason=condition.reason)
         if self._settings.observe:
@@ -88,11 +88,11 @@ class Recorder:
         }
         try:
             await self._client.create(EVENTS, EVENTS.identify(event), manager=MANAGER)
-        except ClusterError as error:  # a namespace that is being deleted takes none
+        except ClusterError as error:  # a namespace that is being deleted accepts no Event
             log(f"cannot record an Event: {error}", level="warning", install=install.key)
 
     async def set_finalizer(self, install: Install, *, present: bool) -> bool:
-        """Whether the Install is still there to have it."""
+        """Adds or removes the finalizer, and says whether the Install still exists."""
 
         async def write(current: Install) -> None:
             if (FINALIZER in current.finalizers) != present:

@@ -40,15 +40,15 @@ def releases_of(install: Install, source: Fetched) -> dict[Key, tuple[str, ...]]
 
 
 async def plan(context: Context, install: Install, source: Fetched) -> Ran:
-    return await _on_source(context, install, source, Request("plan", "plan"), None)
+    return await _run_source(context, install, source, Request("plan", "plan"), None)
 
 
 async def apply(context: Context, install: Install, source: Fetched, on_event: Listener) -> Ran:
-    return await _on_source(context, install, source, _applying(install), on_event)
+    return await _run_source(context, install, source, _applying(install), on_event)
 
 
 async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
-    """Put the latest revision back, which needs no source."""
+    """Applies the latest revision again, which needs no source."""
 
     async def as_deployed(engine: RunContext, record: Record) -> Inputs:
         return replace(await recorded(engine, record), leaving=record.leaving)
@@ -71,13 +71,13 @@ def _applying(install: Install) -> Request:
     return Request("run", "apply", flow=FlowRun(install.spec.flow)) if install.spec.flow else Request("apply", "apply")
 
 
-async def _on_source(
+async def _run_source(
     context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None
 ) -> Ran:
     project = project_of(install, source)
-    options = {**context.options(install, on_event), **_given(install)}
+    options = {**context.options(install, on_event), **_spec_options(install)}
     if source.project:
-        del options["timeout"]  # each release has its own, over which this would win
+        del options["timeout"]  # it would override each release's own timeout
     else:
         options["create_namespace"] = True
     result = await run(
@@ -89,7 +89,7 @@ async def _on_source(
     return Ran(result.releases, [*result.warnings, *own])
 
 
-def _given(install: Install) -> Mapping[str, Any]:
+def _spec_options(install: Install) -> Mapping[str, Any]:
     """The options that the spec sets. They win over a project's file, as flags would."""
     spec = install.spec
     options = {

@@ -28,7 +28,7 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
-    """How a release's objects stand, in bounded space."""
+    """The states of a release's objects, in bounded space."""
 
     entries: Mapping[str, ControllerStatus] = field(default_factory=dict)
     unready: str = ""
@@ -38,7 +38,7 @@ class Objects:
 
 @dataclass(frozen=True)
 class Report:
-    condition: Condition  # on the latest attempt at the source
+    condition: Condition  # of the latest attempt to apply the source
     objects: Objects = field(default_factory=Objects)
     warnings: tuple[str, ...] = ()
     status: Status | None = None  # None leaves those fields as they are
@@ -75,7 +75,7 @@ def failure_of(result: Result) -> str:
 
 
 def combined(parts: Mapping[Key, Objects]) -> Objects:
-    """Of a project. Its entries are only the first few objects that are not ready."""
+    """The objects of all of a project's releases. The entries are only the first few that are not ready."""
     gravest = sorted(parts.items(), key=lambda part: not part[1].has_failed)
     unready = [(key, entry) for _, each in gravest for key, entry in each.entries.items() if entry.state != "Accepted"]
     deployments = [each.deployments for each in parts.values() if each.deployments]
@@ -88,7 +88,7 @@ def combined(parts: Mapping[Key, Objects]) -> Objects:
 
 
 def listed(held: Mapping[Key, ReleaseStatus], parts: Mapping[Key, Objects]) -> tuple[ReleaseStatus, ...]:
-    """`status.releases`. A release that was not looked at stands as it did."""
+    """The entries of `status.releases`. A release that was not looked at keeps its state."""
     entries = dict(held)
     for key in held.keys() & parts.keys():
         state = "Rejected" if parts[key].has_failed else "Pending" if parts[key].unready else "Accepted"
@@ -99,7 +99,7 @@ def listed(held: Mapping[Key, ReleaseStatus], parts: Mapping[Key, Objects]) -> t
 
 
 def preview_of(plans: Sequence[Result]) -> Report:
-    """An observer's report: what it would do."""
+    """The report of an observer, which says what it would do."""
     outcomes = [outcome for plan in plans for outcome in plan.objects]
     writes = {o.ref: o for o in outcomes if o.action and o.action.writes}
     entries = dict(objects_of(outcomes).entries)
@@ -166,7 +166,7 @@ def _condition(name: str, condition: Condition, old: list[Json], generation: int
 
 
 def _is_ready(outcome: Outcome) -> bool:
-    """A run that doesn't wait calls an object settled as soon as it is written."""
+    """Whether the object is ready. A run that doesn't wait calls an object settled as soon as it is written."""
     return outcome.settled and outcome.state not in (State.PROGRESSING, State.TERMINATING)
 
 
@@ -175,5 +175,5 @@ def _key(outcome: Outcome) -> str:
 
 
 def _why(outcome: Outcome) -> str:
-    """Of the details only the first: the rest are a container's log, which an Install's reader may not see."""
+    """The reason and the first detail. The others are a container's log, which an Install's reader may not see."""
     return "; ".join([outcome.reason or outcome.state, *outcome.details[:1]])

@@ -18,31 +18,31 @@ from moorage.sources.project.model import ProjectRelease
 async def uninstall(
     context: Context, state: InstallState, install: Install, on_progress: Callable[[], None]
 ) -> Report | None:
-    """Remove the releases and then the finalizer, or else report why the Install has to stay."""
+    """Removes the releases and then the finalizer, or else reports why the Install has to stay."""
     held = state.releases
     if context.settings.observe:
         return Report(Condition("Pending", "WouldUninstall", f"would uninstall {_named(held)}"))
     if FINALIZER not in install.finalizers:
         return None
     try:
-        ours, endings = await _sorted_out(context, install, held)
+        ours, events = await _releases_to_remove(context, install, held)
         if ours:
-            endings += await _remove(context, install, ours, on_progress)
-            endings.append(Condition("Accepted", "Uninstalled", f"removed {_named(ours)}"))
+            events += await _remove(context, install, ours, on_progress)
+            events.append(Condition("Accepted", "Uninstalled", f"removed {_named(ours)}"))
     except MoorageError as error:
         # The account, the record and the rights go with their namespace, so waiting would only keep it from going.
         if not all([await context.is_namespace_gone(namespace) for namespace in {key.namespace for key in held}]):
             way_out = f"to leave the objects behind, remove the finalizer {FINALIZER}"
             message = f"cannot uninstall {_named(held)} yet ({way_out}): {error}"
             return Report(Condition("Rejected", "UninstallFailed", message), status=state.status)
-        endings = [_abandoned(next(iter(held)), error)]
-    for condition in endings or [Condition("Accepted", "Uninstalled", "there is no release to remove")]:
+        events = [_abandoned(next(iter(held)), error)]
+    for condition in events or [Condition("Accepted", "Uninstalled", "there is no release to remove")]:
         await context.recorder.record_event(install, condition)
     await context.recorder.set_finalizer(install, present=False)
     return None
 
 
-async def _sorted_out(
+async def _releases_to_remove(
     context: Context, install: Install, held: Mapping[Key, ReleaseStatus]
 ) -> tuple[dict[Key, ReleaseStatus], list[Condition]]:
     """The releases to remove, and why each of the others stays."""
@@ -72,7 +72,7 @@ async def _sorted_out(
 async def _remove(
     context: Context, install: Install, ours: dict[Key, ReleaseStatus], on_progress: Callable[[], None]
 ) -> list[Condition]:
-    """Delete the releases, and say what has been kept of them."""
+    """Deletes the releases, and returns a warning for each of which something was kept."""
 
     async def show(parts: Mapping[Key, Objects]) -> None:
         if install.condition("Ready").reason != "UninstallFailed":
@@ -105,4 +105,5 @@ def _abandoned(key: Key, error: MoorageError) -> Condition:
 
 
 def _named(held: Mapping[Key, ReleaseStatus]) -> str:
-    return f"release{'s' * (len(held) > 1)} {first_few(list(map(str, held)))}" if held else "nothing"
+    noun = "releases" if len(held) > 1 else "release"
+    return f"{noun} {first_few(list(map(str, held)))}" if held else "nothing"

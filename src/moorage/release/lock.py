@@ -23,11 +23,11 @@ from moorage.tasks import all_of
 
 DURATION = 15
 RENEW_EVERY = 3.0
-RENEW_WITHIN = 3.0  # a renewal that hangs is given up, which leaves time for two more
+RENEW_WITHIN = 3.0  # a renewal that hangs is given up, which leaves time for two more tries
 HOLD_FOR = DURATION - 2  # so that writes in flight land before the next holder starts
 # A run with many locks stretches all these times: its renewals would load the server, and any slow one would end it.
 LOCKS_PER_STRETCH = 16
-MOST_STRETCH = 4  # it still renews within DURATION, which is all that an earlier moorage waits for
+MOST_STRETCH = 4  # a lock is then still renewed within DURATION, which is all that an earlier moorage waits
 POLL_EVERY = 0.5
 CLOCK_SKEW = timedelta(minutes=2)  # a Lease older than this by our own clock is not worth watching expire
 
@@ -41,7 +41,7 @@ else:
 
 
 class LockError(ClusterError):
-    """The lock could not be had in time, or was lost."""
+    """The lock could not be acquired in time, or was lost."""
 
 
 @asynccontextmanager
@@ -54,7 +54,7 @@ async def hold(
 
 @asynccontextmanager
 async def hold_all(locks: Sequence["Lock"], *, deadline: float | None) -> AsyncIterator[None]:
-    """Wait for the locks until `deadline`, on the loop's clock. Losing one cancels the block and raises LockError."""
+    """Waits for the locks until `deadline`, on the loop's clock. Losing one cancels the block with a LockError."""
     expiry, loop, is_open = asyncio.timeout(None), asyncio.get_running_loop(), False
 
     def on_renewal() -> None:
@@ -79,7 +79,7 @@ async def hold_all(locks: Sequence["Lock"], *, deadline: float | None) -> AsyncI
 
 
 async def _acquire(wanted: Sequence["Lock"], deadline: float | None, on_renewal: Callable[[], object]) -> None:
-    """All at once, so that a killed run's locks expire together.
+    """Takes all the locks at once, so that those of a killed run expire together.
 
     A run waits only while it holds locks that sort before those it waits for, so two runs cannot deadlock.
     """
@@ -99,7 +99,7 @@ class Lock:
     def __init__(self, client: Client, namespace: str, name: str, on_wait: Callable[[str], object]) -> None:
         self.place = f"{namespace}/{name}"
         self.stretch = 1
-        self.waited = False  # another run held it, so what was observed before is out of date
+        self.waited = False  # another run held the lock, so what was observed before is out of date
         self._client, self._namespace, self._name, self._on_wait = client, namespace, name, on_wait
         self._me = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._stored: Json | None = None
@@ -116,7 +116,7 @@ class Lock:
         return self.time_left <= 0
 
     def check(self) -> None:
-        """Raise LockError unless the lock is still held. For `Client.fenced`: a timer fires too late after a freeze."""
+        """Raises LockError if the lock is lost. Each write checks this, as a timer fires too late after a freeze."""
         if self.lost:
             raise self.loss()
 
@@ -136,7 +136,7 @@ class Lock:
         return dig(self._stored, "metadata", "resourceVersion") or ""
 
     async def until_free(self) -> None:
-        """Expiry goes by our clock alone, as clocks differ."""
+        """Waits until the Lease is free or has expired. Expiry goes by this machine's clock, as clocks differ."""
         while True:
             await self._refresh()
             if self._version != self._seen:
@@ -153,16 +153,16 @@ class Lock:
             await asyncio.sleep(POLL_EVERY * self.stretch)
 
     async def take(self, on_renewal: Callable[[], object]) -> bool:
-        """Unless the Lease has changed since it was seen to be free."""
+        """Takes the lock and says so, unless the Lease has changed since it was seen to be free."""
         self._deadline = _now() + HOLD_FOR * self.stretch
         if not await self._write(self._client) or self.lost:
             self._deadline = 0
             return False
-        self._renewing = asyncio.create_task(self._keep(on_renewal))
+        self._renewing = asyncio.create_task(self._keep_renewing(on_renewal))
         return True
 
-    async def _keep(self, on_renewal: Callable[[], object]) -> None:
-        """Renew until it is lost. A renewal that ends after the deadline is too late: the lock never comes back."""
+    async def _keep_renewing(self, on_renewal: Callable[[], object]) -> None:
+        """Renews the Lease until it is lost. A renewal that ends after the deadline does not bring the lock back."""
         started = self._deadline - HOLD_FOR * self.stretch
         while not self.lost:
             await asyncio.sleep(started + RENEW_EVERY * self.stretch - _now())
@@ -183,7 +183,7 @@ class Lock:
         held, self._deadline = not self.lost, 0
         if self._renewing:
             self._renewing.cancel()
-        with suppress(ClusterError, TimeoutError):  # it expires by itself
+        with suppress(ClusterError, TimeoutError):  # the Lease expires by itself
             async with asyncio.timeout(5):
                 while held and self.holder == self._me and not await self._delete():
                     await self._refresh()
@@ -193,7 +193,7 @@ class Lock:
         return self.holder == self._me
 
     async def _write(self, client: Client) -> bool:
-        """Write the Lease as ours, unless it changed since it was read."""
+        """Writes the Lease as ours and says so, unless it has changed since it was read."""
         metadata = {"namespace": self._namespace, "name": self._name, "resourceVersion": self._version}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": self._me, "leaseDurationSeconds": DURATION * self.stretch, "renewTime": now}

@@ -1,4 +1,4 @@
-"""A project's result, cluster by cluster. Waits and failures cross releases, so a cluster's are told as one run."""
+"""A project's result by cluster. Waits and failures cross releases, so each cluster's are shown as one run."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -22,13 +22,13 @@ SKIPPED = STATES[State.SKIPPED]
 
 class ClusterResult(NamedTuple):
     releases: tuple[Result, ...]
-    whole: Result  # their objects together, each once; its `release` names them all
+    whole: Result  # the releases' objects together, each once; its `release` names them all
     owners: dict[Ref, str]  # each object's release
-    at_first: str  # what came before its first object
+    at_first: str  # describes the time before the first object started
 
     @property
     def is_skipped(self) -> bool:
-        """As when the stage before it failed, or was interrupted."""
+        """Whether the cluster's run never began, as when the stage before it failed or was interrupted."""
         ended_early = all(each.error or each.interrupted for each in self.releases)
         is_untouched = all(outcome.started is None for outcome in self.whole.objects)
         return ended_early and is_untouched and self.whole.command not in ("plan", "status")
@@ -56,12 +56,12 @@ def by_cluster(project: ProjectResult) -> list[ClusterResult]:
 
 
 def place(result: Result) -> str:
-    """The cluster's name and address. Inside a pod it has no name."""
+    """The cluster's name and address. From inside a pod, the cluster has no name."""
     return f"{result.context} ({result.server})" if result.context else result.server
 
 
 def is_done(release: Result) -> bool:
-    """An interruption marks all releases, those too that had nothing left to do."""
+    """Whether the release succeeded. An interruption marks all releases, even those with nothing left to do."""
     return replace(release, interrupted=False).ok
 
 
@@ -80,18 +80,18 @@ def verdict(release: Result) -> Look:
 
 
 def attributed(releases: Iterable[Result], messages: Callable[[Result], Iterable[str]], *, many: bool) -> Iterator[str]:
-    """Each message once, after the releases that it is about; and after their clusters, if there are `many`."""
-    speakers: dict[str, list[Result]] = defaultdict(list)
+    """Each message once, prefixed with its releases, and with their clusters if there are `many`."""
+    by_message: dict[str, list[Result]] = defaultdict(list)
     for each in releases:
         for message in filter(None, messages(each)):
-            speakers[message].append(each)
-    for message, about in speakers.items():
+            by_message[message].append(each)
+    for message, about in by_message.items():
         contexts = f" on {_few([each.context for each in about])}" if many else ""
         yield f"{_few([each.release for each in about])}{contexts}: {message}"
 
 
 def remarks(project: ProjectResult) -> list[str]:
-    """All its warnings and errors."""
+    """All of the project's warnings and errors."""
     many = len({each.context for each in project.releases}) > 1
     return [*attributed(project.releases, lambda each: (*each.warnings, each.error), many=many), *project.warnings]
 
@@ -101,7 +101,7 @@ def _few(names: Sequence[str]) -> str:
 
 
 def _across_phases(objects: dict[Ref, Outcome]) -> Iterator[Outcome]:
-    """Pruning waits for the writes of every release, but a release knows only which of its own ended last."""
+    """Links each first deletion to the last write of any release, as a release knows only its own writes."""
     written = {ref: o for ref, o in objects.items() if o.action is not Action.DELETE}
     ends = sorted((o.finished, ref) for ref, o in written.items() if o.started is not None and o.finished is not None)
     for o in objects.values():
@@ -115,7 +115,7 @@ def _across_phases(objects: dict[Ref, Outcome]) -> Iterator[Outcome]:
 
 def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> ClusterResult:
     objects, owners = {}, {}
-    # A Namespace may be in several releases, and an object that moves is in two: the one with most to tell stands.
+    # A Namespace may be in several releases, and a moving object is in two. The gravest outcome is shown.
     ranks: dict[Ref, tuple[bool, bool, bool]] = {}
     for each in releases:
         for o in each.objects:
@@ -125,10 +125,12 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
     named = [each for each in releases if each.objects or project.command != "delete"] or releases
     first = named[0]
     subject = first.release if len(named) == 1 else counted(len(named), "release")
+    if project.env:
+        subject += f" of {project.env}"
     whole = Result(
         project.command,
         tuple(_across_phases(objects)),
-        release=f"{subject}{f' of {project.env}' * bool(project.env)} on {place(first)}",
+        release=f"{subject} on {place(first)}",
         revision=first.revision if len(releases) == 1 else None,
         error=next((each.error for each in releases if each.error), ""),
         interrupted=any(each.interrupted for each in releases),

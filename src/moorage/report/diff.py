@@ -36,7 +36,7 @@ def rows(change: Change) -> Iterator[Row]:
     if all(side[-1] == "" for side in (old, new) if side):  # a final newline shows only where it differs
         old, new = old[:-1], new[:-1]
     by, last_by = (f" (set by {change.manager})", f"  (last set by {change.manager})") if change.manager else ("", "")
-    live = [value + by for value in old]  # beside the value that they set, or it reads as if they set the new one
+    live = [value + by for value in old]  # a manager goes beside the live value, or seems to have set the new one
     short = f"{change.path}: {' → '.join(live + new)}"
     if not is_block(before) and not is_block(after) and (sign != "~" or len(short) <= ONE_ROW):
         yield Row(sign, short if old else short + last_by)
@@ -48,8 +48,8 @@ def rows(change: Change) -> Iterator[Row]:
 
 
 def inline(change: Change) -> str:
-    """Its values, without the path."""
-    by = f" (set by {change.manager})" * bool(change.manager)
+    """The change's values on one line, without the path."""
+    by = f" (set by {change.manager})" if change.manager else ""
     return " → ".join([*(value + by for value in _lines(change.before)), *_lines(change.after)])
 
 
@@ -58,7 +58,7 @@ def diff_lines(changes: tuple[Change, ...]) -> Iterator[Line]:
 
 
 def beside_diff(outcome: Outcome) -> list[str]:
-    """An object's reason and details, less a reason that only lists the fields of its diff."""
+    """An object's reason and details, without a reason that only lists the fields of its diff."""
     repeats = as_message(outcome.reason).code == "differs" and any(change.path for change in outcome.changes)
     return [text for text in dict.fromkeys(("" if repeats else outcome.reason, *outcome.details)) if text]
 

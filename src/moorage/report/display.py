@@ -1,4 +1,4 @@
-"""The listeners that show a run's events, and say each note and warning once."""
+"""The listeners that show a run's events, and print each note and warning once."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ class _Listener:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self._view: Log | report.live.Board | None = None
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
 
     def warn(self, *messages: str) -> None:
         self.screen.print(line for message in self._fresh(messages) for line in warning(message))
@@ -39,17 +39,17 @@ class _Listener:
     def _show_plan(self, lines: list[Line]) -> None:
         self.stop()
         self.screen.print(lines)
-        if len(lines) > self.screen.console.height // 2:  # what was said before has left the window, or nearly
-            self._said.clear()
+        if len(lines) > self.screen.console.height // 2:  # earlier messages have scrolled out of the window, or nearly
+            self._shown.clear()
 
     def _fresh(self, messages: Iterable[str]) -> list[str]:
-        fresh = [message for message in dict.fromkeys(messages) if message not in self._said]
-        self._said.update(fresh)
+        fresh = [message for message in dict.fromkeys(messages) if message not in self._shown]
+        self._shown.update(fresh)
         return fresh
 
 
 class Display(_Listener):
-    """For one release."""
+    """Shows the run of one release."""
 
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
@@ -74,14 +74,14 @@ class Display(_Listener):
                 self.warn(*result.warnings)
 
     def preview(self, plan: Result) -> None:
-        """Show the whole plan, for the user to agree to."""
+        """Shows the whole plan, for the user to agree to."""
         self._show_plan(list(report.plan.plan_lines(plan)))
         self.warn(*plan.warnings)
         self.screen.print([(f"The cluster is {plan.server}",)])
         self._plan_shown = True
 
     def conclude(self, result: Result) -> None:
-        """Say the warnings that are left, and what ended the run."""
+        """Prints the warnings that are left, and what ended the run."""
         self.warn(*result.warnings)
         if result.error:
             self.screen.print(error(result.error))
@@ -99,7 +99,7 @@ class Display(_Listener):
 
 
 class ProjectDisplay(_Listener):
-    """For many releases. An object gets a line only if it waits or fails.
+    """Shows the run of a project. An object gets a line only if it waits or fails.
 
     Fifty releases may all have one warning. It is said at once for the first, and at the end for the rest together.
     """
@@ -109,13 +109,13 @@ class ProjectDisplay(_Listener):
         self._env, self._is_many = project.env, sum(map(len, project.stages)) > 1
         self._progress = ProjectProgress()
         self._finished: list[Result] = []
-        self._told: set[tuple[str, str, str]] = set()  # a context, a release, and a warning
+        self._warned: set[tuple[str, str, str]] = set()  # a context, a release, and a warning
         self._previewed = False
         self._clusters: set[str] = set()
 
     @property
     def result(self) -> ProjectResult | None:
-        """As far as the events tell, which is all there is after an interruption."""
+        """The result as far as the events give it, which is all there is after an interruption."""
         if not (releases := tuple(self._finished)):
             return None
         from moorage.graph.releases import merged
@@ -142,17 +142,17 @@ class ProjectDisplay(_Listener):
 
     def preview(self, plan: ProjectResult) -> None:
         self._show_plan(list(report.project.plan_lines(plan)))
-        if not self._said:
-            self._told.clear()
+        if not self._shown:
+            self._warned.clear()
         self.conclude(plan)
         self._previewed = True
 
     def conclude(self, result: ProjectResult) -> None:
-        def untold(each: Result) -> list[str]:
-            return [text for text in each.warnings if (each.context, each.release, text) not in self._told]
+        def unshown(each: Result) -> list[str]:
+            return [text for text in each.warnings if (each.context, each.release, text) not in self._warned]
 
-        self.warn(*attributed(result.releases, untold, many=self._is_many), *result.warnings)
-        self._told |= {(each.context, each.release, text) for each in result.releases for text in each.warnings}
+        self.warn(*attributed(result.releases, unshown, many=self._is_many), *result.warnings)
+        self._warned |= {(each.context, each.release, text) for each in result.releases for text in each.warnings}
         errors = attributed(result.releases, lambda each: [each.error], many=self._is_many)
         self.screen.print(line for text in self._fresh(errors) for line in error(text))
 
@@ -182,7 +182,7 @@ class ProjectDisplay(_Listener):
 
     def _warn_of(self, context: str, release: str, messages: Iterable[str]) -> None:
         for message in self._fresh(messages):
-            self._told.add((context, release, message))
+            self._warned.add((context, release, message))
             self.screen.print(warning(self._about(context, release, message)))
 
     def _owner(self, context: str, release: str) -> str:

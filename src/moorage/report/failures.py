@@ -1,4 +1,4 @@
-"""What went wrong in a run, the most telling first."""
+"""What went wrong in a run, the most informative first."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -9,7 +9,7 @@ from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.report.words import duration, took
 
-FEWEST_ALIKE = 4  # to be told as one; a timeout can cut sixty CRDs short for the same reason
+FEWEST_ALIKE = 4  # to be shown as one; a timeout can cut sixty CRDs short for the same reason
 VERDICTS = {
     State.FAILED: "failed",
     State.UNKNOWN: "could not be read",
@@ -22,9 +22,9 @@ VERDICTS = {
 
 class Failure(NamedTuple):
     outcome: Outcome
-    skipped: list[Ref]  # because of it, or of those alike
+    skipped: list[Ref]  # the objects skipped because of this failure, or of those alike
     waited: float
-    alike: tuple[Ref, ...] = ()  # others of its kind, of which there is just the same to say
+    alike: tuple[Ref, ...] = ()  # other objects of the kind that failed in just the same way
 
     @property
     def verdict(self) -> str:
@@ -39,7 +39,7 @@ class Failure(NamedTuple):
 
 
 def failures(result: Result) -> tuple[list[Failure], list[Ref]]:
-    """What went wrong in its own right; and what the run never got to for no such reason."""
+    """The objects that failed by themselves, and those that the run never got to although nothing blocked them."""
     unsettled = {outcome.ref: outcome for outcome in result.objects if not outcome.settled}
     skipped: dict[Ref, list[Ref]] = defaultdict(list)
     own, untried = [], []

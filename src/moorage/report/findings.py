@@ -52,7 +52,7 @@ def _sentence(finding: Finding) -> str:
 
 
 def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
-    """A line each, beginning with `file:line:` so that editors can jump to it."""
+    """A line for each finding, beginning with `file:line:` so that editors can jump to it."""
     for finding in findings:
         place = "".join(f"{part}:" for part in (finding.file, finding.line) if part)
         first, *rest = labelled((f"{_verdict(finding)}:", _STYLES[_verdict(finding)]), _sentence(finding))

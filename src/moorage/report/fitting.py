@@ -1,4 +1,4 @@
-"""Sharing a comment's limited room among its sections."""
+"""Shares a comment's limited room among its sections."""
 
 from collections.abc import Sequence
 from itertools import accumulate, groupby, takewhile
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Section(NamedTuple):
     rank: int  # the lowest gets room first
-    name: str  # for saying that it was cut
+    name: str  # shown if the section is cut
     lines: list[str]
     opening: str = ""
     closing: str = ""
@@ -20,7 +20,7 @@ class Section(NamedTuple):
 
 
 def fit(sections: Sequence[Section], room: int) -> list[Section]:
-    """Each with as many of its lines as fit. Those of one rank share equally, and pass on what they don't need."""
+    """The sections, cut to fit. Those of one rank share the room equally, and pass on what they don't need."""
     fitted = list(sections)
     order = sorted(range(len(sections)), key=lambda n: (sections[n].rank, _size(sections[n].text)))
     for _, group in groupby(order, key=lambda n: sections[n].rank):
@@ -35,5 +35,5 @@ def fit(sections: Sequence[Section], room: int) -> list[Section]:
 
 
 def _size(line: str) -> int:
-    """In bytes, which are never fewer than characters, however a forge counts those."""
+    """A line's size in bytes, which are never fewer than its characters, however a forge counts those."""
     return len(line.encode(errors="replace")) + 1

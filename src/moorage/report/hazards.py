@@ -31,7 +31,7 @@ class Item(NamedTuple):
 
 
 def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
-    """By heading, the worst first. Objects to which the same happens are one item."""
+    """The hazards by heading, the worst first. Objects to which the same happens are one item."""
     found = {heading: defaultdict[tuple[str, str], list[tuple[str, Outcome]]](list) for heading in _FINDERS}
     for plan in plans:
         for outcome in (o for o in plan.objects if o.action and o.action.writes):
@@ -39,7 +39,8 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
             defined = node.definition.body if node and node.definition else {}
             for heading, find in _FINDERS.items():
                 for what in dict.fromkeys(find(outcome, defined)):
-                    kind = outcome.ref.kind * (heading in (DELETES, REPLACES))  # no claim hides behind ConfigMaps
+                    # Deletions are listed by kind, so that no claim is hidden behind ConfigMaps.
+                    kind = outcome.ref.kind if heading in (DELETES, REPLACES) else ""
                     found[heading][what, kind].append((plan.release, outcome))
     return {
         heading: [
@@ -62,7 +63,7 @@ def _refused(outcome: Outcome, defined: Json) -> Iterator[str]:
         yield outcome.reason
 
 
-def _losing(action: Action) -> Finder:
+def _removals(action: Action) -> Finder:
     def find(outcome: Outcome, defined: Json) -> Iterator[str]:
         if outcome.action is action:
             yield "; ".join(text for text in outcome.notes if not is_unchecked(text))
@@ -71,8 +72,10 @@ def _losing(action: Action) -> Finder:
 
 
 def _images(outcome: Outcome, defined: Json) -> Iterator[str]:
-    """The new image whole, and of the old one what differs."""
-    for change in outcome.changes if outcome.ref.group_kind != kinds.CRD else ():
+    """Each new image in full, with the part of the old one that differs."""
+    if outcome.ref.group_kind == kinds.CRD:
+        return
+    for change in outcome.changes:
         old, new = (dict(_images_in(change.path, side)) for side in (change.before, change.after))
         for place, image in new.items():
             if (was := old.get(place)) is None:
@@ -82,7 +85,7 @@ def _images(outcome: Outcome, defined: Json) -> Iterator[str]:
 
 
 def _images_in(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """A list that was reordered, or a container that was added, is one change with the images inside."""
+    """The images in a changed value. A reordered list or an added container is one change with images inside."""
     if isinstance(value, str) and _IMAGE.fullmatch(path):
         yield path, value
     elif isinstance(value, dict | list) and path.startswith("spec"):
@@ -96,7 +99,7 @@ def _stops(outcome: Outcome, defined: Json) -> Iterator[str]:
 
 
 def _restarts(outcome: Outcome, defined: Json) -> Iterator[str]:
-    """With the most telling of the fields that cause it."""
+    """Reports that a workload's pods restart, with the most significant of the fields that cause it."""
     if outcome.action is not Action.UPDATE or outcome.ref.group_kind not in _ROLLING:
         return
     is_held = dig(defined, "spec", "paused") or dig(defined, "spec", "updateStrategy", "type") == "OnDelete"
@@ -112,8 +115,10 @@ def _rights(outcome: Outcome, defined: Json) -> Iterator[str]:
 
 
 def _removed_apis(outcome: Outcome, defined: Json) -> Iterator[str]:
+    if outcome.ref.group_kind != kinds.CRD:
+        return
     fields = dict[str, None]()
-    for change in outcome.changes if outcome.ref.group_kind == kinds.CRD else ():
+    for change in outcome.changes:
         if (found := _VERSION.fullmatch(change.path)) and found[2]:
             if change.before and not change.after:
                 yield f"version {found[2]}"
@@ -123,7 +128,7 @@ def _removed_apis(outcome: Outcome, defined: Json) -> Iterator[str]:
             fields[_SCHEMA_WORDS.sub("", found[2]).lstrip(".")] = None
     outermost = [field for field in fields if field.rpartition(".")[0] not in fields]
     if outermost:
-        yield f"field{'s' * (len(outermost) > 1)} {some(outermost, 2)}"
+        yield f"{'fields' if len(outermost) > 1 else 'field'} {some(outermost, 2)}"
 
 
 def _served(versions: Any) -> set[str]:
@@ -133,8 +138,8 @@ def _served(versions: Any) -> set[str]:
 DELETES, REPLACES = "Deletes", "Deletes and creates again"
 _FINDERS: dict[str, Finder] = {
     "The server would refuse": _refused,
-    DELETES: _losing(Action.DELETE),
-    REPLACES: _losing(Action.REPLACE),
+    DELETES: _removals(Action.DELETE),
+    REPLACES: _removals(Action.REPLACE),
     "Scales to zero": _stops,
     "Changes images": _images,
     "Restarts pods": _restarts,

@@ -34,7 +34,7 @@ NO_GRAPH = Graph({}, ())
 
 
 def page(subject: Result | ProjectResult | Graph) -> str:
-    """Of a graph's definitions only the identity and the origin are shown."""
+    """The report as one HTML page. Of a graph's definitions, it shows only the identity and the origin."""
     result = None if isinstance(subject, Graph) else subject
     parts, nodes = list[Json](), list[Json]()
     edges: list[tuple[int, int, str, bool]] = []
@@ -54,10 +54,14 @@ def page(subject: Result | ProjectResult | Graph) -> str:
         objects = {ref: numbers[ref] for ref, number in index.items() if "barrier" not in nodes[number]}
         part: Json = {"graph": graph, "result": run, "cluster": cluster, "index": index, "owners": owners, "path": path}
         part |= {"stages": stages(objects, owners, run) if graph.nodes else [], "rounds": expected.rounds}
-        parts.append(part | (_account(run) if run else {}))
+        parts.append(part | (_result_variables(run) if run else {}))
     style, script = _asset("report.css"), _asset("report.js")
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_harmless
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable_value,
     )
     filters = words.duration, words.took, words.counted, words.look, explain, plan.remarks, diff.beside_diff, diff_rows
     environment.filters |= {each.__name__: each for each in (*filters, plain, place, verdict, span)}
@@ -89,7 +93,7 @@ def _parts(subject: Result | ProjectResult | Graph) -> list[tuple[Graph, Result 
 
 
 def _overview(result: Result | ProjectResult, runs: list[Result]) -> Json:
-    """What is said of all parts together."""
+    """The template's variables about all parts together."""
     is_plan, objects = result.command == "plan", [outcome for run in runs for outcome in run.objects]
 
     def said(messages: Callable[[Result], Iterable[str]]) -> list[str]:
@@ -111,11 +115,11 @@ def _overview(result: Result | ProjectResult, runs: list[Result]) -> Json:
     }
 
 
-def _account(result: Result) -> Json:
-    """What a result adds to a graph."""
+def _result_variables(result: Result) -> Json:
+    """The template's variables that a result has and a bare graph lacks."""
     is_plan = result.command == "plan"
     failures, untried = ([], []) if is_plan else find_failures(result)
-    drifted = {failure.outcome.ref for failure in failures if result.command == "status"}  # its card shows the diff
+    drifted = {failure.outcome.ref for failure in failures if result.command == "status"}  # their cards show the diff
     changed = [o for o in result.objects if o.changes or o.action in (Action.REPLACE, Action.DELETE, Action.KEEP)]
     changed.sort(key=lambda outcome: -plan.ORDER.index(outcome.action) if outcome.action in plan.ORDER else 0)
     changed = [outcome for outcome in changed if outcome.ref not in drifted]
@@ -188,10 +192,10 @@ def _family(ref: Ref) -> tuple[str, str]:
 
 
 def _tags(outcome: Outcome, result: Result) -> list[str]:
-    """What the rest of the page calls it, for the search."""
+    """The words that the rest of the page uses for the outcome, so that the search finds it by them."""
     tags = [] if outcome.settled or result.command == "plan" else ["not settled"]
     if result.command == "status":
-        return tags + ["drift"] * (outcome.state is State.WAITING_FOR_UPGRADE)
+        return [*tags, "drift"] if outcome.state is State.WAITING_FOR_UPGRADE else tags
     counts = words.count_actions([outcome], planned=result.command == "plan")
     return [*tags, *(look.words for look in counts), *filter(None, [outcome.action])]
 
@@ -215,13 +219,13 @@ def _groups(nodes: list[Json], many_clusters: bool) -> list[tuple[str, list[tupl
             groups[clusters.index(node.get("cluster", "")), name].append((number, node))
     nameless = "no release" if by_release else "cluster-wide"
     return [
-        (f"{clusters[cluster]}: " * many_clusters + (name or nameless), members)
+        (f"{clusters[cluster]}: {name or nameless}" if many_clusters else name or nameless, members)
         for (cluster, name), members in sorted(groups.items())
     ]
 
 
-def _harmless(value: object) -> object:
-    """Autoescaping deals with markup. This deals with control characters, which a browser hides or obeys."""
+def _printable_value(value: object) -> object:
+    """Spells out control characters, which a browser hides or obeys. Autoescaping deals only with markup."""
     if isinstance(value, Ref | Message) or type(value) is str:
         return "\n".join(map(printable, str(value).expandtabs(4).split("\n")))
     return value

@@ -17,7 +17,7 @@ Line = tuple[Span, ...]
 BLANK: Line = ()
 PATIENCE = 1.0  # seconds; most commands have said something by then
 
-_spoken = threading.Event()
+_has_printed = threading.Event()
 
 
 def printable(text: str) -> str:
@@ -28,7 +28,7 @@ def printable(text: str) -> str:
 
 
 def paragraph(text: str, *, indent: int = 0, style: str = "") -> Iterator[Line]:
-    """Text that may have several lines."""
+    """The lines of a text that may have several."""
     for line in text.expandtabs(4).splitlines():
         yield (" " * indent, (line, style))
 
@@ -63,7 +63,7 @@ class Screen:
     def console(self) -> "Console":
         from rich.console import Console
 
-        _spoken.set()
+        _has_printed.set()
         return Console(file=self.stream, markup=False, highlight=False, emoji=False)
 
     def print(self, lines: Iterable[Line]) -> None:
@@ -73,8 +73,8 @@ class Screen:
             self.console.print(*rows, sep="\n", soft_wrap=True)
 
     def write(self, text: str) -> None:
-        """Write text as it is. When the reader has left, as `head` does, the work goes on unheard."""
-        _spoken.set()
+        """Writes text as it is. If the reader has left, as `head` does, the command goes on without output."""
+        _has_printed.set()
         try:
             self.stream.write(text)
             self.stream.flush()
@@ -83,7 +83,7 @@ class Screen:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
 
     def _wrap(self, line: Line) -> list["Text"]:
-        """Break a long line between words, and indent the rest so that it still reads as one."""
+        """Breaks a long line between words, and indents the rest so that it still reads as one."""
         text, width = styled(line), self.console.width
         if text.cell_len <= width:
             return [text]
@@ -94,10 +94,10 @@ class Screen:
 
 
 def say_if_slow(text: str) -> None:
-    """On a terminal, unless something else is shown soon."""
+    """Prints the text on a terminal, unless something else is shown soon."""
 
     def say() -> None:
-        if not _spoken.wait(PATIENCE):
+        if not _has_printed.wait(PATIENCE):
             stderr().write(f"{text}\n")
 
     if sys.stderr.isatty():

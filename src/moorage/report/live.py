@@ -21,7 +21,7 @@ INDENT = 11
 MOST_OF_A_KIND = 3  # while other kinds are awaited: sixty CRDs would hide every workload
 MOST_CAUSE_ROWS = 3
 MOST_OPENED = 3  # rows under one release
-BRIEF = 1.0  # seconds; a shorter wait opens no release, or the rows would jump about
+BRIEF = 1.0  # seconds; a shorter wait gets no row, or the rows would jump about
 DONE = Look("✓", "green", "done")
 QUEUED = Look("·", "dim", "queued")
 UNDER_WAY, SKIPPED, FAILED = STATES[State.PROGRESSING], STATES[State.SKIPPED], STATES[State.FAILED]
@@ -64,7 +64,7 @@ def frame(progress: Progress, width: int, height: int) -> Iterator[Line]:
     now, awaited = progress.seconds, progress.awaited
     yield _bar([progress], now)
     room = max(min(height, MOST_ROWS) - 2, 0)
-    shown = _most_telling(awaited)[: room // 2]
+    shown = _by_interest(awaited)[: room // 2]
     wrapper = TextWrapper(max(width - INDENT, 20), max_lines=MOST_CAUSE_ROWS, placeholder="…", break_on_hyphens=False)
     spare = room - 2 * len(shown)
     for each in shown:
@@ -88,7 +88,7 @@ def project_frame(progress: ProjectProgress, height: int) -> list[Line]:
     releases = [each for each in releases if each.plan.context in busy]  # an earlier stage gives up its room
     names = {each: each.owner if len(busy) > 1 else each.plan.release for each in releases}
     looks = {each: _look(each) for each in releases}
-    opened = {each: list(islice(_opened(each, now), MOST_OPENED)) for each in releases}
+    opened = {each: list(islice(_detail_rows(each, now), MOST_OPENED)) for each in releases}
     shown, folded = list(releases), []
 
     def fold(members: list[Progress], look: Look, words: str) -> None:
@@ -101,7 +101,7 @@ def project_frame(progress: ProjectProgress, height: int) -> list[Line]:
     for look in DONE, SKIPPED, QUEUED:
         if spare() < 0 and (members := [each for each in shown if looks[each] is look]):
             fold(members, look, look.words)
-    # Still too many: each keeps one cause, and those in trouble or waiting longest keep their place.
+    # If there are still too many, each keeps one cause, and those in trouble or waiting longest keep their place.
     ranked = sorted(shown, key=lambda each: (not _in_trouble(each), min((a.since for a in each.awaited), default=now)))
     for each in reversed(ranked):
         if spare() < 0:
@@ -146,16 +146,16 @@ def _in_trouble(release: Progress) -> bool:
     return bool(release.failed) or any(each.outcome.details for each in release.awaited)
 
 
-def _opened(release: Progress, now: float) -> Iterator[Line]:
+def _detail_rows(release: Progress, now: float) -> Iterator[Line]:
     for outcome in release.failed:
         yield "    ", *ending_line(outcome)
-    for each in _most_telling(release.awaited):
+    for each in _by_interest(release.awaited):
         if each.outcome.details or now - each.since >= BRIEF:
             why = (each.why or "sending", "yellow" if each.outcome.details else "dim")
             yield (f"    {duration(now - each.since)}", "dim"), f"  {each.outcome.ref}: ", why
 
 
-def _most_telling(awaited: list[Awaited]) -> list[Awaited]:
+def _by_interest(awaited: list[Awaited]) -> list[Awaited]:
     """Objects in trouble first, then the oldest few of each kind, then the rest."""
     seen: Counter[str] = Counter()
 

@@ -16,36 +16,36 @@ HEARTBEAT = 30  # seconds; some CI systems end a job that stays silent
 
 
 class Log:
-    """The lines that it is given, with the time, and one for each new reason why an object is not done."""
+    """Prints lines with the time: those it is given, and one for each new reason why an object is not done."""
 
     def __init__(self, progress: Progress | ProjectProgress, screen: Screen) -> None:
         self.progress = progress
         self.screen = screen
-        self._said: dict[str, set[str]] = defaultdict(set)
+        self._shown: dict[str, set[str]] = defaultdict(set)
         self._last_line = progress.seconds
-        self._has_spoken = False
+        self._has_printed = False
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
         self._ticker.start()
 
     def say(self, line: Line, *beneath: str) -> None:
-        self._last_line, self._has_spoken = self.progress.seconds, True
+        self._last_line, self._has_printed = self.progress.seconds, True
         self.screen.print([(f"[{self._last_line:5.1f}s] ", *line), *((" " * 13, text) for text in beneath)])
 
     def stop(self) -> None:
         self._stopped.set()
         self._ticker.join()
-        if self._has_spoken:
+        if self._has_printed:
             self.screen.print([BLANK])
 
     def report_waits(self, now: float) -> None:
         awaited = self.progress.awaited
         budget = MOST_AT_ONCE
         for each in awaited:
-            said = self._said[each.name]
+            shown = self._shown[each.name]
             gist = re.sub(r"\d+", "", each.why)  # counts and back-off times change all the time
-            if budget and now - each.since >= PATIENCE and gist not in said and len(said) < MOST_REASONS:
-                said.add(gist)
+            if budget and now - each.since >= PATIENCE and gist not in shown and len(shown) < MOST_REASONS:
+                shown.add(gist)
                 budget -= 1
                 self.say((f"… {each.name}: {each.why or 'waiting'}",), *each.evidence[-MOST_EVIDENCE:])
         if awaited and now - self._last_line >= HEARTBEAT:

@@ -45,7 +45,7 @@ def plan_markdown(plan: Result | ProjectResult, *, full: bool = False) -> str:
 
 
 def _of_project(project: ProjectResult, full: bool) -> list[Section]:
-    """What can hurt on any cluster comes before the details of the first."""
+    """A project's sections. The hazards of every cluster come before the details of the first."""
     title = f"### Plan for {_code(project.env) if project.env else 'the project'}"
     warnings, rest = _capped("Warnings", _remarks(project.warnings, ()))
     summaries, clusters = [Section(SUMMARY - 1, "the summary", [title, *warnings])], by_cluster(project)
@@ -62,7 +62,7 @@ def _of_project(project: ProjectResult, full: bool) -> list[Section]:
             summary, details = ["", f"The same changes as on {first}."], []
         heading = [f"#### {counted(len(releases), 'release')} on {where}", "", _headline(whole)]
         summaries.append(Section(SUMMARY, f"the summary of {name}", heading + summary))
-        if len(clusters) > 1:  # each says its cluster, since any of them may be the only one to fit
+        if len(clusters) > 1:  # each section names its cluster, since any of them may be the only one to fit
             details = [_on_cluster(each, whole.context) for each in details]
         rest += details
     return summaries + rest
@@ -108,10 +108,9 @@ def _item(item: Item, *, in_project: bool) -> str:
         [str(refs[0]), *(str(ref).removeprefix(kind) for ref in refs[1:])] if len({r.kind for r in refs}) == 1 else refs
     )
     releases = list(dict.fromkeys(_code(release) for release, _ in item.objects))
-    where = f" in {some(releases, MOST_NAMES)}" * in_project
-    return (
-        f"- {some([_code(str(name)) for name in names], MOST_NAMES)}{where}{f': {_code(item.what)}' * bool(item.what)}"
-    )
+    where = f" in {some(releases, MOST_NAMES)}" if in_project else ""
+    what = f": {_code(item.what)}" if item.what else ""
+    return f"- {some([_code(str(name)) for name in names], MOST_NAMES)}{where}{what}"
 
 
 def _capped(title: str, items: list[str]) -> tuple[list[str], list[Section]]:
@@ -130,13 +129,12 @@ def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
     titled = {kind for kind, _ in updated.most_common(MOST_KINDS) if re.fullmatch(r"[A-Za-z0-9]{1,63}", kind)}
     for plan in folded.plans:
         for o in plan.objects:
-            groups[o.action, o.ref.kind * (o.action is Action.UPDATE and o.ref.kind in titled)].append(
-                (plan.release, o)
-            )
+            kind = o.ref.kind if o.action is Action.UPDATE and o.ref.kind in titled else ""
+            groups[o.action, kind].append((plan.release if in_project else "", o))
 
     def section(rank: int, title: str, members: list[tuple[str, Outcome]]) -> Iterator[Section]:
         if members:
-            yield _diff(rank, title, [(release * in_project, list(_rows(o, full))) for release, o in members], full)
+            yield _diff(rank, title, [(release, list(_rows(o, full))) for release, o in members], full)
 
     for action in Action.DELETE, Action.KEEP, Action.REPLACE:
         yield from section(LISTS, f"{len(groups[action, '']):,} to {action}", groups[action, ""])
@@ -147,9 +145,9 @@ def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
         members = groups[Action.UPDATE, kind]
         yield from section(DIFFS, f"{len(members):,} {kind or 'other'} to update", members)
     yield from section(DIFFS, f"{len(groups[Action.CREATE, '']):,} to create", groups[Action.CREATE, ""])
-    if folded.told:
-        blocks_of_one = [(release * in_project, [f"! {ref}"]) for release, ref in folded.told]
-        yield _diff(DIFFS, f"{len(folded.told):,} to update with repeated changes only", blocks_of_one, full)
+    if folded.only_repeats:
+        blocks_of_one = [(release if in_project else "", [f"! {ref}"]) for release, ref in folded.only_repeats]
+        yield _diff(DIFFS, f"{len(folded.only_repeats):,} to update with repeated changes only", blocks_of_one, full)
 
 
 def _rows(outcome: Outcome, full: bool) -> Iterator[str]:
@@ -180,11 +178,13 @@ def _row(row: Row) -> str:
 
 
 def _diff(rank: int, title: str, blocks: list[tuple[str, list[str]]], full: bool) -> Section:
-    """Each block comes with its release. A long one is cut, so that it does not crowd out the others."""
+    """A diff section from blocks and their releases. A long block is cut, so that it crowds out no other."""
     lines, omitted, last = [], 0, ""
     most = ROOM if full else max(MOST_ROWS // len(blocks), FEWEST_ROWS)
     for release, block in blocks:
-        lines += [f"@@ {release} @@"] * (release != last) + block[:most]
+        if release != last:
+            lines.append(f"@@ {release} @@")
+        lines += block[:most]
         if cut := len(block[most:]):
             lines.append(f"#   ⋯ {counted(cut, 'more line')}")
         omitted, last = omitted + cut, release
@@ -200,7 +200,7 @@ def _folded(rank: int, title: str, lines: list[str]) -> Section:
 
 
 def _opened(sections: list[Section]) -> list[Section]:
-    """All of a short comment. Of a longer one, the repeats and the shortest diffs."""
+    """Opens all the folds of a short comment, and of a longer one only the repeats and the shortest diffs."""
     left = IN_VIEW - sum(len([*filter(None, each.lines)]) if each.rank <= SUMMARY else 1 for each in sections)
     folds, opened = [n for n, each in enumerate(sections) if each.rank > SUMMARY], list(sections)
     if sum(len(sections[n].lines) for n in folds) > left:
@@ -225,7 +225,7 @@ def _clipped(text: str) -> str:
 def _code(text: str) -> str:
     text = _clipped(text)
     fence = _fence([text], 1)
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{text}{padding}{fence}"
 
 

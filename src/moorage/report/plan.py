@@ -34,7 +34,7 @@ def repeat_lines(repeats: list[Repeat], *, in_project: bool) -> Iterator[Line]:
 
 
 def step_lines(plan: Result, *, full: bool) -> Iterator[Line]:
-    """A new object takes one line, unless `full`."""
+    """The lines for each object that the plan acts on. A new object takes one line, unless `full`."""
     for action in ORDER:
         objects = [outcome for outcome in plan.objects if outcome.action is action]
         for outcome in objects:

@@ -1,4 +1,4 @@
-"""Where a run stands, kept up from its events. Both displays of progress draw on it."""
+"""The state of a run, updated from its events. Both displays of progress read it."""
 
 from dataclasses import replace
 from time import monotonic
@@ -68,7 +68,7 @@ class Progress:
         return replace(self.plan, command="apply", objects=tuple(self._outcomes.values()))
 
     def update(self, outcome: Outcome) -> bool:
-        """Take in an event, and say whether it ends work that is worth a line."""
+        """Takes in an event, and says whether it ends work that is worth a line."""
         ref = outcome.ref
         self._outcomes[ref] = outcome
         self.is_held_up |= outcome.state is State.SKIPPED and not outcome.settled
@@ -91,11 +91,11 @@ class Progress:
 
 class ProjectProgress:
     def __init__(self) -> None:
-        self.by_name: dict[tuple[str, str], Progress] = {}  # a context's, and a release's
+        self.by_name: dict[tuple[str, str], Progress] = {}  # by context and release
 
     @property
     def releases(self) -> list[Progress]:
-        """Safe to read from another thread."""
+        """The progress of each release. Another thread may read this."""
         return list(self.by_name.values())
 
     @property
@@ -112,12 +112,12 @@ class ProjectProgress:
 
 
 def cause(outcome: Outcome) -> str:
-    """The first line of the most telling thing that is known."""
+    """The first line of the object's details, or else of its reason."""
     return (outcome.details[0] if outcome.details else outcome.reason).partition("\n")[0]
 
 
 def ending_line(outcome: Outcome, owner: str = "") -> Line:
-    """What became of one object."""
+    """The line that says what became of one object."""
     state, name = look(outcome), Awaited(outcome, 0, owner).name
     if not outcome.settled:
         return ("✗", "red"), f" {name}: ", cause(outcome) or state.words

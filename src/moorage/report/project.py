@@ -37,14 +37,14 @@ def summary_lines(project: ProjectResult) -> Iterator[Line]:
     for each in notes.values():
         yield from (*summary.chart_note_lines(each, f"the chart of {each.release}"), BLANK)
     for cluster in clusters:
-        telling = [each for each in cluster.releases if not is_done(each) or each.changed or (deletes and each.objects)]
-        if cluster.is_skipped or not telling:
+        listed = [each for each in cluster.releases if not is_done(each) or each.changed or (deletes and each.objects)]
+        if cluster.is_skipped or not listed:
             continue
         yield from _heading(cluster, clusters)
         is_many = len(cluster.releases) > 1
         if is_many:
             rest_are = "not installed" if deletes else "up to date"
-            yield from (*_table(cluster, sorted(telling, key=_trouble_last), rest_are), BLANK)
+            yield from (*_table(cluster, sorted(listed, key=_trouble_last), rest_are), BLANK)
         yield from summary.account_lines(cluster.whole, cluster.owners if is_many else {}, cluster.at_first)
     yield from [_last_line(cluster) for cluster in clusters] or [NOTHING]
 
@@ -66,7 +66,7 @@ def status_lines(project: ProjectResult) -> Iterator[Line]:
 
 
 def change_lines(before: ProjectResult, after: ProjectResult, when: str) -> Iterator[Line]:
-    """What is new in a status."""
+    """The lines for what has changed between two statuses."""
     known = {(each.context, each.release): each for each in before.releases}
     for cluster in by_cluster(after):
         news = [
@@ -77,23 +77,25 @@ def change_lines(before: ProjectResult, after: ProjectResult, when: str) -> Iter
 
 
 def _cluster_plan(cluster: ClusterResult, full: bool) -> Iterator[Line]:
-    folded, telling = fold(cluster.releases, full=full), []
+    folded, listed = fold(cluster.releases, full=full), []
     yield from plan.repeat_lines(folded.repeats, in_project=True)
-    speakers = Counter(text for each in cluster.releases for text in each.notes)
+    note_counts = Counter(text for each in cluster.releases for text in each.notes)
     for each, rest in zip(cluster.releases, folded.plans, strict=True):
-        own = (line for text in each.notes if speakers[text] == 1 for line in note(text))
+        own = (line for text in each.notes if note_counts[text] == 1 for line in note(text))
         if lines := [*plan.step_lines(rest, full=full), *own]:
             yield "Release ", (each.release, "bold underline"), f" in {each.namespace}"
             yield from (*lines, BLANK) if lines[-1] else lines
         if lines or each.changed:
-            telling.append(each)
-    common = attributed(cluster.releases, lambda each: (text for text in each.notes if speakers[text] > 1), many=False)
+            listed.append(each)
+    common = attributed(
+        cluster.releases, lambda each: (text for text in each.notes if note_counts[text] > 1), many=False
+    )
     if notes := [*notes_said_once(cluster.whole.objects), *common]:
         yield from (*(line for text in notes for line in note(text)), BLANK)
-    if telling and len(cluster.releases) > 1:
+    if listed and len(cluster.releases) > 1:
         # The fields above may fill many windows, so what removes something is said again, and last.
-        telling.sort(key=lambda each: any(o.action in (Action.REPLACE, Action.DELETE) for o in each.objects))
-        yield from (*_table(cluster, telling, "unchanged"), BLANK)
+        listed.sort(key=lambda each: any(o.action in (Action.REPLACE, Action.DELETE) for o in each.objects))
+        yield from (*_table(cluster, listed, "unchanged"), BLANK)
 
 
 def _heading(cluster: ClusterResult, among: Sequence[ClusterResult]) -> Iterable[Line]:
@@ -104,11 +106,11 @@ def _trouble_last(release: Result) -> tuple[bool, bool]:
     return not is_done(release), verdict(release) is not SKIPPED
 
 
-def _table(cluster: ClusterResult, telling: Sequence[Result], rest_are: str) -> Iterator[Line]:
-    told = {each.release for each in telling}
-    if rest := [each.release for each in cluster.releases if each.release not in told]:
+def _table(cluster: ClusterResult, listed: Sequence[Result], rest_are: str) -> Iterator[Line]:
+    shown = {each.release for each in listed}
+    if rest := [each.release for each in cluster.releases if each.release not in shown]:
         yield ((f"  {counted(len(rest), 'release')} {rest_are}: {some(rest)}", "dim"),)
-    yield from _rows(cluster, telling)
+    yield from _rows(cluster, listed)
 
 
 def _rows(cluster: ClusterResult, releases: Sequence[Result]) -> Iterator[Line]:
@@ -122,7 +124,8 @@ def _rows(cluster: ClusterResult, releases: Sequence[Result]) -> Iterator[Line]:
 
 def _status_line(cluster: ClusterResult) -> Line:
     absent = sum(each.revision is None and not each.objects for each in cluster.releases)
-    return *tables.status_line(cluster.whole), (f"; {counted(absent, 'release')} not installed" * bool(absent), "red")
+    ending = f"; {counted(absent, 'release')} not installed" if absent else ""
+    return *tables.status_line(cluster.whole), (ending, "red")
 
 
 def _last_line(cluster: ClusterResult) -> Line:

@@ -1,4 +1,4 @@
-"""The changes and notes that many objects share, to be said once."""
+"""The changes and notes that many objects share, so that each is shown once."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from moorage.manifest.definition import Ref
 from moorage.report.diff import Row, inline, is_block, rows
 from moorage.report.words import counted, main_kinds, some
 
-FEW = 3  # objects; up to this many each tell their own changes and notes
+FEW = 3  # up to this many objects each show their own changes and notes
 MOST_NAMES = 6
 
 _CONTAINER = re.compile(r"(?<=ontainers\[name=)[^]]+")
@@ -30,44 +30,44 @@ class Repeat(NamedTuple):
 
     def title(self, *, in_project: bool) -> str:
         refs, releases = [ref for _, ref in self.members], list(dict.fromkeys(name for name, _ in self.members))
-        where = f" in {'release' if len(releases) == 1 else 'releases'} {some(releases, 3)}" * in_project
+        where = f" in {'release' if len(releases) == 1 else 'releases'} {some(releases, 3)}" if in_project else ""
         which = main_kinds(refs) if len(refs) > MOST_NAMES else some(refs, MOST_NAMES)
         return f"{counted(len(refs), 'object')}{where}: {which}"
 
 
 class Folded(NamedTuple):
     repeats: list[Repeat]  # on most objects first
-    plans: list[Result]  # with what is left to tell
-    told: list[_Member]  # the objects of which nothing is left
+    plans: list[Result]  # without the repeated changes and notes
+    only_repeats: list[_Member]  # the objects that have only repeated changes
 
 
 def fold(plans: Sequence[Result], *, full: bool = False) -> Folded:
-    """Of one cluster's plans. Only updates are folded: whatever else happens to an object is told by its name."""
+    """Folds the repeats in one cluster's plans. Only updates are folded, so any other action shows by name."""
     found = defaultdict[str, list[tuple[_Member, Change]]](list)
-    for plan in () if full else plans:
-        for outcome in plan.objects:
-            for change in outcome.changes if _is_plain_update(outcome) else ():
-                found[_sameness(change)].append(((plan.release, outcome.ref), change))
-    together, said = defaultdict[tuple[_Member, ...], list[Row]](list), set[int]()
+    updates = [(plan.release, o) for plan in plans for o in plan.objects if _is_plain_update(o) and not full]
+    for release, outcome in updates:
+        for change in outcome.changes:
+            found[_repeat_key(change)].append(((release, outcome.ref), change))
+    together, shown = defaultdict[tuple[_Member, ...], list[Row]](list), set[int]()
     labels = Counter(_label(change.path) for alike in found.values() for _, change in alike)
     for alike in found.values():
         members, label = tuple(dict.fromkeys(member for member, _ in alike)), _label(alike[0][1].path)
         # A label that changes on many objects is no news on the pods of a few of them.
         if len(members) > FEW or (label and labels[label] > FEW and len(members) > 1):
             together[members] += _rows(alike)
-            said.update(id(change) for _, change in alike)
-    shared, rest, told = shared_notes(o for plan in plans for o in plan.objects), [], []
+            shown.update(id(change) for _, change in alike)
+    shared, rest, only_repeats = shared_notes(o for plan in plans for o in plan.objects), [], []
     for plan in plans:
         objects = []
         for outcome in plan.objects:
-            changes = tuple(c for c in outcome.changes if id(c) not in said or not _is_plain_update(outcome))
+            changes = tuple(c for c in outcome.changes if id(c) not in shown or not _is_plain_update(outcome))
             notes = tuple(text for text in outcome.notes if text not in shared)
             if outcome.changes and not (changes or notes):
-                told.append((plan.release, outcome.ref))
+                only_repeats.append((plan.release, outcome.ref))
             else:
                 objects.append(structs.replace(outcome, changes=changes, notes=notes))
         rest.append(replace(plan, objects=tuple(objects)))
-    return Folded(sorted(map(Repeat._make, together.items()), key=lambda each: -len(each.members)), rest, told)
+    return Folded(sorted(map(Repeat._make, together.items()), key=lambda each: -len(each.members)), rest, only_repeats)
 
 
 def shared_notes(objects: Iterable[Outcome]) -> dict[str, str]:
@@ -77,16 +77,16 @@ def shared_notes(objects: Iterable[Outcome]) -> dict[str, str]:
         for text in outcome.notes:
             if is_unchecked(text) or outcome.action in (Action.CREATE, Action.UPDATE):
                 holders[text].append(outcome)
-    said = {text: f"{_subject(each)}: {text}" for text, each in holders.items() if len(each) > FEW}
+    shown = {text: f"{_subject(each)}: {text}" for text, each in holders.items() if len(each) > FEW}
     # The server's words name the object, so these may all differ.
     reasons = Counter({text: len(each) for text, each in holders.items() if is_unchecked(text)})
     if reasons.total() > 1:
         ((commonest, _),) = reasons.most_common(1)
-        others = f" (and {counted(len(reasons) - 1, 'other message')}: see -o json)" * (len(reasons) > 1)
-        said |= dict.fromkeys(
+        others = f" (and {counted(len(reasons) - 1, 'other message')}: see -o json)" if len(reasons) > 1 else ""
+        shown |= dict.fromkeys(
             reasons, f"{_subject([o for text in reasons for o in holders[text]])}: {commonest}{others}"
         )
-    return said
+    return shown
 
 
 def notes_said_once(objects: Iterable[Outcome]) -> list[str]:
@@ -104,12 +104,12 @@ def _is_plain_update(outcome: Outcome) -> bool:
 
 
 def _label(path: str) -> str:
-    """Which label or annotation it is, if any."""
+    """The label or annotation that the path names, if any."""
     return found[1] if (found := _LABEL.search(path)) else ""
 
 
-def _sameness(change: Change) -> str:
-    """A container's name does not count. Nor does a label's value: each component has its own version."""
+def _repeat_key(change: Change) -> str:
+    """A key for equal changes. It ignores a container's name, and a label's value, as versions differ."""
     path = _CONTAINER.sub("…", change.path)
     if _label(path) and not (is_block(change.before) or is_block(change.after)):
         return repr((path, change.before is None, change.after is None, change.manager))
@@ -121,8 +121,9 @@ def _rows(alike: list[tuple[_Member, Change]]) -> Iterator[Row]:
     if any(change.path != first.path for _, change in alike):
         first = replace(first, path=_CONTAINER.sub("…", first.path))
     values = defaultdict[str, list[Ref]](list)
-    for (_, ref), change in alike if _label(first.path) else ():
-        values[inline(change)].append(ref)
+    if _label(first.path):
+        for (_, ref), change in alike:
+            values[inline(change)].append(ref)
     if len(values) < 2:
         yield from rows(first)
         return

@@ -12,7 +12,7 @@ from moorage.manifest.definition import Json, dig, labels_of, mappings_at, strin
 from moorage.report.words import some
 
 ANY = "*"
-URLS = "/"  # stands for the group of what is no resource
+URLS = "/"  # stands for the group of a non-resource URL
 _IN_RULES = re.compile(r"rules(?:\[(\d+)\](?:\.(\w+)(?:\[(\d+)\])?)?)?")
 _AGGREGATES = re.compile(r"aggregate-to-[\w-]+")
 _GRAVE = {"cluster-admin", "secrets", "escalate", "bind", "impersonate", "pods/exec"}  # roles, resources and verbs
@@ -79,7 +79,7 @@ def _of_field(change: Change) -> Iterator[Gain]:
 
 
 def _of_rules(changes: Iterable[Change], defined: list[Json]) -> Iterator[Gain]:
-    """Rights are compared, not rules, so that moving or splitting a rule is no news."""
+    """The gains in a role's rules. Rights are compared, so moving or splitting a rule gains nothing."""
     sides: list[dict[int, dict[str, dict[int, str]]]] = [_by_place(defined) for _ in range(2)]
     fields: dict[tuple[int, str], None] = {}
     for change in changes:
@@ -137,7 +137,7 @@ def _is_covered(right: Right, held: set[Right]) -> bool:
 
 
 def _sentences(rights: Iterable[Right]) -> Iterator[Gain]:
-    """A group's resources with the same verbs go together."""
+    """The rights in words. A group's resources with the same verbs share a sentence."""
     verbs = defaultdict[tuple[str, str, str], set[str]](set)
     for verb, group, resource, name in rights:
         verbs[group, resource, name].add(verb)

@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 
 def stage_numbers(graph: Graph, outcomes: Iterable[Outcome]) -> dict[Ref, int]:
-    """One more than the highest of what it waits for. What is pruned is not in the graph, and comes last."""
+    """Each node's stage: one more than the highest of its parents'. Pruned objects have no node, and come last."""
     parents, numbers = parents_of(graph), defaultdict[Ref, int](lambda: 1)
     for ref in graph.nodes:
         above = (numbers[edge.parent] + (not graph.nodes[edge.parent].is_barrier) for edge in parents.get(ref, ()))
@@ -36,7 +36,7 @@ def stage_numbers(graph: Graph, outcomes: Iterable[Outcome]) -> dict[Ref, int]:
 
 
 def stages(numbers: Mapping[Ref, int], owners: Mapping[Ref, str], result: Result | None) -> list[Stage]:
-    """`numbers` holds the objects to count."""
+    """Summarises each stage. `numbers` has the stage of every object that is to be counted."""
     members = defaultdict[int, list[Ref]](list)
     for ref, number in numbers.items():
         members[number].append(ref)
@@ -65,11 +65,11 @@ def starts_pods(ref: Ref) -> bool:
 class Forecast(NamedTuple):
     last: dict[Ref, Ref]  # for each object, the prerequisite that will probably hold last
     path: list[Ref]
-    rounds: list[Ref]  # the workloads on it whose pods must be ready before it goes on, or ends
+    rounds: list[Ref]  # the workloads on the path whose pods must be ready before it goes on, or ends
 
 
 def forecast(graph: Graph) -> Forecast:
-    """With no times to go by: a wait for pods outweighs any other for readiness, and that any number of writes."""
+    """Guesses the critical path. A wait for pods outweighs any other wait, and a wait any number of writes."""
     parents, costs = parents_of(graph), dict[Ref, tuple[int, int, int]]()
     last = dict[Ref, Ref]()
     for ref in graph.nodes:

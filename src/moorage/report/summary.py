@@ -32,7 +32,7 @@ def summary_lines(result: Result) -> Iterator[Line]:
 
 
 def account_lines(result: Result, owners: Mapping[Ref, str], at_first: str = PLANNING) -> Iterator[Line]:
-    """`owners` gives each object's release, where there are several. `at_first` is what came before any object."""
+    """The failures, kept objects and critical path. `at_first` describes the time before any object started."""
     for section in _failure_lines(result, owners), _kept_lines(result), _path_lines(result, at_first):
         if lines := list(section):
             yield from (*lines, BLANK)
@@ -87,13 +87,13 @@ def _kept_lines(result: Result) -> Iterator[Line]:
 
 
 def chart_note_lines(result: Result, chart: str) -> Iterator[Line]:
-    """Not wrapped, since they often hold commands to copy."""
+    """The chart's notes. They are not wrapped, since they often hold commands to copy."""
     yield ((f"Notes from {chart}", "bold"),)
     yield from ((line.expandtabs(),) for line in result.chart_notes.splitlines())
 
 
 def _path_lines(result: Result, at_first: str) -> Iterator[Line]:
-    """Each step with the time that it added. Of a long path, only the steps that added most."""
+    """The critical path, with the time that each step added. A long one shows only the steps that added most."""
     steps = critical_steps(result)
     # When time runs out, the object that was cut short may not be the one that used it up.
     cut_short = bool(steps) and steps[-1].outcome.finished is None and steps[-1].start - steps[0].start >= 1
@@ -116,7 +116,7 @@ def _step_lines(step: Step) -> Iterator[Line]:
     name, why = f"  {step.outcome.ref}", f"  {step.why}" if step.why else ""
     state = " (not finished)" if step.outcome.finished is None else ""
     fits = STEP_INDENT + len(name + state + why) <= 80
-    yield _time(step.seconds), name, (state, "yellow"), (why * fits, "dim")
+    yield _time(step.seconds), name, (state, "yellow"), (why if fits else "", "dim")
     if why and not fits:
         yield " " * (STEP_INDENT + 2), (why, "dim")
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 RESULTS = {"deployed": "green", "failed": "red", "partial": "yellow", "pending": "yellow", "interrupted": "yellow"}
 MOST_NAMED = 4  # changed objects of one revision
-WIDEST_NAME = 44  # a longer one pushes its own reason along, not the whole column
+WIDEST_NAME = 44  # a longer name pushes only its own reason along, not the whole column
 
 
 def status_lines(result: Result) -> Iterator[Line]:
@@ -24,7 +24,7 @@ def status_lines(result: Result) -> Iterator[Line]:
 
 
 def object_lines(result: Result) -> Iterator[Line]:
-    """What needs attention comes last, where a terminal leaves it in view. `health` keeps the input's order."""
+    """A row for each object. Trouble comes last, where it stays in view, but `health` keeps the input's order."""
     objects = list(result.objects)
     if result.command != "health":
         objects.sort(key=lambda outcome: (not outcome.settled, outcome.state is not State.READY))
@@ -39,7 +39,7 @@ def change_lines(before: Result, after: Result, when: str) -> Iterator[Line]:
 
 
 def news(before: Result | None, after: Result) -> Iterator[Line]:
-    """What is new in a status."""
+    """The lines for what has changed between two statuses."""
     known = {o.ref: (o.state, o.reason, o.details, o.changes) for o in (before.objects if before else ())}
     changed = [o for o in after.objects if known.get(o.ref) != (o.state, o.reason, o.details, o.changes)]
     if changed or not before or status_line(before) != status_line(after):
@@ -86,11 +86,12 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
         yield row
         planned = revision.result not in ("deployed", "partial")
         if counts := word_actions(revision.changes, planned=planned):
-            yield "    ", "planned: " * planned, *tally(counts)
+            yield "    ", "planned: " if planned else "", *tally(counts)
         written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
         named = revision.changed[:MOST_NAMED]
-        for text in (*named, *[f"and {written - len(named):,} more"] * (written > len(named))):
-            yield "      ", (text, "dim")
+        yield from (("      ", (text, "dim")) for text in named)
+        if written > len(named):
+            yield "      ", (f"and {written - len(named):,} more", "dim")
 
 
 def lock_lines(locked: "LockResult") -> Iterator[Line]:

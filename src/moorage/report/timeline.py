@@ -20,7 +20,7 @@ class Step(NamedTuple):
     outcome: Outcome
     start: float
     seconds: float  # until the next step could start, which may be before this one is ready
-    why: str  # it had to wait for the step before
+    why: str  # why it had to wait for the step before
 
 
 class Bar(NamedTuple):
@@ -46,7 +46,7 @@ class Timeline(NamedTuple):
 
 def critical_steps(result: Result) -> list[Step]:
     """The critical path as steps whose times add up to the run's."""
-    path = [(o, o.released_by.reason if o.released_by else "") for o in _by_objects(result).critical_path]
+    path = [(o, o.released_by.reason if o.released_by else "") for o in _with_object_waits(result).critical_path]
     if not path:
         return []
     times = [*(outcome.started or 0 for outcome, _ in path), _end_of(path[-1][0], result)]
@@ -58,8 +58,8 @@ def critical_steps(result: Result) -> list[Step]:
     return [steps[0]._replace(why=""), *steps[1:]]
 
 
-def _by_objects(result: Result) -> Result:
-    """A hook's second appearance has a node of its own and no outcome, so the path would end there."""
+def _with_object_waits(result: Result) -> Result:
+    """Points each wait at an object. A hook's second appearance has no outcome, so the path would end there."""
     nodes = result.graph.nodes if result.graph else {}
 
     def resolved(outcome: Outcome) -> Outcome:
@@ -87,7 +87,7 @@ def timeline(result: Result) -> Timeline | None:
     steps = critical_steps(result)
     critical = {step.outcome.ref for step in steps}
     bars = [Bar(o, o.ref in critical, *found) for _, _, o in timed if (found := span([o], result.seconds, length))]
-    labelled = {bar.outcome.ref for bar in _most_telling(bars)[: max(MOST_ROWS, len(critical))]}
+    labelled = {bar.outcome.ref for bar in _by_interest(bars)[: max(MOST_ROWS, len(critical))]}
     magnitude = 10.0 ** floor(log10(length / 8))
     step = next(magnitude * factor for factor in (1, 2, 5, 10) if length / (magnitude * factor) <= 8)
     ticks = [(round(100 * n * step / length, 2), f"{n * step:g} s") for n in range(int(length / step) + 1)]
@@ -95,7 +95,7 @@ def timeline(result: Result) -> Timeline | None:
 
 
 def span(objects: Iterable[Outcome], now: float, length: float) -> Span | None:
-    """From the first start to the last end, in a run of that length. What has not finished lasts until `now`."""
+    """The span from the first start to the last end, in a run of that length. Unfinished objects last to `now`."""
     times = [(o.started, now if o.finished is None else o.finished) for o in objects if o.started is not None]
     if not (times and length):
         return None
@@ -103,7 +103,7 @@ def span(objects: Iterable[Outcome], now: float, length: float) -> Span | None:
     return Span(end - start, round(100 * start / length, 2), round(100 * (end - start) / length, 2))
 
 
-def _most_telling(bars: list[Bar]) -> list[Bar]:
+def _by_interest(bars: list[Bar]) -> list[Bar]:
     seen: Counter[str] = Counter()
 
     def rank(bar: Bar) -> tuple[bool, bool, bool]:

@@ -62,13 +62,13 @@ def around(graph: Graph, chosen: Sequence[Ref]) -> Graph:
     refs = {*chosen, *(end for edge in (*edges, *dropped) for end in (edge.parent, edge.child))}
     nodes = {ref: node for ref, node in graph.nodes.items() if ref in refs}
     narrowed, known = Graph(nodes, edges, dropped), outsiders(graph)
-    # What made it plain that an object is no sibling's may just have been left out.
+    # The nodes that showed an object to be no sibling's may just have been left out.
     mistaken = (ref for ref, where in outsiders(narrowed).items() if where != known[ref])
     return replace(narrowed, nodes=nodes | {ref: replace(nodes[ref], release="") for ref in mistaken})
 
 
 def tree_lines(graph: Graph) -> Iterator[Line]:
-    """Below each object, those that wait for it."""
+    """The graph as trees, with those that wait for an object below it."""
     parents, children = _neighbours(graph)
     names, unfolded = labels(graph), set[Ref]()
     for ref, node in graph.nodes.items():
@@ -80,7 +80,7 @@ def tree_lines(graph: Graph) -> Iterator[Line]:
     releases = {node.release for node in graph.nodes.values() if node.release}
     within = f" in {counted(len(releases), 'release')}" if releases else ""
     totals = f"{counted(objects, 'object')}{within}, {counted(len(graph.edges), 'edge')}."
-    yield from (BLANK, (totals, (" Each object waits for the one it hangs from." * bool(graph.edges), "dim")))
+    yield from (BLANK, (totals, (" Each object waits for the one it hangs from." if graph.edges else "", "dim")))
 
 
 def why_lines(graph: Graph, chosen: Sequence[Ref]) -> Iterator[Line]:
@@ -114,7 +114,7 @@ def _neighbours(graph: Graph) -> tuple[Neighbours, Neighbours]:
 def _branches(
     graph: Graph, names: dict[Ref, str], root: Ref, neighbours: Neighbours, unfolded: set[Ref]
 ) -> Iterator[Line]:
-    """Depth first. An object is unfolded only once, and one that hangs too deep starts again at the margin."""
+    """The tree below `root`. An object is unfolded only once, and one that is too deep starts again at the margin."""
     put_off: dict[Ref, None] = {}
 
     def below(parent: Ref, stem: str, depth: int) -> Iterator[Line]:

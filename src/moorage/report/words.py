@@ -65,7 +65,7 @@ def count_actions(objects: Iterable[Outcome], *, planned: bool) -> dict[Look, in
 
 
 def word_actions(counts: Mapping[str, int], *, planned: bool) -> dict[Look, int]:
-    """Worded as "to create" for what was planned, and as "created" for what was done."""
+    """The counts of actions, worded as "to create" for what was planned, and as "created" for what was done."""
     return {
         each._replace(words=f"to {action}") if planned and action is not Action.UNCHANGED else each: counts[action]
         for action, each in ACTIONS.items()
@@ -89,7 +89,7 @@ def state_counts(result: Result) -> Line:
 
 
 def done_counts(result: Result) -> Line:
-    """What a run that succeeded did."""
+    """The counts of what a successful run did."""
     acted = (o for o in result.objects if o.state is not State.SKIPPED or o.action is Action.KEEP)
     counts = tally(count_actions(acted, planned=False))
     # An import waits for nothing, and relabelling a workload leaves it unobserved for a moment.
@@ -111,11 +111,12 @@ def some(things: Sequence[object], limit: int = 5) -> str:
 
 def main_kinds(refs: Iterable[Ref], limit: int = 3) -> str:
     counts = Counter(ref.kind for ref in refs)
-    return ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(limit)) + ", …" * (len(counts) > limit)
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(limit))
+    return f"{listed}, …" if len(counts) > limit else listed
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def took(outcome: Outcome, now: float = 0) -> float:

@@ -34,7 +34,7 @@ def find(version: str | None, *, controllers: bool) -> dict[str, str]:
         search = str(fetch(f"kubernetes-{version}", f"kubernetes-server={version}", "etcd"))
     else:
         search = os.pathsep.join(filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))))
-    found = {name: shutil.which(name, path=search) for name in API + CONTROLLERS * controllers}
+    found = {name: shutil.which(name, path=search) for name in (API + CONTROLLERS if controllers else API)}
     if missing := [name for name, path in found.items() if not path]:
         raise InputError(
             f"the sandbox needs {', '.join(missing)}, which it can fetch only for Linux on x86-64. "
