@@ -146,12 +146,12 @@ def test_values_may_be_mappings(tree):
 
 def test_what_a_project_leaves_out_can_be_passed_on_as_none(tree):
     tree(chart("app", "a: {{ .Release.Name }}.{{ .Release.Namespace }}") | {"moorage.yaml": "sources: [app]"})
-    project = moorage.read_project()
-    named = {"name": project.name, "namespace": project.namespace}
-    for made in moorage.load(project.sources, **named), moorage.render(project.sources, **named, platform=None):
+    [release] = moorage.read_project().releases
+    named = {"name": release.name, "namespace": release.namespace}
+    for made in moorage.load(release.sources, **named), moorage.render(release.sources, **named, platform=None):
         assert [each["data"] for each in made] == [{"a": "release.default"}]
-    assert len(moorage.dependencies(project.sources, **named, platform=project.platform).nodes) == 1
-    assert moorage.lint(project.sources, **named) == ()
+    assert len(moorage.dependencies(release.sources, **named, platform=release.options.get("platform")).nodes) == 1
+    assert moorage.lint(release.sources, **named) == ()
 
 
 def test_helm_collects_garbage_less_often_unless_it_is_confined_or_the_user_says(tree, monkeypatch):
