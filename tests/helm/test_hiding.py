@@ -23,7 +23,7 @@ SEEDS = range(20 if "MOORAGE_SOAK_ROUNDS" in os.environ else 1)
 FUNCTIONS = [
     *("upper", "lower", "title", "untitle", "swapcase", "snakecase", "camelcase", "kebabcase", "nospace", "initials"),
     *("quote", "squote", "html", "js", "urlquery", "toJson", "toYaml", "b64enc", "b32enc", "sha1sum", "trim"),
-    *("trunc 9", "trunc -9", "substr 2 12", "abbrev 12", "repeat 2", "wrap 7", "indent 2", "nindent 1"),
+    *("trunc 9", "trunc -9", "substr 0 12", "abbrev 12", "repeat 2", "wrap 7", "indent 2", "nindent 1"),
     *('replace "a" "--"', 'trimAll "x"', 'printf "key=%s;"', 'printf "%x"', 'wrapWith 8 "/"', 'cat "word"'),
     *('splitList "" | reverse | join ""', 'splitList " " | sortAlpha | toYaml', 'splitList "," | toJson'),
     *('dict "p" | toYaml', 'regexFind "[^ ]+$"', 'list "one" | toPrettyJson'),
@@ -63,10 +63,11 @@ def as_text(*results):
 @pytest.mark.parametrize("source", [".Values.t", LOOKED_UP], ids=["sops", "lookup"])
 async def test_no_output_shows_a_part_of_what_random_templates_derive(release, encrypt, tmp_path, source, seed):
     dice, options = random.Random(f"{source}{seed}"), release.options()
-    pipelines = (" | ".join([source, *dice.choices(FUNCTIONS, k=dice.randint(1, 4))]) for _ in range(40))
+    pipelines = (" | ".join(["$t", *dice.choices(FUNCTIONS, k=dice.randint(1, 4))]) for _ in range(40))
     lines = [f"k{number}: {{{{ {pipeline} | quote }}}}" for number, pipeline in enumerate(pipelines)]
-    template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  " + "\n  ".join(lines)
-    write_chart(app := tmp_path / "app", template, files={"templates/NOTES.txt": "\n".join(lines)})
+    given = f"{{{{ $t := {source} }}}}\n"
+    template = given + "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  " + "\n  ".join(lines)
+    write_chart(app := tmp_path / "app", template, files={"templates/NOTES.txt": given + "\n".join(lines)})
     sources, results, parts = Sources([app], values=[tmp_path / "values.yaml"]), [], []
     for text in random_secret(dice), random_secret(dice):
         await release.outsider_applies(secret("outside", t=text))

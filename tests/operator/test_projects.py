@@ -169,7 +169,12 @@ async def test_a_failure_keeps_its_revision_and_each_change_of_state_is_posted_o
     server.pages["/open/hook-hunter2"] = hook
     await tenant.put(SECRETS, secret("hook", url=f"{server.url}/open/hook-hunter2", token="ticket"))
     await tenant.put(SECRETS, secret("values", **{"values.yaml": "{a: swordfish, b: weak}", "one": "letmein"}))
-    files = chart(".", "a: {{ .Values.a }}-{{ .Values.b }}-{{ .Values.c.d }}", "salt: a{{ uuidv4 }}")
+    files = chart(
+        ".",
+        "a: {{ .Values.a }}-{{ .Values.b }}-{{ .Values.c.d }}",
+        "salt: a{{ uuidv4 }}",
+        "loud: {{ upper .Values.c.d }}",
+    )
     first = repository(files | {"templates/job.yaml": text(job("migrate", pods={"node": {"fail": "Error"}}))})
     await tenant.install(
         source=repository.source,
@@ -198,6 +203,7 @@ async def test_a_failure_keeps_its_revision_and_each_change_of_state_is_posted_o
     assert len(await tenant.history()) == 1
     shown = await moorage.aio.show("shop", cluster=tenant.client.cluster, namespace=tenant.namespace)
     assert "swordfish" not in moorage.to_yaml(shown)
+    assert "LETMEIN" not in moorage.to_yaml(shown)
 
     second = repository({"templates/job.yaml": ""})
     await eventually(lambda: posts[-1]["state"] == "Accepted")

@@ -150,19 +150,24 @@ class Comparison:
                 yield from _found(key, line, self._is_unknown)
 
     def _differing_lines(self, key: str, real: list[str], decoy: list[str]) -> Iterator[Derived]:
-        is_aligned, in_decoy = len(real) == len(decoy), set(decoy)
-        head, tail = _common_start(real, decoy), _common_start(real[::-1], decoy[::-1])
-        seen = {token for line in decoy for token in tokens_in(line)} | {" "}
-        for index in range(head, len(real) - tail):
+        in_decoy, seen = set(decoy), {token for line in decoy for token in tokens_in(line)} | {" "}
+        for index in _between_common_ends(real, decoy):
             line, tokens = real[index], tokens_in(real[index])
             if line in in_decoy and not all(map(self._may_be_chance, tokens)):
                 continue
-            if is_aligned and len(tokens) == len(others := tokens_in(decoy[index])):
-                differ = [token != other for token, other in zip(tokens, others, strict=True)]
-            else:
-                differ = [each not in seen or (each not in SEPARATORS and self._may_be_chance(each)) for each in tokens]
-            if spans := _spans(tokens, differ):
+            others = tokens_in(decoy[index]) if len(real) == len(decoy) else []
+            if spans := _spans(tokens, self._differing_tokens(tokens, others, seen)):
                 yield Derived(key, line, spans)
+
+    def _differing_tokens(self, tokens: list[str], others: list[str], seen: Set[str]) -> list[bool]:
+        """Compares two lines by position if it can, or else the first with all tokens `seen` in the decoy's field."""
+        if len(tokens) == len(others):
+            return [token != other for token, other in zip(tokens, others, strict=True)]
+        middle = _between_common_ends(tokens, others)
+        return [
+            index in middle and (token not in seen or (token not in SEPARATORS and self._may_be_chance(token)))
+            for index, token in enumerate(tokens)
+        ]
 
     def _may_be_chance(self, token: str) -> bool:
         """Whether a token could be secret although the decoys gave it too, in another place."""
@@ -232,6 +237,11 @@ def _paired(items: list[Any], others: list[Any]) -> Iterator[tuple[Any, Any]]:
 def _lines(value: Any) -> list[str]:
     is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
     return str(value).split("\n") if is_scalar else []
+
+
+def _between_common_ends(one: Sequence[str], other: Sequence[str]) -> range:
+    """Returns the positions in `one` that lie between the start and the end that both have."""
+    return range(_common_start(one, other), len(one) - _common_start(one[::-1], other[::-1]))
 
 
 def _common_start(one: Sequence[str], other: Sequence[str]) -> int:

@@ -59,7 +59,7 @@ class Rendered:
 
 
 def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
-    """Renders once. A result or an error that anyone will see has to come through `render_traced` instead."""
+    """Renders once. A result or an error that anyone will see has to come through traced.py instead."""
     sources, decrypted = snapshot.sources, snapshot.decrypted
     given = GivenValues(sources, decrypted)
     runner = Runner(Tree.of(sources.root), sources.time_limit, Budget(snapshot.size), given.hidden_in)

@@ -37,16 +37,25 @@ def render(snapshot: Snapshot, facts: Facts) -> Manifest:
 def render_traced(snapshot: Snapshot, facts: Facts) -> Rendered:
     """Renders a second time only if there is a secret input, and the result is not just to be compared."""
     lookups = _Lookups(facts.get)
-    try:
-        rendered = render_as_written(snapshot, replace(facts, get=facts.get and lookups.get))
-    except InputError as error:
-        if not (snapshot.decrypted or lookups.secrets()):
-            raise
-        raise InputError(_Trace(snapshot, facts, lookups).hidden_in(str(error))) from None
+    rendered = _render_once(snapshot, facts, lookups)
     if facts.leaps or not (snapshot.decrypted or lookups.secrets()):
         return rendered
     trace = _Trace(snapshot, _as_rendered(facts, rendered.charts), lookups)
     return replace(rendered, derived=frozenset(trace.derived_in(rendered)))
+
+
+def render_untraced(snapshot: Snapshot, facts: Facts) -> Rendered:
+    """Renders objects that will not be shown, so that only an error needs the second rendering."""
+    return _render_once(snapshot, facts, _Lookups(facts.get))
+
+
+def _render_once(snapshot: Snapshot, facts: Facts, lookups: "_Lookups") -> Rendered:
+    try:
+        return render_as_written(snapshot, replace(facts, get=facts.get and lookups.get))
+    except InputError as error:
+        if not (snapshot.decrypted or lookups.secrets()):
+            raise
+        raise InputError(_Trace(snapshot, facts, lookups).hidden_in(str(error))) from None
 
 
 def _as_rendered(facts: Facts, charts: Sequence[Chart]) -> Facts:

@@ -14,7 +14,7 @@ from moorage.sources.project.schema import MAX_RELEASES
 from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import without_values
-from moorage.sources.render.manifest import render_as_written
+from moorage.sources.render.traced import render_untraced
 from moorage.sources.repositories.inputs import Input, Inputs, Known, Live
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.translator import Child, Reading, Translation, Translator
@@ -139,7 +139,7 @@ class Expansion:
         crds = inputs.known.crds(ref) if snapshot.has_charts else []
         name = translation.release_name or ref.name
         try:
-            rendered = render_as_written(
+            rendered = render_untraced(
                 snapshot, replace(self.facts, release=name, namespace=translation.namespace, crds=crds)
             )
         except InputError:
