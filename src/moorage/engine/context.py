@@ -114,6 +114,7 @@ class Context:
     tasks: Tasks
     fetcher: Fetcher
     in_project: bool = False  # the command may be about other releases too
+    name: str = ""  # the release's name in its project, which commands and results use; `release` has the cluster's
     looked_up: set[str] = field(default_factory=set)  # the paths of the objects and lists that its charts asked for
 
     @property
@@ -125,12 +126,12 @@ class Context:
         """The releases of a project share their lists and watches."""
         return PART_OF if self.in_project else f"{PART_OF}={self.release.id}"
 
-    def for_release(self, name: str, options: Options) -> "Context":
+    def for_release(self, name: str, release_name: str, options: Options) -> "Context":
         """For one release of a project. All but its options and its events are shared."""
-        release = Release(self.release.server, options.namespace or self.unfenced.namespace, name)
-        check_names(name, release.namespace)
+        release = Release(self.release.server, options.namespace or self.unfenced.namespace, release_name)
+        check_names(release_name, release.namespace)
         events = Events(options.on_event, self.redactor, name if self.in_project else "", self.events.context)
-        return replace(self, release=release, options=options, events=events, looked_up=set())
+        return replace(self, name=name, release=release, options=options, events=events, looked_up=set())
 
     def holding(self, lock: Lock) -> "Context":
         return replace(self, client=self.unfenced.fenced(lock.check))
@@ -167,7 +168,7 @@ class Context:
         fields["context"] = self.events.context
         fields |= {key: tuple(map(self.redactor.text, fields[key])) for key in fields.keys() & {"warnings", "notes"}}
         fields["error"] = self.redactor.text(fields.get("error", ""))
-        server, namespace, name = self.release
+        name, (server, namespace, _) = self.name, self.release
         return Result(command, tuple(objects), name, namespace, server=server, seconds=self.clock.now(), **fields)
 
 
@@ -205,7 +206,7 @@ def naming(context: Context) -> Iterator[None]:
     except MoorageError as error:
         if not context.in_project:
             raise
-        raise prefixed(f"release {context.release.name}", error) from None
+        raise prefixed(f"release {context.name}", error) from None
 
 
 def _unlocked() -> None:

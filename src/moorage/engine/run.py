@@ -150,7 +150,7 @@ class _Rollout:
     def results(self) -> list[Result]:
         ending, found = partial(replace, interrupted=not self.has_ended), []
         for context in self.planned.chosen:
-            if (name := context.release.name) in self._runs:
+            if (name := context.name) in self._runs:
                 found.append(ending(self._runs[name].result, rolled_back_to=self._rolled_back_to.get(name)))
             elif name in self.planned.held:
                 found.append(ending(context.result(self._request.command, (), error=self._errors.get(name, ""))))
@@ -179,7 +179,7 @@ class _Rollout:
 
     def call_off(self, why: str, names: Collection[str] = ()) -> None:
         """End these releases' runs, or those of all, before they start."""
-        for name in names or [each.release.name for each in self.planned.chosen]:
+        for name in names or [each.name for each in self.planned.chosen]:
             self._errors[name] = why
             if name in self._runs:
                 self._runs[name].call_off(why)
@@ -200,7 +200,7 @@ class _Rollout:
                     return
         except LockError as error:
             for proposal in self._round.writing:
-                self._runs[proposal.context.release.name].error = str(error)
+                self._runs[proposal.context.name].error = str(error)
 
     async def _plan_again(self) -> None:
         planned = await plan(self.planned.destination, self._request, self._only)

@@ -82,12 +82,13 @@ class Destination:
         """The events of a quiet context reach no listener."""
         overrides = {"cluster": self.context.client.cluster} | ({"on_event": None} if is_quiet else {})
         options = options_of(release, {**self.options, **overrides}, is_named=not self.project.standalone)
-        return self.context.for_release(release.name, options)
+        return self.context.for_release(release.name, release.release_name, options)
 
     def alone(self, context: Context) -> "Destination":
         """The same cluster, for a command on just the release of that context."""
-        _, namespace, name = context.release
-        release = ProjectRelease(name=name, namespace=namespace)
+        name, (_, namespace, stored_name) = context.name, context.release
+        controller = self.releases[name].controller if name in self.releases else None
+        release = ProjectRelease(name=name, stored_name=stored_name, namespace=namespace, controller=controller)
         project = replace(self.project, releases_on=lambda _: [release], selected=None, standalone=True)
         return replace(self, project=project, releases={name: release}, contexts={name: context})
 

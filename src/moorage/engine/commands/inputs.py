@@ -130,7 +130,7 @@ async def renderings(
     """
     (context, record), manifests = release, [read.whole.manifest]
     if is_new and read.whole.manifest.charts:
-        source = await _source_of(context, destination.releases[context.release.name])
+        source = await _source_of(context, destination.releases[context.name])
         again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
         manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
     found, siblings = [], list(map(Definition.of, read.crds))
@@ -186,9 +186,7 @@ async def earlier(context: Context, record: Record, *, number: int | None) -> In
     latest, only = numbered(context, record, None), context.options.only
     revision = record.last_good(before=latest.number) if number is None else numbered(context, record, number)
     if revision is None:
-        raise InputError(
-            f"release {context.release.name} has no earlier good revision; `moorage history` shows them all"
-        )
+        raise InputError(f"release {context.name} has no earlier good revision; `moorage history` shows them all")
     inputs = await read_revision(context, record, revision)
     try:
         current = (await read_revision(context, record, latest)).manifest
@@ -217,12 +215,12 @@ def numbered(context: Context, record: Record, number: int | None) -> Revision:
     kept = {revision.number: revision for revision in record.revisions}
     if number is not None and number not in kept:
         numbers = ", ".join(map(str, kept))
-        raise InputError(f"release {context.release.name} has no revision {number}; its revisions are {numbers}")
+        raise InputError(f"release {context.name} has no revision {number}; its revisions are {numbers}")
     return record.latest if number is None else kept[number]
 
 
 def no_such_release(context: Context) -> NoSuchReleaseError:
-    _, namespace, name = context.release
+    namespace, name = context.release.namespace, context.name
     hint = (
         "give the release's name before a revision" if name.isdecimal() else "`moorage list -A` shows those there are"
     )

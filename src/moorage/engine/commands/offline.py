@@ -141,7 +141,9 @@ def settle_ownership(bundles: Mapping[str, Bundle]) -> dict[str, set[Ref]]:
     from moorage.release.record import Record
 
     defined = {Release("", "", name): defined_by(bundle) for name, bundle in bundles.items()}
-    overlap = Overlap([Sibling(release, Record(), found, found.keys()) for release, found in defined.items()])
+    overlap = Overlap(
+        [Sibling(release.name, release, Record(), found, found.keys()) for release, found in defined.items()]
+    )
     overlap.refuse_conflicts()
     return {release.name: share.borrowed for release, share in overlap.settle(LiveObjects()).items()}
 

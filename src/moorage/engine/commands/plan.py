@@ -65,9 +65,9 @@ class Planned(NamedTuple):
     @property
     def summaries(self) -> list[Result]:
         """The plans as people see them. A held release that cannot be rendered yet has only its note."""
-        found = {each.context.release.name: each.summary for each in self.proposals}
-        for context in (each for each in self.chosen if each.release.name in self.held):
-            summary = found.get(name := context.release.name) or context.result("plan", ())
+        found = {each.context.name: each.summary for each in self.proposals}
+        for context in (each for each in self.chosen if each.name in self.held):
+            summary = found.get(name := context.name) or context.result("plan", ())
             found[name] = replace(summary, notes=(*summary.notes, context.redactor.text(self.held[name])))
         return list(found.values())
 
@@ -106,7 +106,7 @@ def project_result(command: Command, plans: Sequence[Planned], results: Sequence
     for (destination, _, chosen, *_), found in zip(plans, results, strict=True):
         by_name = {each.release: each for each in found}
         said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
-        releases += (by_name.get(each.release.name) or each.result(command, (), **said) for each in chosen)
+        releases += (by_name.get(each.name) or each.result(command, (), **said) for each in chosen)
         warnings += destination.context.result(command, ()).warnings
         if parts := {each.release: each.graph for each in found if each.graph}:
             graphs[destination.name] = merged(parts)

@@ -61,7 +61,7 @@ class Review:
         """The same for a cluster that had to be planned again, or for the releases that it had held back."""
         self._plans[place := planned.destination.place] = planned
         if self._saved:
-            names = {each.release.name for each in planned.chosen}
+            names = {each.name for each in planned.chosen}
             saved = [r for r in self._saved.releases if r.context == place and (r.name in names or not is_later_round)]
             await self._compare([planned], saved, _unreviewed_deletions if is_later_round else _differences)
         await self._ask()
@@ -88,7 +88,7 @@ class Review:
     async def _compare(self, plans: Sequence[Planned], releases: Sequence[SavedRelease], compare: _Compare) -> None:
         assert self._saved
         saved = {(each.context, each.namespace, each.name): each for each in releases}
-        now = {(p.destination.place, *each.release[1:]): (p, each) for p in plans for each in p.chosen}
+        now = {(p.destination.place, each.release.namespace, each.name): (p, each) for p in plans for each in p.chosen}
         self._refuse(
             [f"{_named(*key)} was reviewed, and is not in this run" for key in saved if key not in now]
             + [f"{_named(*key)} was not reviewed" for key in now if key not in saved]
@@ -158,7 +158,7 @@ def _unreviewed_deletions(saved: SavedRelease, now: SavedRelease, _: Digests) ->
 
 async def _as_saved(planned: Planned, context: Context, witness: Witness, key: str) -> tuple[SavedRelease, Digests]:
     """A release's plan as the file has it. Of a release that cannot be rendered yet, the sources stand for it."""
-    destination, name = planned.destination, context.release.name
+    destination, name = planned.destination, context.name
     if proposal := next((each for each in planned.proposals if each.context.release == context.release), None):
         digests = await _digests(planned, proposal, key)
         inputs = _inputs(digests, proposal)
@@ -171,8 +171,9 @@ async def _as_saved(planned: Planned, context: Context, witness: Witness, key: s
         settings = options.config, options.ignore_paths, options.health_rules, options.roll_on_config
         inputs = digests.marks("inputs", [("the sources or settings", [files, settings])])
     after = sorted(each for stage in destination.project.stages[: destination.stage] for each in stage)
-    needs = {*destination.releases[name].needs} & {each.release.name for each in planned.chosen}
-    saved = SavedRelease(destination.place, *context.release, witness, digests.digest(), inputs, digests.objects)
+    needs = {*destination.releases[name].needs} & {each.name for each in planned.chosen}
+    server, namespace, _ = context.release
+    saved = SavedRelease(destination.place, server, namespace, name, witness, digests.digest(), inputs, digests.objects)
     return msgspec.structs.replace(saved, order=Order(tuple(after), tuple(sorted(needs)))), digests
 
 

@@ -25,7 +25,7 @@ def held_back(
     destination: Destination, records: Records, proposals: Sequence[Proposal], unrendered: Collection[str]
 ) -> dict[str, str]:
     """Each release that waits for a later round, with a note that says what is not known until then."""
-    planned = {each.context.release.name: each for each in proposals}
+    planned = {each.context.name: each for each in proposals}
     changing = {name for name, each in planned.items() if _is_changing(each)} | {*unrendered}
     held = {}
     for name, (context, _) in records.chosen.items():

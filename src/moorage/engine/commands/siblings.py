@@ -66,7 +66,7 @@ async def settle(
     unlisted = await _siblings_by_label(destination, releases, running)
     by_sources, doubts = await _by_sources(destination, request, running, idle, crds)
     recalled = [each for name, each in idle.items() if name not in by_sources] + unlisted
-    left = [Sibling(context.release, record, {}) for context, record in records.left]
+    left = [Sibling(context.name, context.release, record, {}) for context, record in records.left]
     siblings = [*running, *by_sources.values(), *left]
     if request.verb in ("apply", "plan"):
         Overlap(siblings).refuse_conflicts()
@@ -81,7 +81,7 @@ async def settle(
     _warn(destination, request, records, shares)
 
     def with_share(release: Settled, own: Sibling) -> Settled:
-        name, share = release.context.release.name, shares[release.context.release]
+        name, share = release.context.name, shares[release.context.release]
         if doubts:
             share.moving.update({ref: Keep(doubts[0]) for ref in own.dropped if ref not in share.moving})
         if request.recall:  # the owner may have upgraded a CRD since that revision
@@ -109,11 +109,11 @@ def _as_sibling(request: Request, release: Settled, crds: Sequence[Definition]) 
     """A release that is being deleted defines nothing any more."""
     context, record, read, bundle, _ = release
     if request.is_delete:
-        return Sibling(context.release, record, {}, is_deleted=True)
+        return Sibling(context.name, context.release, record, {}, is_deleted=True)
     applied = defined_by(bundle)
     is_whole = read.inputs.manifest is read.whole.manifest
     defined = applied if is_whole else defined_by(_expand(context, read.whole, crds))
-    return Sibling(context.release, record, defined, applied.keys(), bundle.tests)
+    return Sibling(context.name, context.release, record, defined, applied.keys(), bundle.tests)
 
 
 async def _siblings_by_label(
@@ -163,10 +163,10 @@ async def _by_sources(
         defined = defined_by(_expand(context, read.whole, crds))
         if not listed[name].enabled:  # it may stand in for a release that is enabled, with the same objects
             defined = {ref: each for ref, each in defined.items() if not any(ref in own.defined for own in running)}
-        siblings[name] = Sibling(context.release, record, defined)
+        siblings[name] = Sibling(context.name, context.release, record, defined)
     for name, (context, record) in idle.items():
         if name not in siblings and name in destination.releases and not destination.releases[name].enabled:
-            siblings[name] = Sibling(context.release, record, {})
+            siblings[name] = Sibling(context.name, context.release, record, {})
     return siblings, doubts
 
 
@@ -227,7 +227,9 @@ async def _by_revisions(idle: Sequence[Recorded], running: Sequence[Sibling]) ->
             if record.latest:
                 defined = defined_by(_expand(context, await read_revision(context, record, record.latest), ()))
         lines = {ref: line for ref, line in lines.items() if ref in defined}
-        return Sibling(context.release, replace(record, inventory=lines), {ref: defined[ref] for ref in lines})
+        return Sibling(
+            context.name, context.release, replace(record, inventory=lines), {ref: defined[ref] for ref in lines}
+        )
 
     return await all_of(recall(*each) for each in idle if not shared.isdisjoint(each.record.inventory))
 
@@ -258,8 +260,8 @@ def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_list
     successors = [] if is_listed else list(release.project.share.takers)
     for other, theirs in others:
         has_taken = any(line.moved for ref, line in theirs.inventory.items() if ref in record.inventory)
-        if has_taken and (not is_listed or other.release.name == context.release.name):
-            successors.append(other.release.name)
+        if has_taken and (not is_listed or other.name == context.name):
+            successors.append(other.name)
     if not (read.inputs.hooks and any(successors)):
         return release
     if any("delete" in hook_marker(each.annotations).lower() for each in read.inputs.manifest.definitions):
@@ -299,7 +301,7 @@ def _about_releases_left_behind(
     project, listed, everyone = destination.project, destination.releases, records.chosen | records.idle
     disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
     for context, record in [*records.left, *disabled]:
-        _, namespace, name = context.release
+        namespace, name = context.release.namespace, context.name
         # With -n, the file's own release of the selected name would seem to have left.
         if not record.latest or name == project.selected or not (record.project and destination.deploys(record)):
             continue

@@ -38,7 +38,7 @@ class Run:
         informers: Informers | None = None,
     ) -> None:
         self.context, self.command, self.plan, self.summary = context, command, plan, summary
-        self.name = plan.release.name
+        self.name = context.name
         self.progress = Progress(context, summary.objects)
         revision = 0 if plan.helm else plan.revision  # what Helm made is not adopted
         self.inventory = Inventory(record.inventory, revision, plan.inherited)
@@ -46,7 +46,7 @@ class Run:
         self.informers = informers or Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         in_project = context.in_project and command != "rollback"
         guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
-        self.guard = replace(guard, in_project=in_project, flags=plan.flags)
+        self.guard = replace(guard, in_project=in_project, name=self.name, flags=plan.flags)
         self.keeps_record = False  # a delete has kept something that a later run is to take or remove
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
         self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))

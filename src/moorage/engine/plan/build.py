@@ -63,7 +63,7 @@ class _Planner:
         self.health = HealthCheck(rules, observed.lazy_classes, state.resources.served_crds())
         self.builder = Phases(state, observed, self.health)
         guard = Guard(state.release, state.options, state.record.inventory, state.proven)
-        guard = replace(guard, in_project=bool(self.name), flags=state.project.flags)
+        guard = replace(guard, in_project=bool(self.name), name=self.name, flags=state.project.flags)
         self.steps = {name: final_steps(state, objects, observed, guard) for name, objects in state.chosen.items()}
         rolling = {ref for ref, step in self.steps.get(PhaseName.APPLY, {}).items() if step.action.writes}
         self.pruning = replace(guard, purpose=Purpose.DELETE if state.is_delete else Purpose.PRUNE, rolling=rolling)

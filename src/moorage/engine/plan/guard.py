@@ -1,5 +1,6 @@
 """The reasons not to delete something. Every delete, whatever it is for, asks here first."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -73,6 +74,7 @@ class Guard:
     in_project: bool = False  # `project` is complete
     done_with: Set[Ref] = frozenset()  # the members that the release drops, be they deleted or not
     project: Sequence["Guard"] = ()  # of every release. What these delete in the same run is no reason to keep
+    name: str = ""  # of the release in its project, if that is known
     flags: str = ""  # that a command needs to reach the release again
 
     def remaking(self, ref: Ref, policy: Policy, purpose: Purpose, *, orphans: bool = False) -> "Guard":
@@ -173,7 +175,8 @@ class Guard:
 
     def _for_data(self, why: str, what: str) -> Keep:
         if self.purpose is Purpose.DELETE and not self.options.only:  # the command would delete all the rest too
-            command = f"moorage delete {self.release.name} -n {self.release.namespace}{self.flags} --prune-volumes"
+            name = shlex.quote(self.name or self.release.name)
+            command = f"moorage delete {name} -n {self.release.namespace}{self.flags} --prune-volumes"
             return Keep(f"{why}; to delete {what}:\n{command}", is_remembered=True)
         if self.purpose in (Purpose.PRUNE, Purpose.DELETE, Purpose.REPLACE):
             return Keep(f"{why}; use --prune-volumes to delete {what}")

@@ -21,16 +21,13 @@ MOST_CONFLICTS = 20
 
 
 class Sibling(NamedTuple):
+    name: str  # in the project
     release: Release
     record: Record
     defined: Mapping[Ref, Definition]  # by its sources or its latest revision, as far as those were read
     applied: Set[Ref] = frozenset()  # those that this run is to put in its inventory
     tests: Collection[Ref] = ()  # its test hooks, which are neither applied nor dropped
     is_deleted: bool = False  # by this run
-
-    @property
-    def name(self) -> str:
-        return self.release.name
 
     @property
     def dropped(self) -> list[Ref]:
