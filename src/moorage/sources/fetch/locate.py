@@ -20,6 +20,7 @@ from moorage.sources.project.sources import (
     MANIFESTS,
     Built,
     ChartSource,
+    EditedKustomization,
     GitSource,
     Given,
     Sources,
@@ -48,7 +49,7 @@ class Source(NamedTuple):
     form: Form
     where: str
     tree: Tree
-    given: ChartSource | GitSource | Built | None = None  # for its own settings
+    given: ChartSource | GitSource | Built | EditedKustomization | None = None  # for its own settings
     commit: str = ""
 
 
@@ -79,6 +80,8 @@ def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
             return _in_git(given, sources, fetcher)
         if isinstance(given, Built):
             return [Source(Form.BUILT, given.name, Tree.of(sources.root), given)]
+        if isinstance(given, EditedKustomization):
+            return [Source(Form.KUSTOMIZE, str(given.folder), given.tree, given)]
         if isinstance(given, ChartSource):
             return [_chart(given, sources)]
         key = "sources at", given, sources.repo, sources.root

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from moorage.errors import InputError
 from moorage.manifest.definition import Origin, blaming, dig
 from moorage.manifest.derived import is_within
@@ -14,10 +16,21 @@ from moorage.manifest.patches import Patch
 from moorage.manifest.shape import as_json, is_list
 from moorage.messages import Message
 from moorage.sources.ciphertext import MARK
+from moorage.sources.fetch.chart_folder import read_folder
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.kustomize_charts import NamedChart, named_charts
 from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, fetcher_for, locate, settings_of
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
-from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Resolved, Snapshot, TankaEnvironment
+from moorage.sources.fetch.snapshot import (
+    ChartFolder,
+    File,
+    HelmChart,
+    Kustomization,
+    Part,
+    Resolved,
+    Snapshot,
+    TankaEnvironment,
+)
 from moorage.sources.fetch.sops import decrypted, secrets_in
 from moorage.sources.fetch.subcharts import LocalCharts
 from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
@@ -25,6 +38,7 @@ from moorage.sources.limits import Budget
 from moorage.sources.project.sources import (
     Built,
     ChartSource,
+    EditedKustomization,
     GitSource,
     Given,
     SecretValue,
@@ -106,6 +120,8 @@ def _in_parallel(works: Iterable[Callable[[], object]], fetcher: Fetcher) -> Non
 def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Remote]:
     if source.form is Form.URL:
         yield RemoteFile(source.where)
+    if source.form is Form.KUSTOMIZE:
+        yield from (each.remote for each in _named_charts(source, sources, fetcher) if each.remote)
     if source.form not in CHARTS:
         return
     settings = settings_of(source, sources)
@@ -116,6 +132,17 @@ def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Rem
         yield _remote_chart(settings)
     else:
         yield from LocalCharts(source.tree, settings, sources, fetcher).remotes(Path(source.where))
+
+
+def _named_charts(source: Source, sources: Sources, fetcher: Fetcher) -> list[NamedChart]:
+    content = msgspec.json.decode(source.given.content) if isinstance(source.given, EditedKustomization) else None
+    key = "helmCharts", source.where, source.tree, source.given if content else None
+    charts = fetcher.once(key, lambda: named_charts(Path(source.where), content, source.tree))
+    if not sources.may_fetch and (remote := next((each for each in charts if each.remote), None)):
+        raise InputError(
+            f"{source.tree.name(remote.named_in)}: repo holds a URL, and a confined source may fetch nothing"
+        )
+    return charts
 
 
 class _Reader:
@@ -138,7 +165,7 @@ class _Reader:
             case Form.URL:
                 return self._download(source.where)
             case Form.KUSTOMIZE:
-                return Kustomization(Path(source.where), source.tree)
+                return self._kustomization(source)
             case Form.TANKA:
                 return TankaEnvironment(Path(source.where), source.tree)
             case Form.CHART | Form.REMOTE_CHART:
@@ -153,6 +180,16 @@ class _Reader:
         with blaming(patch.origin or "a patch"):
             return self._file(self._tree.path(patch.patch), self._tree)
 
+    def _kustomization(self, source: Source) -> Kustomization:
+        def content(chart: NamedChart) -> ChartFolder | bytes:
+            if chart.remote:
+                return fetch(chart.remote, self._sources, self._fetcher).data
+            return ChartFolder(read_folder(chart.folder, source.tree))
+
+        charts = tuple((each.folder, content(each)) for each in _named_charts(source, self._sources, self._fetcher))
+        edits = source.given if isinstance(source.given, EditedKustomization) else None
+        return Kustomization(Path(source.where), source.tree, charts, edits)
+
     def _chart(self, source: Source) -> HelmChart:
         sources, fetcher, path = self._sources, self._fetcher, Path(source.where)
         settings = settings_of(source, sources)
@@ -164,6 +201,8 @@ class _Reader:
         flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
         if not settings.skip_crds:
             flags.append("--include-crds")
+        if settings.told.skips_tests:
+            flags.append("--skip-tests")
         inputs = values, tuple(flags), files, settings.told, settings.laid_over
         if source.form is Form.REMOTE_CHART:
             archive = fetch(_remote_chart(settings), sources, fetcher).data
@@ -263,6 +302,8 @@ def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]])
 def _shown(given: Given, sources: Sources) -> str:
     if isinstance(given, Built):
         return given.name
+    if isinstance(given, EditedKustomization):
+        return given.tree.name(given.folder)
     if isinstance(given, GitSource):
         return f"{public_name(given.git)}//{given.path}".removesuffix("//.")
     given = given.chart if isinstance(given, ChartSource) else given

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moorage.manifest.patches import Patch
 from moorage.sources.files import Tree
-from moorage.sources.project.sources import Built, SecretValue, Sources, Told
+from moorage.sources.project.sources import Built, EditedKustomization, SecretValue, Sources, Told
 
 
 class File(Struct, frozen=True):
@@ -41,6 +41,8 @@ class Kustomization(Struct, frozen=True):
 
     folder: Path
     tree: Tree
+    charts: tuple[tuple[Path, ChartFolder | bytes], ...] = ()  # its `helmCharts`, by where kustomize looks for each
+    edits: EditedKustomization | None = None
 
 
 class TankaEnvironment(Struct, frozen=True):
@@ -79,4 +81,6 @@ class Snapshot:
 
     @property
     def has_charts(self) -> bool:
-        return any(isinstance(part, HelmChart) for part in self.parts)
+        return any(
+            isinstance(part, HelmChart) or (isinstance(part, Kustomization) and part.charts) for part in self.parts
+        )

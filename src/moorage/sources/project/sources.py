@@ -29,6 +29,7 @@ class Told(NamedTuple):
     kube_version: str = ""
     api_versions: tuple[str, ...] = ()
     is_templated: bool = False  # as under `helm template`: it is always a first install, and `lookup` finds nothing
+    skips_tests: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,18 @@ class Built:
     definitions: Sequence[Definition]
 
 
-Given = str | Path | ChartSource | GitSource | Built
+@dataclass(frozen=True, repr=False)
+class EditedKustomization:
+    """Internal: a kustomization with `helmCharts` in a repository, whose charts are told of the cluster."""
+
+    folder: Path
+    tree: Tree
+    content: bytes  # the JSON that stands in for its file
+    is_restricted: bool
+    told: Told
+
+
+Given = str | Path | ChartSource | GitSource | Built | EditedKustomization
 
 
 class Step(Protocol):
@@ -222,7 +234,10 @@ class Sources:
 
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
-    "paths": ((str, PathLike, ChartSource, GitSource, Built), "paths and URLs; for objects, use Manifest"),
+    "paths": (
+        (str, PathLike, ChartSource, GitSource, Built, EditedKustomization),
+        "paths and URLs; for objects, use Manifest",
+    ),
     "patches": ((Patch,), "Patch objects"),
     "values": ((str, PathLike, Mapping), "files and mappings"),
     "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),

@@ -24,7 +24,7 @@ from moorage.sources.yaml.reader import decode, read_documents
 
 _INLINE_FIELDS = PLUGIN_FIELDS | {"patchesstrategicmerge"}  # each item is a path, or YAML in a string
 _FILE_FIELDS = frozenset({"crds", "configurations", "path", "paths", "files", "envs", "env", "targetfilepath"})
-_PATH_FIELDS = FOLDER_FIELDS | _INLINE_FIELDS | _FILE_FIELDS
+_PATH_FIELDS = FOLDER_FIELDS | _INLINE_FIELDS | _FILE_FIELDS | {"valuesfile", "additionalvaluesfiles"}
 _REMOTE = re.compile(r"(git::|\w+://|git@|github\.com[/:])", re.IGNORECASE)
 
 
@@ -62,12 +62,13 @@ class KustomizationFiles:
                 self.kustomizations[file] = content
                 waiting += self._add_named(content, file)
 
-    def build(self, runner: Runner, *, is_restricted: bool = True) -> list[Definition]:
+    def build(self, runner: Runner, *flags: str, is_restricted: bool = True) -> list[Definition]:
         """Unless `is_restricted`, a kustomization may name a file outside its own folder."""
         # kustomize gets each kustomization as it was understood here, so no quirk of its YAML reader can hide a path.
         written = {path: msgspec.json.encode(content) for path, content in self.kustomizations.items()}
         files = {path.relative_to(self._top): data for path, data in (self.files | written).items()}
-        flags = [] if is_restricted else ["--load-restrictor=LoadRestrictionsNone"]
+        if not is_restricted:
+            flags += ("--load-restrictor=LoadRestrictionsNone",)
         return build_copy(files, self._file.relative_to(self._top), replace(runner, tree=self._tree), *flags)
 
     def _add_named(self, content: Any, file: Path) -> Iterator[tuple[Path, Json]]:
@@ -106,7 +107,10 @@ class KustomizationFiles:
             yield found
 
     def _settings(self, text: str, file: Path) -> list[Any]:
-        return [document.value for document in read_documents(text, self._tree.name(file), self._budget)]
+        settings = [document.value for document in read_documents(text, self._tree.name(file), self._budget)]
+        if ("kind", "HelmChartInflationGenerator") in strings_in(settings, ""):  # its chart would bypass the fetcher
+            raise InputError(f"{self._tree.name(file)}: write HelmChartInflationGenerator's chart under helmCharts")
+        return settings
 
 
 def _climbs(file: Path, text: str, top: Path) -> bool:

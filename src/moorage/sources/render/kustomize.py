@@ -22,7 +22,9 @@ from moorage.sources.yaml.scalars import resolve_tagged
 # Fields of a kustomization, folded as Go's JSON decoder folds them.
 FOLDER_FIELDS = frozenset({"resources", "bases", "components"})
 PLUGIN_FIELDS = frozenset({"generators", "transformers", "validators"})
-_DATA_FIELDS = frozenset({"literals", "annotations", "commonannotations", "metadata", "patch", "sourcevalue"})
+_DATA_FIELDS = frozenset(
+    {"literals", "annotations", "commonannotations", "metadata", "patch", "sourcevalue", "valuesinline"}
+)
 _URL = re.compile("https?:", re.IGNORECASE)
 
 

@@ -111,6 +111,10 @@ def _render_part(
             return once(part, lambda: list(written_objects(part, runner.budget))), []
         case Built():
             return list(part.definitions), []
+        case Kustomization() if part.charts:
+            from moorage.sources.render.kustomize_charts import build_with_charts
+
+            return build_with_charts(part, snapshot, facts, runner, given)
         case Kustomization():
             from moorage.sources.render.kustomize import build
 

@@ -49,6 +49,11 @@ class Inputs:
         self._answers: list[tuple[Callable[[Known], Any], Any]] = []
         self.decrypted: set[str] = set()
 
+    @property
+    def is_live(self) -> bool:
+        """Whether a cluster is asked, so that an object which is not found is known to be absent."""
+        return self._live is not None
+
     def find(self, ref: Ref) -> Definition | None:
         self.note(lambda known: _bodies(each for each in [known.of(ref.group_kind).get(ref)] if each))
         if found := self.known.of(ref.group_kind).get(ref) or self._given.of(ref.group_kind).get(ref):

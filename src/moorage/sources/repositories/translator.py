@@ -1,6 +1,6 @@
 """What the reader of a repository asks of a translator, and what it lends to one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -35,6 +35,7 @@ class Translation(NamedTuple):
     destination: str = ""
     suspended: bool = False
     release_name: str = ""  # the name that it should have on a cluster, if that is not the object's own
+    ignored_in: Callable[[Sequence[Definition]], Sequence[str]] = lambda _: ()  # gives `ignore_paths` for its objects
 
 
 class Files(NamedTuple):

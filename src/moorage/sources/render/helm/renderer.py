@@ -62,7 +62,7 @@ class Renderer:
         self._inputs = _digest([archive.checksums, meant, self._flags, self._files])
         texts = [data for path, data in archive.files.items() if not CRDS.match(path)]
         texts += (text.encode() for text in (*self._values, *self._flags))
-        self._asks = _asked_about([*texts, *(data for _, data in self._files)])
+        self._asks = asked_about([*texts, *(data for _, data in self._files)])
 
     def render(self, facts: Facts, crds: list[Definition]) -> RenderedChart:
         """A chart that is as it was deployed is rendered for the revision that it was rendered for then.
@@ -107,14 +107,14 @@ class Renderer:
         return RenderedChart(crds + objects, chart)
 
     def _template(self, facts: Facts) -> Output:
-        printed = self._run(_templating(facts), self._archive.files, facts)
+        printed = self._run(templating(facts), self._archive.files, facts)
         return sorted(by_template(decode(printed, self._name))[1:], key=lambda each: each[0].split("/"))
 
     def _crd_files(self, chart: Mapping[str, bytes], facts: Facts) -> Output:
         """As files, since a CRD's text may have `# Source:` lines of its own. No value gets into them."""
         with scratch_folder() as folder:
             output = []
-            self._run([*_templating(facts), _WITH_CRDS, f"--output-dir={folder}"], chart, facts)
+            self._run([*templating(facts), _WITH_CRDS, f"--output-dir={folder}"], chart, facts)
             for file in sorted(path for path in folder.rglob("*") if path.is_file()):
                 path = file.relative_to(folder).as_posix()
                 self._runner.budget.count_bytes(file.stat().st_size, self._origin(path))
@@ -159,7 +159,7 @@ class Renderer:
         with scratch_folder() as scratch, ExitStack() as stack:
             pipes = [stack.enter_context(piped(data)) for _, data in given]
             flags += [f"{flag}=/dev/fd/{pipe}" for (flag, _), pipe in zip(given, pipes, strict=True)]
-            write_archive(file := scratch / "chart.tgz", _backdated(chart, facts.leaps))
+            write_archive(file := scratch / "chart.tgz", backdated(chart, facts.leaps))
             last = f"--namespace={facts.namespace or 'default'}", "--", facts.release, str(file)
             return run_helm([*command, *flags, *last], self._runner, self._name, pipes, **variables)
 
@@ -170,13 +170,13 @@ class Renderer:
         return f"{self._name}/{path.partition('/')[2]}".removeprefix("./")
 
 
-def _asked_about(texts: Iterable[bytes]) -> tuple[str, ...]:
+def asked_about(texts: Iterable[bytes]) -> tuple[str, ...]:
     """The API versions that these templates, or values that may be used as such, can tell the presence of."""
     uses = (use for text in texts if b"Capabilities" in text for use in _CAPABILITIES.findall(text))
     return tuple(sorted({use.decode(errors="replace") or ANY_API for use in uses}))
 
 
-def _templating(facts: Facts) -> list[str]:
+def templating(facts: Facts) -> list[str]:
     command = ["template", *(f"--api-versions={each}" for each in sorted(facts.api_versions | served_by(facts.crds)))]
     if facts.upgrade:
         command.append("--is-upgrade")
@@ -185,7 +185,7 @@ def _templating(facts: Facts) -> list[str]:
     return command
 
 
-def _backdated(chart: Mapping[str, bytes], leaps: int) -> Mapping[str, bytes]:
+def backdated(chart: Mapping[str, bytes], leaps: int) -> Mapping[str, bytes]:
     """Sets back `now` in the templates by years. Two renderings agree on today's date, which hides that it varies."""
     then = b"(dateModify `-%ds` now)" % (leaps * _LEAP)
 

@@ -1,0 +1,117 @@
+"""A kustomization with `helmCharts`, built from a copy that already holds the charts, so that kustomize pulls none."""
+
+import os
+import shlex
+from copy import copy as shallow_copy
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.manifest.chart import Chart
+from moorage.manifest.definition import Definition, Json, dig, mapping_at, mappings_at
+from moorage.sources.fetch.chart_archive import CRDS, ChartArchive
+from moorage.sources.fetch.kustomize_charts import charts_of, kustomizations
+from moorage.sources.fetch.remote import digest_of
+from moorage.sources.fetch.snapshot import Kustomization, Snapshot
+from moorage.sources.files import Tree
+from moorage.sources.process import Runner, find, scratch_folder
+from moorage.sources.render.facts import Facts, served_by
+from moorage.sources.render.given import GivenValues
+from moorage.sources.render.helm.renderer import asked_about, backdated, templating, unpacked
+from moorage.sources.render.kustomization_files import KustomizationFiles, kustomization_in
+
+# kustomize runs this in place of Helm. Answering `version` here saves starting Helm twice for each chart.
+_HELM = """#!/bin/sh
+case "$1" in
+  version) echo v3.0.0 ;;
+  template) exec {helm} "$@" {flags} ;;
+  *) echo "a chart is missing from the copy that kustomize builds" >&2; exit 1 ;;
+esac
+"""
+
+
+def build_with_charts(
+    part: Kustomization, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
+) -> tuple[list[Definition], list[Chart]]:
+    """As under `kustomize build`, the charts know nothing of the cluster, unless a controller would tell them."""
+    copy, tree, charts = snapshot.once(("copy", part), lambda: _copy(part, runner))
+    given.add(
+        [dig(e, "valuesInline") for each in copy.kustomizations.values() for e in mappings_at(each, "helmCharts")]
+    )
+    flags = []
+    if part.edits:
+        facts = facts.told(part.edits.told)
+        served = facts.api_versions | served_by(facts.crds)
+        noticed = frozenset().union(*(chart.notices(served) for _, _, chart in charts))
+        flags = templating(Facts(kube_version=facts.kube_version, api_versions=noticed))[1:]
+    if tree.is_confined:
+        flags.append("--skip-schema-validation")  # a schema's $ref can name any file or URL
+
+    def build() -> list[Definition]:
+        filled: KustomizationFiles = shallow_copy(copy)
+        filled.files = copy.files | {
+            _inside(folder, path, tree): data
+            for folder, archive, _ in charts
+            for path, data in backdated(archive.files, facts.leaps).items()
+        }
+        helm = find(part.tree.name(part.folder), "helm", package="kubernetes-helm")
+        plain = replace(runner, hide=lambda message: runner.hide(_without_command(message)))
+        with scratch_folder() as scratch:
+            (script := scratch / "helm").write_text(_HELM.format(helm=shlex.quote(helm), flags=shlex.join(flags)))
+            script.chmod(0o700)
+            is_restricted = not part.edits or part.edits.is_restricted
+            return filled.build(plain, "--enable-helm", f"--helm-command={script}", is_restricted=is_restricted)
+
+    return snapshot.once((part, *flags, facts.leaps), build), [chart for _, _, chart in charts]
+
+
+def _copy(
+    part: Kustomization, runner: Runner
+) -> tuple[KustomizationFiles, Tree, list[tuple[Path, ChartArchive, Chart]]]:
+    """Reads all that the build needs."""
+    content = msgspec.json.decode(part.edits.content) if part.edits else None
+    tree = part.tree if part.tree.top else Tree(_folder_around(part, content))
+    if not (found := kustomization_in(part.folder.resolve(), tree)):
+        raise InputError(f"{part.tree.name(part.folder)} has no kustomization.yaml")
+    copy = KustomizationFiles(found[0], content or found[1], tree)
+    for file, each in copy.kustomizations.items():
+        # Each is checked again, since kustomize reaches bases by more spellings than the search for charts does.
+        if list(charts_of(file, each, tree)):
+            settings = {"chartHome": mapping_at(each, "helmGlobals").get("chartHome") or "charts"}
+            copy.kustomizations[file] = each | {"helmGlobals": settings}  # configHome could hold Helm's plugins
+    own = [*map(msgspec.json.encode, copy.kustomizations.values()), *copy.files.values()]
+    charts = []
+    for folder, packed in part.charts:
+        archive = unpacked(packed, replace(runner, tree=part.tree), part.tree.name(folder))
+        chart = _described(archive, own)
+        charts.append((folder, archive, chart if part.edits else msgspec.structs.replace(chart, asks=())))
+    return copy, tree, charts
+
+
+def _folder_around(part: Kustomization, content: Json | None) -> Path:
+    """Returns the folder that holds all that a user's own kustomization reads, and the current folder if that does."""
+    files = [file for file, _ in kustomizations(part.folder, content, part.tree)]
+    top = Path(os.path.commonpath([each.parent for each in (*files, *(folder for folder, _ in part.charts))]))
+    return Path.cwd() if top.is_relative_to(Path.cwd()) else top
+
+
+def _inside(folder: Path, path: str, tree: Tree) -> Path:
+    """Returns where a file of a chart's archive belongs in the chart's folder."""
+    steps = path.split("/")[1:]
+    if not steps or {"", ".", ".."} & set(steps):
+        raise InputError(f"the archive of {tree.name(folder)} holds {path!r}, which is no path inside a chart")
+    return folder.joinpath(*steps)
+
+
+def _described(archive: ChartArchive, own: list[bytes]) -> Chart:
+    """With this, the engine keeps the values that the chart generates, as it does for any chart."""
+    inputs = digest_of(msgspec.msgpack.encode([archive.checksums, own]))
+    asks = asked_about([*own, *(data for path, data in archive.files.items() if not CRDS.match(path))])
+    return Chart(str(dig(archive.metadata, "name")), archive.version, inputs, asks=asks)
+
+
+def _without_command(message: str) -> str:
+    """kustomize ends Helm's error with the whole command, which names only scratch files."""
+    return message.partition(": unable to run: '")[0].strip()

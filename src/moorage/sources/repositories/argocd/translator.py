@@ -1,0 +1,118 @@
+"""From Argo CD's objects to releases."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from moorage.errors import InputError
+from moorage.manifest.definition import Definition, Json
+from moorage.manifest.scope import is_namespaced_offline, placed
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.project.sources import Sources
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.manifest import render_as_written
+from moorage.sources.repositories.argocd.application import APPLICATION, APPLICATION_SET, Spec, SyncPolicy, parsed
+from moorage.sources.repositories.argocd.application_set import applications_of
+from moorage.sources.repositories.argocd.files import GitFiles
+from moorage.sources.repositories.argocd.ignored import ignored_paths, not_followed
+from moorage.sources.repositories.argocd.order import needs_of
+from moorage.sources.repositories.argocd.settings import DEFAULT_NAMESPACE, IN_CLUSTER, Cluster, Settings
+from moorage.sources.repositories.argocd.sources import SourceReader
+from moorage.sources.repositories.argocd.tracking import Tracking
+from moorage.sources.repositories.translator import Child, Reading, Translation
+from moorage.sources.repositories.worktree import WorkTree
+from moorage.sources.urls import public_name
+
+_ROOT_NAMESPACE = "the namespace of Argo CD's root"
+_BRANCH = re.compile(r"[\w./-]*")  # unlike a template, or a range of versions
+
+
+class ArgoCD:
+    def roots(self, path: str | Path, reading: Reading) -> tuple[Sequence[Definition], WorkTree]:
+        work_tree, local = reading.work_tree, Path(path).absolute()
+        is_in_checkout = local.exists() and local.parent.resolve().is_relative_to(work_tree.top)
+        sources = reading.sources([local.resolve()]) if is_in_checkout or local == work_tree.top else Sources([path])
+        rendered = render_as_written(resolve(sources, Fetcher()), Facts(namespace=DEFAULT_NAMESPACE))
+        reading.hide(rendered.decrypted)
+        if not (children := list(filter(self.is_child, rendered.definitions))):
+            raise InputError(f"{public_name(path)} holds no Application or ApplicationSet")
+        namespace = next(filter(None, (each.ref.namespace for each in children)), DEFAULT_NAMESPACE)
+        reading.fetcher.once(_ROOT_NAMESPACE, lambda: namespace)
+        own = {(url, ref) for each in children for url, ref in _git_sources(each.body) if work_tree.has_remote(url)}
+        if len({ref for _, ref in own}) == 1:  # the working tree can stand for only one branch
+            work_tree = work_tree.with_root(*own.pop())
+        is_namespaced = is_namespaced_offline(rendered.definitions)
+        return [placed(each, namespace, is_namespaced) for each in rendered.definitions], work_tree
+
+    def is_child(self, definition: Definition) -> bool:
+        return definition.ref.group_kind in (APPLICATION, APPLICATION_SET)
+
+    def translate(self, child: Child, reading: Reading) -> Translation | Sequence[Definition]:
+        settings = Settings.read(reading.fetcher.once(_ROOT_NAMESPACE, lambda: DEFAULT_NAMESPACE), reading.inputs)
+        if child.definition.ref.group_kind == APPLICATION:
+            return _release(child, settings, reading)
+
+        def clusters() -> list[Cluster] | None:
+            return settings.clusters() or ([] if reading.inputs.is_live else None)
+
+        return applications_of(child.definition, partial(GitFiles.of, reading=reading), clusters)
+
+
+TRANSLATOR = ArgoCD()
+
+
+def _release(child: Child, settings: Settings, reading: Reading) -> Translation:
+    application, ref = child.definition, child.definition.ref
+    spec = parsed(application.body.get("spec"), Spec, "spec")
+    instance = ref.name if ref.namespace in ("", settings.namespace) else f"{ref.namespace}_{ref.name}"
+    cluster, namespace = settings.cluster_of(spec.destination), spec.destination.namespace
+    reader = SourceReader(ref.name, instance, spec, settings, reading)
+    paths = reader.paths()
+    tracking = Tracking.of(instance, namespace, cluster.server, settings, _managed_namespace(spec, application))
+    rules = [*spec.ignore_differences, *settings.ignored_differences()]
+    reading.warnings += (f"{application!r}: {warning}" for warning in not_followed(spec.ignore_differences))
+    needs = needs_of(application, child.siblings, reading.inputs)
+    return Translation(
+        reading.sources(paths, [tracking], reader.commit),
+        namespace or "default",
+        needs=needs,
+        options=_options(spec.sync_policy),
+        destination="" if cluster.server == IN_CLUSTER.server else cluster.name or public_name(cluster.server),
+        suspended=str(application.annotations.get("argocd.argoproj.io/skip-reconcile")).lower() == "true",
+        ignored_in=partial(ignored_paths, rules),
+    )
+
+
+def _options(policy: SyncPolicy) -> Json:
+    """Argo CD prunes without being asked only under an automated sync that says so."""
+    chosen, automated = set(policy.sync_options), policy.automated
+    prunes = bool(automated and automated.prune) and chosen.isdisjoint({"Prune=false", "Prune=confirm"})
+    switches = {
+        "allow_empty": automated and automated.allow_empty,
+        "create_namespace": "CreateNamespace=true" in chosen,
+        "allow_replace": "Force=true" in chosen,
+    }
+    return {"prune": prunes, **{name: True for name, is_on in switches.items() if is_on}}
+
+
+def _managed_namespace(spec: Spec, application: Definition) -> list[Definition]:
+    """Returns the destination's Namespace, if Argo CD sets its labels and annotations."""
+    managed, name = spec.sync_policy.managed_namespace_metadata, spec.destination.namespace
+    if not (managed and name and "CreateNamespace=true" in spec.sync_policy.sync_options):
+        return []
+    annotations = managed.annotations | {"argocd.argoproj.io/sync-options": "ServerSideApply=true"}
+    namespace = Definition.of({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}, application.origin)
+    return [namespace.with_metadata(labels=managed.labels or None, annotations=annotations)]
+
+
+def _git_sources(value: Any) -> Iterator[tuple[str, str]]:
+    """Yields the URL and the branch of each source and git generator in an object."""
+    if isinstance(value, dict) and isinstance(url := value.get("repoURL"), str):
+        if _BRANCH.fullmatch(ref := str(value.get("targetRevision") or value.get("revision") or "HEAD")):
+            yield url, ref
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _git_sources(item)
