@@ -24,7 +24,7 @@ Confirm = Callable[[Any], bool]  # of a Result or a ProjectResult
 DryRun = Annotated[bool, o.flag("--dry-run", "Only show the plan.")]
 
 
-@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE)
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE, o.REGENERATING)
 def apply(
     *,
     name: o.NameOrAll = None,

@@ -179,6 +179,9 @@ CONFORMANCE = group(
     ignore_paths=(Texts, "--ignore-path KIND/NAME:PATH", "Let this field keep its live value. Repeats."),
     roll_on_config=(Switch, "--roll-on-config", "Restart workloads whose ConfigMap or Secret changes."),
 )
+REGENERATING = group(
+    "Safety", regenerate=(Texts, "--regenerate SECRET", "Make new values for what a chart generates there. Repeats.")
+)
 OWNERSHIP = group(
     "Safety",
     prune=(Switch, "--prune/--no-prune", "Delete objects that the sources no longer define. Default: on."),

@@ -16,7 +16,7 @@ from moorage.cli import session
 from moorage.cli.settings import Settings, takes
 
 
-@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.OWNERSHIP, o.CONFORMANCE, o.PROJECT)
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.OWNERSHIP, o.CONFORMANCE, o.REGENERATING, o.PROJECT)
 def plan(
     *,
     name: o.NameOrAll = None,

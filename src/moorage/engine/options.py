@@ -54,6 +54,7 @@ class StatusOptions(_Selecting, total=False):
 class PlanOptions(StatusOptions, _Owning, total=False):
     allow_empty: bool
     create_namespace: bool
+    regenerate: Sequence[str] | Mapping[str, str]
 
 
 class TestOptions(_Selecting, _Adopting, total=False):
@@ -111,6 +112,7 @@ class Options:
     allow_replace: bool = False
     ignore_paths: Sequence[str] = ()
     roll_on_config: bool = False
+    regenerate: Sequence[str] | Mapping[str, str] = ()
     on_failure: OnFailure = "continue"
     only: Callable[[Json], bool] | None = None
     platform: str | None = "auto"
@@ -132,6 +134,7 @@ class Options:
             (1 <= self.keep_revisions <= MAX_REVISIONS, f"between 1 and {MAX_REVISIONS} revisions can be kept"),
             (self.on_failure in ("continue", "abort", "rollback"), "on_failure must be continue, abort or rollback"),
             (not isinstance(self.ignore_paths, str), "ignore_paths must be a list of strings"),
+            (not isinstance(self.regenerate, str), "regenerate must be a list of Secrets' names"),
         ):
             if not holds:
                 raise InputError(rule)

@@ -16,6 +16,7 @@ from moorage.engine.results import Change
 from moorage.errors import InputError
 from moorage.graph.model import Graph, Node
 from moorage.manifest import kinds
+from moorage.manifest.chart import calls_of
 from moorage.manifest.definition import Definition, Json, Ref, mapping_at
 from moorage.manifest.derived import TEXT, Derived, Masks, secret_parts, spelled
 from moorage.manifest.manifest import Manifest
@@ -72,6 +73,7 @@ class Redactor:
 
     def learn_manifest(self, manifest: Manifest) -> None:
         self.learn_stored(manifest.definitions, manifest.decrypted, manifest.derived)
+        self.learn_decrypted(text for call in calls_of(manifest.charts) if call.places for text in call.parts.values())
 
     def learn_stored(
         self, definitions: Sequence[Definition], decrypted: Collection[str], derived: Collection[Derived]

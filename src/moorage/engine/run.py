@@ -12,6 +12,7 @@ from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, ref
 from moorage.engine.commands.locks import create_namespaces, locked
 from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
 from moorage.engine.commands.records import read_records
+from moorage.engine.commands.regenerating import refuse_unknown
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.review import Review, StalePlanError, save
 from moorage.engine.commands.rounds import held_back, needed_by, waiting_until_ready
@@ -41,6 +42,9 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         plans = await _plan_all(destinations, request)
         if request.verb == "status":
             return project_result("status", plans, await all_of(map(statuses, plans)))
+        if not request.recall and all(len(each.proposals) == len(each.chosen) for each in plans):
+            manifests = (each.read.whole.manifest for planned in plans for each in planned.proposals)
+            refuse_unknown(options.get("regenerate", ()), manifests)
         if request.is_preview:
             result = project_result("plan", plans, [list(map(judged, each.summaries)) for each in plans])
             if result.ok and request.save_to is not None:

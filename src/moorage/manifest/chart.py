@@ -1,11 +1,12 @@
 """What is known about a chart, and what Helm would make of the objects that it gave."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 import msgspec
 
 from moorage.manifest import kinds
+from moorage.manifest.calls import Call, Generated, Place
 from moorage.manifest.definition import Definition, Json, annotations_of, labels_of
 from moorage.manifest.ordering import HELM_HOOK
 
@@ -42,6 +43,8 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     images: str = ""
     checksums: tuple[str, ...] = ()  # the values of annotations that hash something generated
     asks: tuple[str, ...] = (ANY_API,)  # the API versions whose presence it can notice
+    generated: Generated | None = None  # None if its generators were not watched, as under Helm
+    given: tuple[tuple[str, ...], ...] = ()  # the paths of the values that it was given
 
     def notices(self, api_versions: Set[str]) -> Set[str]:
         return api_versions if ANY_API in self.asks else api_versions & set(self.asks)
@@ -50,6 +53,30 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.name}-{self.version}"
 
     __repr__ = __str__  # notes may hold passwords
+
+
+def calls_of(charts: Iterable[Chart]) -> list[Call]:
+    return [call for chart in charts if chart.generated for call in chart.generated.calls]
+
+
+def generated_places(charts: Iterable[Chart]) -> set[Place]:
+    return {place for call in calls_of(charts) for place in call.places}
+
+
+def renewed_places(charts: Iterable[Chart]) -> list[Place]:
+    return sorted(place for chart in charts if chart.generated for place in chart.generated.renewed)
+
+
+def tokens_of(charts: Iterable[Chart]) -> dict[str, str]:
+    return dict(token for chart in charts if chart.generated for token in chart.generated.tokens)
+
+
+def paths_in(values: Json) -> tuple[tuple[str, ...], ...]:
+    paths: list[tuple[str, ...]] = []
+    for key, value in values.items():
+        inner = paths_in(value) if isinstance(value, dict) else ((),)
+        paths += [(key, *path) for path in inner]
+    return tuple(paths)
 
 
 def hook_name(definition: Definition) -> str:

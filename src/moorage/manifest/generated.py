@@ -1,4 +1,4 @@
-"""What a chart generates, such as passwords, certificates and times: whatever differs between its renderings."""
+"""Comparing renderings of a chart, which differ in whatever it generates and nothing has kept."""
 
 import base64
 import re
@@ -12,7 +12,7 @@ from moorage.manifest.definition import Definition, Json, Ref, annotations_of, d
 from moorage.manifest.images import containers_in
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
-from moorage.manifest.paths import Field, show_field, without
+from moorage.manifest.paths import Field, show_field, value_at, without
 from moorage.messages import Message
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
@@ -26,21 +26,21 @@ def is_reproduced(stored: Manifest, renderings: Sequence[Manifest]) -> bool:
     return _fits(_by_kind(stored), [_by_kind(each) for each in renderings], checksums)
 
 
-def has_new_hook_images(stored: Manifest, rendering: Manifest) -> bool:
-    """Whether a change to `images` reaches a hook. One mapping may serve many releases, so most changes do not."""
+def has_new_images(stored: Manifest, rendering: Manifest) -> bool:
+    """Whether a change to `images` reaches an object. One mapping may serve many releases, so most changes do not."""
     if {chart.images for chart in stored.charts} == {chart.images for chart in rendering.charts}:
         return False
-    old, new = _hook_images(stored), _hook_images(rendering)
+    old, new = _images(stored), _images(rendering)
     return any(old[key] != new[key] for key in old.keys() & new.keys())
 
 
-def _hook_images(manifest: Manifest) -> dict[str, set[str]]:
-    """By moment and container, since a hook's own name may be generated."""
-    found: dict[str, set[str]] = {}
-    for hook in filter(hook_name, manifest.definitions):
-        for container in containers_in(hook.body):
-            found.setdefault(f"{hook.annotations[HELM_HOOK]} {container.get('name')}", set()).add(container["image"])
-    return found
+def _images(manifest: Manifest) -> dict[str, list[str]]:
+    """By kind and moment, since the names of objects and of their containers may be generated."""
+    found: dict[str, list[str]] = {}
+    for each in manifest.definitions:
+        images = (container["image"] for container in containers_in(each.body))
+        found.setdefault(f"{each.ref.kind} {each.annotations.get(HELM_HOOK)}", []).extend(images)
+    return {key: sorted(images) for key, images in found.items()}
 
 
 def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:
@@ -58,16 +58,19 @@ def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str,
     return news
 
 
-def checksums_in(manifest: Manifest) -> set[str]:
-    """A chart that keeps its password with `lookup` hashes a second, unused one when it is installed.
-
-    Later renderings agree on another hash, so only those made at the time tell that the first was generated.
-    """
+def checksums_in(definitions: Iterable[Definition]) -> set[str]:
+    """The annotations of objects and of their pods that look like checksums."""
     values = []
-    for each in manifest.definitions:
+    for each in definitions:
         template = kinds.POD_TEMPLATES.get(each.ref.group_kind, ())
         values += [*each.annotations.values(), *mapping_at(each.body, *template, "metadata", "annotations").values()]
     return {value for value in values if isinstance(value, str) and _CHECKSUM.fullmatch(value)}
+
+
+def differ_only_in_checksums(first: Sequence[Definition], second: Sequence[Definition]) -> bool:
+    checksums = checksums_in(first)
+    one, other = [each.body for each in first], [each.body for each in second]
+    return all(str(value_at(one, field)) in checksums for field in _differing(one, other, ()))
 
 
 def generated_anew(first: Manifest, second: Manifest) -> Iterator[Message]:

@@ -184,6 +184,10 @@ spec:
                 adopt:
                   description: Take over objects that exist already, and releases that a project deploys.
                   type: boolean
+                regenerate:
+                  description: Secrets by name, each with any text. A new text makes new generated values, once.
+                  type: object
+                  additionalProperties: {type: string}
                 onFailure: {type: string, enum: [continue, abort, rollback], description: "Default: continue."}
                 stableFor:
                   description: "How long the workloads that changed must stay ready, such as 30s. Default: 0s."

@@ -103,6 +103,7 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     prune: bool = True
     prune_volumes: bool = False
     adopt: bool = False
+    regenerate: dict[str, str] = {}
     on_failure: OnFailure = "continue"
     stable_for: str = "0s"
     suspend: bool = False

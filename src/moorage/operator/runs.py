@@ -98,6 +98,7 @@ def _spec_options(install: Install) -> Mapping[str, Any]:
         "prune": ("prune", spec.prune),
         "pruneVolumes": ("prune_volumes", spec.prune_volumes),
         "adopt": ("adopt", spec.adopt),
+        "regenerate": ("regenerate", spec.regenerate),
         "onFailure": ("on_failure", spec.on_failure),
         "stableFor": ("stable_for", parse_duration(spec.stable_for)),
     }

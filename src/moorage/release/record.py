@@ -82,6 +82,7 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     empty_sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     codes: dict[str, tuple[str, dict[str, str]]] = {}  # the code and the fields of each warning and note, by its text
+    due: int = 0  # when a generated certificate is to be renewed, in seconds since the epoch
 
     @classmethod
     def of(cls, inputs: str, lookups: dict[str, str], manifest: Manifest, notes: Sequence[str]) -> Self:

@@ -10,8 +10,10 @@ from moorage.engine.observe.history import list_helm_records
 from moorage.engine.options import MAX_REVISIONS
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import HelmImport
-from moorage.errors import InputError, NoSuchReleaseError
+from moorage.errors import InputError, NoSuchReleaseError, first_few
+from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Json
+from moorage.manifest.manifest import Manifest
 from moorage.messages import Message
 from moorage.release.helm import BY_HELM, values_secret
 from moorage.release.record import Content, Record, Settings, digest_of
@@ -98,10 +100,28 @@ def _history(context: Context, releases: Sequence[HelmRelease]) -> Iterator[tupl
 
 
 def _about_values(context: Context, latest: HelmRelease, forget: bool) -> str:
-    _, namespace, name = context.release
     if not latest.config:
         return "Helm was given no values, so the next apply needs only the chart"
-    command = f"helm get values {name} -n {namespace} -o yaml"
-    if forget:
-        command = f"kubectl get secret {values_secret(name)} -n {namespace} -o jsonpath={{.data.values}} | base64 -d"
-    return f"the next apply needs the release's values; if you don't have them in a file, run: {command} > values.yaml"
+    command = _values_command(context, is_forgotten=forget)
+    return f"the next apply needs the release's values; if you don't have them in a file, run: {command}"
+
+
+async def refuse_lost_values(context: Context, imported: Manifest, rendered: Manifest) -> None:
+    """`helm upgrade` reuses values, so whoever comes from Helm may not know that the release has any."""
+    given = [path for chart in rendered.charts for path in chart.given]
+    helms = (path for chart in imported.charts for path in chart.given)
+    lost = [path for path in helms if not any(path[: len(other)] == other[: len(path)] for other in given)]
+    if lost and rendered != imported and all(chart.generated for chart in rendered.charts):
+        command = _values_command(context, is_forgotten=not await unless_forbidden(list_helm_records(context), []))
+        raise InputError(
+            f"Helm's release was given {first_few(['.'.join(path) for path in lost])}, and this run is not; "
+            f"add --values values.yaml after running: {command}\nTo drop one of those values, set it to null."
+        )
+
+
+def _values_command(context: Context, *, is_forgotten: bool) -> str:
+    _, namespace, name = context.release
+    if not is_forgotten:
+        return f"helm get values {name} -n {namespace} -o yaml > values.yaml"
+    secret = f"kubectl get secret {values_secret(name)} -n {namespace}"
+    return f"{secret} -o jsonpath={{.data.values}} | base64 -d > values.yaml"

@@ -12,6 +12,7 @@ from moorage.engine.commands.records import Recorded, Records
 from moorage.engine.commands.rendering import MOST_RENDERINGS, Rendering
 from moorage.engine.commands.request import FlowRun, Request
 from moorage.engine.context import Context, naming
+from moorage.engine.observe.generated import read_earlier
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.resources import scopes
@@ -22,6 +23,7 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref, dig, mappings_at
 from moorage.manifest.derived import spelled
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.rollback import with_todays_values
 from moorage.manifest.scope import placed
 from moorage.messages import as_message
 from moorage.release.record import DamagedRecordError, Record, Settings
@@ -195,6 +197,9 @@ async def earlier(context: Context, record: Record, *, number: int | None) -> In
             raise
         current = Manifest()
     manifest, notes = await _with_stored_versions(context, inputs.manifest, current)
+    if manifest.charts:
+        manifest = await asyncio.to_thread(with_todays_values, manifest, await read_earlier(context, record))
+        context.redactor.learn_manifest(manifest)
     if only:
         manifest = _merged(context, current, manifest, only)
     return Inputs(manifest, inputs.settings, record.replicas, record.leaving, notes, only, rollback_to=revision.number)

@@ -1,22 +1,30 @@
 """Reading the sources, so that the same chart and values are no change whatever they generate."""
 
 import asyncio
+import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
+from moorage.engine.commands.import_helm import refuse_lost_values
+from moorage.engine.commands.regenerating import due_secrets, renewal_notes, tokens_after
 from moorage.engine.context import Context
+from moorage.engine.observe.generated import read_earlier
 from moorage.engine.observe.history import read_content, read_revision
 from moorage.engine.observe.lookups import Lookups, server_version
 from moorage.engine.plan.desired import Inputs
 from moorage.manifest import kinds
-from moorage.manifest.chart import Chart
+from moorage.manifest.chart import Chart, calls_of, renewed_places
+from moorage.manifest.credentials import due_at
 from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.derived import carried_over
-from moorage.manifest.generated import checksums_in, generated_anew, has_new_hook_images, is_reproduced
+from moorage.manifest.earlier import Earlier
+from moorage.manifest.generated import generated_anew, has_new_images, is_reproduced
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.places import text_outside
 from moorage.platforms.configure import choose, configure
 from moorage.platforms.platform import Platform, Site
 from moorage.release.record import Content, DamagedRecordError, Fingerprint, Record, Settings, digest_of
@@ -46,6 +54,7 @@ class Rendering:
         self._platform = context.tasks.spawn(self._choose())
         self._content = context.tasks.spawn(self._read_content(if_deployed))
         self._lookups = Lookups(context)
+        self._resumes, self._key = not if_deployed, object()
 
     async def result(self, settings: Settings) -> Inputs:
         """Nothing is parsed or rendered if the latest revision was made from the same inputs."""
@@ -60,6 +69,8 @@ class Rendering:
         if not (files and (inputs := await self._digest(files, settings, manifest.charts, objects))):
             return Inputs(manifest, settings, notes=notes + anew)
         taken = Fingerprint.of(inputs, self._lookups.answers, manifest, notes)
+        if dates := [due_at(call) for call in calls_of(manifest.charts) if call.kept and due_at(call) < math.inf]:
+            taken = msgspec.structs.replace(taken, due=int(min(dates)))
         return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
     async def years_ago(self, leaps: int) -> Manifest:
@@ -68,6 +79,8 @@ class Rendering:
 
     async def _reused(self, files: str, settings: Settings) -> Inputs | None:
         if not (content := await self._content) or not (taken := content.fingerprint):
+            return None
+        if 0 < taken.due <= time.time() or (self._context.options.regenerate and (await self._earlier()).regenerate):
             return None
         if taken.inputs != await self._digest(files, settings, content.charts, content.objects):
             return None
@@ -116,41 +129,60 @@ class Rendering:
         first, notes = await self._render(as_stored=True)
         if not first.charts:
             return (first, notes), ()
-        stored, options = await self._stored(), self._options(settings)
+        stored, options, earlier = await self._stored(), self._options(settings), await self._earlier()
         asked = {c.inputs: (options, c.patches) for c in first.charts}
         deployed = {c.inputs: (c.options, c.patches) for c in stored.charts}
-        if asked == deployed and not has_new_hook_images(stored, first) and await self._gives_again(stored, first):
+        if asked == deployed and not has_new_images(stored, first) and await self._gives_again(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
             derived = stored.derived or carried_over(first.derived, first.definitions, stored.definitions)
-            self._learn(manifest := Manifest(first.with_definitions(kept, charts=stored.charts), derived=derived))
+            charts = _with_calls(stored.charts, first.charts)
+            self._learn(manifest := Manifest(first.with_definitions(kept, charts=charts), derived=derived))
             return (manifest, notes), ()
         if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
-        is_upgrade, checksums = self._record.is_installed, checksums_in(first)
-        anew: tuple[str, ...] = ()
-        if is_upgrade or checksums:
-            second, _ = await self._render(as_stored=False, leaps=1)
-            anew = tuple(generated_anew(first, second) if is_upgrade else ())
-            checksums -= checksums_in(second)
-        charts = [msgspec.structs.replace(c, options=options, checksums=tuple(sorted(checksums))) for c in first.charts]
+        if self._record.latest and self._record.latest.operation == "import":
+            await refuse_lost_values(self._context, earlier.stored, first)
+        anew = tuple(renewal_notes(earlier.stored, first, earlier.namespace, roll_on_config=settings.roll_on_config))
+        if self._record.is_installed and _varies(first):
+            second, _ = await self._render(as_stored=False, leaps=1, replayed=first.charts)
+            anew += tuple(generated_anew(first, second))
+        tokens = tokens_after(self._context.options.regenerate, earlier.stored, first)
+        charts = [_as_deployed(chart, options, tokens) for chart in first.charts]
         return (first.with_definitions(first.definitions, charts=charts), notes), anew
 
     async def _gives_again(self, stored: Manifest, first: Manifest) -> bool:
+        """`first` has replayed the stored calls. Where there were none, other renderings show what is generated."""
+        if renewed_places(first.charts):
+            return False
         if {chart.found for chart in first.charts} != {chart.found for chart in stored.charts}:
             return first == stored  # what `lookup` finds now may have gone into a generated value
+        known = {call.value for call in calls_of(stored.charts)}
+        is_watched = all(chart.generated for chart in (*first.charts, *stored.charts))
+        is_replay = is_watched and all(call.value in known for call in calls_of(first.charts))
         renderings = [first]
         while not is_reproduced(stored, renderings):
-            if len(renderings) == MOST_RENDERINGS:
+            if is_replay or len(renderings) == MOST_RENDERINGS:
                 return False
             renderings.append((await self._render(as_stored=True, leaps=len(renderings)))[0])
         return True
 
-    async def _render(self, *, as_stored: bool, leaps: int = 0) -> Configured:
-        """`as_stored` gives a chart that is as it was deployed the .Release that it had then."""
+    async def _earlier(self) -> Earlier:
+        async def read() -> Earlier:
+            earlier = await read_earlier(self._context, self._record, resumes=self._resumes)
+            return replace(earlier, regenerate=due_secrets(self._context.options.regenerate, earlier.stored))
+
+        return await self._context.tasks.once(self._key, read)
+
+    async def _render(self, *, as_stored: bool, leaps: int = 0, replayed: tuple[Chart, ...] = ()) -> Configured:
+        """`as_stored` gives a chart that is as it was deployed the .Release and the random values that it had then.
+
+        With `leaps`, every generated value is fresh, apart from those that the `replayed` charts keep.
+        """
         context, written = self._context, self._source
         if isinstance(written, Snapshot):
-            written = await asyncio.to_thread(render, written, await self._facts(written, as_stored, leaps))
+            facts = await self._facts(written, as_stored, leaps)
+            written = await asyncio.to_thread(render, written, replace(facts, replayed=replayed))
         self._learn(written)
         platform, options = await self._platform, context.options
         namespace, privilege = context.release.namespace, options.grant_privilege
@@ -172,6 +204,7 @@ class Rendering:
             revision=record.next_number,
             deployed=content.charts if as_stored and (content := await self._content) else (),
             leaps=leaps,
+            earlier=None if leaps else await self._earlier(),
             get=self._lookups.get,
         )
 
@@ -194,3 +227,29 @@ class Rendering:
         if content and content.charts and record.latest:
             return (await read_revision(self._context, record, record.latest)).manifest
         return Manifest()
+
+
+def _varies(manifest: Manifest) -> bool:
+    """Whether the objects may show a value that is new with each upgrade, which only another rendering can locate."""
+    if not all(chart.generated for chart in manifest.charts):
+        return True
+    fresh = [call for call in calls_of(manifest.charts) if not call.kept]
+    text = text_outside(manifest.definitions).lower() if fresh else ""
+    return any(call.function == "now" or call.value.lower() in text for call in fresh)
+
+
+def _with_calls(stored: Sequence[Chart], rendered: Sequence[Chart]) -> list[Chart]:
+    """A revision of an earlier version gains the calls whose values have been recovered from its Secrets."""
+    recovered = {chart.inputs: chart.generated for chart in rendered}
+    charts = []
+    for chart in stored:
+        if not chart.generated and (found := recovered[chart.inputs]):
+            kept = tuple(call for call in found.calls if call.kept)
+            chart = msgspec.structs.replace(chart, generated=msgspec.structs.replace(found, calls=kept))
+        charts.append(chart)
+    return charts
+
+
+def _as_deployed(chart: Chart, options: str, tokens: tuple[tuple[str, str], ...]) -> Chart:
+    generated = chart.generated and msgspec.structs.replace(chart.generated, tokens=tokens)
+    return msgspec.structs.replace(chart, options=options, generated=generated)

@@ -21,6 +21,7 @@ from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from moorage.kube.retry import unless_forbidden
+from moorage.manifest.chart import renewed_places
 from moorage.release.applyset import parent_name
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.limits import MAX_BYTES, too_large
@@ -196,6 +197,8 @@ def _inputs(digests: Digests, proposal: Proposal) -> Marks:
         values.setdefault(f"the files or values of chart {chart.name}", []).append(chart.inputs)
         if generates:
             values.setdefault(f"the objects that chart {chart.name} looks up", []).append(chart.found)
+    if proposal.plan.operation and (renewed := renewed_places(inputs.manifest.charts)):
+        values["the Secrets that get new generated values"] = [f"{each.secret} {each.key}" for each in renewed]
     settings = "the ignored paths, health rules or roll-on-config", inputs.settings
     return digests.marks("inputs", [*values.items(), settings])
 

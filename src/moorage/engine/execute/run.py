@@ -47,7 +47,7 @@ class Run:
         in_project = context.in_project and command != "rollback"
         guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
         self.guard = replace(guard, in_project=in_project, name=self.name, flags=plan.flags)
-        self.keeps_record = False  # a delete has kept something that a later run is to take or remove
+        self.keeps_record = plan.keeps_passwords  # a delete has kept something that a later run is to take or remove
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
         self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))
         self.error = ""  # why the run ended, if no single object is to blame

@@ -28,6 +28,7 @@ from moorage.kube.refusals import Cause, Refusal, classify
 from moorage.kube.resources import CRDS, NAMESPACES, STORAGE_CLASSES
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
+from moorage.manifest.chart import generated_places
 from moorage.manifest.crds import drop_nulls
 from moorage.manifest.definition import GroupKind, Json, Ref
 from moorage.manifest.manifest import Manifest
@@ -191,6 +192,8 @@ async def _has_content(context: Context, state: DesiredState) -> bool:
         return True
     stored = (await read_revision(context, record, record.latest)).manifest
     is_same_chart = {each.inputs for each in stored.charts} <= {each.inputs for each in wanted.charts}
+    if generated_places(wanted.charts) and not generated_places(stored.charts):
+        return False
     is_traced = (await read_content(context, record, record.latest)).derived is not None
     hides_all = wanted.decrypted <= stored.decrypted and (is_traced or not wanted.derived)
     return is_same_chart and hides_all and _test_hooks(stored) == _test_hooks(wanted)

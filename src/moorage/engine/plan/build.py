@@ -23,6 +23,7 @@ from moorage.graph.deletion import deletion_together
 from moorage.graph.releases import merged, split
 from moorage.health.state import State
 from moorage.manifest import kinds
+from moorage.manifest.chart import generated_places
 from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.messages import Message
 from moorage.release.record import Content, Member
@@ -120,6 +121,7 @@ class _Planner:
             is_whole=not inputs.only and main is not None,
             is_partial=bool(leaves_out and not (record.latest and record.latest.result == "deployed")),
             erases_record=state.is_delete and not inputs.only,
+            keeps_passwords=_keeps_passwords(state, self.deletions.values()),
             marked=tuple(d for ref, d in state.objects.items() if _has_markers(d, record.inventory.get(ref))),
             proven=state.proven,
             helm=inputs.helm,
@@ -261,6 +263,17 @@ def _content(inputs: Inputs) -> Content:
     objects = [definition.body for definition in manifest.definitions]
     decrypted, derived = tuple(sorted(manifest.decrypted)), tuple(sorted(manifest.derived))
     return Content(objects, inputs.settings, manifest.charts, decrypted, inputs.fingerprint, derived)
+
+
+def _keeps_passwords(state: DesiredState, deletions: Iterable[Deletion]) -> bool:
+    record, deleted = state.record, [each.live for each in deletions if each.live and not each.keep]
+    home = Ref(*kinds.NAMESPACE, "", state.release.namespace)
+    if state.verb != "delete" or state.options.prune_volumes or home in map(Ref.of, deleted):
+        return False
+    if not record.latest:  # a delete that is repeated leaves what the first one left
+        return bool(record.deleted and not record.inventory)
+    defined = (definition.body for definition in state.bundle.objects)
+    return bool(generated_places(state.inputs.manifest.charts)) and any(map(leaves_claims, defined))
 
 
 def _has_markers(desired: Desired, member: Member | None) -> bool:

@@ -188,6 +188,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     is_whole: bool  # no selection narrows it
     is_partial: bool  # a selection leaves out objects that have never worked, so it is nothing to roll back to
     erases_record: bool
+    keeps_passwords: bool  # a delete leaves claims behind that only the release's generated values open
     marked: tuple[Desired, ...]  # those whose keep markers the inventory has to note, or to forget
     proven: int  # the revision up to which adoptions stand
     helm: HelmImport | None

@@ -1,12 +1,13 @@
 """What a chart may know about its release and the cluster: read from a cluster, or assumed without one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from moorage.manifest.chart import Chart
 from moorage.manifest.crds import defined_kind, served_versions
 from moorage.manifest.definition import Json
+from moorage.manifest.earlier import Earlier
 from moorage.sources.project.sources import Told
 
 
@@ -23,6 +24,9 @@ class Facts:
     revision: int = 1
     deployed: tuple[Chart, ...] = ()  # a chart among these is given the .Release that it had then
     leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
+    earlier: Earlier | None = None  # holds the generated values to keep; without it, all are fresh
+    replayed: tuple[Chart, ...] = ()  # of another rendering, whose generated values this one gets again
+    secrets: Mapping[tuple[str, str], Json | None] = field(default_factory=dict)  # what `lookup` finds in their place
     get: Callable[[str], Future[bytes]] | None = None  # reads a path of the API server; without it, `lookup` is empty
 
     def told(self, told: Told) -> "Facts":

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.chart import Chart, as_under_helm
+from moorage.manifest.chart import Chart, as_under_helm, paths_in
 from moorage.manifest.definition import Definition, Json
 from moorage.manifest.manifest import Manifest
 from moorage.sources.limits import MAX_BYTES, Budget
@@ -57,6 +57,7 @@ class HelmRelease(msgspec.Struct):
         metadata = self.chart.metadata
         named = ((f"Helm's revision {self.version}, {path}", text) for path, text in self.templates)
         chart = Chart(metadata.name, metadata.version, revision=self.version, upgrade=self.version > 1)
+        chart = msgspec.structs.replace(chart, given=paths_in(self.config))
         return Manifest(template_objects(named, Budget()), charts=[chart])
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,15 +14,21 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
-from moorage.manifest.chart import ANY_API, Chart, hook_name
-from moorage.manifest.definition import Definition, Json
+from moorage.manifest.calls import Generated
+from moorage.manifest.chart import ANY_API, Chart, hook_name, paths_in
+from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.generated import telling
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.places import secrets_in, spellings, swapped
 from moorage.sources.fetch.chart_archive import CRDS, TEMPLATES, ChartArchive, read_archive, write_archive
 from moorage.sources.fetch.snapshot import ChartFolder, HelmChart
 from moorage.sources.process import Runner, find, piped, scratch_folder
 from moorage.sources.render.facts import Facts, served_by
-from moorage.sources.render.given import GivenValues
+from moorage.sources.render.given import GivenValues, without_values
+from moorage.sources.render.helm.answers import LEAP, Answers
+from moorage.sources.render.helm.keeping import Keeper, Settled
 from moorage.sources.render.helm.release import HelmRelease, by_template, template_objects
+from moorage.sources.render.helm.rewriting import Rewritten, may_generate, rewritten
 from moorage.sources.yaml.reader import decode, read_documents
 
 _TOO_OLD = {
@@ -32,9 +38,9 @@ _TOO_OLD = {
 _WITH_CRDS = "--include-crds"
 _CAPABILITIES = re.compile(rb"""[."`]Capabilities\b(?!\.(?:Kube|Helm)Version)(?:\.APIVersions\.Has +"([\w./-]+)")?""")
 
+_QUESTION = re.compile("[A-Z2-7]{40,}")  # as a rewritten chart encodes it
 _ACTION = re.compile(rb"\{\{(?:[^{}]|[{}](?![{}]))*+\}\}")
 _NOW = re.compile(rb'"(?:[^"\\]|\\.)*+"|`[^`]*`|(?<![\w.$])(now)\b')
-_LEAP = (((400 * 24 + 5) * 60 + 7) * 60) + 11  # seconds that change every part of a date
 
 Output = list[tuple[str, str]]  # a template's path, which begins with the chart's own name, and its text
 
@@ -42,6 +48,13 @@ Output = list[tuple[str, str]]  # a template's path, which begins with the chart
 class RenderedChart(NamedTuple):
     objects: list[Definition]
     chart: Chart
+
+
+class _Printed(NamedTuple):
+    """What a dry run says beside its objects."""
+
+    release: HelmRelease
+    found: list[Json]  # by `lookup`
 
 
 class Renderer:
@@ -62,7 +75,8 @@ class Renderer:
         self._inputs = _digest([archive.checksums, meant, self._flags, self._files])
         texts = [data for path, data in archive.files.items() if not CRDS.match(path)]
         texts += (text.encode() for text in (*self._values, *self._flags))
-        self._asks = asked_about([*texts, *(data for _, data in self._files)])
+        self._texts = [*texts, *(data for _, data in self._files)]
+        self._asks = asked_about(self._texts)
 
     def render(self, facts: Facts, crds: list[Definition]) -> RenderedChart:
         """A chart that is as it was deployed is rendered for the revision that it was rendered for then.
@@ -72,7 +86,7 @@ class Renderer:
         if deployed := next((chart for chart in facts.deployed if chart.inputs == self._inputs), None):
             with suppress(InputError):  # the chart may refuse to be installed over what it has made
                 return self._render(replace(facts, revision=deployed.revision, upgrade=deployed.upgrade), crds)
-        return self._render(facts, crds)
+        return self._render(replace(facts, deployed=()), crds)
 
     def own_crds(self, facts: Facts) -> list[Definition]:
         """Reads crds/, and that of each subchart that the values turn on. The templates may need these served."""
@@ -81,17 +95,13 @@ class Renderer:
         return self._objects(self._crd_files(files, facts)) if has_any else []
 
     def _render(self, facts: Facts, crds: list[Definition]) -> RenderedChart:
-        found: list[Json] = []
         own = [each for each in crds if each.ref.group_kind == kinds.CRD]
         facts = replace(facts, crds=[*(each.body for each in own), *facts.crds])
-        if facts.get:
-            from moorage.sources.render.helm.proxy import with_proxy  # aiohttp is slow to import
-
-            release = with_proxy(facts, found.append, partial(self._dry_run, facts))
-            objects, notes = self._objects(release.templates), release.info.notes.strip()
-        else:
-            objects, notes = self._objects(self._template(facts)), ""
         metadata = self._archive.metadata
+        if facts.get:
+            objects, (release, found), generated, checksums = self._on_cluster(facts)
+        else:
+            objects, release, found, generated, checksums = self._objects(self._template(facts)), None, [], None, set()
         chart = Chart(
             metadata["name"],
             metadata["version"],
@@ -99,12 +109,87 @@ class Renderer:
             crds=tuple(each.ref.name for each in own),
             revision=facts.revision if facts.upgrade else 1,
             upgrade=facts.upgrade,
-            notes=notes,
+            notes=release.info.notes.strip() if release else "",
             hooks=tuple(filter(None, map(hook_name, objects))) if facts.get else (),
             asks=self._asks,
             found=_digest(telling(found, [*crds, *objects], facts.release, facts.namespace)),
+            checksums=tuple(sorted(checksums)),
+            generated=generated,
+            given=paths_in(release.config) if release else (),
         )
         return RenderedChart(crds + objects, chart)
+
+    def _on_cluster(self, facts: Facts) -> Settled[_Printed]:
+        """Renders with `lookup`, and with the generated values that the facts ask for."""
+        if not (facts.earlier or facts.replayed) or not self._rewritten:
+            return Settled(*self._as_written(facts), Generated() if facts.earlier or facts.replayed else None, set())
+        if facts.earlier and not facts.replayed:
+            return self._regenerated(facts) if facts.earlier.regenerated else self._kept(facts)
+        generated = self._generated_by(facts.replayed)
+        fresh = [call for call in generated.calls if facts.leaps and not call.kept]
+        answers = Answers((call for call in generated.calls if call not in fresh), fresh)
+        objects, printed = self._answered(replace(facts, leaps=0), answers)
+        return Settled(swapped(objects, generated.swaps, facts.namespace), printed, generated, set())
+
+    def _kept(self, facts: Facts) -> Settled[_Printed]:
+        assert facts.earlier and self._rewritten
+        stored = self._generated_by(facts.earlier.stored.charts)
+        keeper = Keeper(partial(self._answered, facts), self._rewritten.looped, stored, facts.earlier)
+        return keeper.settle(is_unchanged=bool(facts.deployed))
+
+    def _regenerated(self, facts: Facts) -> Settled[_Printed]:
+        """A chart that keeps a value by `lookup` makes a new one while its Secret seems absent, and then finds that."""
+        assert facts.earlier
+        absent = replace(facts, secrets=dict.fromkeys(facts.earlier.regenerated))
+        try:
+            first = self._kept(absent)
+        except InputError:  # some charts refuse to upgrade without their Secret
+            first = self._kept(replace(absent, upgrade=False))
+        looked_up = {Ref.of(body)[2:] for body in first.printed.found if body["kind"] == "Secret"}
+        data: dict[tuple[str, str], Json] = {}
+        for place, value in secrets_in(first.objects, facts.namespace).items():
+            if place[:2] in absent.secrets:
+                data.setdefault(place[:2], {})[place.key] = spellings(value)[1]
+        if not first.generated or (data and looked_up.isdisjoint(absent.secrets)):
+            return first
+        chart = Chart(self._archive.metadata["name"], "", self._inputs, generated=first.generated)
+        earlier = replace(
+            facts.earlier, stored=Manifest(first.objects, charts=[chart]), is_deployed=True, regenerate=()
+        )
+        second = self._kept(replace(facts, earlier=earlier, secrets={key: {"data": data[key]} for key in data}))
+        if not data.keys() <= {place[:2] for place in secrets_in(second.objects, facts.namespace)}:
+            return first  # the chart renders the Secret only while it is absent
+        assert second.generated
+        return second._replace(generated=msgspec.structs.replace(second.generated, renewed=first.generated.renewed))
+
+    def _generated_by(self, charts: Sequence[Chart]) -> Generated:
+        """What this chart generated, as far as it can be told from the others."""
+        alike = [chart for chart in charts if chart.inputs == self._inputs]
+        alike = alike or [chart for chart in charts if chart.name == self._archive.metadata["name"]]
+        return (alike[0].generated if len(alike) == 1 else None) or Generated()
+
+    @cached_property
+    def _rewritten(self) -> Rewritten | None:
+        return rewritten(self._archive.files) if may_generate(self._texts) else None
+
+    def _as_written(self, facts: Facts) -> tuple[list[Definition], _Printed]:
+        return self._dry_run(facts, self._archive.files, Answers(()))
+
+    def _answered(self, facts: Facts, answers: Answers) -> tuple[list[Definition], _Printed]:
+        assert self._rewritten
+        try:
+            return self._dry_run(facts, self._rewritten.files, answers)
+        except InputError as error:
+            self._as_written(facts)  # its error quotes the templates as their author wrote them
+            message = without_values(_QUESTION.sub("", str(error)), [call.value for call in answers.calls.values()])
+            raise InputError(f"{message}\nThe chart renders only with new generated values; see --regenerate") from None
+
+    def _dry_run(self, facts: Facts, chart: Mapping[str, bytes], answers: Answers) -> tuple[list[Definition], _Printed]:
+        from moorage.sources.render.helm.proxy import with_proxy  # aiohttp is slow to import
+
+        found: list[Json] = []
+        release = with_proxy(facts, found.append, answers.answer, partial(self._release, facts, chart))
+        return self._objects(release.templates), _Printed(release, found)
 
     def _template(self, facts: Facts) -> Output:
         printed = self._run(templating(facts), self._archive.files, facts)
@@ -121,7 +206,7 @@ class Renderer:
                 output.append((path, decode(file.read_bytes(), self._origin(path))))
         return output
 
-    def _dry_run(self, facts: Facts, kubeconfig: bytes) -> HelmRelease:
+    def _release(self, facts: Facts, chart: Mapping[str, bytes], kubeconfig: bytes) -> HelmRelease:
         """With its releases in memory, Helm renders as ever, but checks no object against the cluster."""
         earlier = {
             "name": facts.release,
@@ -138,7 +223,7 @@ class Renderer:
                     "upgrade" if facts.upgrade else "install",
                     *("--dry-run=server", "--output=json", f"--kubeconfig={scratch / 'kubeconfig'}"),
                 ],
-                self._archive.files,
+                chart,
                 facts,
                 HELM_DRIVER="memory",
                 HELM_MEMORY_DRIVER_DATA=str(scratch / "releases"),
@@ -187,7 +272,7 @@ def templating(facts: Facts) -> list[str]:
 
 def backdated(chart: Mapping[str, bytes], leaps: int) -> Mapping[str, bytes]:
     """Sets back `now` in the templates by years. Two renderings agree on today's date, which hides that it varies."""
-    then = b"(dateModify `-%ds` now)" % (leaps * _LEAP)
+    then = b"(dateModify `-%ds` now)" % (leaps * LEAP)
 
     def changed(action: re.Match[bytes]) -> bytes:
         return _NOW.sub(lambda word: then if word[1] else word[0], action[0])

@@ -1,0 +1,39 @@
+"""Reading the generated values that a release has today."""
+
+import asyncio
+from contextlib import suppress
+
+from moorage.engine.context import Context
+from moorage.engine.observe.history import read_content
+from moorage.kube.retry import unless_forbidden
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.earlier import Earlier
+from moorage.manifest.manifest import Manifest
+from moorage.release.record import DamagedRecordError, Record
+
+
+async def read_earlier(context: Context, record: Record, *, resumes: bool = False) -> Earlier:
+    """A run that `resumes` a failed revision goes on with that revision's values, as if it had been deployed."""
+    loop, latest, stored = asyncio.get_running_loop(), record.latest, Manifest()
+    with suppress(DamagedRecordError):
+        reading = read_content(context, record, latest) if latest else context.store.deleted_content(record)
+        if (content := await reading) and content.charts:
+            stored = Manifest(map(Definition.of, content.objects), charts=content.charts)
+            context.redactor.learn(content.objects)
+
+    def read(ref: Ref) -> Definition | None:
+        return asyncio.run_coroutine_threadsafe(_read_live(context, ref), loop).result()
+
+    is_deployed = bool(latest and (latest.result == "deployed" or resumes))
+    return Earlier(context.release.namespace, stored, is_deployed, read)
+
+
+async def _read_live(context: Context, ref: Ref) -> Definition | None:
+    """An account that may not read an object cannot overwrite its values either."""
+    if not (ref.name and (resource := context.mapper.readable(ref.group_kind))):
+        return None
+    namespace = ref.namespace if resource.namespaced else ""
+    if not (live := await unless_forbidden(context.client.get(resource, namespace, ref.name), None)):
+        return None
+    context.redactor.learn([live])
+    return Definition.of(live)

@@ -1,0 +1,57 @@
+"""Where a release's generated values are to be found: in its revisions, and in the cluster."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from moorage.manifest import kinds
+from moorage.manifest.calls import Place
+from moorage.manifest.chart import hook_name
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.places import Secrets, secrets_in
+
+
+@dataclass(frozen=True, repr=False)
+class Earlier:
+    """A deployed revision wins over the live Secrets, since a hand edit is drift. After a failed one, they win."""
+
+    namespace: str
+    stored: Manifest  # the latest revision, or what a delete has left
+    is_deployed: bool
+    read: Callable[[Ref], Definition | None]  # gets a live object, and blocks meanwhile
+    regenerate: Collection[str] = ()  # the names of the Secrets that are to get new values
+
+    def secrets(self, places: Collection[Place]) -> Secrets:
+        """The values of the Secrets that have these keys. The cluster is asked only where it may have a say."""
+        doubtful = {place[:2] for place in places if not self.is_deployed or place not in self._settled}
+        lives = (self.read(Ref(*kinds.SECRET, *secret)) for secret in sorted(doubtful))
+        found = self._stored | secrets_in(filter(None, lives), self.namespace)
+        found |= self._settled if self.is_deployed else {}
+        return {place: found[place] for place in places if place in found}
+
+    def is_stored(self, place: Place, value: str) -> bool:
+        return self._stored.get(place) == value
+
+    def objects(self, definitions: Iterable[Definition]) -> Iterator[Definition]:
+        """The stored and the live forms of these objects."""
+        for each in definitions:
+            yield from (stored for stored in self.stored.definitions if stored.ref == each.ref)
+            if live := self.read(each.ref._replace(namespace=each.ref.namespace or self.namespace)):
+                yield live
+
+    @property
+    def regenerated(self) -> set[tuple[str, str]]:
+        """The namespace and the name of each of the release's own Secrets that is to get new values."""
+        return {place[:2] for place in self._stored if place.secret in self.regenerate}
+
+    @cached_property
+    def _stored(self) -> Secrets:
+        return secrets_in(self.stored.definitions, self.namespace)
+
+    @cached_property
+    def _settled(self) -> Secrets:
+        """Helm and earlier versions stored a new value for an install hook at each upgrade, and never deployed it."""
+        if all(chart.generated for chart in self.stored.charts):
+            return self._stored
+        return secrets_in((each for each in self.stored.definitions if not hook_name(each)), self.namespace)

@@ -1,0 +1,121 @@
+"""Giving an older revision the generated values of today, so that a rollback brings back no old password."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from moorage.manifest.alignment import holes_of, line_up
+from moorage.manifest.calls import LOST, Call, Generated, Swap
+from moorage.manifest.chart import Chart, calls_of, tokens_of
+from moorage.manifest.credentials import names_of, verifies
+from moorage.manifest.derived import carried_over
+from moorage.manifest.earlier import Earlier
+from moorage.manifest.manifest import Manifest
+from moorage.manifest.places import Secrets, secrets_in, spellings, swapped
+
+
+def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
+    """A rollback has no chart to render, so the values are replaced wherever the objects show them."""
+    old_calls, new_calls = _calls(older.charts), _calls(today.stored.charts)
+    old = secrets_in(older.definitions, today.namespace)
+    new = today.secrets({place for call in (*old_calls, *new_calls) for place in call.places})
+    if all(chart.generated for chart in older.charts):
+        swaps = list(_lined_up(old_calls, old, new))
+        swaps += _derived(swaps, old_calls, new_calls, old, new)
+    else:  # only today's revision says what is generated
+        swaps = [Swap(each.place, each.kept, each.made) for each in _lined_up(new_calls, new, old)]
+        swaps += _whole_keys(new_calls, swaps, old, new)
+    swaps = [each for each in dict.fromkeys(swaps) if each.made != each.kept]
+    tokens = tuple(tokens_of(today.stored.charts).items())
+    charts = [_updated(chart, swaps, new_calls, tokens) for chart in older.charts]
+    definitions = swapped(older.definitions, swaps, today.namespace)
+    derived = carried_over(older.derived, older.definitions, definitions)
+    return Manifest(older.with_definitions(definitions, charts=charts), derived=derived)
+
+
+def _calls(charts: Sequence[Chart]) -> list[Call]:
+    return [call for call in calls_of(charts) if call.kept]
+
+
+def _lined_up(calls: Sequence[Call], ours: Secrets, theirs: Secrets) -> Iterator[Swap]:
+    """Pairs each random value in our Secrets with the one in its place in theirs."""
+    for place in sorted(ours.keys() & theirs.keys()):
+        there = [call for call in calls if place in call.places]
+        looped = {call.site for call in there if call.number}
+        for text, other in zip(spellings(ours[place]), spellings(theirs[place]), strict=True):
+            if not (holes := holes_of(there, text, looped)):
+                continue
+            for (_, call, _), value in zip(holes, line_up(text, [each[0] for each in holes], other), strict=True):
+                if isinstance(value, str) and not (call.is_hash or call.is_certificate):
+                    yield Swap(place, call.parts["value"], value.removesuffix("\n"))
+            break
+
+
+def _derived(
+    swaps: Sequence[Swap], old_calls: Sequence[Call], new_calls: Sequence[Call], old: Secrets, new: Secrets
+) -> Iterator[Swap]:
+    """The swaps for the hashes of the swapped values, for certificates, and for what cannot be recognised."""
+    swaps = [each for each in swaps if each.made != each.kept]
+    for each in swaps:
+        for algorithm in "sha1", "sha256", "sha512":
+            yield Swap(
+                each.place, *(hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
+            )
+    for before in (call for call in old_calls if call.is_hash and call.places):
+        for now in (call for call in new_calls if call.is_hash and call.places == before.places):
+            follows = (verifies(each.made, before.value) and verifies(each.kept, now.value) for each in swaps)
+            if now.arguments == before.arguments or any(follows):
+                yield Swap(before.places[0], before.value, now.value)
+    yield from _certificates(old_calls, new_calls)
+    unchanged = {(call.id, call.value) for call in new_calls}
+    generated = {place for call in new_calls for place in call.places}
+    moved = [call for call in old_calls if (call.id, call.value) not in unchanged and generated >= set(call.places)]
+    hidden = [call for call in moved if not any(_is_visible(call, old.get(place, "")) for place in call.places)]
+    yield from _whole_keys(hidden, swaps, old, new)
+
+
+def _certificates(old_calls: Sequence[Call], new_calls: Sequence[Call]) -> list[Swap]:
+    """Certificates go with their authorities, so today's stay only if they all have the names of the older ones."""
+    olds, news = ([c for c in calls if c.is_certificate and LOST not in c.value] for calls in (old_calls, new_calls))
+    swaps = []
+    for before in (call for call in olds if call.places or call.function.startswith("genCA")):
+        alike = [now for now in news if now.places == before.places and (now.places or now.id == before.id)]
+        now = next((now for now in alike if names_of(now.value) == names_of(before.value)), None)
+        if not now and before.places:
+            return []
+        if now:
+            place = next(iter(before.places or (p for call in olds for p in call.places)), None)
+            swaps += [Swap(place, text, now.parts[field]) for field, text in before.parts.items() if place]
+    return swaps
+
+
+def _whole_keys(calls: Sequence[Call], swaps: Sequence[Swap], old: Secrets, new: Secrets) -> list[Swap]:
+    places = {place for call in calls for place in call.places} - {each.place for each in swaps}
+    return [Swap(place, old[place], new[place]) for place in sorted(places) if old.get(place) and new.get(place)]
+
+
+def _is_visible(call: Call, value: str) -> bool:
+    return any(part in text for part in call.parts.values() for text in spellings(value))
+
+
+def _updated(chart: Chart, swaps: Sequence[Swap], today: Sequence[Call], tokens: tuple[tuple[str, str], ...]) -> Chart:
+    """Returns the chart with the calls that stand for its objects after the swaps."""
+    if not chart.generated:
+        known = Generated(tuple(today), tokens=tokens) if today or tokens else None
+        return replace(chart, generated=known)
+    new, swapped_places = {each.made: each.kept for each in swaps}, {each.place for each in swaps}
+    calls = []
+    for call in chart.generated.calls:
+        changed = call
+        for field, text in call.parts.items():
+            if text in new:
+                changed = replace(changed.with_part(field, new[text]), arguments="")
+        if changed is call and call.places and swapped_places >= set(call.places) and not _is_shown(call, swaps):
+            changed = next((now for now in today if now.id == call.id and now.places == call.places), call)
+        calls.append(changed)
+    return replace(chart, generated=Generated(tuple(calls), chart.generated.swaps, tokens=tokens))
+
+
+def _is_shown(call: Call, swaps: Sequence[Swap]) -> bool:
+    return any(_is_visible(call, each.made) for each in swaps)

@@ -1,0 +1,339 @@
+"""What a chart generates into a Secret is made once, and stays until the user asks for another value."""
+
+import base64
+import hashlib
+import json
+import time
+
+import bcrypt
+import pytest
+
+import moorage
+from moorage import InputError, Sources
+from moorage.manifest.credentials import has_issued, is_pair, names_of
+from moorage.sources.render.helm import renderer
+from tests.builders import annotated, config_map, job, secret, workload
+from tests.helm.charts import write_chart
+from tests.releases import succeeded
+
+pytestmark = pytest.mark.usefixtures("tools")
+
+SHOP = """{{- $password := .Values.password | default (randAlphaNum 16) }}
+{{- $hidden := randAlpha 20 | lower }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData:
+  password: {{ $password }}
+  digest: {{ sha256sum $password | quote }}
+  users: {{ htpasswd "admin" $password }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: app}
+stringData:
+  url: postgres://app:{{ $password }}@{{ .Values.host }}/shop
+  packed: {{ printf "%s %s" .Values.host uuidv4 | b64enc }}
+  lower: {{ $hidden }}
+  inside: "host={{ .Values.host }} token={{ $hidden }}"
+  pin: {{ randNumeric 4 | quote }}
+  given: {{ tpl .Values.template . }}
+data:
+  raw: {{ randBytes 24 }}
+"""
+USERS = """apiVersion: v1
+kind: Secret
+metadata: {name: users}
+stringData:
+  {{- range .Values.users }}
+  {{ . }}: {{ randAlphaNum 12 | quote }}
+  {{ . }}.hashed: {{ randAlphaNum 12 | sha1sum | quote }}
+  {{- end }}
+  file: |
+    {{- range .Values.users }}
+    - name: {{ . }}
+      password: {{ include "password" $ }}
+    {{- end }}
+{{- define "password" }}{{ randAlpha 10 }}{{ end }}
+"""
+TLS = """{{- $ca := genCA "authority" 30 }}
+{{- $pair := genSignedCert "web" (list "10.0.0.1") (list .Values.host) 3 $ca }}
+apiVersion: v1
+kind: Secret
+metadata: {name: tls}
+data: {crt: {{ b64enc $pair.Cert }}, key: {{ b64enc $pair.Key }} }
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: trust}
+data: {bundle: {{ b64enc $ca.Cert }}, v: "{{ .Values.v }}"}
+"""
+LOOKED_UP = """{{- $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+{{- if and .Release.IsUpgrade (not $old) }}{{ fail "the password is gone" }}{{ end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data:
+  password: {{ if $old }}{{ $old.data.password }}{{ else }}{{ randAlpha 12 | b64enc }}{{ end }}
+"""
+PLAIN = secret("db", password="{{ randAlphaNum 16 }}")
+LEVEL = config_map("level", v="{{ .Values.v }}")
+CHECKSUM = {"checksum": '{{ include "app/templates/0.yaml" . | sha256sum }}'}
+
+
+class App:
+    """A chart, and its release."""
+
+    def __init__(self, release, folder):
+        self.release, self.folder = release, folder
+
+    def write(self, *templates, **values):
+        write_chart(self.folder, *templates, values=values)
+
+    async def apply(self, options=None, command=moorage.aio.apply, **values):
+        sources = Sources([self.folder], values=values)
+        return succeeded(await command(self.release.name, sources, **self.release.options(wait=False, **options or {})))
+
+    async def secrets(self, *names):
+        found = {}
+        for name in names:
+            data = (await self.release.live(secret(name)))["data"]
+            found |= {key: base64.b64decode(value).decode("latin-1") for key, value in data.items()}
+        return found
+
+    async def checksum(self):
+        return (await self.release.live(LEVEL))["metadata"]["annotations"]["checksum"]
+
+    async def lose_record(self):
+        await self.release.outsider_deletes(secret(f"moorage.{self.release.name}"))
+
+
+@pytest.fixture
+def app(release, tmp_path):
+    return App(release, tmp_path / "app")
+
+
+@pytest.fixture
+def renderings(monkeypatch):
+    found, run = [], renderer.run_helm
+
+    def counting(arguments, *more, **variables):
+        found.extend(each for each in arguments if each.startswith("--dry-run"))
+        return run(arguments, *more, **variables)
+
+    monkeypatch.setattr(renderer, "run_helm", counting)
+    return found
+
+
+def moved(values, old, new):
+    packed = base64.b64decode(values["packed"]).decode().replace(f"{old} ", f"{new} ")
+    return values | {
+        "url": values["url"].replace(f"@{old}/", f"@{new}/"),
+        "inside": values["inside"].replace(f"={old} ", f"={new} "),
+        "packed": base64.b64encode(packed.encode()).decode(),
+    }
+
+
+def follows_its_password(values):
+    password = values["password"]
+    return (
+        f":{password}@" in values["url"]
+        and values["digest"] == hashlib.sha256(password.encode()).hexdigest()
+        and bcrypt.checkpw(password.encode(), values["users"].removeprefix("admin:").encode())
+    )
+
+
+async def test_values_stay_in_every_written_form_while_the_text_around_them_changes(app, helm, renderings):
+    app.write(SHOP, annotated(LEVEL, CHECKSUM), host="one", template="t{{ randAlpha 9 }}")
+    await app.apply()
+    first, checksum = await app.secrets("db", "app"), await app.checksum()
+    renderings.clear()
+    result = await app.apply(v=2)
+    assert (len(renderings), result.notes) == (1, ())
+    assert (await app.secrets("db", "app"), await app.checksum()) == (first, checksum)
+    await app.apply(host="two")
+    assert await app.secrets("db", "app") == moved(first, "one", "two")
+
+
+async def test_values_are_recovered_from_the_live_secrets(app):
+    app.write(SHOP, LEVEL, host="one", template="t{{ randAlpha 9 }}")
+    await app.apply()
+    first = await app.secrets("db", "app")
+    await app.lose_record()
+    await app.apply(host="two")
+    assert await app.secrets("db", "app") == moved(first, "one", "two")
+    await app.apply(host="two", v=2)
+    assert await app.secrets("db", "app") == moved(first, "one", "two")
+
+
+async def test_a_given_or_regenerated_value_wins_and_then_stays(app):
+    app.write(SHOP, LEVEL, host="one", template="t")
+    await app.apply()
+    first = await app.secrets("db", "app")
+    await app.apply({"regenerate": ["db"]})
+    second = await app.secrets("db", "app")
+    assert {key for key in first if first[key] != second[key]} == {"password", "digest", "users", "url"}
+    assert follows_its_password(second)
+    succeeded(await app.release.rollback())
+    assert await app.secrets("db", "app") == second
+
+    await app.apply(password="Given-password-1")
+    given = await app.secrets("db", "app")
+    assert given["password"] == "Given-password-1" and follows_its_password(given)
+    await app.release.outsider_patches(secret("db"), {"stringData": {"password": "edited-by-hand"}})
+    await app.apply(host="two")
+    assert await app.secrets("db", "app") == moved(given, "one", "two")
+
+
+async def test_a_value_made_in_a_loop_stays_with_its_user(app):
+    async def by_user(*users):
+        await app.apply(users=list(users))
+        values = await app.secrets("users")
+        lines = values["file"].split()
+        in_file = dict(zip(lines[2::5], lines[4::5], strict=True))
+        return {user: {values[user], values[f"{user}.hashed"], in_file[user]} for user in users}
+
+    app.write(USERS)
+    first = await by_user("bob", "carol")
+    assert await by_user("carol", "bob") == first
+    second = await by_user("alice", "bob")
+    assert second["bob"] == first["bob"] and second["alice"].isdisjoint(first["bob"] | first["carol"])
+
+
+async def test_what_cannot_be_told_is_refused_with_the_key(app):
+    app.write(secret("list", all="{{ range .Values.users }}{{ randAlpha 9 }},{{ end }}"))
+    await app.apply(users=["a", "b"])
+    with pytest.raises(InputError, match=r"in key all of Secret \S+/list; .* --regenerate list"):
+        await app.apply(users=["new", "a", "b"])
+    await app.apply({"regenerate": ["list"]}, users=["new", "a", "b"])
+    assert (await app.secrets("list"))["all"].count(",") == 3
+
+
+async def test_a_value_follows_its_call_through_a_changed_template(app):
+    app.write(PLAIN)
+    await app.apply()
+    password = (await app.secrets("db"))["password"]
+    app.write(secret("renamed", password="{{ randAlphaNum 32 }}"))
+    await app.apply()
+    app.write(secret("renamed", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"))
+    await app.apply()
+    values = await app.secrets("renamed")
+    assert values["password"] == password != values["first"]
+
+
+async def test_a_certificate_follows_its_names_and_is_renewed_in_time(app, monkeypatch):
+    async def deployed(**values):
+        await app.apply(**values)
+        pair, trust = await app.secrets("tls"), await app.release.live(config_map("trust"))
+        authority = base64.b64decode(trust["data"]["bundle"]).decode()
+        assert has_issued(authority, pair["crt"]) and is_pair(pair["crt"], pair["key"])
+        return authority, pair["crt"]
+
+    app.write(TLS, host="one")
+    first = await deployed()
+    assert await deployed(v=2) == first
+    second = await deployed(host="two")
+    assert second[0] == first[0] and "two" in names_of(second[1])
+    await app.lose_record()
+    assert await deployed(host="two") == second
+
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 1.9 * 86400)
+    assert await deployed(host="two") == second
+    monkeypatch.setattr(time, "time", lambda: now() + 2.1 * 86400)
+    assert set(await deployed(host="two")).isdisjoint(second)  # the authority's key went with the record
+
+
+async def test_a_chart_that_keeps_its_password_by_lookup_can_regenerate_it(app, tmp_path):
+    uses = {"container": {"envFrom": [{"secretRef": {"name": "db"}}]}}
+    rolls = workload("rolls", pods=uses)
+    rolls["spec"]["template"] = annotated(rolls["spec"]["template"], CHECKSUM)
+    app.write(LOOKED_UP, annotated(LEVEL, CHECKSUM), workload("stays", pods=uses), rolls)
+    await app.apply()
+    first, checksum = await app.secrets("db"), await app.checksum()
+    await app.apply(v=2)
+    assert await app.checksum() == checksum
+
+    with pytest.raises(InputError, match=r"cannot regenerate dbb: .*did you mean db\?"):
+        await app.apply({"regenerate": ["dbb"]}, v=2)
+    saved = tmp_path / "saved.plan"
+    plan = await app.apply({"regenerate": ["db"], "out": saved}, moorage.aio.plan, v=2)
+    assert set(plan.notes) == {
+        "Secret db: password is generated anew",
+        "Deployment rolls restarts with the new value of Secret db",
+        "Deployment stays does not restart, so its pods may keep the old value of Secret db",
+    }
+    with pytest.raises(InputError, match="not the plan that was saved"):
+        await app.apply({"plan": saved}, v=2)
+    await app.apply({"regenerate": ["db"], "plan": saved}, v=2)
+    assert await app.secrets("db") != first and await app.checksum() != checksum
+    assert not (await app.apply(v=2)).changed
+
+
+async def test_a_token_regenerates_once(app):
+    async def after(token, **values):
+        await app.apply({"regenerate": {"db": token}}, **values)
+        return await app.secrets("db")
+
+    app.write(PLAIN, LEVEL)
+    first = await after("a")
+    assert await after("a", v=2) == first
+    assert (second := await after("b", v=2)) != first
+    succeeded(await app.release.rollback())
+    assert await after("b", v=2) == second
+
+
+async def test_the_live_secret_wins_after_a_failure_and_the_rollback_keeps_it(app):
+    refused = "{{ if .Values.fail }}" + json.dumps(job("fails", pods={"node": {"fail": "Error"}})) + "{{ end }}"
+    app.write(PLAIN, refused)
+    await app.apply()
+    first, sources = await app.secrets("db"), Sources([app.folder], values={"fail": True})
+    options = app.release.options(regenerate=["db"], on_failure="rollback")
+    assert (await moorage.aio.apply(app.release.name, sources, **options)).rolled_back_to == 1
+    assert await app.secrets("db") != first
+
+    assert not (await moorage.aio.apply(app.release.name, sources, **app.release.options())).ok
+    await app.release.outsider_patches(secret("db"), {"stringData": {"password": "mended-by-hand"}})
+    await app.apply()
+    assert await app.secrets("db") == {"password": "mended-by-hand"}
+
+
+async def test_the_password_outlives_a_delete_as_long_as_the_claims_do(app):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = [{"metadata": {"name": "data"}, "spec": claim}]
+    app.write(PLAIN, workload("db", "StatefulSet", replicas=0, volumeClaimTemplates=claims))
+    await app.apply()
+    first = await app.secrets("db")
+    for _ in range(2):
+        succeeded(await app.release.delete())
+    assert not await app.release.live(PLAIN)
+    await app.apply()
+    assert await app.secrets("db") == first
+    succeeded(await app.release.delete(prune_volumes=True))
+    await app.apply()
+    assert await app.secrets("db") != first
+
+
+async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm):
+    app.write(PLAIN, LEVEL)
+    await helm(app.release, "install", app.release.name, app.folder, "--set=v=theirs")
+    first = await app.secrets("db")
+    succeeded(await moorage.aio.import_helm(app.release.name, **app.release.options()))
+    with pytest.raises(InputError, match=f"was given v, .* helm get values {app.release.name}"):
+        await app.apply(other=1)
+    await app.apply(v="ours")
+    assert await app.secrets("db") == first
+
+
+async def test_an_error_quotes_the_template_as_it_was_written(app):
+    app.write("a: b\nc: {{ randAlpha .Values.length }}", length="x")
+    with pytest.raises(InputError, match=r"(?s)0\.yaml:2.*\.Values\.length") as raised:
+        await app.apply()
+    assert "moorage." not in str(raised.value)
+
+
+async def test_an_image_for_randomly_named_jobs_is_a_change(app):
+    app.write(job("a-{{ randAlpha 8 | lower }}"), job("b-{{ randAlpha 8 | lower }}"))
+    await app.apply()
+    sources = Sources([app.folder], images={"app": ":2"})
+    assert (await moorage.aio.apply(app.release.name, sources, **app.release.options(wait=False))).revision == 2
