@@ -109,7 +109,7 @@ async def test_forgetting_helm_s_record_keeps_the_values(release, helm, chart, a
         succeeded(await import_helm(release))
         assert not (again := succeeded(await import_helm(release))).changed
         assert " is managed by moorage (revision 1)" in last_line(again)
-        succeeded(await moorage.aio.apply("shop", Sources([chart(2)]), **release.options()))
+        succeeded(await moorage.aio.apply("shop", Sources([chart(2)], set=["size=2"]), **release.options()))
     assert "moorage.shop.helm-values" in succeeded(await import_helm(release, forget=True)).notes[0]
     saved = await release.live(secret("moorage.shop.helm-values"))
     assert yaml.safe_load(base64.b64decode(saved["data"]["values"])) == {"size": 2}

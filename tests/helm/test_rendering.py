@@ -135,7 +135,7 @@ async def test_generated_values_are_no_change_until_something_else_is(release, a
     assert (await run(moorage.aio.status, release, app, values=[values])).ok
 
     notes = (await apply(release, app, set=["level=b"])).notes
-    assert "Secret tls: data.crt, data.raw are generated anew" in notes
+    assert "Secret" not in str(notes)
     assert "ConfigMap web: data.file, metadata.annotations.day are generated anew" in notes
     assert "check-" not in str(notes)
     assert await data(release, secret("kept")) == password
