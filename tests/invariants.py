@@ -23,6 +23,14 @@ class Run(NamedTuple):
     allow_replace: bool = False
 
 
+class Party(NamedTuple):
+    """Who runs a command, or who deploys a release. With no field set, it is a person who names the release."""
+
+    project: str = ""
+    env: str = ""
+    install: str = ""
+
+
 class Request(NamedTuple):
     """A write as the server saw it."""
 
@@ -45,8 +53,6 @@ def _reason(run, ref, live, theirs, adopted):
     body, marks = live[ref], annotations_of(live[ref])
     if ref in theirs:
         return "another's"
-    if ref.kind == "PersistentVolumeClaim" and not run.prune_volumes and run.command != "delete":
-        return "holding data"
     if ref.kind == "Secret" and "install" in marks.get(HOOK, "") and _finds_its_objects(run, live):
         return "a generated key"
     if ref in run.defined:
@@ -95,6 +101,30 @@ def nothing_protected_is_lost(reasons, before, after):
             yield f"{ref} was deleted, though it is {reason}"
         elif reason in ("another's", "a generated key") and after[ref].get("data") != before[ref].get("data"):
             yield f"{ref} was overwritten, though it is {reason}"
+
+
+def no_claim_goes_unasked(before, after, *, prune_volumes):
+    """This holds for every command, `delete` included, and for every claim, whoever made or owns it."""
+    if not prune_volumes:
+        claims = [ref for ref in before if ref.kind == "PersistentVolumeClaim"]
+        yield from nothing_protected_is_lost(dict.fromkeys(claims, "a claim, with no opt-in"), before, after)
+
+
+def no_deployer_changes_anothers_release(party, holder, before, after, *, install, adopt):
+    """`install` says whether the holder's Install, if it is one, is "live", "suspended" or "gone"."""
+    if is_anothers(party, holder, install=install, adopt=adopt):
+        for ref in sorted(before.keys() | after.keys()):
+            if before.get(ref) != after.get(ref):
+                yield f"{party} changed {ref}, though {holder} deploys the release"
+
+
+def is_anothers(party, holder, *, install, adopt):
+    if holder.install and party.install:
+        return holder.install != party.install and install != "gone"
+    if holder.install and install == "live":
+        return not adopt
+    is_other_environment = (party.project, party.env) != (holder.project, holder.env)
+    return bool(holder.project and party != Party() and is_other_environment and not adopt)
 
 
 def no_write_without_the_lock(requests):

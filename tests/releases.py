@@ -1,6 +1,5 @@
 """The `release` fixture: one release in a namespace of its own, driven through the public API by an audited user."""
 
-import asyncio
 from uuid import uuid4
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 import moorage
 from moorage.manifest.definition import Ref
 from tests.builders import inside, thing
+from tests.sandbox.waiting import until_allowed
 
 WRITES = {"create", "update", "patch", "delete"}
 
@@ -63,7 +63,8 @@ class Release:
         await self.outsider_applies(thing(f"{rbac}/v1", "Role", self.user, rules=list(rules)))
         subjects = [{"apiGroup": rbac, "kind": "User", "name": self.user}]
         await self.outsider_applies(thing(f"{rbac}/v1", "RoleBinding", self.user, roleRef=role, subjects=subjects))
-        await asyncio.sleep(0.2)  # the authoriser reads from a cache
+        group, resource, verb = (rules[0][key][0] for key in ("apiGroups", "resources", "verbs"))
+        await until_allowed(self.client, self.user, verb, resource, self.namespace, group=group)
 
     async def _address(self, body):
         ref = Ref.of(body)

@@ -9,13 +9,15 @@ import itertools
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 from moorage import Action, Manifest, Ref, Revision
 from moorage.engine.execute.inventory import Inventory
+from moorage.engine.observe.installs import Installs
 from moorage.engine.options import Options
 from moorage.engine.plan.actions import conforming, is_switched_off
 from moorage.engine.plan.build import build_plans
-from moorage.engine.plan.desired import DesiredState, Inputs, to_write
+from moorage.engine.plan.desired import DesiredState, InProject, Inputs, to_write
 from moorage.engine.plan.guard import Guard, Purpose
 from moorage.engine.plan.model import PhaseName
 from moorage.engine.plan.observed import Contents, Dependants, DryRun, LiveObjects, Observed, owner_references
@@ -151,6 +153,23 @@ class Cluster:
                 self.give_owner(Ref.of(claim), workload)
 
 
+def installs(state):
+    """The Installs of a server on which ops/shop is "live", "suspended" or "gone", or "has let go" of the release."""
+    entry = {"namespace": HOME, "name": RELEASE.name, "left": state == "has let go"}
+    metadata = {"namespace": "ops", "name": "shop", "creationTimestamp": ""}
+    spec = {"project": {}, "suspend": state == "suspended"}
+    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": "Install", "metadata": metadata, "spec": spec}
+    found = [] if state == "gone" else [body | {"status": {"releases": [entry]}}]
+
+    async def get(*_):
+        return next(iter(found), None)
+
+    async def list_in(_, namespace):
+        return found if namespace == "ops" else []
+
+    return Installs(SimpleNamespace(get=get, list=list_in))
+
+
 class Killed(Exception):
     pass
 
@@ -160,13 +179,14 @@ class ModelRelease:
         self.cluster, self.record, self.manifests = Cluster(), Record(), {}
         self.kept = set()  # what the last run reported as such
 
-    def desired(self, objects=(), verb="apply", *, rollback_to=None, empty_sources=(), **options):
+    def desired(self, objects=(), verb="apply", *, rollback_to=None, empty_sources=(), deployer=None, **options):
         if verb == "delete" and self.record.latest:
             objects = self.manifests[self.record.latest.digest]
         inputs = Inputs(Manifest(objects), rollback_to=rollback_to, empty_sources=empty_sources)
         bundle = inputs.expand(discovery(), HOME)
         resources = Resources(discovery(), to_write(verb, inputs, bundle))
-        return DesiredState(verb, RELEASE, Options(**options), self.record, inputs, bundle, resources)
+        project = InProject(deployer=deployer)
+        return DesiredState(verb, RELEASE, Options(**options), self.record, inputs, bundle, resources, {}, project)
 
     def observe(self, state, refusals=None):
         """`refusals` says what the server is to answer to the dry-runs of some objects."""
@@ -216,7 +236,7 @@ class ModelRelease:
         doomed = {deletion.ref for deletion in plan.deletions if not deletion.keep}
         members = dict(self.record.inventory)
         guard = Guard(RELEASE, options, members, plan.proven, Purpose.DELETE if is_delete else Purpose.PRUNE, doomed)
-        self.kept = set()
+        self.kept, self._keeps_record = set(), False
         for phase in plan.phases:
             if not succeeded or phase.name is PhaseName.FAIL:
                 break
@@ -236,7 +256,11 @@ class ModelRelease:
             write()
             inventory.close()
             self._store(plan, inventory, "deployed" if succeeded else "failed")
-        self.record = Record() if succeeded and is_delete else self.record
+        if succeeded and is_delete:
+            write()
+            inventory.settle_adoptions()
+            kept = replace(self.record, revisions=(), contents={}, inventory=dict(inventory.members))
+            self.record = kept if self._keeps_record else Record()
         return succeeded
 
     def _write(self, step, inventory, guard, write):
@@ -266,6 +290,7 @@ class ModelRelease:
         if keep:
             guard.doomed.discard(ref)
             self.kept.add(ref)
+            self._keeps_record |= keep.is_remembered
         if live and keep and keep.unlabel:
             write()
             labels = {key: value for key, value in live["metadata"].get("labels", {}).items() if key != PART_OF}
@@ -293,6 +318,7 @@ class ModelRelease:
             inventory=dict(inventory.members),
             version=version,
             inventory_blob=Blob(""),
+            deployer=plan.deployer,
         )
 
     def _dry_run(self, desired, refusal):

@@ -20,12 +20,11 @@ from moorage.operator.install import Install
 from moorage.operator.manifests import manifests
 from moorage.sandbox import programs
 from tests.builders import config_map, inside, thing
-from tests.sandbox.waiting import eventually, gone, observed
+from tests.sandbox.waiting import eventually, gone, observed, until_allowed
 
 RBAC = "rbac.authorization.k8s.io"
 BINDINGS = Resource(RBAC, "v1", "RoleBinding", "rolebindings", namespaced=True)
 CLUSTER_BINDINGS = Resource(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
-REVIEWS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 SHARD = "example.com/shard"
 
 
@@ -218,14 +217,3 @@ class Tenant:
 
     def of(self, operator):
         return Tenant(self.client, self.namespace, operator.shard)
-
-
-async def until_allowed(client, user, verb, resource, namespace, *, group="", allowed=True):
-    """The authoriser reads from a cache."""
-    attributes = {"verb": verb, "group": group, "resource": resource, "namespace": namespace}
-    review = thing(REVIEWS.api_version, REVIEWS.kind, "", spec={"user": user, "resourceAttributes": attributes})
-
-    async def is_so():
-        return (await client.create(REVIEWS, review))["status"]["allowed"] == allowed
-
-    await eventually(is_so)

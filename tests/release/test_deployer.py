@@ -1,19 +1,18 @@
 """Which project a checkout is, and who may write to whose release."""
 
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
-from moorage.engine.observe.installs import Installs
 from moorage.engine.observe.project import label_prefix
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
 from moorage.release.revision import Revision
 from moorage.sources.project.checkout import checkout_of
 from moorage.sources.urls import repository_of
+from tests.engine.model import installs
 
 SHOP, BLOG = "example.com/acme/shop", "example.com/acme/blog"
 HAND = Deployer()
@@ -89,25 +88,8 @@ def test_a_project_is_its_name_or_else_its_repository_and_path(stored, asking, i
     assert stored.is_same_project(asking) == is_same
 
 
-def installs(state):
-    """What a server would say of the Install ops/shop."""
-    entry = {"namespace": "shop", "name": "db", "left": state == "has let go"}
-    metadata = {"namespace": "ops", "name": "shop", "creationTimestamp": ""}
-    spec = {"project": {}, "suspend": state == "suspended"}
-    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": "Install", "metadata": metadata, "spec": spec}
-    found = [] if state == "gone" else [body | {"status": {"releases": [entry]}}]
-
-    async def get(*_):
-        return next(iter(found), None)
-
-    async def list_in(_, namespace):
-        return found if namespace == "ops" else []
-
-    return Installs(SimpleNamespace(get=get, list=list_in))
-
-
 def record(deployer, *, label="", by="ann"):
-    revision = Revision("db", "shop", 1, "install", "deployed", by, "", 0, {}, (), "")
+    revision = Revision("shop", "shop", 1, "install", "deployed", by, "", 0, {}, (), "")
     return Record((revision,), version="1", project=label, deployer=deployer)
 
 
@@ -145,7 +127,7 @@ TAKEN = replace(HAND, taken_from=INSTALL.install)
 async def test_whom_the_record_names_after_a_write(stored, state, outcomes):
     async def outcome(ours):
         try:
-            return await next_deployer(installs(state), "shop", "db", stored, ours)
+            return await next_deployer(installs(state), "shop", "shop", stored, ours)
         except ReleaseTakenError:
             return REFUSED
 
@@ -154,7 +136,7 @@ async def test_whom_the_record_names_after_a_write(stored, state, outcomes):
 
 async def test_adopting_takes_any_release_but_one_installs_for_another():
     async def adopt(held, ours):
-        return await next_deployer(installs("live"), "shop", "db", record(held), ours, adopt=True)
+        return await next_deployer(installs("live"), "shop", "shop", record(held), ours, adopt=True)
 
     assert await adopt(PROD, DEV) == tentative(DEV)
     assert await adopt(PROD, HAND) == PROD

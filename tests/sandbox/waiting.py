@@ -3,7 +3,11 @@
 import asyncio
 import inspect
 
+from moorage.kube.discovery import Resource
 from moorage.manifest.definition import dig
+from tests.builders import thing
+
+REVIEWS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 
 
 async def eventually(check):
@@ -31,6 +35,17 @@ async def gone(client, resource, namespace, name):
         return not await client.get(resource, namespace, name)
 
     await eventually(check)
+
+
+async def until_allowed(client, user, verb, resource, namespace, *, group="", allowed=True):
+    """The authoriser reads from a cache."""
+    attributes = {"verb": verb, "group": group, "resource": resource, "namespace": namespace}
+    review = thing(REVIEWS.api_version, REVIEWS.kind, "", spec={"user": user, "resourceAttributes": attributes})
+
+    async def is_so():
+        return (await client.create(REVIEWS, review))["status"]["allowed"] == allowed
+
+    await eventually(is_so)
 
 
 def meanwhile(work, *args):

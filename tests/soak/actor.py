@@ -9,6 +9,7 @@ import signal
 import moorage
 from moorage.manifest.definition import Ref
 from moorage.release import lock
+from tests.sandbox.waiting import eventually
 
 FREEZE = signal.SIGURG  # harmless to a process that is no longer listening
 
@@ -42,8 +43,7 @@ class Actor:
 
     async def freeze(self):
         self.send(FREEZE)
-        while not self.exited.done() and not self._said("frozen"):
-            await asyncio.sleep(0.01)
+        await eventually(lambda: self.exited.done() or self._said("frozen"))
 
     def _said(self, key):
         lines = self._log.read_text().split("\n")[:-1]  # the last may be half written
@@ -100,7 +100,7 @@ async def _run(say, command, release, args, options):
     if command in ("apply", "plan"):
         args = [moorage.Manifest(list(args[0].values()))]
     if command.endswith("_project"):
-        release, args = moorage.read_project(args[0], release=release), ()
+        release, args = moorage.read_project(args[0], release=release, env=options.pop("env", None)), ()
     try:
         result = await getattr(moorage.aio, command)(release, *args, on_event=on_event, **options)
     except moorage.MoorageError as error:

@@ -30,8 +30,9 @@ class Model:
     def note_the_record(self, before, after):
         """What a lost or deleted record leaves behind is nobody's, until it is defined again."""
         parent, index = self._world.parent, self._world.index
-        is_emptied = index(before)["revisions"] and not index(after)["revisions"]  # by a delete that was then killed
-        if is_emptied or (parent in before and uid(before[parent]) != uid(after.get(parent))):
+        # A delete that is killed may leave an empty index. One that has kept volumes leaves their inventory.
+        was_whole, is_whole = (index(each)["revisions"] or "deleted" in index(each) for each in (before, after))
+        if (was_whole and not is_whole) or (parent in before and uid(before[parent]) != uid(after.get(parent))):
             for body in after.values():
                 if PART_OF in labels_of(body):
                     self.note_theirs(body)
@@ -47,6 +48,7 @@ class Model:
         verdicts = [self.protected(run, survivors, unsure) for run in runs]
         reasons = {ref: why for ref, why in verdicts[0].items() if all(ref in v for v in verdicts)} if runs else {}
         yield from invariants.nothing_protected_is_lost(reasons, before, after)
+        yield from invariants.no_claim_goes_unasked(before, after, prune_volumes=any(r.prune_volumes for r in runs))
         for actor in actors:
             yield from invariants.no_secret_is_shown(actor.output, self._secrets(actor, before, undisturbed))
             if actor.crash:
@@ -73,7 +75,7 @@ class Model:
         # What an owner takes along can be known only of members and claims, and a claim's data may be given up.
         owned = {ref for ref, body in live.items() if dig(body, "metadata", "ownerReferences")} - set(run.defined)
         unseen = {ref for ref in owned if ref.kind == "ConfigMap" and uid(live[ref]) in self._forgotten}
-        given_up = owned if run.prune_volumes or run.command == "delete" else set()
+        given_up = owned if run.prune_volumes else set()
         theirs = {ref for ref, body in live.items() if uid(body) in self._theirs} - given_up
         adopted = {
             ref: self._adopted[uid(live[ref])] for ref in live.keys() - unsure if uid(live[ref]) in self._adopted

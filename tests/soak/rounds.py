@@ -12,6 +12,7 @@ from moorage.release.applyset import applyset_id
 from tests import invariants
 from tests.builders import thing
 from tests.faults import FaultProxy
+from tests.sandbox.waiting import eventually
 from tests.soak.actor import Actor
 from tests.soak.audit import as_request
 from tests.soak.model import Model
@@ -53,6 +54,10 @@ class Round:
         # The outsider's choices depend on what is live, so they must not disturb the other dice.
         self.outsider = Outsider(random.Random(f"{seed} outsider"), self.world, self.sources, self.model)
         self.actors, self.diary, self.tally, self.live = [], [], Counter(), {}
+
+    @property
+    def is_under_way(self):
+        return any(actor.plans for actor in self.actors)
 
     async def play(self):
         await self.world.create(thing("v1", "Namespace", self.namespace))
@@ -141,7 +146,7 @@ class Round:
         for revision in history:
             assert revision.digest in model.damaged or await moorage.aio.show(RELEASE, revision.number, **place)
 
-        may_stay = model.protected(invariants.Run("delete", {}), self.live)
+        may_stay = model.protected(invariants.Run("delete", {}, prune_volumes=True), self.live)
         await self.succeed("delete")
         kinds = [ref for ref in self.live if ref.kind == "CustomResourceDefinition"]
         stays = self.actors[-1].kept - {*may_stay, *kinds * any(ref.kind == "Widget" for ref in may_stay)}
@@ -178,8 +183,7 @@ class Round:
         self.model.note_the_record(before, self.live)
 
     async def check(self, *actors, unlock=True, woken=False):
-        while self.proxy.busy:
-            await asyncio.sleep(0.02)
+        await eventually(lambda: not self.proxy.busy)
         if unlock:
             await self.world.let_the_lock_expire()
         before, self.live = self.live, await self.world.settled()

@@ -20,6 +20,7 @@ from moorage.release.applyset import PART_OF, applyset_id
 from tests import invariants
 from tests.builders import annotated, claim, config_map, crd, inside, job, thing, widget
 from tests.faults import FaultProxy
+from tests.sandbox.waiting import eventually
 from tests.soak.actor import Actor
 from tests.soak.rounds import FAULT_RATE, UNRIVALLED, until_it_has_written
 from tests.soak.world import age_lease
@@ -92,8 +93,7 @@ class ProjectRound:
 
     async def check(self, actors, before):
         await asyncio.gather(*(actor.exited for actor in actors))
-        while self.proxy.busy:
-            await asyncio.sleep(0.02)
+        await eventually(lambda: not self.proxy.busy)
         for lease in await self.client.list(resources.LEASES, self.namespace):
             await age_lease(self.client, *Ref.of(lease)[2:])
         self.diary += (f"    {actor.name}: {actor.ending}" for actor in actors)
@@ -104,6 +104,7 @@ class ProjectRound:
         )
         reasons = dict.fromkeys(self.defined.keys() & protected, "still defined")
         found = [*invariants.nothing_protected_is_lost(reasons, before, after)]
+        found += invariants.no_claim_goes_unasked(before, after, prune_volumes=False)
         if any(actor.ok and actor.name.endswith("-all") for actor in actors):
             self.deployed = {dig(after.get(ref), "metadata", "uid") for ref in self.defined}
         assert not found + [actor.crash for actor in actors if actor.crash], "\n".join(found)
@@ -119,6 +120,8 @@ class ProjectRound:
         project, cluster = moorage.read_project(folder), self.sandbox.cluster
         assert not (await moorage.aio.plan_project(project, cluster=cluster)).changed
         assert (await moorage.aio.delete_project(project, cluster=cluster)).ok
+        assert not [*invariants.no_claim_goes_unasked(live, await self.live(), prune_volumes=False)]
+        assert (await moorage.aio.delete_project(project, cluster=cluster, prune_volumes=True)).ok
         assert await self.live() == {} and await self.client.list(resources.SECRETS, self.namespace) == []
 
     def start(self, command, folder, release=None, **options):

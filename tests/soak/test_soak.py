@@ -25,13 +25,14 @@ RESTART_EVERY = 50  # rounds
 
 async def test_the_invariants_hold_under_faults(sandbox, client, tmp_path):
     audit, turns, failed, tally = Audit(sandbox), asyncio.Semaphore(AT_ONCE), [], Counter()
+    others = []
 
     async def play(seed):
         async with turns:
             if seed % RESTART_EVERY == AT_ONCE - 1:
-                await asyncio.sleep(3)  # until the others are under way
+                await eventually(lambda: not others or any(each.is_under_way for each in others))
                 await asyncio.to_thread(sandbox.restart_api_server)
-            played = Round(seed, sandbox, client, audit, tmp_path)
+            others.append(played := Round(seed, sandbox, client, audit, tmp_path))
             try:
                 await played.play()
             except Exception:
