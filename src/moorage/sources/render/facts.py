@@ -26,7 +26,8 @@ class Facts:
     leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
     earlier: Earlier | None = None  # holds the generated values to keep; without it, all are fresh
     replayed: tuple[Chart, ...] = ()  # of another rendering, whose generated values this one gets again
-    secrets: Mapping[tuple[str, str], Json | None] = field(default_factory=dict)  # what `lookup` finds in their place
+    # What `lookup` finds in place of these Secrets, by their namespace and name.
+    secrets: Mapping[tuple[str, str], Json | None] = field(default_factory=dict, hash=False)
     get: Callable[[str], Future[bytes]] | None = None  # reads a path of the API server; without it, `lookup` is empty
 
     def told(self, told: Told) -> "Facts":
@@ -38,7 +39,9 @@ class Facts:
             kube_version=told.kube_version or self.kube_version,
             api_versions=frozenset(told.api_versions) or self.api_versions,
         )
-        return replace(facts, upgrade=False, revision=1, deployed=(), get=None) if told.is_templated else facts
+        if not told.is_templated:
+            return facts
+        return replace(facts, upgrade=False, revision=1, deployed=(), get=None, earlier=None, replayed=())
 
 
 def served_by(crds: Iterable[Json]) -> frozenset[str]:

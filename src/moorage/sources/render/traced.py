@@ -60,7 +60,7 @@ def _render_once(snapshot: Snapshot, facts: Facts, lookups: "_Lookups") -> Rende
 
 def _as_rendered(facts: Facts, charts: Sequence[Chart]) -> Facts:
     """A chart with decoys is not the deployed one, but it has to see the same .Release and generated values."""
-    facts = replace(facts, replayed=tuple(charts))
+    facts = replace(facts, replayed=tuple(charts) if facts.get else ())
     deployed = {chart.inputs for chart in facts.deployed}
     chart = next((chart for chart in charts if chart.inputs in deployed), None)
     return replace(facts, revision=chart.revision, upgrade=chart.upgrade) if chart else facts
