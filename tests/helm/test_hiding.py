@@ -133,3 +133,14 @@ async def test_a_second_apply_of_derived_and_random_values_writes_nothing(releas
     before = len(release.writes())
     succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
     assert len(release.writes()) == before
+
+
+async def test_a_salted_hash_of_a_secret_input_is_hidden(release, encrypt, tmp_path):
+    hashes = {"users": "{{ htpasswd `ann` .Values.t }}", "sealed": "{{ encryptAES `key` .Values.t }}"}
+    write_chart(app := tmp_path / "app", config_map("a", **hashes))
+    (tmp_path / "values.yaml").write_text(encrypt("t: first-token"))
+    sources = Sources([app], values=[tmp_path / "values.yaml"])
+    result = succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    shown = as_text(result) + repr(list(await moorage.aio.show(release.name, **release.options())))
+    parts = parts_of((await release.live(config_map("a")))["data"])
+    assert parts and not {part for part in parts if part in shown}
