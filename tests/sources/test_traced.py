@@ -11,6 +11,8 @@ import moorage
 from moorage.engine.redact import Redactor
 from moorage.engine.results import Change
 from moorage.manifest.patches import Patch
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.project.sources import Translated
 from moorage.sources.render import traced
 from moorage.sources.render.decoys import decoy
 from tests.builders import pod
@@ -97,6 +99,13 @@ def test_files_and_patches_are_traced_too(encrypt, tree):
     tree({"patch.yaml": encrypt(config("settings", "c: '7'"))})
     [only] = shown("app", set_file="a=a.env", patches=Patch(Path("patch.yaml")))
     assert only["data"] == {"a": "LEVEL=INFO\nKEY=(hidden)\n", "b": "plain", "c": "(hidden)"}
+
+
+def test_a_repositorys_secret_values_are_traced_through_flags_and_longer_values(tree):
+    tree(chart("app", "a: {{ upper .Values.a }}", "b: {{ upper .Values.b }}", "c: {{ .Values.c }}"))
+    translated = Translated(Fetcher(), decrypted=frozenset([TOKEN]))
+    [only] = shown("app", set=[f"a={TOKEN}", "c=plain"], values={"b": f"ann:{TOKEN}"}, translated=translated)
+    assert only["data"] == {"a": "(hidden)", "b": "(hidden)", "c": "plain"}
 
 
 def test_what_a_derived_line_replaces_is_hidden_but_not_its_neighbour(encrypt, tree):

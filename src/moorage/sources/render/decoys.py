@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from moorage.manifest.definition import Json, mapping_at
-from moorage.manifest.derived import SEPARATORS
+from moorage.manifest.derived import SEPARATORS, is_within
 from moorage.manifest.secrets import COPIES
 from moorage.sources.fetch.snapshot import File, HelmChart, Part, Resolved, Snapshot
 from moorage.sources.project.sources import SecretValue
@@ -74,10 +74,19 @@ def with_decoys(snapshot: Snapshot) -> Snapshot:
         text = to_yaml(_replaced(each.value, secrets) for each in documents)
         return msgspec.structs.replace(file, data=text.encode())
 
+    def in_flag(flag: str) -> str:
+        """Only a repository's own objects can have put a secret value in a flag."""
+        translated = snapshot.sources.translated
+        *name, value = flag.split("=", 2)
+        if name and translated and any(is_within(each, value) for each in translated.decrypted):
+            return "=".join([*name, decoy(value)])
+        return flag
+
     def in_part(part: Part) -> Part:
         if isinstance(part, HelmChart):
             texts = tuple((key, _in_text(data, snapshot.secrets.get(data, set()))) for key, data in part.set_files)
-            return msgspec.structs.replace(part, values=tuple(map(in_file, part.values)), set_files=texts)
+            values, flags = tuple(map(in_file, part.values)), tuple(map(in_flag, part.flags))
+            return msgspec.structs.replace(part, values=values, flags=flags, set_files=texts)
         return in_file(part) if isinstance(part, File) else part
 
     return replace(
