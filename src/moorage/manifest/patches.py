@@ -82,6 +82,11 @@ def _selected(
     return found
 
 
+def is_target(target: Mapping[str, str], definition: Definition) -> bool:
+    """Whether a kustomize target, with its regular expressions and selectors, takes in the object."""
+    return all(_test(key, value, is_exact=False)(definition) for key, value in target.items() if value)
+
+
 def _own_target(change: Any) -> dict[str, str]:
     metadata = mapping_at(change, "metadata")
     own = {"kind": dig(change, "kind"), "name": metadata.get("name")}

@@ -159,3 +159,12 @@ def _slot(container: Any, segment: Segment) -> str | int | None:
             named = (i for i, item in enumerate(container) if isinstance(item, dict) and str(item.get(key)) == value)
             return next(named, None)
     return None
+
+
+def pointer_path(pointer: str, body: Any) -> Path:
+    """The path of a JSON pointer. Only the object can tell whether digits are a position or a key."""
+    path: list[Segment] = []
+    for step in pointer.split("/")[1:]:
+        is_position = re.fullmatch("[0-9]{1,9}", step) and not isinstance(value_at(body, tuple(path)), dict)
+        path.append(int(step) if is_position else step.replace("~1", "/").replace("~0", "~"))
+    return tuple(path)

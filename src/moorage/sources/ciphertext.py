@@ -12,6 +12,7 @@ from moorage.manifest.secrets import values_of
 
 MARK = b"ENC[AES256_GCM,"
 _VALUE = re.escape(MARK.decode()) + r"data:[\w+/=]*,iv:[\w+/=]+,tag:[\w+/=]+,type:\w+\]"
+ENCRYPTED_VALUE = re.compile(_VALUE)
 _ANYWHERE, _WHOLE = re.compile(_VALUE.encode()), re.compile(f'(?<!\\\\)"{_VALUE}"'.encode())
 
 

@@ -92,6 +92,11 @@ class Tree:
         with self._reading(path):
             return stat.S_ISDIR(self.allowed(path).stat().st_mode)
 
+    def submodules(self) -> list[Path]:
+        """The folders that `.gitmodules` at the top names."""
+        modules = self.path(".gitmodules")
+        return list(map(self.path, _SUBMODULE_PATH.findall(self.text(modules)))) if modules.is_file() else []
+
     def _is_submodule(self, folder: Path) -> bool:
         real = folder.resolve()
         for parent in real.parents:

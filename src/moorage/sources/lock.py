@@ -89,9 +89,9 @@ class _Pinning(Fetcher):
         if kept := self.kept.get(key):
             self.pins[key] = kept  # even if the fetch fails, for a release that need not be usable
             return self.fetch(remote, kept)
-        fetched, version = self.fetch(remote, None), ""
+        version = (fetched := self.fetch(remote, None)).version
         if isinstance(remote, RemoteChart):
             archive = read_archive(fetched.data, key.source)  # what is no chart must not be pinned
-            version = fetched.version or archive.version
+            version = version or archive.version
         self.pins[key] = replace(fetched.pin, source=key.source, version=version)
         return fetched

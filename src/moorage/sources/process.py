@@ -24,6 +24,7 @@ from moorage.sources.urls import without_credentials
 
 _MAX_MESSAGE = 4000
 _MAX_ERRORS = 64 * 1024  # far more than is shown, so that a value to hide is not cut in two
+_MEMORY = "/dev/shm"
 _CHUNK = 64 * 1024
 _LINGER_SECONDS = 2.0  # an agent that the program started may keep its stderr open for good
 
@@ -99,9 +100,10 @@ def _inherited() -> dict[str, str]:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Makes a folder that only this user can read."""
-    with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
+def scratch_folder(*, in_memory: bool = False) -> Iterator[Path]:
+    """Makes a folder that only this user can read. `in_memory` keeps it off the disk, where the system allows that."""
+    parent = _MEMORY if in_memory and os.access(_MEMORY, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="moorage-", dir=parent) as folder:
         yield Path(folder)
 
 

@@ -21,6 +21,7 @@ from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.model import Project
 from moorage.sources.project.options import merged
+from moorage.sources.project.sources import Built
 from moorage.sources.render.capabilities import AT_ONCE, Capabilities, crds_in
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import hiding
@@ -67,6 +68,8 @@ class OfflineProject:
         for name, (namespace, _, rendered) in self.releases.items():
             with self.about(name), hiding(rendered.hidden):
                 given, options = self._releases[name].manifest, merged(self._releases[name].options, self._keywords)
+                if self._releases[name].controller:  # reviewing a repository must not need CEL
+                    options.pop("health_rules", None)
                 written = rendered.manifest() if given is None else given
                 manifests[name] = _configured(written, Options(**options), namespace or "default")
         return manifests
@@ -78,6 +81,8 @@ class OfflineProject:
         for name, manifest in manifests.items():
             with self.about(name), hiding(manifest.hidden):
                 namespace = self.releases[name].namespace or fallback
+                if any(isinstance(each, Built) and each.has_namespaces for each in self._releases[name].sources.paths):
+                    namespace = ""
                 bundle = expand(manifest, namespace=namespace, is_namespaced=is_namespaced)
                 refuse_errors(bundle.objects)
                 bundles[name] = bundle

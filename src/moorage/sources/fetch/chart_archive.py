@@ -41,14 +41,16 @@ class ChartArchive:
     def version(self) -> str:
         return str(dig(self.metadata, "version") or "")
 
-    def with_files(self, laid_over: Mapping[str, bytes]) -> "ChartArchive":
-        """The chart with these files added or replaced, by their paths in its folder."""
+    def with_files(self, laid_over: Mapping[str, bytes | None]) -> "ChartArchive":
+        """The chart with these files added, replaced or removed, by their paths in its folder."""
         if not laid_over:
             return self
         folder = next(iter(self.files), "").partition("/")[0]
         files = {f"{folder}/{path}": data for path, data in laid_over.items()}
-        checksums = [f"{path} {hashlib.sha256(data).hexdigest()}" for path, data in files.items()]
-        return ChartArchive({**self.files, **files}, sorted(self.checksums + checksums))
+        kept = {path: data for path, data in {**self.files, **files}.items() if data is not None}
+        checksums = [each for each in self.checksums if each.rpartition(" ")[0] not in files]
+        checksums += (f"{path} {hashlib.sha256(kept[path]).hexdigest()}" for path in files.keys() & kept.keys())
+        return ChartArchive(kept, sorted(checksums))
 
 
 def read_archive(data: bytes, name: str) -> ChartArchive:

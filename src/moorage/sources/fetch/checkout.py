@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.errors import InputError
-from moorage.sources.fetch import cache
+from moorage.sources.fetch import cache, semver
 from moorage.sources.fetch.git import Git
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import Fetched, Pin, Repository
@@ -38,8 +38,8 @@ async def check_out(remote: Repository, pin: Pin | None, policy: Policy, scratch
     deadline, folder = time.monotonic() + policy.fetch_seconds, scratch / "files"
     checkout = _Checkout(policy, is_cached=policy.caches(is_pinned=pin is not None))
     unfetched: dict[Path, Exception] = {}
-    git = Git(remote.url, pin.commit if pin else remote.ref or "HEAD", policy, scratch)
     folder.mkdir(parents=True)
+    git = Git(remote.url, pin.commit if pin else await _ref_of(remote, policy, scratch), policy, scratch)
     commit, tree = await checkout.add(git, remote.url, folder, pin.commit if pin else None)
     for _ in range(_MAX_SUBMODULES + 1):
         if not checkout.submodules:
@@ -60,6 +60,14 @@ async def check_out(remote: Repository, pin: Pin | None, policy: Policy, scratch
             shutil.rmtree(each.folder)
             each.folder.symlink_to(_NOWHERE)
     raise InputError(f"{git.what} has more than the limit of {_MAX_SUBMODULES:,} submodules")
+
+
+async def _ref_of(remote: Repository, policy: Policy, scratch: Path) -> str:
+    if not (remote.ref and remote.is_range):
+        return remote.ref or "HEAD"
+    if not (tag := semver.newest_tag(await Git(remote.url, "HEAD", policy, scratch).tags(), remote.ref)):
+        raise InputError(f"{remote.asked.source} has no tag that matches {remote.ref}")
+    return f"refs/tags/{tag}"
 
 
 class _Checkout:

@@ -43,12 +43,15 @@ class Fetcher:
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
         """Fetches the source as the lock pins it, or as it is now if there is no lock file."""
+        return self.fetch(remote, self.pin_of(remote, lock))
+
+    def pin_of(self, remote: Remote, lock: Path | None) -> Pin | None:
         self._check_inside_root(lock)
         if lock is None or (pins := self.once(lock, lambda: read_lock(lock))) is None:
-            return self.fetch(remote, None)
+            return None
         if not (pin := pins.get(key_of(remote, lock))):
             raise InputError(f"{lock} lacks {remote.asked}; run `moorage lock`")
-        return self.fetch(remote, pin)
+        return pin
 
     def fetch(self, remote: Remote, pin: Pin | None) -> Fetched:
         """Fetches the source, and refuses content that differs from the pin."""
@@ -100,7 +103,7 @@ class Fetcher:
             return await asyncio.to_thread(self.once, repository, lambda: self._retrieve(repository, None))
 
         async def unless_stopped() -> Fetched:
-            task = asyncio.create_task(retrieve(remote, pin, self.policy, self._new_folder, get_index))
+            task = asyncio.create_task(retrieve(remote, pin, self.policy, self.new_folder, get_index))
             while not self._stop.is_set():
                 if (await asyncio.wait([task], timeout=_STOP_SECONDS))[0]:
                     return task.result()
@@ -109,7 +112,8 @@ class Fetcher:
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may have an event loop of its own
             return thread.submit(asyncio.run, unless_stopped()).result()
 
-    def _new_folder(self) -> Path:
+    def new_folder(self) -> Path:
+        """Makes a private folder that lasts as long as this fetcher."""
         folder = Path(tempfile.mkdtemp(prefix="moorage-")).resolve()
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder

@@ -76,6 +76,10 @@ class Git:
                 raise
         return await self.id_of("FETCH_HEAD^{commit}")
 
+    async def tags(self) -> list[str]:
+        listing = (await self._ask_server(["ls-remote", "--tags", "--refs"])).decode(errors="replace")
+        return re.findall(r"\trefs/tags/(.+)", listing)
+
     async def is_at(self, commit: str) -> bool:
         """Whether the ref is still at this commit, which is far cheaper to ask than to fetch."""
         ref = self._ref

@@ -1,4 +1,4 @@
-"""A client for OCI registries, and the charts in them."""
+"""A client for OCI registries, and the charts and other artifacts in them."""
 
 import asyncio
 import re
@@ -16,7 +16,7 @@ from moorage.sources.fetch import semver
 from moorage.sources.fetch.download import Answer, UnauthorizedError, checked_url, download, is_same_server
 from moorage.sources.fetch.logins import DOCKER_HUB, IDENTITY_TOKEN, registry_login
 from moorage.sources.fetch.policy import Policy
-from moorage.sources.fetch.remote import Pin, Tls, digest_of
+from moorage.sources.fetch.remote import Pin, RemoteArtifact, Tls, digest_of
 from moorage.sources.urls import public_name
 
 _DIGEST = "sha256:[0-9a-f]{64}"
@@ -67,6 +67,34 @@ class Registry:
                 archive = await self._by_digest("blobs", str(layer.get("digest")))
                 return archive, tag.replace("_", "+") if semver.parse(tag.replace("_", "+")) else ""
         raise InputError(f"oci://{self._parts['host']}/{self._parts['name']} at {tag or digest} is not a chart")
+
+    async def layer(self, wanted: RemoteArtifact, pin: Pin | None) -> tuple[bytes, str]:
+        """Returns one layer, and the artifact's tag and digest as TAG@DIGEST."""
+        if pin:
+            return await self._by_digest("blobs", pin.digest), pin.version
+        if wanted.ref.startswith("sha256:"):
+            data, tag = await self._by_digest("manifests", wanted.ref), ""
+        else:
+            tag = await self._newest_tag(wanted) if wanted.is_range else wanted.ref
+            if not re.fullmatch(r"\w[\w.+-]*", tag, re.ASCII):
+                raise InputError(f"{tag!r} cannot be a tag of {self._parts[0]}")
+            data = (await self._get(f"{self._api}/manifests/{tag.replace('+', '_')}")).data
+        for layer in mappings_at(self._json(data), "layers"):
+            if wanted.media_type in ("", layer.get("mediaType")):
+                return await self._by_digest("blobs", str(layer.get("digest"))), f"{tag}@{digest_of(data)}"
+        raise InputError(f"{self._parts[0]} at {tag or wanted.ref} has no layer {wanted.media_type}".rstrip())
+
+    async def _newest_tag(self, wanted: RemoteArtifact) -> str:
+        tags = [tag async for page in self._pages_of_tags() for tag in page]
+        try:
+            tags = list(filter(re.compile(wanted.tag_filter).search, tags))
+        except re.error as error:
+            raise InputError(f"the filter of tags {wanted.tag_filter!r} is no regular expression: {error}") from None
+        if wanted.media_type in _CHART_LAYERS:
+            tags = [tag.replace("_", "+") for tag in tags]
+        if not (best := await asyncio.to_thread(semver.newest_tag, tags, wanted.ref)):
+            raise InputError(f"{self._parts[0]} has no version that matches {wanted.ref}")
+        return best
 
     async def _newest(self, wanted: str | None) -> str:
         best: str | None = None

@@ -52,6 +52,7 @@ class RemoteFile:
 class Repository:
     url: str
     ref: str | None = None
+    is_range: bool = False  # `ref` is a range of versions, and stands for the highest tag in it
 
     @property
     def asked(self) -> Pin:
@@ -77,7 +78,23 @@ class RemoteChart:
         return msgspec.structs.replace(_asked("chart", self.repo or self.chart, self.version), source=name)
 
 
-Remote = RemoteFile | Repository | RemoteChart
+@dataclass(frozen=True, repr=False)
+class RemoteArtifact:
+    """One layer of an artifact in an OCI registry."""
+
+    url: str
+    ref: str  # a tag, a digest, or a range of versions
+    is_range: bool = False
+    tag_filter: str = ""  # a regular expression, which narrows the tags of a range
+    media_type: str = ""  # the default is the first layer
+    plain_http: bool = False
+
+    @property
+    def asked(self) -> Pin:
+        return _asked("url", self.url, " ".join(filter(None, [self.ref, self.tag_filter, self.media_type])))
+
+
+Remote = RemoteFile | Repository | RemoteChart | RemoteArtifact
 
 
 class Tls(NamedTuple):
@@ -120,7 +137,7 @@ class Fetched:
     folder: Path = Path()
     tree: str = ""  # git's id of the files alone
     unfetched: Mapping[Path, Exception] = field(default_factory=dict)  # why, for each such submodule's folder
-    version: str = ""  # under which a repository or a registry lists the chart
+    version: str = ""  # under which a repository or a registry lists the chart; for an artifact, TAG@DIGEST
     index: Index = field(default_factory=dict)
 
     @property

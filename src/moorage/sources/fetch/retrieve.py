@@ -12,14 +12,17 @@ from moorage.sources.fetch.charts import GetIndex, download_chart, download_inde
 from moorage.sources.fetch.checkout import check_out
 from moorage.sources.fetch.download import download
 from moorage.sources.fetch.policy import Policy
+from moorage.sources.fetch.registry import Registry
 from moorage.sources.fetch.remote import (
     ChartRepository,
     Fetched,
     Pin,
     Remote,
+    RemoteArtifact,
     RemoteChart,
     RemoteFile,
     Repository,
+    Tls,
     digest_of,
 )
 
@@ -43,13 +46,15 @@ async def retrieve(
 
 
 async def _file_or_chart(
-    remote: RemoteFile | RemoteChart, pin: Pin | None, policy: Policy, get_index: GetIndex
+    remote: RemoteFile | RemoteChart | RemoteArtifact, pin: Pin | None, policy: Policy, get_index: GetIndex
 ) -> Fetched:
     is_cached = policy.caches(is_pinned=pin is not None)
     if pin and is_cached and (data := cache.load(pin)) is not None and digest_of(data) == pin.digest:
         return Fetched(pin, data)
     if isinstance(remote, RemoteFile):
         data, version = (await download(remote.url, policy, use_netrc=True)).data, ""
+    elif isinstance(remote, RemoteArtifact):
+        data, version = await Registry(remote.url, policy, plain_http=remote.plain_http, tls=Tls()).layer(remote, pin)
     else:
         try:
             data, version = await download_chart(remote, pin, policy, get_index)

@@ -56,6 +56,11 @@ def newest(versions: Iterable[str], constraint: str | None) -> str | None:
     return max(matching, key=parsed.__getitem__, default=None)
 
 
+def newest_tag(tags: Iterable[str], constraint: str) -> str | None:
+    """Returns the highest tag in the range. A tag is a version if it has all three numbers, with or without a `v`."""
+    return newest((tag for tag in tags if is_strict(tag.removeprefix("v"))), constraint)
+
+
 def _version(numbers: list[int], prerelease: str | None) -> Version:
     labels = prerelease.split(".") if prerelease else []
     order = tuple((False, int(each), "") if each.isdigit() and len(each) < 20 else (True, 0, each) for each in labels)

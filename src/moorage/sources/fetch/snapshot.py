@@ -33,7 +33,7 @@ class HelmChart(Struct, frozen=True):
     flags: tuple[str, ...] = ()
     set_files: tuple[tuple[str, bytes], ...] = ()
     told: Told = Told()
-    laid_over: tuple[tuple[str, bytes], ...] = ()
+    laid_over: tuple[tuple[str, bytes | None], ...] = ()
 
 
 class Kustomization(Struct, frozen=True):

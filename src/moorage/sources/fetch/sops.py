@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
 from moorage.sources.ciphertext import is_decrypted_in_cluster
-from moorage.sources.fetch.sops_metadata import for_age_alone
+from moorage.sources.fetch.sops_metadata import AGE, AGE_AND_PGP, with_recipients
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner, find
 from moorage.sources.project.sources import SecretValue, Sources
@@ -101,16 +101,19 @@ def _whole(data: bytes) -> Plain:
 
 
 def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
-    tenant, variables = sources.tenant, {}
-    if sources.root:  # sops is kept from this process's keys, and from every key service
+    tenant, variables, root, flags = sources.tenant, {}, sources.root, []
+    if sources.translated and not tenant:
+        # The user's own keys serve, but no key service that a pull request names. kustomize has invalidated the MAC.
+        text, root, flags = with_recipients(AGE_AND_PGP, text, form, name), None, ["--ignore-mac"]
+    elif root:  # sops is kept from this process's keys, and from every key service
         if not (tenant and tenant.age_key):
             advice = "; see decryption.secretRef" if tenant else ""
             raise InputError(f"{name} is encrypted by SOPS, and a confined source has no key{advice}")
-        text, variables = for_age_alone(text, form, name), {"SOPS_AGE_KEY": tenant.age_key}
+        text, variables = with_recipients(AGE, text, form, name), {"SOPS_AGE_KEY": tenant.age_key}
     command = [find(name, "sops", package="go-sops"), "--decrypt", f"--input-type={form}", f"--output-type={form}"]
-    runner = Runner(Tree.of(sources.root), sources.time_limit)
+    runner = Runner(Tree.of(root), sources.time_limit)
     try:
-        return runner.run([*command, "/dev/stdin"], what="sops", stdin=text.encode(), variables=variables)
+        return runner.run([*command, *flags, "/dev/stdin"], what="sops", stdin=text.encode(), variables=variables)
     except InputError as error:
         said = re.sub("[0-9A-F]{64,}", "***", str(error))  # a guess could be checked against a MAC
         raise InputError(f"cannot decrypt {name}: {said}") from None

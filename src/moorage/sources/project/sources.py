@@ -53,8 +53,8 @@ class ChartSource:
     """Internal: set for a chart of an Argo CD or Flux repository, as are the next two."""
     tree: Tree | None = field(default=None, repr=False)
     """The checkout that holds the chart's folder."""
-    laid_over: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
-    """Files that replace the chart's own, by their paths in its folder."""
+    laid_over: tuple[tuple[str, bytes | None], ...] = field(default=(), repr=False)
+    """Files that replace the chart's own, by their paths in its folder. None removes one."""
 
     def __post_init__(self) -> None:
         _check(self)
@@ -82,6 +82,7 @@ class Built:
 
     name: str
     definitions: Sequence[Definition]
+    has_namespaces: bool = False  # an object without one is then meant to be cluster-scoped
 
 
 @dataclass(frozen=True, repr=False)

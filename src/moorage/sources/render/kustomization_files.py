@@ -6,26 +6,34 @@ kustomize cannot be told to stay in a folder. It runs on the copy, after every p
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Definition, Json
+from moorage.manifest.definition import Definition, Json, Origin, blaming, dig, strings_at
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
+from moorage.sources.fetch.remote import RemoteFile, Repository, digest_of
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner, scratch_folder
 from moorage.sources.render.kustomize import FOLDER_FIELDS, PLUGIN_FIELDS, run_kustomize, strings_in
+from moorage.sources.render.plain_resources import plain_objects
+from moorage.sources.render.remote_bases import REMOTE, remote_base
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import decode, read_documents
 
 _INLINE_FIELDS = PLUGIN_FIELDS | {"patchesstrategicmerge"}  # each item is a path, or YAML in a string
 _FILE_FIELDS = frozenset({"crds", "configurations", "path", "paths", "files", "envs", "env", "targetfilepath"})
 _PATH_FIELDS = FOLDER_FIELDS | _INLINE_FIELDS | _FILE_FIELDS | {"valuesfile", "additionalvaluesfiles"}
-_REMOTE = re.compile(r"(git::|\w+://|git@|github\.com[/:])", re.IGNORECASE)
+_ORIGINS, _ORIGIN = "originAnnotations", "config.kubernetes.io/origin"
+MAX_REMOTE_DEPTH = 10
+
+Fetch = Callable[[RemoteFile | Repository], bytes | Tree]
 
 
 def kustomization_in(folder: Path, tree: Tree) -> tuple[Path, Json] | None:
@@ -45,31 +53,100 @@ class KustomizationFiles:
     """All that kustomize reads for one folder of a tree, if that folder's kustomization is `content`.
 
     A caller may change `files` and `kustomizations` before it builds. A file that `is_present` denies is left out.
+    With `fetch`, remote bases become part of the copy.
     """
 
     def __init__(
-        self, file: Path, content: Json, tree: Tree, is_present: Callable[[Path], bool] = lambda _: True
+        self,
+        file: Path,
+        content: Json,
+        tree: Tree,
+        is_present: Callable[[Path], bool] = lambda _: True,
+        fetch: Fetch | None = None,
+        *,
+        _depth: int = 0,
     ) -> None:
         assert tree.top
         self._file, self._tree, self._top, self._is_present = file, tree, tree.top, is_present
-        self._budget = Budget()
+        self._budget, self._fetch, self._depth = Budget(), fetch, _depth
+        self._remote_names: dict[Path, str] = {}  # of the fetched files and folders
         self.kustomizations: dict[Path, Json] = {}  # by the path of each one's file
         self.files: dict[Path, bytes] = {}  # all others
         waiting = [(file, content)]
         while waiting:
             file, content = waiting.pop()
             if file not in self.kustomizations:
-                self.kustomizations[file] = content
+                self.kustomizations[file] = content = self._with_fetched(content, file)
                 waiting += self._add_named(content, file)
 
-    def build(self, runner: Runner, *flags: str, is_restricted: bool = True) -> list[Definition]:
-        """Unless `is_restricted`, a kustomization may name a file outside its own folder."""
+    def build(
+        self, runner: Runner, *flags: str, is_restricted: bool = True, name_of: Callable[[Path], str] | None = None
+    ) -> list[Definition]:
+        """Gives each object the file and line that it came from, with the file as `name_of` calls it.
+
+        Unless `is_restricted`, a kustomization may name a file outside its own folder.
+        """
+
+        def named(path: Path) -> str:
+            return self._remote_names.get(path) or (name_of or self._tree.name)(path)
+
+        if (plain := plain_objects(self._file, self.kustomizations, self.files, named)) is not None:
+            return plain
+        top = self.kustomizations[self._file]
+        asked = strings_at(top, "buildMetadata")
+        if top.get("resources"):  # without any, this would keep kustomize from refusing an empty kustomization
+            top = top | {"buildMetadata": list(dict.fromkeys([*asked, _ORIGINS]))}
         # kustomize gets each kustomization as it was understood here, so no quirk of its YAML reader can hide a path.
-        written = {path: msgspec.json.encode(content) for path, content in self.kustomizations.items()}
+        written = {path: msgspec.json.encode(each) for path, each in (self.kustomizations | {self._file: top}).items()}
         files = {path.relative_to(self._top): data for path, data in (self.files | written).items()}
         if not is_restricted:
             flags += ("--load-restrictor=LoadRestrictionsNone",)
-        return build_copy(files, self._file.relative_to(self._top), replace(runner, tree=self._tree), *flags)
+        objects = build_copy(files, self._file.relative_to(self._top), replace(runner, tree=self._tree), *flags)
+        return list(self._located(objects, named, keeps_annotation=_ORIGINS in asked))
+
+    def _located(
+        self, objects: list[Definition], name_of: Callable[[Path], str], *, keeps_annotation: bool
+    ) -> Iterator[Definition]:
+        documents = cache(lambda path: _starts(self.files.get(path, b"")))
+        for each in objects:
+            if noted := re.search(r"(?m)^(?:path|configuredIn): (.+)", str(each.annotations.get(_ORIGIN))):
+                path = Path(os.path.normpath(self._file.parent / noted[1]))
+                # A prefix or a suffix may have lengthened the name, so the longest name within it is the object's.
+                same = [found for found in documents(path).get(each.ref.kind, ()) if found[0] in each.ref.name]
+                line = max(same, key=lambda found: len(found[0]), default=("", 0))[1]
+                each = replace(each, origin=Origin(name_of(path), line))
+            if _ORIGIN in each.annotations and not keeps_annotation:
+                others = {key: value for key, value in each.annotations.items() if key != _ORIGIN}
+                each = each.with_metadata(annotations=others or None)
+            yield each
+
+    def _with_fetched(self, content: Json, file: Path) -> Json:
+        """Returns the kustomization with a path in the copy in place of each URL among its resources."""
+
+        def local(item: Any) -> Any:
+            if not (self._fetch and isinstance(item, str) and REMOTE.match(item)):
+                return item
+            with blaming(self._tree.name(file)):
+                return os.path.relpath(self._add_remote(item, file, self._fetch), file.parent)
+
+        lists = {key: items for key, items in content.items() if key in FOLDER_FIELDS and isinstance(items, list)}
+        return content | {key: list(map(local, items)) for key, items in lists.items()}
+
+    def _add_remote(self, url: str, file: Path, fetch: Fetch) -> Path:
+        if self._depth >= MAX_REMOTE_DEPTH:
+            raise InputError(f"remote bases are nested deeper than the limit of {MAX_REMOTE_DEPTH}")
+        (remote, inner), place = remote_base(url), file.parent / f".remote-{digest_of(url.encode())[-12:]}"
+        if isinstance(tree := fetch(remote), bytes):
+            self.files[place], self._remote_names[place] = tree, public_name(url)
+            return place
+        if not (found := kustomization_in(folder := tree.allowed(tree.path(os.path.normpath(inner))), tree)):
+            raise InputError(f"{public_name(url)} has no kustomization.yaml")
+        other = KustomizationFiles(*found, tree, fetch=fetch, _depth=self._depth + 1)
+        moved = {path: place / path.relative_to(other._top) for path in (folder, *other.files, *other.kustomizations)}
+        self.files |= {moved[path]: data for path, data in other.files.items()}
+        self.kustomizations |= {moved[path]: each for path, each in other.kustomizations.items()}
+        self._remote_names |= {to: other._remote_names.get(path) or tree.name(path) for path, to in moved.items()}
+        return moved[folder]
 
     def _add_named(self, content: Any, file: Path) -> Iterator[tuple[Path, Json]]:
         """Reads the files that a kustomization or a plugin's settings name, and yields the kustomizations."""
@@ -82,9 +159,11 @@ class KustomizationFiles:
 
     def _add_path(self, field: str, text: str, file: Path) -> Iterator[tuple[Path, Json]]:
         tree, name = self._tree, self._tree.name(file)
-        if _REMOTE.match(text):
-            raise InputError(f"{name}: {field} names {public_name(text)}, and remote bases are not read; vendor it")
+        if REMOTE.match(text):
+            raise InputError(f"{name}: {field} names {public_name(text)}, which moorage does not fetch there")
         path = Path(os.path.normpath(file.parent / text))  # kustomize, too, drops .. before it follows links
+        if path in self._remote_names:
+            return
         if text.startswith("/") and not os.path.lexists(text) and field == "path":
             return  # this is the path of a field in an object
         if text.startswith("/") or not tree.allows(path) or _climbs(file, text, self._top):
@@ -93,12 +172,7 @@ class KustomizationFiles:
             if field in FOLDER_FIELDS:
                 raise InputError(f"{name}: {field} names {text}, but the source has no such file or folder")
         elif not tree.is_folder(path):
-            if path not in self.files or field in PLUGIN_FIELDS:
-                self.files[path] = tree.read(path, self._budget)
-            if field in PLUGIN_FIELDS:
-                settings = self._settings(decode(self.files[path], tree.name(path)), path)
-                self.files[path] = b"\n---\n".join(map(msgspec.json.encode, settings))
-                yield from self._add_named(settings, file)
+            yield from self._add_file(path, file, is_settings=field in PLUGIN_FIELDS)
         elif field in PLUGIN_FIELDS:
             raise InputError(f"{name}: {field} names the folder {text}, whose settings cannot be checked; name files")
         elif field in FOLDER_FIELDS:
@@ -106,11 +180,28 @@ class KustomizationFiles:
                 raise InputError(f"{name}: {field} names the folder {text}, which has no kustomization.yaml")
             yield found
 
+    def _add_file(self, path: Path, kustomization: Path, *, is_settings: bool) -> Iterator[tuple[Path, Json]]:
+        if is_settings:
+            settings = self._settings(self._tree.text(path, self._budget), path)
+            self.files[path] = b"\n---\n".join(map(msgspec.json.encode, settings))
+            yield from self._add_named(settings, kustomization)
+        elif path not in self.files:
+            self.files[path] = self._tree.read(path, self._budget)
+
     def _settings(self, text: str, file: Path) -> list[Any]:
         settings = [document.value for document in read_documents(text, self._tree.name(file), self._budget)]
         if ("kind", "HelmChartInflationGenerator") in strings_in(settings, ""):  # its chart would bypass the fetcher
             raise InputError(f"{self._tree.name(file)}: write HelmChartInflationGenerator's chart under helmCharts")
         return settings
+
+
+def _starts(data: bytes) -> dict[str, list[tuple[str, int]]]:
+    """The name and the line of each object in a file, by its kind."""
+    found: dict[str, list[tuple[str, int]]] = {}
+    with suppress(InputError):
+        for value, line, *_ in read_documents(decode(data, ""), ""):
+            found.setdefault(str(dig(value, "kind")), []).append((str(dig(value, "metadata", "name")), line))
+    return found
 
 
 def _climbs(file: Path, text: str, top: Path) -> bool:
@@ -120,7 +211,7 @@ def _climbs(file: Path, text: str, top: Path) -> bool:
 
 def build_copy(files: Mapping[Path, bytes], kustomization: Path, runner: Runner, *flags: str) -> list[Definition]:
     """Builds files that are given by relative paths. Messages name them as if they lay in the runner's tree."""
-    with scratch_folder() as scratch:
+    with scratch_folder(in_memory=True) as scratch:  # the files may hold decrypted values
         tree = replace(runner.tree, top=(top := scratch.resolve()), is_confined=True)
         for path, data in files.items():
             (top / path).parent.mkdir(parents=True, exist_ok=True)

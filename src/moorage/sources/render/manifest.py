@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain
+from operator import is_not
 from pathlib import Path
 
 import msgspec
@@ -24,7 +26,7 @@ from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part,
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner
-from moorage.sources.project.sources import Built, GitSource, Sources
+from moorage.sources.project.sources import Built, GitSource, Sources, Step
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, hiding
 from moorage.sources.render.objects import written_objects
@@ -71,8 +73,8 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
             charts += used
         written = list(chain(*objects.values()))
         written += _crds_brought_if_absent(written, snapshot, facts, runner, given)
-        for step in sources.translated.steps if sources.translated else ():
-            written = step(written, runner)
+        if sources.translated and sources.translated.steps:
+            written = _after_steps(written, sources.translated.steps, snapshot, runner)
         definitions = written
         if sources.patches or sources.images:
             patches = [each for patch, file in snapshot.patches for each in _patches_in(patch, file, runner.budget)]
@@ -83,6 +85,18 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
             refuse_ciphertext(definition)
     empty = [name for name, parts in snapshot.paths if not any(objects[part] for part in parts)]
     return Rendered(definitions, charts, snapshot.warnings, empty, decrypted)
+
+
+def _after_steps(
+    written: list[Definition], steps: tuple[Step, ...], snapshot: Snapshot, runner: Runner
+) -> list[Definition]:
+    """A step may run kustomize, so the last result serves again for the same objects."""
+    last = snapshot.once(("steps", id(steps)), lambda: {"steps": steps})  # holding the steps keeps their id in use
+    before, after = last.get("result", (None, []))
+    if before is None or len(before) != len(written) or any(map(is_not, before, written)):
+        after = reduce(lambda objects, step: step(objects, runner), steps, list(written))
+        last["result"] = written, after
+    return list(after)
 
 
 def aim(sources: Sources, cluster: Cluster | None, fetcher: Fetcher) -> tuple[Cluster | None, str | None]:

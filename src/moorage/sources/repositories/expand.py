@@ -15,7 +15,7 @@ from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import without_values
 from moorage.sources.render.traced import render_untraced
-from moorage.sources.repositories.inputs import Input, Inputs, Known, Live
+from moorage.sources.repositories.inputs import Input, Inputs, Known, Live, values_within
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.translator import Child, Reading, Translation, Translator
 from moorage.sources.repositories.worktree import WorkTree
@@ -39,6 +39,7 @@ class Part:
     translation: Translation | None = None  # None if it only generates objects, or has an error
     objects: Sequence[Definition] = ()
     error: str = ""
+    lacks_key: bool = False  # this is then its only error, and it has a translation
     inputs: Inputs | None = None
 
     @property
@@ -77,7 +78,7 @@ class Expansion:
                     parts = self._pass(top, _known([top, *parts]), threads)
                     known = _known([top, *parts])
                     outdated = [each for each in parts if each.inputs and not each.inputs.hold_in(known[each.cluster])]
-                    redefined = {each.key[1]: own for each in parts if (own := _redefinition(each))}
+                    redefined = dict(_redefinitions(parts))
                     if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
                         return parts
                     top.objects = [redefined.get(each.ref, each) for each in top.objects]
@@ -112,7 +113,7 @@ class Expansion:
     def _children(self, part: Part) -> Iterator[Part]:
         objects = [each.definition for each in _inputs_from(part)]
         for each in filter(self.translator.is_child, objects):
-            yield Part(Child(each, objects), part, part.destination, part.decrypted)
+            yield Part(Child(each, objects), part, part.destination, values_within(each, part.decrypted))
 
     def _read_once(self, part: Part, known: Known) -> Part:
         """An earlier pass's result stands while the object and its inputs are the same."""
@@ -126,6 +127,8 @@ class Expansion:
             found = self.translator.translate(part.child, reading)
             if isinstance(found, Translation):
                 part = replace(part, translation=found, objects=self._render(part, found, reading))
+                if reading.lacking_key:
+                    part = replace(_failed(part, reading.lacking_key), lacks_key=True)
             else:
                 part = replace(part, objects=found)
         except InputError as error:
@@ -164,22 +167,30 @@ def _failed(part: Part, cause: str) -> Part:
 def _conflict(part: Part, first: Part | None) -> str:
     """Why an object cannot be read where it was found. A release may define itself, as a root often does."""
     chain = [each.key for each in part.ancestors]
+    if first and not first.parent and part.parent and _may_define_root(part.parent, first):
+        return ""
     if part.key in chain[1:]:
         names = [ref.name for _, ref in reversed([part.key, *chain[: chain.index(part.key) + 1]])]
         return f"its parents form a cycle: {' → '.join(names)}"
     if len(chain) > MAX_DEPTH:
         return f"it has more than the limit of {MAX_DEPTH} parents above it"
-    if first and _spec(first) != _spec(part) and not (part.parent is first and not first.parent):
+    if first and _spec(first) != _spec(part):
         return f"it is defined differently at {first.child.definition.origin}; keep one"
     return ""
 
 
-def _redefinition(part: Part) -> Definition | None:
-    """A root as its own objects define it, if that differs. The controller goes on with that definition."""
-    if part.parent or part.destination:
-        return None
-    own = (each.definition for each in _inputs_from(part) if each.definition.ref == part.key[1])
-    return next((each for each in own if each.body.get("spec") != _spec(part)), None)
+def _may_define_root(part: Part, root: Part) -> bool:
+    """A root may be among its own objects, or be made by a generator that it installs, as by a FluxInstance."""
+    return part.destination == root.cluster and (part.key == root.key or not part.translation)
+
+
+def _redefinitions(parts: Sequence[Part]) -> Iterator[tuple[Ref, Definition]]:
+    """Each root as the repository defines it, if that differs. The controller goes on with that definition."""
+    roots = {each.key[1]: each for each in parts if not each.parent}
+    for part in parts:
+        for own in (each.definition for each in _inputs_from(part) if each.definition.ref in roots):
+            if _may_define_root(part, roots[own.ref]) and own.body.get("spec") != _spec(roots[own.ref]):
+                yield own.ref, own
 
 
 def _spec(part: Part) -> object:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import msgspec
+
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
 
@@ -57,7 +59,7 @@ class Inputs:
     def find(self, ref: Ref) -> Definition | None:
         self.note(lambda known: _bodies(each for each in [known.of(ref.group_kind).get(ref)] if each))
         if found := self.known.of(ref.group_kind).get(ref) or self._given.of(ref.group_kind).get(ref):
-            self.decrypted |= found.decrypted
+            self.decrypted |= values_within(found.definition, found.decrypted)
             return found.definition
         return self._live.get(ref) if self._live else None
 
@@ -70,7 +72,7 @@ class Inputs:
         self.note(lambda known: _bodies(among(known).values()))
         live = self._live.all_of(kind, namespace, selector) if self._live else []
         found = {each.ref: Input(each) for each in live} | among(self._given) | among(self.known)
-        self.decrypted.update(*(each.decrypted for each in found.values()))
+        self.decrypted.update(*(values_within(each.definition, each.decrypted) for each in found.values()))
         return [found[ref].definition for ref in sorted(found)]
 
     def note(self, question: Callable[[Known], T]) -> T:
@@ -80,6 +82,12 @@ class Inputs:
 
     def hold_in(self, known: Known) -> bool:
         return all(question(known) == answer for question, answer in self._answers)
+
+
+def values_within(definition: Definition, values: frozenset[str]) -> frozenset[str]:
+    """The values that went into this object. A release's record holds its values to hide, so it must get no others."""
+    text = msgspec.json.encode(definition.body) if values else b""
+    return frozenset(each for each in values if msgspec.json.encode(each.strip())[1:-1] in text)
 
 
 def _bodies(found: Iterable[Input]) -> dict[Ref, Json]:

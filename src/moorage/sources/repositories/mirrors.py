@@ -11,7 +11,7 @@ from moorage.sources.fetch import semver
 from moorage.sources.fetch.chart_archive import read_archive, write_archive
 from moorage.sources.fetch.chart_folder import read_folder
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart, RemoteFile, Repository
+from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteArtifact, RemoteChart, RemoteFile, Repository
 from moorage.sources.files import Tree
 from moorage.sources.process import scratch_folder
 from moorage.sources.urls import public_name, repository_of
@@ -38,11 +38,7 @@ class MirroredFetcher(Fetcher):
             return self._inner.get(remote, lock)
         if isinstance(target, Path):
             return self.once(remote, partial(_from_folder, remote, target))
-        if not isinstance(remote, RemoteChart):
-            return self._inner.get(replace(remote, url=target), None)
-        if remote.url.startswith("oci://") and target.startswith("http://"):  # a registry without TLS
-            remote, target = replace(remote, plain_http=True), target.replace("http", "oci", 1)
-        return self._inner.get(replace(remote, repo=target) if remote.repo else replace(remote, chart=target), None)
+        return self._inner.fetch(_moved(remote, target), self._inner.pin_of(remote, lock))
 
     def stop(self) -> None:
         self._inner.stop()
@@ -70,11 +66,24 @@ def _target(url: str, given: str | Path) -> str | Path:
     return Path(given).resolve()
 
 
+def _moved(remote: Remote, url: str) -> Remote:
+    if isinstance(remote, RemoteFile | Repository):
+        return replace(remote, url=url)
+    if remote.url.startswith("oci://") and url.startswith(("http://", "https://")):
+        remote, url = replace(remote, plain_http=url.startswith("http://")), f"oci:{url.partition(':')[2]}"
+    if isinstance(remote, RemoteArtifact):
+        return replace(remote, url=url)
+    return replace(remote, repo=url) if remote.repo else replace(remote, chart=url)
+
+
 def _from_folder(remote: Remote, folder: Path) -> Fetched:
     if isinstance(remote, RemoteFile):
         return Fetched(remote.asked, Tree().read(folder))
     if isinstance(remote, RemoteChart):
         return _chart_in(folder, remote)
+    if isinstance(remote, RemoteArtifact) and ((folder / "Chart.yaml").is_file() or not folder.is_dir()):
+        version = remote.ref if remote.is_range or semver.parse(remote.ref) else None
+        return _chart_in(folder, RemoteChart(remote.url, version=version))
     if not folder.is_dir():
         raise InputError(f"{remote.asked} is mirrored to {folder}, which is no folder")
     return Fetched(remote.asked, folder=folder.resolve())

@@ -45,6 +45,8 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
                 options={**found.options, "ignore_paths": ignored} if ignored else found.options,
                 suspended=found.suspended,
             )
+        if part.lacks_key:
+            release = msgspec.structs.replace(release, sources=Sources(()), keyless=release.sources)
         releases[release.name] = release
     _refuse_cycles(releases)
     return list(releases.values())
@@ -65,7 +67,9 @@ def _refuse_cycles(releases: dict[str, ProjectRelease]) -> None:
             cycle = error.args[1][::-1]
         for each in map(releases.__getitem__, cycle):
             cause = f"{each.origin}: {each.controller}: its dependencies form a cycle: {' → '.join(cycle)}"
-            releases[each.name] = msgspec.structs.replace(each, sources=Sources(()), needs=(), error=cause)
+            releases[each.name] = msgspec.structs.replace(
+                each, sources=Sources(()), keyless=None, needs=(), error=cause
+            )
 
 
 def _names(parts: Sequence[Part]) -> list[str]:

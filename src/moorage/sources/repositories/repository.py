@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +14,9 @@ from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import Sources
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.manifest import render_as_written
+from moorage.sources.repositories.argocd.translator import ArgoCD
 from moorage.sources.repositories.expand import Expansion
+from moorage.sources.repositories.flux.translator import FluxTranslator
 from moorage.sources.repositories.inputs import Input, Known
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.releases import releases_of
@@ -34,7 +35,7 @@ class RepositoryReader:
     def releases(
         self, tool: Literal["argocd", "flux"], path: str | Path, cluster: Cluster | None
     ) -> list[ProjectRelease]:
-        translator: Translator = import_module(f"moorage.sources.repositories.{tool}.translator").TRANSLATOR
+        translator: Translator = FluxTranslator() if tool == "flux" else ArgoCD()
         facts = Facts(**Assumed.of(self.kube_version, self.api_versions)._asdict())
         work_tree, given = self.work_tree or WorkTree.around(Path(path)), Known(self._given())
         with ExitStack() as stack:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from moorage.manifest.definition import Definition, Ref
-from moorage.sources.fetch.remote import Repository
+from moorage.sources.fetch.remote import RemoteFile, Repository
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.project.sources import Given, Sources, Step, Translated
@@ -59,16 +59,26 @@ class Reading:
     inputs: Inputs
     lock: Path | None = None
     warnings: list[str] = field(default_factory=list)
+    lacking_key: str = ""  # why the release can be compared, but not deployed
 
-    def git(self, url: str, ref: str | None) -> Files:
+    def git(self, url: str, ref: str | None, is_range: bool = False) -> Files:
         """The files of a git source: the working tree if the source is this repository, or else a checkout."""
         here = Files(self.work_tree.tree, self.work_tree.commit)
-        if self.work_tree.is_named_by(url, ref):
+        if not is_range and self.work_tree.is_named_by(url, ref):
             return here
-        fetched = self.fetcher.get(repository := Repository(url, ref), self.lock)
+        fetched = self.fetcher.get(repository := Repository(url, ref, is_range), self.lock)
         if fetched.folder == self.work_tree.top:
             return here
         return Files(Tree(fetched.folder, True, repository.asked.source, fetched.gaps), fetched.pin.commit)
+
+    def remote(self, base: RemoteFile | Repository) -> bytes | Tree:
+        """Fetches what a kustomization names by a URL."""
+        if isinstance(base, RemoteFile):
+            return self.fetcher.get(base, self.lock).data
+        return self.git(base.url, base.ref).tree
+
+    def lack_key(self, cause: str) -> None:
+        self.lacking_key = self.lacking_key or cause
 
     def hide(self, values: Iterable[str]) -> None:
         """Keeps these values out of every output but `render`, also in the releases that this one defines."""

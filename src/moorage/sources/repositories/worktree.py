@@ -59,3 +59,12 @@ class WorkTree:
 
 def _short(ref: str | None) -> str:
     return (ref or "HEAD").removeprefix("refs/heads/")
+
+
+def ignored_by_git(top: Path) -> frozenset[str]:
+    """The files and folders of a checkout that git ignores, and that therefore never reach the server."""
+    if not (top / ".git").exists():
+        return frozenset()
+    words = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    listing = ask_git(top, "-c", "core.fsmonitor=false", *words) or ""
+    return frozenset(each.rstrip("/") for each in listing.split("\0") if each)

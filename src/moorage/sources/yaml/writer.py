@@ -13,6 +13,7 @@ from moorage.sources.yaml.scalars import resolve
 
 _NO_FOLDING = 2**31 - 1
 _OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")  # line breaks to YAML 1.1 alone
+_BEYOND_GO = re.compile("[\U00010000-\U0010ffff]")  # Go escapes these
 _PYYAML = yaml.resolver.Resolver()
 
 
@@ -29,12 +30,17 @@ def _escaped(code: int) -> str:
     return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"
 
 
-def document(body: Json, *, quoted: re.Pattern[str] = _OTHER_BREAKS) -> str:
+def as_kustomize_prints(body: Json) -> str:
+    """One document, with each string that holds a `$` quoted and folded as Go's YAML library does it."""
+    return document(body, quoted=_BEYOND_GO, width=80)
+
+
+def document(body: Json, *, quoted: re.Pattern[str] = _OTHER_BREAKS, width: int = _NO_FOLDING) -> str:
     """One document. Text that holds a match of `quoted` goes in double quotes, the one style that has escapes."""
     start = yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)
     end = yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
     events = (*start, *_events(body, quoted), *end)
-    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=_NO_FOLDING))
+    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=width))
 
 
 def _events(value: Any, quoted: re.Pattern[str]) -> Iterator[yaml.Event]:

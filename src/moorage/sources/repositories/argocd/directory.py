@@ -12,7 +12,7 @@ from moorage.sources.render.objects import written_objects
 from moorage.sources.render.tanka.jsonnet import Program, evaluate
 from moorage.sources.repositories.argocd.application import Directory, Jsonnet, JsonnetVariable, substituted
 from moorage.sources.repositories.argocd.files import GitFiles, joined
-from moorage.sources.repositories.argocd.globs import matches_text
+from moorage.sources.repositories.globs import matches_text
 from moorage.sources.yaml.events import BrokenYamlError
 from moorage.sources.yaml.reader import stream_documents
 

@@ -10,8 +10,8 @@ from typing import Protocol
 from moorage.errors import InputError
 from moorage.sources.fetch.chart_archive import ChartArchive
 from moorage.sources.files import Tree
-from moorage.sources.project.checkout import ask_git
 from moorage.sources.repositories.translator import Reading
+from moorage.sources.repositories.worktree import ignored_by_git
 from moorage.sources.yaml.reader import decode
 
 
@@ -41,7 +41,7 @@ class GitFiles:
     @classmethod
     def of(cls, url: str, revision: str, reading: Reading) -> "GitFiles":
         files = reading.git(url, None if revision in ("", "HEAD") else revision)
-        ignored = reading.fetcher.once(("ignored by git", files.top), lambda: _ignored(files.top))
+        ignored = reading.fetcher.once(("ignored by git", files.top), lambda: ignored_by_git(files.top))
         return cls(files.top, files.tree, files.commit, ignored)
 
     def below(self, folder: str, *, recurse: bool = True) -> list[str]:
@@ -100,11 +100,3 @@ def joined(folder: str, path: str) -> str:
     if result.split("/")[0] == "..":
         raise InputError(f"{path} leads outside the source")
     return result
-
-
-def _ignored(top: Path) -> frozenset[str]:
-    if not (top / ".git").exists():
-        return frozenset()
-    words = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-    listing = ask_git(top, "-c", "core.fsmonitor=false", *words) or ""
-    return frozenset(each.rstrip("/") for each in listing.split("\0") if each)

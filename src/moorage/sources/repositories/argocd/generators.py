@@ -12,11 +12,11 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json, mapping_at, mappings_at, strings_at
 from moorage.manifest.selectors import matches
 from moorage.sources.repositories.argocd.files import Files
-from moorage.sources.repositories.argocd.globs import fixed_folder, matches_path, matches_pathspec
 from moorage.sources.repositories.argocd.go_templates import StringMap
 from moorage.sources.repositories.argocd.merging import overridden
 from moorage.sources.repositories.argocd.settings import IN_CLUSTER, Cluster
 from moorage.sources.repositories.argocd.templates import Templates, normalize
+from moorage.sources.repositories.globs import fixed_folder, matches_path, matches_pathspec
 from moorage.sources.yaml.reader import read_documents
 
 MAX_PARAMETER_SETS = 10_000

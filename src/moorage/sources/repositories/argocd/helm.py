@@ -9,7 +9,7 @@ from moorage.errors import InputError
 from moorage.sources.project.sources import ChartSource, Told, is_remote
 from moorage.sources.repositories.argocd.application import Helm, substituted
 from moorage.sources.repositories.argocd.files import Files, joined
-from moorage.sources.repositories.argocd.globs import fixed_folder, matching_files
+from moorage.sources.repositories.globs import fixed_folder, matching_files
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import read_documents
 

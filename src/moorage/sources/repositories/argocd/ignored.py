@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from moorage.manifest.definition import Definition
-from moorage.manifest.paths import Named, Path, Segment, show_path, value_at
+from moorage.manifest.paths import Named, Path, Segment, pointer_path, show_path
 from moorage.sources.repositories.argocd.application import IgnoredDifference
-from moorage.sources.repositories.argocd.globs import matches_text
+from moorage.sources.repositories.globs import matches_text
 
 _QUOTED = r'"[^"\\\x00-\x1f]*"'
 _JQ_STEP = re.compile(
@@ -29,7 +28,7 @@ def ignored_paths(rules: Sequence[IgnoredDifference], objects: Sequence[Definiti
     for rule in rules:
         from_jq = [path for each in rule.jq_path_expressions if (path := _jq_path(each))]
         for each in (each for each in objects if each.ref.name and _matches(rule, each)):
-            paths = [*(_pointer_path(pointer, each.body) for pointer in rule.json_pointers), *from_jq]
+            paths = [*(pointer_path(pointer, each.body) for pointer in rule.json_pointers), *from_jq]
             found += (f"{each.ref.kind}/{each.ref.name}:{show_path(path)}" for path in paths if path)
     return list(dict.fromkeys(found))
 
@@ -48,15 +47,6 @@ def _matches(rule: IgnoredDifference, definition: Definition) -> bool:
     ref = definition.ref
     is_named = rule.name in ("", ref.name) and rule.namespace in ("", ref.namespace)
     return is_named and matches_text(rule.kind, ref.kind) and matches_text(rule.group, ref.group)
-
-
-def _pointer_path(pointer: str, body: Any) -> Path:
-    """Only the object can tell whether digits are a position or a key."""
-    path: list[Segment] = []
-    for step in pointer.split("/")[1:]:
-        is_position = re.fullmatch("[0-9]{1,9}", step) and not isinstance(value_at(body, tuple(path)), dict)
-        path.append(int(step) if is_position else step.replace("~1", "/").replace("~0", "~"))
-    return tuple(path)
 
 
 def _jq_path(expression: str) -> Path:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref, mapping_at
-from moorage.sources.repositories.argocd.application import Destination, IgnoredDifference, parsed
+from moorage.sources.repositories.argocd.application import Destination, IgnoredDifference
+from moorage.sources.repositories.fields import parsed
 from moorage.sources.repositories.inputs import Inputs
 from moorage.sources.yaml.reader import read_documents
 

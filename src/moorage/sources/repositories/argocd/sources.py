@@ -21,8 +21,6 @@ from moorage.sources.repositories.argocd.application import (
     Kustomize,
     Source,
     Spec,
-    parsed,
-    without_nulls,
 )
 from moorage.sources.repositories.argocd.directory import directory_objects
 from moorage.sources.repositories.argocd.files import ChartFiles, Files, GitFiles, joined
@@ -30,6 +28,7 @@ from moorage.sources.repositories.argocd.helm import ValueFiles, with_options
 from moorage.sources.repositories.argocd.kustomize import edited
 from moorage.sources.repositories.argocd.merging import merge_patched
 from moorage.sources.repositories.argocd.settings import Settings
+from moorage.sources.repositories.fields import parsed, without_nulls
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import read_documents
@@ -131,7 +130,9 @@ class SourceReader:
         runner = self.reading.runner(files.tree)
 
         def build() -> list[Definition]:
-            return KustomizationFiles(file, content, files.tree).build(runner, is_restricted=is_restricted)
+            return KustomizationFiles(file, content, files.tree, fetch=self.reading.remote).build(
+                runner, is_restricted=is_restricted
+            )
 
         return Built(files.name(folder), self.reading.fetcher.once(given, build))
 

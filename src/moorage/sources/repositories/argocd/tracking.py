@@ -9,8 +9,8 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.sources.process import Runner
-from moorage.sources.repositories.argocd.globs import matches_text
 from moorage.sources.repositories.argocd.settings import ResourceFilter, Settings
+from moorage.sources.repositories.globs import matches_text
 
 _TRACKING_ID = "argocd.argoproj.io/tracking-id"
 _INSTALLATION_ID = "argocd.argoproj.io/installation-id"

@@ -14,7 +14,7 @@ from moorage.sources.fetch.resolve import resolve
 from moorage.sources.project.sources import Sources
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.manifest import render_as_written
-from moorage.sources.repositories.argocd.application import APPLICATION, APPLICATION_SET, Spec, SyncPolicy, parsed
+from moorage.sources.repositories.argocd.application import APPLICATION, APPLICATION_SET, Spec, SyncPolicy
 from moorage.sources.repositories.argocd.application_set import applications_of
 from moorage.sources.repositories.argocd.files import GitFiles
 from moorage.sources.repositories.argocd.ignored import ignored_paths, not_followed
@@ -22,6 +22,7 @@ from moorage.sources.repositories.argocd.order import needs_of
 from moorage.sources.repositories.argocd.settings import DEFAULT_NAMESPACE, IN_CLUSTER, Cluster, Settings
 from moorage.sources.repositories.argocd.sources import SourceReader
 from moorage.sources.repositories.argocd.tracking import Tracking
+from moorage.sources.repositories.fields import parsed
 from moorage.sources.repositories.translator import Child, Reading, Translation
 from moorage.sources.repositories.worktree import WorkTree
 from moorage.sources.urls import public_name
@@ -59,9 +60,6 @@ class ArgoCD:
             return settings.clusters() or ([] if reading.inputs.is_live else None)
 
         return applications_of(child.definition, partial(GitFiles.of, reading=reading), clusters)
-
-
-TRANSLATOR = ArgoCD()
 
 
 def _release(child: Child, settings: Settings, reading: Reading) -> Translation:

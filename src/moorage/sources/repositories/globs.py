@@ -1,4 +1,4 @@
-"""The four kinds of glob that Argo CD uses. They differ in whether `*` crosses a slash, and in their braces."""
+"""The kinds of glob that Argo CD and Flux use. They differ in whether `*` crosses a slash, and in their braces."""
 
 import posixpath
 import re
@@ -41,6 +41,12 @@ def fixed_folder(pattern: str) -> str:
     """Returns the folder below which all the pattern's matches lie."""
     start = re.split(r"[*?\[{\\]", posixpath.normpath(pattern).lstrip("/"))[0]
     return posixpath.dirname(start) or "."
+
+
+def matches_below(pattern: str, steps: Sequence[str]) -> bool:
+    """Matches as a line of `.gitignore` does: the pattern fits the path, or a folder above it."""
+    wanted = re.sub(r"(^|/)\*\*$", r"\1*", pattern).split("/")
+    return _matches_steps([*wanted, "**"], steps)
 
 
 def _matches_steps(wanted: Sequence[str], steps: Sequence[str]) -> bool:

@@ -1,0 +1,67 @@
+"""What Flux's controllers read from their cluster: ConfigMaps, Secrets, and their own feature gates."""
+
+import base64
+import re
+from contextlib import suppress
+
+import msgspec
+
+from moorage.errors import InputError, did_you_mean
+from moorage.manifest.definition import Definition, Ref, mapping_at
+from moorage.sources.repositories.flux.decryption import STAND_IN
+from moorage.sources.repositories.flux.specs import FLUX_INSTANCE, VariablesRef
+from moorage.sources.repositories.translator import Reading
+
+SYSTEM = "flux-system"
+
+
+def missing(ref: Ref, reading: Reading) -> InputError:
+    names = reading.inputs.note(lambda known: [f"{r.namespace}/{r.name}" for r in known.of(ref.group_kind)])
+    hint = did_you_mean(f"{ref.namespace}/{ref.name}", names) or "; if only the cluster has it, give it with --given"
+    return InputError(f"no readable part of the repository defines {ref}{hint}")
+
+
+def ref_of(given: VariablesRef, owner: Ref) -> Ref:
+    return Ref("", given.kind, owner.namespace, given.name)
+
+
+def data_of(definition: Definition) -> dict[str, str]:
+    """A ConfigMap's `data`, or a Secret's as the server would hold it, decoded."""
+    data = mapping_at(definition.body, "data")
+    plain = mapping_at(definition.body, "stringData") if definition.ref.kind == "Secret" else {}
+    if wrong := [key for key, value in (data | plain).items() if not isinstance(value, str | None)]:
+        raise InputError(f"{definition!r}: the value of {wrong[0]} is no string; put it in quotes")
+    if definition.ref.kind == "Secret":
+        try:
+            data = {key: base64.b64decode(value or "").decode(errors="replace") for key, value in data.items()}
+        except ValueError:
+            raise InputError(f"{definition!r}: a value under data is not base64") from None
+    return {key: value or "" for key, value in (data | plain).items()}
+
+
+def note_stand_ins(used: Definition | str, reading: Reading) -> None:
+    """A release that is made from a value that could not be decrypted can be compared, but not deployed."""
+    text = used if isinstance(used, str) else msgspec.json.encode(used.body).decode()
+    if STAND_IN in text.lower():
+        reading.lack_key("it uses a value that SOPS has encrypted, and there is no key for that")
+
+
+def feature_gate(name: str, controller: str, reading: Reading) -> bool | None:
+    """How the repository or the cluster sets the gate, if either says."""
+    setting = re.search(rf"\b{name}=(true|false)", _installation(controller, reading))
+    return setting[1] == "true" if setting else None
+
+
+def is_older(controller: str, minor: int, reading: Reading) -> bool:
+    """Whether the controller is known to be older than version 1.`minor`, which came with Flux 2.`minor`."""
+    version = re.search(rf'{controller}:v([01])\.(\d+)|"version":"v?(2)\.(\d+)', _installation(controller, reading))
+    return version is not None and (version[1] == "0" or int(version[2] or version[4]) < minor)
+
+
+def _installation(controller: str, reading: Reading) -> str:
+    """The controller's Deployment as text, or else the FluxInstance that makes it. Reading these may be forbidden."""
+    for ref in Ref("apps", "Deployment", SYSTEM, controller), Ref(*FLUX_INSTANCE, SYSTEM, "flux"):
+        with suppress(InputError):
+            if found := reading.inputs.find(ref):
+                return msgspec.json.encode(found.body.get("spec")).decode()
+    return ""
