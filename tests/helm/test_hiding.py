@@ -144,3 +144,19 @@ async def test_a_salted_hash_of_a_secret_input_is_hidden(release, encrypt, tmp_p
     shown = as_text(result) + repr(list(await moorage.aio.show(release.name, **release.options())))
     parts = parts_of((await release.live(config_map("a")))["data"])
     assert parts and not {part for part in parts if part in shown}
+
+
+async def test_a_secret_that_an_older_revision_looked_up_is_hidden_before_any_apply(release, tmp_path, monkeypatch):
+    write_chart(
+        app := tmp_path / "app",
+        f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  k: u={{{{ {LOOKED_UP} }}}}",
+    )
+    await release.outsider_applies(secret("outside", t="Kx9vLm2Qz7w"))
+    content = build._content
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            build, "_content", lambda inputs: msgspec.structs.replace(content(inputs), derived=None, decrypted=())
+        )
+        succeeded(await moorage.aio.apply(release.name, Sources([app]), **release.options()))
+    [shown] = await moorage.aio.show(release.name, **release.options())
+    assert shown["data"] == {"k": "u=(hidden)"}

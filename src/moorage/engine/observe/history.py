@@ -1,7 +1,8 @@
 """Reading the record, and the revisions in it."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,8 @@ from moorage.release.applyset import ID, PART_OF, Release
 from moorage.release.helm import STORAGE
 from moorage.release.record import Content, DamagedRecordError, Member, Record
 from moorage.release.revision import Revision
+
+_SECRETS_PATH = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets\b")
 
 
 async def read_record(context: Context, discovering: "asyncio.Task[None] | None") -> Record:
@@ -76,6 +79,18 @@ async def learn_earlier_secrets(context: Context, record: Record, current: Manif
             continue
         for derived, newer in later:
             context.redactor.learn_derived(carried_over(derived, newer, definitions))
+        if content.derived is None and content.fingerprint:
+            await _learn_looked_up(context, content.fingerprint.lookups)
+
+
+async def _learn_looked_up(context: Context, paths: Iterable[str]) -> None:
+    """Learns the Secrets that a revision's charts looked up. Earlier versions stored only their paths."""
+    for path in filter(_SECRETS_PATH.match, paths):
+        with suppress(ClusterError):
+            found = await context.client.read(path)
+            context.redactor.learn(
+                {"apiVersion": "v1", "kind": "Secret"} | each for each in found.get("items", [found])
+            )
 
 
 async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> None:
