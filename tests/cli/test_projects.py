@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 import yaml
 
+from moorage.sources.project.environment import Environment
 from tests.builders import config_map, thing
 
 ENVIRONMENTS = {
@@ -180,3 +181,22 @@ def test_the_file_with_one_release_gives_options_to_the_commands_that_take_them(
     assert cli("apply", config_map("a"), config_map("b")).code == 0
     assert [cli(f"plan --exit-code {flag}", config_map("a")).code for flag in ("", "--prune")] == [0, 3]
     assert cli("history").code == 0
+
+
+def test_flags_are_checked_with_the_files_options_and_a_name_may_have_variables(cli, home):
+    agent = {"name": "agent-${context}", "namespace": home + "-${env}", "timeout": "30m", "createNamespace": True}
+    file = {"releases": [agent | {"sources": ["app.yaml"]}], "environments": {"dev": {"contexts": ["lab"]}}}
+    Path("moorage.yaml").write_text(json.dumps(file))
+    assert cli("plan agent-lab -e dev", config_map("a")).code == 0
+    assert "takes a timeout longer" in cli("apply -e dev --stable-for 45m").err
+    assert cli("apply -e dev --stable-for 15m").code == cli("rollback agent-lab 1 -e dev --stable-for 15m").code == 0
+    assert f"{home}-dev" in cli("list -A --context lab").out
+
+
+@pytest.mark.parametrize("command", ["render", "graph", "lint"])
+def test_one_release_is_read_for_one_context_of_many(cli, monkeypatch, command):
+    filled, fill = [], Environment.releases
+    monkeypatch.setattr(Environment, "releases", lambda *args, **more: filled.append(args[1]) or fill(*args, **more))
+    write("home-${context}", environments={"prod": {"contexts": ["eu", "us", "asia"], "vars": {"size": "large"}}})
+    assert cli(f"{command} shop -e prod").code == 0
+    assert filled == (["eu", "us", "asia"] if command == "lint" else ["eu"])  # only lint is about every context

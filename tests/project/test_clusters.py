@@ -127,3 +127,9 @@ async def test_an_interrupted_run_finishes_every_release(project, clusters):
     await asyncio.wait([running])
     ends = [event.result for event in events if isinstance(event, moorage.Finished)]
     assert [(each.context, each.interrupted) for each in ends] == [("canary", True), ("eu", True), ("us", True)]
+
+
+async def test_a_delete_in_one_namespace_leaves_the_clusters_that_lack_it(project, clusters):
+    await project.write(app=[config_map("where")]).apply(env="prod")
+    await project.delete(env="prod", namespace=clusters["eu"].namespace)
+    assert [bool(await clusters[name].live(config_map("where"))) for name in CONTEXTS[:3]] == [True, False, True]

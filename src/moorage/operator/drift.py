@@ -7,6 +7,7 @@ from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.kube.watch import Changed
+from moorage.manifest import kinds
 from moorage.manifest.definition import Ref, labels_of
 from moorage.operator.informers import Informers, Scope, Subscription
 from moorage.operator.install import Install, Key
@@ -89,7 +90,8 @@ class DriftDetector:
                 self._seen[ref] = identity
                 self._changed.add(ref)
                 self._schedule.needs_check |= self._observing  # an observer must report the acting operator's repair
-            self._schedule.needs_check |= ref in self._inventory and self._inventory[ref].has_status
+            if member := self._inventory.get(ref):  # a repair does not wait for a CRD to be established
+                self._schedule.needs_check |= member.has_status or ref.group_kind == kinds.CRD
         self._on_event()
 
     def _on_source(self, change: Changed | None) -> None:

@@ -102,7 +102,8 @@ def _chosen_names(destination: Destination, request: Request) -> list[str]:
     names = [name for name, release in destination.releases.items() if release.enabled]
     if not (request.is_delete and namespace and not project.standalone):
         return names
-    if not (inside := [name for name in names if homes[name] == namespace]):
+    inside = [name for name in names if homes[name] == namespace]
+    if not (inside or any(each.enabled and each.namespace == namespace for each in project.releases)):  # on any cluster
         used = first_few(sorted({homes[name] for name in names}), 10)
         raise InputError(f"{project.path} has no release in namespace {namespace}; its namespaces are {used}")
     return inside

@@ -94,7 +94,8 @@ class Project:
     @property
     def unreadable(self) -> tuple[ProjectRelease, ...]:
         """The releases that a command would act on, but that cannot be read."""
-        return tuple(each for context in self.contexts_to_visit() for each in self.chosen(context) if each.error)
+        # Only a repository has such releases, and it has one context. A file's other contexts are slow to fill in.
+        return tuple(each for each in self.chosen(next(self.contexts_to_visit())) if each.error)
 
     def readable(self) -> Self:
         """The project without the releases that cannot be read. A selected release stays, so that it is refused."""
