@@ -1,5 +1,7 @@
 """What a project's commands keep, hand over or refuse: volumes, disabled releases, shared CRDs and reviewed plans."""
 
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
@@ -43,6 +45,20 @@ async def test_nothing_is_pruned_while_a_disabled_release_cannot_be_read(project
     assert "two.yaml" in outcome((await project.apply()).releases[0], KEY).reason
     await project.write(one=[config_map("one")], two={"sources": ["only-in-prod.yaml"], "enabled": False}).apply()
     assert not await release.live(KEY)
+
+
+async def test_nothing_goes_while_a_repository_has_a_release_that_cannot_be_read(project, release):
+    await project.write(one=[config_map("one"), KEY, DATA]).apply()
+    [one] = project.write(one=[config_map("one")]).read().releases
+    broken = moorage.ProjectRelease(name="two", namespace=release.namespace, error="its values are missing")
+    repository = dataclasses.replace(project.read("one"), releases_on=lambda _: [one, broken], form="flux")
+    [pruned] = (await moorage.aio.apply_project(repository, **release.options())).releases
+    assert "its values are missing" in outcome(pruned, KEY).reason
+    with pytest.raises(InputError, match="its values are missing"):
+        await moorage.aio.delete_project(repository, **release.options())
+    mended = dataclasses.replace(repository, releases_on=lambda _: [one])
+    [deleted] = (await moorage.aio.delete_project(mended, **release.options())).releases
+    assert f"--flux {repository.path} " in outcome(deleted, DATA).reason
 
 
 async def test_no_delete_is_advised_before_a_release_has_reached_its_new_namespace(project, release):

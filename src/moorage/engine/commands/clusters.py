@@ -62,7 +62,7 @@ class Destination:
             return ""
         cluster, path = self.options.get("cluster") or Cluster(), self.project.path
         given = {
-            "--project": None if path == Path(PROJECT_FILE) else path,
+            f"--{self.project.form}": None if path == Path(PROJECT_FILE) else path,
             "-e": self.project.env,
             "--kubeconfig": cluster.kubeconfig,
             "--context": self.place or cluster.context,

@@ -179,11 +179,14 @@ async def _render_idle(
     with_disabled: bool,
 ) -> tuple[dict[str, Read], list[str]]:
     """What these releases define, and a doubt for each that an apply can do without. A delete needs them all."""
-    enabled = {name: each for name, each in releases.items() if each.enabled}
+    enabled = {name: each for name, each in releases.items() if each.enabled and not each.error}
+    unread = [f"release {name} may define it, and cannot be read: {r.error}" for name, r in releases.items() if r.error]
+    if unread and request.is_delete:
+        raise InputError(unread[0])
     reads, errors = await render_together(destination, request, enabled, idle)
     waiting = [name for name in errors if releases[name].needs and idle[name].context.looked_up]
     refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
-    doubts = [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
+    doubts = unread + [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
     for name, release in releases.items():
         if with_disabled and not release.enabled:
             try:

@@ -53,6 +53,7 @@ class Project:
     # A large project takes long to fill in for a hundred contexts, so each is filled in when it is first asked for.
     releases_on: Callable[[str], Sequence[ProjectRelease]] = field(repr=False)
     path: Path | None = None  # None if no file describes it
+    form: str = "project"  # of what `path` names: "project", "argocd" or "flux", as the flag for it is called
     id: str = ""  # the name under the file's key `project`
     env: str = ""
     environments: tuple[str, ...] = ()  # all that the file has

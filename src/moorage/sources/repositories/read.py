@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
@@ -45,5 +45,8 @@ def read_project(
     from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load the renderers
 
     reader = RepositoryReader(given, mirrors or {}, kube_version, tuple(api_versions), work_tree)
-    releases = reader.releases("argocd" if argocd else "flux", entry, (cluster or Cluster()) if live else None)
-    return Project(releases_on=lambda _: releases, path=Path(entry), selected=release, destinations=destinations or {})
+    form: Literal["argocd", "flux"] = "argocd" if argocd else "flux"
+    releases = reader.releases(form, entry, (cluster or Cluster()) if live else None)
+    return Project(
+        releases_on=lambda _: releases, path=Path(entry), form=form, selected=release, destinations=destinations or {}
+    )
