@@ -58,13 +58,15 @@ def deployed(argo, body):
         if body["kind"] == "ApplicationSet":
             children = argo.generate(body)
         else:
-            children = [placed(each, body["spec"]["destination"]["namespace"]) for each in argo.manifests(body)]
+            children = [
+                placed(each, body["spec"]["destination"].get("namespace", "default")) for each in argo.manifests(body)
+            ]
             yield body["metadata"]["name"], by_identity(children)
     except RefusedError:
         yield body["metadata"]["name"], None
         return
     for child in children:
-        if child["apiVersion"].startswith("argoproj.io/"):
+        if child["kind"] in ("Application", "ApplicationSet"):
             yield from deployed(argo, child)
 
 
@@ -83,7 +85,7 @@ def placed(body, namespace):
 def by_identity(objects):
     """A chart's tests are left out, since neither tool deploys them."""
     kept = (each for each in objects if "test" not in each["metadata"].get("annotations", {}).get("helm.sh/hook", ""))
-    return {(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in kept}
+    return {(each["kind"], each["metadata"].get("namespace"), each["metadata"].get("name")): each for each in kept}
 
 
 def compare(argo, folder, files):

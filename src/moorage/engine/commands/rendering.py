@@ -198,6 +198,7 @@ class Rendering:
             name,
             namespace,
             kube_version=(await server_version(self._context)).get("gitVersion", ""),
+            api_versions=self._context.mapper.discovery.api_versions,
             crds=self._crds,
             own_crds=[body for body in latest.objects if Ref.of(body).group_kind == kinds.CRD] if latest else (),
             upgrade=record.is_installed,

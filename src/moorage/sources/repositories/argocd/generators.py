@@ -136,13 +136,10 @@ class Generators:
     def _matrix(self, settings: Json) -> Rows:
         if len(generators := mappings_at(settings, "generators")) != 2:
             raise InputError("the matrix generator takes exactly two generators")
-        first, (kind, second) = self.run(generators[0]), kind_of(generators[1])
-        # The second generator's `values` are filled in from its own parameters alone.
-        kept = {key: second[key] for key in ("values",) if key in second}
-        template = generators[1] | {kind: {key: value for key, value in second.items() if key not in kept}}
-        filled = self.templates.fill([(template, row) for row in first])
+        first, second = self.run(generators[0]), _with_values_kept(generators[1])
+        filled = self.templates.fill([(second, row) for row in first])
         keys = [json.dumps(each) for each in filled]
-        distinct = {key: each | {kind: each[kind] | kept} for key, each in zip(keys, filled, strict=True)}
+        distinct = dict(zip(keys, filled, strict=True))
         results = dict(zip(distinct, self._run_all(list(distinct.values())), strict=True))
         check_count(sum(len(results[key]) for key in keys))
         return [self._combined(row, other) for row, key in zip(first, keys, strict=True) for other in results[key]]
@@ -213,8 +210,17 @@ def _identity(cluster: Cluster) -> Json:
     return {"name": name, "nameNormalized": normalize(name), "server": cluster.server, "project": cluster.project}
 
 
+def _with_values_kept(generator: Json) -> Json:
+    """A generator's `values` see only its own parameters. As a tuple, they are passed over when the rest is filled in."""
+    kind, settings = kind_of(generator)
+    kept: Json = {"values": tuple(values.items())} if (values := _values_of(settings)) else {}
+    if nested := mappings_at(settings, "generators"):
+        kept["generators"] = list(map(_with_values_kept, nested))
+    return generator | {kind: settings | kept}
+
+
 def _values_of(settings: Json) -> dict[str, str]:
-    values = mapping_at(settings, "values")
+    values = dict(kept) if isinstance(kept := settings.get("values"), tuple) else mapping_at(settings, "values")
     if key := next((key for key, value in values.items() if not isinstance(value, str)), None):
         raise InputError(f"the generator's values.{key} is no string; put it in quotes")
     return values

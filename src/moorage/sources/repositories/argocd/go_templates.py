@@ -8,6 +8,7 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import islice
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json
@@ -74,7 +75,7 @@ _HELPERS = """
 
 {{- define "require keys" }}{{ with include "missing key" . }}{{ fail . }}{{ end }}{{ end }}
 """
-_TEMPLATE_FILE = re.compile(r"set/templates/_(\d+)\b")
+_PLACE = re.compile(r"set/templates/(?:_(?P<file>\d+)|results\.yaml:(?P<line>\d+))")
 _BEFORE_CAUSE = re.compile(r".*(?:>:|\(set/templates/[^)]*\):|failed:)\s*", re.DOTALL)
 
 
@@ -85,20 +86,22 @@ def expand(jobs: Sequence[tuple[Sequence[str], Json]], missing_key: str) -> list
     chart = _Chart(missing_key)
     for text, number in numbers.items():
         chart.files[f"templates/_{number}"] = chart.rewritten(text)
-    lines = ["results:"]
+    lines = [("results:", "")]  # each with the template that it expands
     for templates, parameters in jobs:
-        # The results go through base64, since Helm removes "<no value>" from what it prints.
-        calls = (f'{{{{ include "set/templates/_{numbers[text]}" $parameters | b64enc }}}}' for text in templates)
-        lines.append(f"{{{{ $parameters := {chart.literal(parameters)} }}}}- ={','.join(calls)}")
-    chart.files["templates/results.yaml"] = "\n".join(lines)
+        lines.append((f"{{{{ $parameters := {chart.literal(parameters)} }}}}", ""))
+        for text in templates:  # the results go through base64, since Helm removes "<no value>" from what it prints
+            lines.append((f'- ={{{{ include "set/templates/_{numbers[text]}" $parameters | b64enc }}}}', text))
+    chart.files["templates/results.yaml"] = "\n".join(line for line, _ in lines)
     try:
         output = chart.render()
     except InputError as error:
-        if not (files := _TEMPLATE_FILE.findall(str(error))):
+        if not (place := _PLACE.search(str(error))):
             raise
+        text = texts[int(place["file"])] if place["file"] else lines[int(place["line"]) - 1][1]
         cause = _BEFORE_CAUSE.sub("", str(error).partition("Use --debug")[0]).strip()
-        raise InputError(f"the template {_shortened(texts[int(files[0])])} failed: {cause}") from None
-    return [list(map(_decoded, row.split(","))) for row in re.findall(r"^- =(.*)$", output, re.MULTILINE)]
+        raise InputError(f"the template {_shortened(text)} failed: {cause}") from None
+    results = map(_decoded, re.findall(r"^- =(.*)$", output, re.MULTILINE))
+    return [list(islice(results, len(templates))) for templates, _ in jobs]
 
 
 class _Chart:

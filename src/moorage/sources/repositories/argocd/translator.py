@@ -87,7 +87,9 @@ def _release(child: Child, settings: Settings, reading: Reading) -> Translation:
 def _options(policy: SyncPolicy) -> Json:
     """Argo CD prunes without being asked only under an automated sync that says so."""
     chosen, automated = set(policy.sync_options), policy.automated
-    prunes = bool(automated and automated.prune) and chosen.isdisjoint({"Prune=false", "Prune=confirm"})
+    prunes = bool(automated and automated.enabled and automated.prune) and chosen.isdisjoint(
+        {"Prune=false", "Prune=confirm"}
+    )
     switches = {
         "allow_empty": automated and automated.allow_empty,
         "create_namespace": "CreateNamespace=true" in chosen,

@@ -1,0 +1,3 @@
+replicas: 1
+region: ""
+currency: EUR
