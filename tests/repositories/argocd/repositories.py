@@ -116,6 +116,7 @@ def contents(charts):
         "extra/kustomization.yaml": {"kind": "Component", "configMapGenerator": [{"name": "x", "literals": ["a=b"]}]},
         "inflated/kustomization.yaml": {
             "namespace": "charts",
+            "resources": [f"{charts}/remote.yaml"],
             "helmCharts": [
                 inflated | {"valuesFile": "own.yaml", "valuesInline": {"b": {"x": "http://x", "path": "/"}}}
             ],

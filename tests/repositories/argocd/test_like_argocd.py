@@ -15,6 +15,7 @@ from moorage.sources.files import Tree
 from moorage.sources.repositories.argocd.application_set import applications_of
 from moorage.sources.repositories.argocd.files import GitFiles
 from moorage.sources.repositories.argocd.settings import Cluster
+from tests.builders import config_map
 from tests.repositories.argocd import repositories
 from tests.repositories.argocd.oracle import RefusedError, running, settings_map
 from tests.repositories.argocd.repositories import CHART, CLUSTERS, commit, under, write
@@ -38,7 +39,7 @@ def argo(tmp_path_factory):
     """Argo CD, with the URL of a chart repository as `charts`."""
     tools = programs.fetch("tools", f"kubernetes-client={programs.DEFAULT_VERSION}", "kubernetes-helm", "kustomize")
     home = tmp_path_factory.mktemp("argocd")
-    write(home, under("web", CHART))
+    write(home, under("web", CHART) | {"charts/remote.yaml": config_map("remote")})
     run(f"{tools}/helm package web -d charts && {tools}/helm repo index charts", shell=True, cwd=home, check=True)
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=home / "charts"))
     threading.Thread(target=server.serve_forever, args=[0.01]).start()

@@ -1,4 +1,4 @@
-"""What becomes of an Argo CD repository apart from its objects: order, options, inputs, and parts that cannot be read."""
+"""An Argo CD repository's order, options and inputs, and the parts of it that cannot be read."""
 
 from pathlib import Path
 
@@ -135,6 +135,8 @@ def test_destinations_are_named_by_the_cluster_secrets(read, tmp_path):
 def test_clusters_that_nobody_knows_are_not_taken_for_none(read):
     selecting = fleet({"clusters": {"selector": {"matchLabels": {"env": "prod"}}}}, name="{{nameNormalized}}")
     assert "--given" in read(selecting)[1]["fleet"].error
+    own = read(fleet({"clusters": {}}, name="{{name}}"))[1]["in-cluster"]
+    assert ["--given" in each for each in own.sources.translated.warnings] == [True]
     secrets = application("clusters", "argocd", source=here("clusters"))
     assert read(selecting, secrets, files={"clusters/a.yaml": CLUSTERS})[1].keys() == {"clusters", "prod-eu"}
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
@@ -94,6 +94,7 @@ class EditedKustomization:
     content: bytes  # the JSON that stands in for its file
     is_restricted: bool
     told: Told
+    fetch: Callable[[Any], bytes | Tree] = field(compare=False)  # gives a remote base
 
 
 Given = str | Path | ChartSource | GitSource | Built | EditedKustomization

@@ -75,7 +75,7 @@ def _copy(
     tree = part.tree if part.tree.top else Tree(_folder_around(part, content))
     if not (found := kustomization_in(part.folder.resolve(), tree)):
         raise InputError(f"{part.tree.name(part.folder)} has no kustomization.yaml")
-    copy = KustomizationFiles(found[0], content or found[1], tree)
+    copy = KustomizationFiles(found[0], content or found[1], tree, fetch=part.edits.fetch if part.edits else None)
     for file, each in copy.kustomizations.items():
         # Each is checked again, since kustomize reaches bases by more spellings than the search for charts does.
         if list(charts_of(file, each, tree)):

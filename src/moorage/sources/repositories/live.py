@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from moorage.errors import ClusterError, InputError
@@ -21,6 +22,8 @@ class LiveInputs:
         self._client, self._run, self._discovery = client, run, run(client.discover())
         self.kube_version = str(run(client.version()).get("gitVersion", ""))
         self.api_versions: frozenset[str] = self._discovery.api_versions
+        # Every Application asks for the same settings.
+        self.get, self.all_of = cache(self.get), cache(self.all_of)  # type: ignore[method-assign]
 
     def get(self, ref: Ref) -> Definition | None:
         resource = self._discovery.find(*ref.group_kind)

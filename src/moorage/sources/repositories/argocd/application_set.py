@@ -40,6 +40,13 @@ def applications_of(
     return found
 
 
+def uses_clusters(application_set: Definition) -> bool:
+    waiting = mappings_at(application_set.body, "spec", "generators")
+    while waiting and "clusters" not in waiting[-1]:
+        waiting += mappings_at(kind_of(waiting.pop())[1], "generators")
+    return bool(waiting)
+
+
 def _application(template: Json, patch: str, application_set: Definition) -> Definition:
     metadata = {key: value for key in _METADATA if (value := dig(template, "metadata", key))}
     if not dig(application_set.body, "spec", "syncPolicy", "preserveResourcesOnDeletion"):

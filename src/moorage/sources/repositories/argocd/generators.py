@@ -211,7 +211,7 @@ def _identity(cluster: Cluster) -> Json:
 
 
 def _with_values_kept(generator: Json) -> Json:
-    """A generator's `values` see only its own parameters. As a tuple, they are passed over when the rest is filled in."""
+    """A generator's `values` see only its own parameters. As a tuple, they stay out when the rest is filled in."""
     kind, settings = kind_of(generator)
     kept: Json = {"values": tuple(values.items())} if (values := _values_of(settings)) else {}
     if nested := mappings_at(settings, "generators"):

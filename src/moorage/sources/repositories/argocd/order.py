@@ -5,19 +5,14 @@ from collections.abc import Callable, Sequence
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Ref, dig, mappings_at
 from moorage.manifest.selectors import matches
-from moorage.sources.repositories.argocd.application import APPLICATION, APPLICATION_SET
-from moorage.sources.repositories.inputs import Inputs
+from moorage.sources.repositories.argocd.application import APPLICATION
 
 _WAVE = "argocd.argoproj.io/sync-wave"
 
 
-def needs_of(application: Definition, siblings: Sequence[Definition], inputs: Inputs) -> list[Ref]:
+def needs_of(application: Definition, siblings: Sequence[Definition], owner: Definition | None) -> list[Ref]:
     """Returns the Applications of the nearest earlier wave, which in turn need those before them."""
-    wave_of: Callable[[Definition], int] = _wave
-    owners = mappings_at(application.body, "metadata", "ownerReferences")
-    if owner := next((each for each in owners if each.get("kind") == APPLICATION_SET[1]), None):
-        # No parent syncs what a set makes, so the waves of those Applications have no effect.
-        wave_of = _step_in(inputs.find(Ref(*APPLICATION_SET, application.ref.namespace, str(owner.get("name")))))
+    wave_of = _step_in(owner) if owner else _wave  # no parent syncs what a set makes, so waves have no effect there
     waves = {each.ref: wave_of(each) for each in siblings if each.ref.group_kind == APPLICATION}
     own = wave_of(application)
     nearest = max((wave for wave in waves.values() if wave < own), default=None)
@@ -31,8 +26,8 @@ def _wave(application: Definition) -> int:
         raise InputError(f"{application!r}: {_WAVE} must be a whole number") from None
 
 
-def _step_in(application_set: Definition | None) -> Callable[[Definition], int]:
+def _step_in(application_set: Definition) -> Callable[[Definition], int]:
     """An Application that no step selects comes last."""
-    strategy = dig(application_set.body, "spec", "strategy") if application_set else None
+    strategy = dig(application_set.body, "spec", "strategy")
     steps = mappings_at(strategy, "rollingSync", "steps") if dig(strategy, "type") == "RollingSync" else []
     return lambda each: next((number for number, step in enumerate(steps) if matches(step, each.labels)), len(steps))

@@ -86,9 +86,11 @@ class Settings:
             found.append(parsed(rule, IgnoredDifference, f"argocd-cm's {key}"))
         return found
 
-    def clusters(self) -> list[Cluster]:
+    def clusters(self) -> list[Cluster] | None:
+        """Returns None if no Secret is known and no cluster is asked, since there may well be some."""
         secrets = self.inputs.all_of(kinds.SECRET, self.namespace, f"{_SECRET_TYPE}=cluster")
-        return [_cluster(each) for each in secrets if each.labels.get(_SECRET_TYPE) == "cluster"]
+        found = [_cluster(each) for each in secrets if each.labels.get(_SECRET_TYPE) == "cluster"]
+        return found if found or self.inputs.is_live else None
 
     def cluster_of(self, destination: Destination) -> Cluster:
         """A cluster that no known Secret describes has only what the destination says of it."""
@@ -97,7 +99,7 @@ class Settings:
             raise InputError("spec.destination takes either server or name")
         if server == IN_CLUSTER.server or name == IN_CLUSTER.name:
             return IN_CLUSTER
-        known = (each for each in self.clusters() if (each.name == name if name else each.server == server))
+        known = (each for each in self.clusters() or () if (each.name == name if name else each.server == server))
         return next(known, Cluster(name, server))
 
     def _yaml(self, key: str) -> object:

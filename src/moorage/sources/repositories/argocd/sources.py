@@ -4,15 +4,17 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
 from moorage.errors import InputError, did_you_mean
-from moorage.manifest.definition import Definition, blaming
+from moorage.manifest.definition import Definition, Json, blaming
 from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.kustomize_charts import named_charts
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
 from moorage.sources.fetch.remote import RemoteChart
+from moorage.sources.files import Tree
 from moorage.sources.project.sources import Built, ChartSource, EditedKustomization, Given, Told
 from moorage.sources.render.kustomization_files import KustomizationFiles, kustomization_in
 from moorage.sources.repositories.argocd.application import (
@@ -121,20 +123,12 @@ class SourceReader:
         file, is_restricted = found[0], self.settings.is_kustomize_restricted()
         content = edited(found[1], options, variables, lambda path: files.has(joined(folder, path)))
         told = Told(kube_version=options.kube_version, api_versions=options.api_versions, is_templated=True)
-        given = EditedKustomization(file.parent, files.tree, msgspec.json.encode(content), is_restricted, told)
-        if named_charts(file.parent, content, files.tree):  # charts depend on the cluster, so they are rendered later
-            if self.settings.data is not None and "--enable-helm" not in self.settings.get("kustomize.buildOptions"):
-                warning = "has helmCharts, which Argo CD refuses without --enable-helm in kustomize.buildOptions"
-                self.reading.warnings.append(f"{files.tree.name(file)} {warning}")
-            return given
-        runner = self.reading.runner(files.tree)
-
-        def build() -> list[Definition]:
-            return KustomizationFiles(file, content, files.tree, fetch=self.reading.remote).build(
-                runner, is_restricted=is_restricted
-            )
-
-        return Built(files.name(folder), self.reading.fetcher.once(given, build))
+        given = kustomized(file, content, files.tree, self.reading, told, is_restricted=is_restricted)
+        allows_charts = self.settings.data is None or "--enable-helm" in self.settings.get("kustomize.buildOptions")
+        if isinstance(given, EditedKustomization) and not allows_charts:
+            warning = "has helmCharts, which Argo CD refuses without --enable-helm in kustomize.buildOptions"
+            self.reading.warnings.append(f"{files.tree.name(file)} {warning}")
+        return given
 
     def _directory(self, files: GitFiles, folder: str, options: Directory, variables: Mapping[str, str]) -> Built:
         runner = self.reading.runner(files.tree)
@@ -166,6 +160,21 @@ class SourceReader:
             "SOURCE_TARGET_REVISION": source.target_revision,
         }
         return {f"ARGOCD_APP_{key}": value for key, value in values.items()}
+
+
+def kustomized(
+    file: Path, content: Json, tree: Tree, reading: Reading, told: Told, *, is_restricted: bool = True
+) -> Built | EditedKustomization:
+    """Builds the kustomization now, unless it has charts, which depend on the cluster."""
+    given = EditedKustomization(file.parent, tree, msgspec.json.encode(content), is_restricted, told, reading.remote)
+    if named_charts(file.parent, content, tree):
+        return given
+
+    def build() -> list[Definition]:
+        files = KustomizationFiles(file, content, tree, fetch=reading.remote)
+        return files.build(reading.runner(tree), is_restricted=is_restricted)
+
+    return Built(tree.name(file.parent), reading.fetcher.once(given, build))
 
 
 def _type_of(source: Source) -> str:
