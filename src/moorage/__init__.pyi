@@ -20,6 +20,7 @@ from .api import test as test
 from .checks import fix as fix
 from .checks import lint as lint
 from .checks import run_function as run_function
+from .comparing import diff_base as diff_base
 from .engine.events import Event as Event
 from .engine.events import Finished as Finished
 from .engine.events import Notice as Notice

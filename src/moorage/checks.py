@@ -23,6 +23,7 @@ from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.shape import checked, unwrapped
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.resolve import STDIN, resolve_manifests
 from moorage.sources.fetch.snapshot import File, Snapshot
 from moorage.sources.fix import fix_file, without_fields
@@ -71,7 +72,8 @@ def lint(
     """
     scope = _Scope(namespace, schemas, Assumed.of(kube_version, api_versions))
     whole = _as_project(source, name).without_keys()
-    project, fetcher, check = whole.readable(), Fetcher(), _lint_files if each_file else _lint_releases
+    project, fetcher = whole.readable(), Fetcher(Policy(needs_keys=False))
+    check = _lint_files if each_file else _lint_releases
     found = (each for context in project.contexts_to_visit() for each in check(project, context, scope, fetcher))
     return _folded(dict.fromkeys(chain(map(_unreadable, whole.unreadable), found)))
 
@@ -154,7 +156,12 @@ def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetch
         hidden = rendered.hidden
         findings = [_hidden(each, hidden) for each in findings]
         has_errors |= any(each.severity == "error" and not each.fixable for each in findings)
-        yield from findings
+        yield from (*findings, *_not_decrypted(snapshot))
+    if any(each.controller for each in project.on(context)):
+        from moorage.engine.commands.undeclared import undeclared_order  # a plain project need not load the translators
+
+        hidden = frozenset().union(*(each.rendered.hidden for each in read.releases.values()))
+        yield from (_hidden(each, hidden) for each in undeclared_order(project.on(context), objects, read.chosen))
     try:
         if not (has_errors or project.standalone):
             read.graph(read.manifests())
@@ -173,9 +180,17 @@ def _lint_files(project: Project, context: str, scope: _Scope, fetcher: Fetcher)
     crds = crds_in(definition for release in files for file in release for definition in file)
     for release, snapshot, own in zip(releases, snapshots, files, strict=True):
         home = release.namespace or scope.namespace or ""
+        yield from _not_decrypted(snapshot)
         for file in own:
             findings = review(file, scope.api_check([*crds, *file]), namespace=home, is_whole=False)
             yield from (_hidden(each, snapshot.decrypted) for each in _in_files(findings, snapshot))
+
+
+def _not_decrypted(snapshot: Snapshot) -> Iterator[Finding]:
+    for name, encrypted in snapshot.encrypted.items():
+        what = "its objects" if encrypted.hides_objects else "its encrypted values"
+        message = f"{what} are not checked, since {encrypted.cause}"
+        yield Finding(rule="not-decrypted", severity="warning", message=message, file=name)
 
 
 def _in_files(findings: Sequence[Finding], snapshot: Snapshot) -> list[Finding]:

@@ -15,7 +15,7 @@ import pytest
 from moorage.sandbox import programs
 from tests.library.manual import ROOT
 
-GUIDES = ["first-deploy.md", "platform.md", "from-helm.md", "troubleshooting.md"]
+GUIDES = ["first-deploy.md", "platform.md", "from-helm.md", "troubleshooting.md", "preview.md"]
 BLOCK = re.compile(r"^```(sh|text)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXPECTED_EXIT = re.compile(r"^(.+?) +# exits with (\d+)$", re.MULTILINE)
 # The tests' own sandbox stands in for the reader's, which would take longer to start than the guide takes to run.

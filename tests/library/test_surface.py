@@ -15,7 +15,7 @@ COMMANDS = "apply delete diff history import_helm plan releases rollback run_flo
 COMMANDS += " apply_project delete_project plan_project status_project"
 NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
-        load render dependencies judge lint fix run_function export to_yaml parse_duration
+        load render diff_base dependencies judge lint fix run_function export to_yaml parse_duration
         read_project read_outline read_health_rules decode_statuses encode_status
         init import_helmfile lock ProjectRelease ChartSource GitSource Patch
         Manifest Sources Project Cluster HealthRule Platform Site ControllerStatus

@@ -48,7 +48,7 @@ def command_line(first_argument: str = "") -> typer.Typer:
         return app
     for name, command in COMMANDS.items():
         app.command(name, cls=GroupedHelp)(command)
-    about_diff = "The same as plan. With --revisions, compare two revisions."
+    about_diff = "The same as plan. With --base or --revisions, compare two versions."
     app.command("diff", cls=GroupedHelp, short_help=about_diff)(reading.plan)
     importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move from Helm or helmfile.")
     importing.command("helm", cls=GroupedHelp)(changing.import_helm)

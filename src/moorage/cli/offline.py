@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,14 +20,9 @@ from moorage.cli.settings import Settings, takes
 
 NAMELESS = "release"
 Check = Callable[..., Sequence["moorage.Finding"]]
-ASSUMED = o.group(
-    "In place of a cluster",
-    kube_version=(o.Text, "--kube-version VERSION", "The Kubernetes version to assume, such as 1.34."),
-    api_versions=(o.Texts, "--api-versions GROUP/VERSION", "An API that charts see as served. Repeats."),
-)
 
 
-@takes(o.SOURCE, o.SHAPE, o.PLACING, o.PART, o.OFFLINE, ASSUMED)
+@takes(o.SOURCE, o.SHAPE, o.PLACING, o.PART, o.OFFLINE, o.ASSUMED)
 def render(
     *,
     name: o.NameOrAll = None,
@@ -85,7 +80,7 @@ def health(
     session.show(lambda on_event: moorage.judge(moorage.Sources(files), health_rules=rules), output=output)
 
 
-@takes(o.SOURCE, o.SHAPE, o.PLACING, o.OFFLINE, ASSUMED)
+@takes(o.SOURCE, o.SHAPE, o.PLACING, o.OFFLINE, o.ASSUMED)
 def graph(
     *,
     name: o.NameOrAll = None,
@@ -122,7 +117,7 @@ def graph(
     _name_unreadable(project)
 
 
-@takes(o.SOURCE, o.PLACING, o.OFFLINE, ASSUMED)
+@takes(o.SOURCE, o.PLACING, o.OFFLINE, o.ASSUMED)
 def lint(
     *,
     files: Annotated[o.Texts, typer.Argument(metavar="[SRC|NAME]...", help="Sources, or a project's releases.")] = None,
@@ -134,6 +129,9 @@ def lint(
     each_file: Annotated[
         bool, o.flag("--each-file", "Check each file on its own, and skip any that is not a plain manifest.")
     ] = False,
+    base: Annotated[
+        o.Text, o.flag("--base REF", "Also warn of renames since the merge base with REF that would delete objects.")
+    ] = None,
     output: Annotated[
         Literal["text", "json", "sarif"], o.flag("-o --output FORMAT", "Print text, json or sarif.")
     ] = "text",
@@ -149,6 +147,7 @@ def lint(
       moorage lint --fix exported.yaml
       moorage lint -f deploy/ -o sarif > lint.sarif
       moorage lint shop -e prod
+      moorage lint --flux clusters/prod --base main
     """
     check: Check = partial(
         moorage.fix if fix else moorage.lint, each_file=each_file, schemas=schemas, **settings.options
@@ -165,6 +164,9 @@ def lint(
         raise moorage.InputError(f"-e is for the releases of {settings.file.path}; name one, or leave out -e")
     else:
         found = check(_standalone(None, settings))
+    if base is not None:
+        compared = [settings.comparison(base, name) for name in names] or [settings.comparison(base, None)]
+        found = [*found, *(finding for each in compared for finding in _renames(each))]
     if output == "text":
         report.lines.stdout().print([*report.findings.finding_lines(found), report.findings.summary_line(found)])
     else:
@@ -223,6 +225,16 @@ def _lint_project(check: Check, names: Sequence[str | None], settings: Settings)
         each if each.fixed or set(envs) == checked else replace(each, message=f"{each.message} (in {', '.join(envs)})")
         for each, envs in where.items()
     ]
+
+
+def _renames(compared: moorage.ProjectResult) -> Iterator[moorage.Finding]:
+    for release in compared.releases:
+        if release.error:
+            message = f"{release.release} is not checked for renames, as it {release.error}"
+            yield moorage.Finding(rule="unreadable", severity="error", message=message)
+        for each in (each for each in release.warnings if each.code == "destructive-rename"):
+            file, line = each.fields["file"], int(each.fields["line"])
+            yield moorage.Finding(rule=each.code, severity="warning", message=str(each), file=file, line=line)
 
 
 def _exit(found: Sequence[moorage.Finding]) -> NoReturn:

@@ -101,6 +101,11 @@ REPOSITORY = group(
 )
 PROJECT = FILE | group("Project", env=(Text, "-e --env ENV", "The project's environment to use.")) | REPOSITORY
 OFFLINE = PROJECT | group("Project", context=(Text, "--context NAME", "Which of the environment's clusters to use."))
+ASSUMED = group(
+    "In place of a cluster",
+    kube_version=(Text, "--kube-version VERSION", "The Kubernetes version to assume, such as 1.34."),
+    api_versions=(Texts, "--api-versions GROUP/VERSION", "An API that charts see as served. Repeats."),
+)
 ASKING: Group = {"yes": Yes, "output": Output, "page": Report}
 ACCESS = group(
     "Cluster",

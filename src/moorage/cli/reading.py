@@ -16,7 +16,19 @@ from moorage.cli import session
 from moorage.cli.settings import Settings, takes
 
 
-@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.OWNERSHIP, o.CONFORMANCE, o.REGENERATING, o.PROJECT)
+@takes(
+    o.SOURCE,
+    o.SHAPE,
+    o.ACCESS,
+    o.PART,
+    o.PACE,
+    o.JUDGING,
+    o.OWNERSHIP,
+    o.CONFORMANCE,
+    o.REGENERATING,
+    o.PROJECT,
+    o.ASSUMED,
+)
 def plan(
     *,
     name: o.NameOrAll = None,
@@ -25,6 +37,9 @@ def plan(
     out: Annotated[Path | None, o.flag("--out FILE", "Save the plan, for apply --plan.")] = None,
     revisions: Annotated[
         tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two stored revisions instead.")
+    ] = None,
+    base: Annotated[
+        o.Text, o.flag("--base REF", "Compare the working tree with its merge base with REF instead. Needs no cluster.")
     ] = None,
     full: Annotated[bool, o.flag("--full", "Show new objects in full, and don't fold repeated changes.")] = False,
     output: o.PlanOutput = "text",
@@ -39,10 +54,21 @@ def plan(
       moorage plan -e prod    every release of moorage.yaml, on each cluster
       moorage plan -e prod --out prod.plan
       moorage diff shop --revisions 3 5
+      moorage diff --flux clusters/prod --base main -o markdown
     """
     finish = partial(session.show, output=output, page=page, full=full, if_changed=session.CHANGES_FOUND * exit_code)
     session.refuse_unwritable(out, "plan")
-    if revisions:
+    if base is not None:
+        if out or revisions:
+            raise moorage.InputError("--base compares two commits, so it takes no --out or --revisions")
+        found = settings.comparison(base, name)
+        if found.standalone:
+            finish(lambda on_event: found.releases[0])
+        contexts = tuple(dict.fromkeys(each.context for each in found.releases))
+        finish(lambda on_event: found, project=moorage.Project(releases_on=lambda _: (), stages=(contexts,)))
+    elif settings.options.keys() & o.ASSUMED:
+        raise moorage.InputError("--kube-version and --api-versions are for --base; a plan asks the cluster")
+    elif revisions:
         if out or settings.has_source_flags or "only" in settings.options:
             raise moorage.InputError("--revisions compares what is stored, so it takes no sources, -t, -l or --out")
         release = settings.release(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any
 
 import moorage
@@ -16,6 +16,7 @@ from moorage.cli.session import warn
 from moorage.errors import did_you_mean
 
 Command = Callable[..., None]
+_NOT_FOR_A_BASE = ("cluster", "live", "destinations")
 
 
 def takes(*groups: Group) -> Callable[[Command], Command]:
@@ -29,7 +30,10 @@ def takes(*groups: Group) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def call(**values: Any) -> None:
-            command(settings=Settings({name: values.pop(name) for name in shared}), **values)
+            settings = Settings({name: values.pop(name) for name in shared})
+            if values.get("base") is None:  # otherwise the project is read from copies of the checkout
+                _ = settings.file
+            command(settings=settings, **values)
 
         own = inspect.signature(command, eval_str=True).parameters.values()
         flat = [flag for each in own for flag in (shared.values() if each.name == "settings" else [each])]
@@ -61,12 +65,35 @@ class Settings:
         reading |= {key: flags[key] for key in ("kube_version", "api_versions") if flags.get(key)}
         reading["live"] = "cluster" in flags
         cluster = flags.get("cluster") or (moorage.Cluster(context=context) if context else None)
-        self.file = ProjectFile(flags.pop("project", None) or here, flags.pop("env", None), cluster, reading)
-        if context and "cluster" not in flags and not self.file.is_project:
+        self._file = flags.pop("project", None) or here, flags.pop("env", None), cluster, reading
+        self.options = _parsed(flags)
+
+    @cached_property
+    def file(self) -> ProjectFile:
+        file, (_, _, cluster, _) = ProjectFile(*self._file), self._file
+        if cluster and "cluster" not in self.options and not file.is_project:
             raise moorage.InputError(
                 "--context picks one of a project's clusters, but there is no project here; leave it out"
             )
-        self.options = _parsed(flags)
+        return file
+
+    def comparison(self, base: str, name: str | None) -> moorage.ProjectResult:
+        """Compares what the flags describe with its merge base with `base`."""
+        path, env, cluster, reading = self._file
+        options = {key: value for key, value in {**reading, **self.options}.items() if key not in _NOT_FOR_A_BASE}
+        idle = [
+            f"--{key.replace('_', '-')}" for key in options.keys() - inspect.signature(moorage.diff_base).parameters
+        ]
+        if cluster and cluster != moorage.Cluster(context=cluster.context):
+            idle.append("--kubeconfig or --as")
+        if idle:
+            raise moorage.InputError(f"--base uses no cluster, so {min(idle)} would have no effect; leave it out")
+        if "" in (base, name):  # as from a shell variable that is not set
+            raise moorage.InputError(f"{'NAME' if base else '--base'} is empty; give it a value, or leave it out")
+        sources = moorage.Sources(self.paths, **self._source) if self.has_source_flags else None
+        context = cluster.context if cluster else None
+        report.lines.say_if_slow("Reading both sides…")
+        return moorage.diff_base(base, path, release=name, sources=sources, env=env, context=context, **options)
 
     @property
     def reads_stdin(self) -> bool:

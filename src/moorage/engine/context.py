@@ -7,8 +7,6 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import msgspec
-
 from moorage.engine.events import Event, Listener, Notice, Progressed
 from moorage.engine.mapper import Mapper
 from moorage.engine.options import Options
@@ -149,17 +147,7 @@ class Context:
             ) from None
 
     def redacted(self, outcome: Outcome) -> Outcome:
-        if not (outcome.reason or outcome.changes or outcome.notes or outcome.details):
-            return outcome
-        text, value, ref = self.redactor.text, self.redactor.value, outcome.ref
-        return msgspec.structs.replace(
-            outcome,
-            reason=text(outcome.reason, ref),
-            changes=tuple(map(self.redactor.change, outcome.changes)),
-            notes=tuple(text(note, ref) for note in outcome.notes),
-            details=tuple(map(text, outcome.details)),
-            rules=outcome.rules and value(outcome.rules),
-        )
+        return self.redactor.outcome(outcome)
 
     def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
         """Of outcomes that are redacted already."""

@@ -12,7 +12,7 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from moorage.engine.results import Change
+from moorage.engine.results import Change, Outcome
 from moorage.errors import InputError
 from moorage.graph.model import Graph, Node
 from moorage.manifest import kinds
@@ -124,6 +124,19 @@ class Redactor:
         key = _last_key(change.path)
         before = Masks(self._masks.carried_over(change.after, change.before, key)).applied(change.before, key)
         return Change(self.text(change.path), self.value(before, key), self.value(change.after, key), change.manager)
+
+    def outcome(self, outcome: Outcome) -> Outcome:
+        if not (outcome.reason or outcome.changes or outcome.notes or outcome.details):
+            return outcome
+        text, value, ref = self.text, self.value, outcome.ref
+        return msgspec.structs.replace(
+            outcome,
+            reason=text(outcome.reason, ref),
+            changes=tuple(map(self.change, outcome.changes)),
+            notes=tuple(text(note, ref) for note in outcome.notes),
+            details=tuple(map(text, outcome.details)),
+            rules=outcome.rules and value(outcome.rules),
+        )
 
     def definition(self, definition: Definition) -> Definition:
         """Redacts an object, except for the fields that say which object it is."""

@@ -77,6 +77,7 @@ class Result:
     server: str = ""  # the address of the cluster
     chart_notes: str = ""  # the charts' NOTES.txt, after a successful install or upgrade
     context: str = ""  # the kubeconfig's name for the cluster, in a project's run
+    base: str = ""  # from `diff_base`: the start of the id of the commit that it compares with
 
     @property
     def ok(self) -> bool:
@@ -112,6 +113,7 @@ class ProjectResult:
     warnings: tuple[Message, ...] = ()  # those about no one release
     seconds: float = 0.0
     graphs: Mapping[str, Graph] = field(default_factory=dict, repr=False)  # by context, each over all its releases
+    standalone: bool = False  # from `diff_base`: it is about one release, outside any project
 
     @property
     def ok(self) -> bool:

@@ -14,7 +14,17 @@ from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.report.lines import Line
 from moorage.report.timeline import PLANNING
-from moorage.report.words import ACTIONS, STATES, Look, counted, done_counts, planned_counts, some, state_counts
+from moorage.report.words import (
+    ACTIONS,
+    STATES,
+    Look,
+    against,
+    counted,
+    done_counts,
+    planned_counts,
+    some,
+    state_counts,
+)
 
 INTERRUPTED = Look("✗", "red", "interrupted")
 SKIPPED = STATES[State.SKIPPED]
@@ -35,6 +45,8 @@ class ClusterResult(NamedTuple):
 
     def counts(self, release: Result) -> Line:
         """What became of a release's objects, or would."""
+        if release.base and release.error:
+            return ("cannot be read",)
         if not release.objects and (why := release.error or "; ".join(release.notes)):
             return (why,)
         if release.command == "plan":
@@ -57,7 +69,9 @@ def by_cluster(project: ProjectResult) -> list[ClusterResult]:
 
 def place(result: Result) -> str:
     """The cluster's name and address. From inside a pod, the cluster has no name."""
-    return f"{result.context} ({result.server})" if result.context else result.server
+    return (
+        f"{result.context} ({result.server})" if result.context and result.server else result.context or result.server
+    )
 
 
 def is_done(release: Result) -> bool:
@@ -127,10 +141,12 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
     subject = first.release if len(named) == 1 else counted(len(named), "release")
     if project.env:
         subject += f" of {project.env}"
+    if place(first):
+        subject += f" on {place(first)}"
     whole = Result(
         project.command,
         tuple(_across_phases(objects)),
-        release=f"{subject} on {place(first)}",
+        release=subject + against(first),
         revision=first.revision if len(releases) == 1 else None,
         error=next((each.error for each in releases if each.error), ""),
         interrupted=any(each.interrupted for each in releases),
@@ -138,5 +154,6 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
         graph=project.graphs.get(first.context),
         server=first.server,
         context=first.context,
+        base=first.base,
     )
     return ClusterResult(tuple(releases), whole, owners, at_first)

@@ -29,6 +29,7 @@ def result_document(result: Result | ProjectResult) -> Json:
     document = present(
         release=result.release,
         namespace=result.namespace,
+        base=result.base,
         revision=result.revision,
         rolledBackTo=result.rolled_back_to,
         interrupted=result.interrupted,

@@ -35,6 +35,10 @@ RULES = {
     "missing-field": "A required field is missing",
     "invalid-value": "A field's value is outside what its schema allows",
     "no-schema": "Some kinds have no schema to be checked against",
+    "unreadable": "A part of the repository cannot be read",
+    "not-decrypted": "An encrypted file was checked without its key",
+    "undeclared-order": "A release needs another, and the repository does not say so",
+    "destructive-rename": "A rename makes the controller uninstall a release or delete data",
     "missing-reference": "An object refers to one that the definitions lack",
 }
 _STYLES = {"error": "bold red", "warning": "yellow", "fixed": "green"}

@@ -13,7 +13,7 @@ from moorage.report.hazards import Item, hazards
 from moorage.report.lines import plain, printable
 from moorage.report.plan import VERBS, remarks, shown_changes
 from moorage.report.repeats import Folded, fold, notes_said_once
-from moorage.report.words import ACTIONS, counted, named, planned_counts, some
+from moorage.report.words import ACTIONS, against, counted, named, planned_counts, some
 
 ROOM = 60_000  # GitHub refuses a comment above 65,536 characters, and GitLab one above 1,000,000
 LONGEST_LINE = 400
@@ -37,7 +37,7 @@ def plan_markdown(plan: Result | ProjectResult, *, full: bool = False) -> str:
         sections = _of_project(plan, full)
     else:
         notes = (*notes_said_once(plan.objects), *plan.notes)
-        heading = [f"### Plan for {_code(plan.release)} in {_code(plan.namespace)}", "", _headline(plan)]
+        heading = [f"### Plan for {_code(plan.release)} in {_code(plan.namespace)}{against(plan)}", "", _headline(plan)]
         summary, details = _of_cluster([plan], _remarks(filter(None, (plan.error, *plan.warnings)), notes), full)
         sections = [Section(SUMMARY, "the summary", heading + summary), *details]
     fitted = fit(_opened(sections), ROOM)
@@ -52,15 +52,17 @@ def _of_project(project: ProjectResult, full: bool) -> list[Section]:
     seen: dict[str, str] = {}
     for cluster in clusters:
         whole, releases = cluster.whole, cluster.releases
-        name = _code(whole.context or whole.server)
-        where = f"{name} at {_code(whole.server)}" if whole.context else name
+        name = _code(whole.context or whole.server or "the cluster")
+        where = f" on {name}" if whole.context or whole.server else ""
+        if whole.context and whole.server:
+            where += f" at {_code(whole.server)}"
         warned = attributed(releases, lambda each: (each.error, *each.warnings), many=False)
         noted = (*notes_said_once(whole.objects), *attributed(releases, lambda each: each.notes, many=False))
         summary, details = _of_cluster(releases, _remarks(warned, noted), full)
         details = [*_releases(cluster), *details]
         if details and (first := seen.setdefault(repr((summary, details)), name)) != name:
             summary, details = ["", f"The same changes as on {first}."], []
-        heading = [f"#### {counted(len(releases), 'release')} on {where}", "", _headline(whole)]
+        heading = [f"#### {counted(len(releases), 'release')}{where}{against(whole)}", "", _headline(whole)]
         summaries.append(Section(SUMMARY, f"the summary of {name}", heading + summary))
         if len(clusters) > 1:  # each section names its cluster, since any of them may be the only one to fit
             details = [_on_cluster(each, whole.context) for each in details]
@@ -94,7 +96,7 @@ def _of_cluster(plans: Sequence[Result], remarked: list[str], full: bool) -> tup
 
 
 def _headline(plan: Result) -> str:
-    return plain(("" if plan.changed else "No changes: ", *planned_counts(plan)))
+    return plain(("" if plan.changed or plan.error else "No changes: ", *planned_counts(plan)))
 
 
 def _remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[str]:

@@ -85,7 +85,7 @@ def _cluster_plan(cluster: ClusterResult, full: bool) -> Iterator[Line]:
         if lines := [*plan.step_lines(rest, full=full), *own]:
             yield "Release ", (each.release, "bold underline"), f" in {each.namespace}"
             yield from (*lines, BLANK) if lines[-1] else lines
-        if lines or each.changed:
+        if lines or each.changed or each.error:
             listed.append(each)
     common = attributed(
         cluster.releases, lambda each: (text for text in each.notes if note_counts[text] > 1), many=False
@@ -99,7 +99,7 @@ def _cluster_plan(cluster: ClusterResult, full: bool) -> Iterator[Line]:
 
 
 def _heading(cluster: ClusterResult, among: Sequence[ClusterResult]) -> Iterable[Line]:
-    return [((f"── {place(cluster.whole)}", "bold cyan"),), BLANK] if len(among) > 1 else []
+    return [((f"── {place(cluster.whole)}", "bold cyan"),), BLANK] if len(among) > 1 and place(cluster.whole) else []
 
 
 def _trouble_last(release: Result) -> tuple[bool, bool]:

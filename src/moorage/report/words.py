@@ -81,7 +81,12 @@ def tally(counts: dict[Look, int]) -> Line:
 
 
 def planned_counts(plan: Result) -> Line:
-    return tally(count_actions(plan.objects, planned=True))
+    counts = tally(count_actions(plan.objects, planned=True))
+    if not plan.base:
+        return counts
+    if plan.error:
+        return (("incomplete", "red"), ", since not all can be read", *(("; ", *counts) if plan.objects else ()))
+    return counts if plan.objects else ("nothing differs",)
 
 
 def state_counts(result: Result) -> Line:
@@ -136,5 +141,14 @@ warning = partial(labelled, ("warning:", "bold yellow"))
 error = partial(labelled, ("error:", "bold red"))
 
 
+def against(plan: Result) -> str:
+    return f" against {plan.base}" if plan.base else ""
+
+
 def plan_line(plan: Result) -> Line:
-    return "Plan for ", (plan.release, "bold"), f" in namespace {plan.namespace}: ", *planned_counts(plan)
+    return (
+        "Plan for ",
+        (plan.release, "bold"),
+        f" in namespace {plan.namespace}{against(plan)}: ",
+        *planned_counts(plan),
+    )

@@ -1,17 +1,14 @@
 """`history`, `show` and `diff`: what the record holds."""
 
+from moorage.engine.commands.compare import Key, compared, keyed
 from moorage.engine.commands.inputs import numbered
 from moorage.engine.context import Context
 from moorage.engine.observe.history import learn_earlier_secrets, read_revision
 from moorage.engine.plan.resources import scopes
-from moorage.engine.results import Action, Change, Outcome, Result
-from moorage.engine.ssa.diff import changes
-from moorage.health.state import State
-from moorage.manifest.chart import hook_name
-from moorage.manifest.definition import Definition, Ref
+from moorage.engine.results import Result
+from moorage.manifest.definition import Definition
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.scope import placed
-from moorage.manifest.secrets import masked
 from moorage.manifest.shape import unwrapped
 from moorage.release.revision import Revision
 
@@ -40,7 +37,7 @@ async def diff(context: Context, first: int, second: int) -> Result:
         await learn_earlier_secrets(context, record)
         await context.mapper.refresh()
     before, after = (_objects(context, each.manifest) for each in (old, new))
-    outcomes = (context.redacted(_compared(before.get(key), after.get(key))) for key in after | before)
+    outcomes = (context.redacted(compared(before.get(key), after.get(key))) for key in after | before)
     named = (f"revision {each.number}" + (f" ({each.source})" if each.source else "") for each in revisions)
     notes = [f"from {' to '.join(named)}, as they are stored"]
     if old.settings != new.settings:
@@ -48,23 +45,7 @@ async def diff(context: Context, first: int, second: int) -> Result:
     return context.result("plan", outcomes, revision=second, notes=tuple(notes))
 
 
-def _objects(context: Context, manifest: Manifest) -> dict[tuple[Ref, str], Definition]:
-    """Keys each object by its ref and a suffix, since a hook may share its name with another object, or have none."""
+def _objects(context: Context, manifest: Manifest) -> dict[Key, Definition]:
     bare = list(map(unwrapped, manifest.definitions))
-    is_namespaced, found = scopes(context.mapper.discovery, bare), dict[tuple[Ref, str], Definition]()
-    for each in (placed(definition, context.release.namespace, is_namespaced) for definition in bare):
-        is_plain = each.ref.name and (each.ref, "") not in found
-        found[each.ref, "" if is_plain else f"{each.body['metadata'].get('generateName')} {hook_name(each)}"] = each
-    return found
-
-
-def _compared(old: Definition | None, new: Definition | None) -> Outcome:
-    shown, found = new or old, tuple[Change, ...]()
-    assert shown
-    if old and new:
-        action = Action.UPDATE if (found := changes(old.body, new.body)) else Action.UNCHANGED
-    elif new:
-        action, found = Action.CREATE, (Change("", None, masked(new.body)),)
-    else:
-        action = Action.DELETE
-    return Outcome(shown.ref, shown.body["apiVersion"], State.UNKNOWN, action=action, changes=found)
+    is_namespaced = scopes(context.mapper.discovery, bare)
+    return keyed(placed(definition, context.release.namespace, is_namespaced) for definition in bare)

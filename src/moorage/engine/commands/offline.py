@@ -39,11 +39,20 @@ class OfflineProject:
     """A selected release is rendered with its siblings, for their kinds. A sibling that is broken is left out."""
 
     def __init__(
-        self, project: Project, context: str, keywords: Mapping[str, Any], assumed: Assumed, fetcher: Fetcher
+        self,
+        project: Project,
+        context: str,
+        keywords: Mapping[str, Any],
+        assumed: Assumed,
+        fetcher: Fetcher,
+        *,
+        is_lenient: bool = False,
     ) -> None:
+        """If `is_lenient`, a chosen release that is broken is left out too."""
         self._project, self._keywords, self._assumed, self._fetcher = project, keywords, assumed, fetcher
         self._releases = {each.name: each for each in project.on(context)}
-        self.chosen = [each.name for each in project.chosen(context)]
+        self.chosen = [] if is_lenient else [each.name for each in project.chosen(context)]
+        self.errors: dict[str, str] = {}  # why each release was left out
         results = self._render_all()
         self.releases: dict[str, OfflineRelease] = {}
         for name in self._releases:
@@ -55,12 +64,13 @@ class OfflineProject:
     @contextmanager
     def about(self, name: str) -> Iterator[None]:
         """Names the release in an error, which ends only the block unless the release is chosen."""
-        try:
-            with nullcontext() if self._project.standalone else blaming(f"release {name}"):
+        with nullcontext() if self._project.standalone else blaming(f"release {name}"):
+            try:
                 yield
-        except InputError:
-            if name in self.chosen:
-                raise
+            except InputError as error:
+                if name in self.chosen:
+                    raise
+                self.errors[name] = str(error)
 
     def manifests(self) -> dict[str, Manifest]:
         """Returns each release's objects as its platform and its config leave them."""

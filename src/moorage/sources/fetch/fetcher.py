@@ -38,6 +38,11 @@ class Fetcher:
         self._results: dict[Hashable, Any] = {}
         self._stop = Event()
 
+    @property
+    def shared(self) -> "Fetcher":
+        """The fetcher that all of a run has in common, also when it reads two versions of a repository."""
+        return self
+
     def fetched_pins(self) -> list[Pin]:
         return sorted({each.pin for each in self._fetched.values()})
 

@@ -24,7 +24,7 @@ _COMMIT = re.compile("[0-9a-f]{7,40}")
 _ON_DISK = re.compile(r"file://.*|[^:/]*(/.*)?", re.DOTALL)  # any other URL has a colon before its first slash
 _INHERITED = re.compile(r"PATH|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)|(https?|no)_proxy", re.IGNORECASE)
 # In a git hook, these point into the user's own repository.
-_LOCAL = re.compile(
+LOCAL_VARIABLES = re.compile(
     "GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|NAMESPACE|PREFIX|(SHALLOW|GRAFT)_FILE|.*OBJECT_DIRECTOR.*)"
 )
 _CONFIG = {
@@ -152,7 +152,7 @@ class Git:
         return url if prefixes is None else str(allowed(url, prefixes, flag="--allow-git"))
 
     def _users_environment(self) -> dict[str, str]:
-        variables = {name: value for name, value in os.environ.items() if not _LOCAL.fullmatch(name)}
+        variables = {name: value for name, value in os.environ.items() if not LOCAL_VARIABLES.fullmatch(name)}
         if self._is_named_by_server:
             variables["GIT_PROTOCOL_FROM_USER"] = "0"  # git then keeps to the protocols that it knows to be safe
         return variables | {"LANGUAGE": "en"}  # git tells why it failed in words alone

@@ -155,7 +155,7 @@ def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
         if not tree.top:
             _refuse_sparse_checkout(path)
         return list(_search(path, tree, set()))
-    if isinstance(given, str) and not tree.top and is_repository_chart(given, Path()):
+    if isinstance(given, str) and (sources.translated or not tree.top) and is_repository_chart(given, tree.path("")):
         return [Source(Form.REMOTE_CHART, given, tree)]
     nearest = next(filter(os.path.lexists, path.parents), path.parent)  # reading it may show the real cause
     names = tree.names_in(nearest) if tree.is_folder(nearest) else []

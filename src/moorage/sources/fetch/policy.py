@@ -30,6 +30,9 @@ class Policy:
     login: Login | None = None  # for the server that the remote source names, and no other
     cache: Literal["nothing", "pinned", "everything"] = "pinned"
 
+    needs_keys: bool = True  # otherwise a SOPS file whose key is missing is read with stand-ins for its values
+    is_comparison: bool = False  # nothing is decrypted, and what charts generate has stand-ins too
+
     redirects: int = 10
     file_bytes: int = field(default_factory=lambda: limits.MAX_BYTES)
     index_bytes: int = limits.MAX_BYTES

@@ -31,7 +31,8 @@ from moorage.sources.fetch.snapshot import (
     Snapshot,
     TankaEnvironment,
 )
-from moorage.sources.fetch.sops import decrypted, secrets_in
+from moorage.sources.fetch.sops import decrypted, is_encrypted, secrets_in
+from moorage.sources.fetch.sops_stand_ins import Encrypted, missing_key, stand_in_file
 from moorage.sources.fetch.subcharts import LocalCharts
 from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
 from moorage.sources.limits import Budget
@@ -73,13 +74,15 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     commits = sources.commit, *(source.commit for _, found in located for source in found)
     return Snapshot(
         sources,
-        fetcher.once,
+        fetcher.shared.once,
         paths,
         patches,
         commits=tuple(dict.fromkeys(filter(None, commits))),
         decrypted=frozenset(reader.decrypted),
         warnings=(*_unused_options(sources, located), *(sources.translated.warnings if sources.translated else ())),
         secrets=reader.secrets,
+        encrypted=reader.encrypted,
+        is_comparison=fetcher.policy.is_comparison,
         size=reader.budget.size,
     )
 
@@ -89,7 +92,7 @@ def resolve_manifests(sources: Sources, fetcher: Fetcher) -> Snapshot:
     reader = _Reader(sources, fetcher)
     located = dict.fromkeys(source for given in sources.paths for source in locate(given, sources, fetcher))
     paths = tuple(Resolved(each.where, (reader.part(each),)) for each in located if _is_plain_manifest(each))
-    return Snapshot(Sources(()), fetcher.once, paths, decrypted=frozenset(reader.decrypted))
+    return Snapshot(Sources(()), fetcher.once, paths, decrypted=frozenset(reader.decrypted), encrypted=reader.encrypted)
 
 
 def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
@@ -154,6 +157,7 @@ class _Reader:
         self.decrypted = {each.text for each in sources.tenant.secrets} if sources.tenant else set()
         if sources.translated:
             self.decrypted |= sources.translated.decrypted
+        self.encrypted: dict[str, Encrypted] = {}
         self.secrets: dict[bytes, frozenset[SecretValue]] = {}
 
     def part(self, source: Source) -> Part:
@@ -246,12 +250,24 @@ class _Reader:
         self.budget.count_bytes(len(data), name)
         if MARK not in data:
             return File(name, data, is_own=is_own)
-        # A key service is asked once for all releases and clusters.
-        if not (plain := self._fetcher.once(("sops", name, data), lambda: decrypted(data, name, self._sources))):
+        if self._fetcher.policy.is_comparison:
+            return self._with_stand_ins(name, data, "") if is_encrypted(data) else File(name, data, is_own=is_own)
+        try:  # a key service is asked once for all releases and clusters
+            plain = self._fetcher.once(("sops", name, data), lambda: decrypted(data, name, self._sources))
+        except InputError as error:
+            if self._fetcher.policy.needs_keys or not (cause := missing_key(str(error))):
+                raise
+            return self._with_stand_ins(name, data, cause)
+        if not plain:
             return File(name, data, is_own=is_own)
         self.decrypted.update(each.text for each in plain.values)
         self._note(plain.data, plain.values)
         return File(name, plain.data, plain.lines)
+
+    def _with_stand_ins(self, name: str, data: bytes, cause: str) -> File:
+        found = stand_in_file(data, name)
+        self.encrypted[name] = found.encrypted._replace(cause=cause)
+        return File(name, found.data, found.lines)
 
     def _is_secret(self, value: SecretValue) -> bool:
         """A repository does not say where its secret values went, and may have put one inside a longer value."""
@@ -309,4 +325,6 @@ def _shown(given: Given, sources: Sources) -> str:
     given = given.chart if isinstance(given, ChartSource) else given
     if sources.root and Path(given) == Path():
         return "the source"
+    if sources.root and isinstance(given, Path):
+        given = Tree.of(sources.root).name(given)
     return STDIN if given == "-" else public_name(given)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from moorage.manifest.patches import Patch
+from moorage.sources.fetch.sops_stand_ins import Encrypted
 from moorage.sources.files import Tree
 from moorage.sources.project.sources import Built, EditedKustomization, SecretValue, Sources, Told
 
@@ -34,6 +35,12 @@ class HelmChart(Struct, frozen=True):
     set_files: tuple[tuple[str, bytes], ...] = ()
     told: Told = Told()
     laid_over: tuple[tuple[str, bytes | None], ...] = ()
+
+    @property
+    def given(self) -> list[bytes]:
+        """The texts of all that the chart is given."""
+        files = (data for _, data in (*self.set_files, *self.laid_over) if data)
+        return [*(file.data for file in self.values), *files, *map(str.encode, self.flags)]
 
 
 class Kustomization(Struct, frozen=True):
@@ -73,6 +80,8 @@ class Snapshot:
     decrypted: frozenset[str] = frozenset()  # the values that were encrypted, or came from a Secret
     secrets: Mapping[bytes, frozenset[SecretValue]] = field(default_factory=dict)  # those, by their file's content
     warnings: tuple[str, ...] = ()
+    encrypted: Mapping[str, Encrypted] = field(default_factory=dict)  # the files that were read without their key
+    is_comparison: bool = False  # what charts generate is to have stand-ins
     size: int = 0  # the bytes that count against the limit on input
 
     @property

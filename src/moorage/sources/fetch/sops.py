@@ -15,8 +15,8 @@ from moorage.sources.project.sources import SecretValue, Sources
 from moorage.sources.yaml.events import Document
 from moorage.sources.yaml.reader import decode, read_documents, split
 
-_FLAT = {"dotenv": re.compile(r"(?m)^sops_mac=ENC\["), "ini": re.compile(r"(?m)^\[sops\]\r?$")}
-_SETTING = re.compile(r"(?m)^([^\s=#;][^=\n]*?) *= *(.*)$")
+FLAT_FORMS = {"dotenv": re.compile(r"(?m)^sops_mac=ENC\["), "ini": re.compile(r"(?m)^\[sops\]\r?$")}
+SETTING = re.compile(r"(?m)^([^\s=#;][^=\n]*?) *= *(.*)$")
 _IDENTITY = (("apiVersion",), ("kind",), ("type",), ("metadata", "name"), ("metadata", "namespace"))
 _SHORTEST_NUMBER = 4  # digits: a PIN has them, and a count of replicas does not
 
@@ -30,12 +30,12 @@ class Plain(NamedTuple):
 def decrypted(data: bytes, name: str, sources: Sources) -> Plain | None:
     """Returns None if nothing is to be decrypted. A stream may join several files, and some may be plain."""
     text = data.decode(errors="replace")
-    if form := next((form for form, sign in _FLAT.items() if sign.search(text)), None):
+    if form := next((form for form, sign in FLAT_FORMS.items() if sign.search(text)), None):
         plain, keys = (
             _sops(text, form, name, sources),
-            {key for key, value in _SETTING.findall(text) if _is_hidden(value)},
+            {key for key, value in SETTING.findall(text) if is_hidden(value)},
         )
-        settings = _SETTING.findall(plain.decode(errors="replace"))
+        settings = SETTING.findall(plain.decode(errors="replace"))
         return Plain(plain, frozenset(_telling((key, value) for key, value in settings if key in keys)))
     parts = [_Part(part, line, _documents(part)) for part, line in split(text)]
     if not any(part.mac for part in parts):
@@ -59,7 +59,7 @@ class _Part(NamedTuple):
     def mac(self) -> Any:
         """The MAC is the same in all documents of one encrypted file. A part that is not to be decrypted has none."""
         mac = dig(self.documents[0].value, "sops", "mac") if self.documents else None
-        return mac if _is_hidden(mac) and not is_decrypted_in_cluster(self.documents[0].value) else None
+        return mac if is_hidden(mac) and not is_decrypted_in_cluster(self.documents[0].value) else None
 
 
 def _documents(text: str) -> list[Document]:
@@ -77,7 +77,7 @@ def _file(parts: list[_Part], name: str, sources: Sources) -> Plain:
     if not parts[0].mac:
         return Plain(text.encode(), frozenset(), lines)
     is_json = text.lstrip().startswith("{")
-    if is_json and written[0].keys() == {"data", "sops"} and _is_hidden(written[0]["data"]) and name[-5:] != ".json":
+    if is_json and written[0].keys() == {"data", "sops"} and is_hidden(written[0]["data"]) and name[-5:] != ".json":
         return _whole(_sops(text, "binary", name, sources))
     data = _sops(text, "json" if is_json else "yaml", name, sources)
     plain = [each.value for each in read_documents(decode(data, name), f"{name}, as decrypted")]
@@ -98,6 +98,13 @@ def _whole(data: bytes) -> Plain:
     if not any(dig(each, "kind") for each in documents):
         values.append(("", text))
     return Plain(data, frozenset(_telling(values)))
+
+
+def is_encrypted(data: bytes) -> bool:
+    """Whether `decrypted` would need a key."""
+    text = data.decode(errors="replace")
+    is_flat = any(sign.search(text) for sign in FLAT_FORMS.values())
+    return is_flat or any(_Part(part, line, _documents(part)).mac for part, line in split(text))
 
 
 def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
@@ -124,7 +131,7 @@ def secrets_in(value: Any) -> frozenset[SecretValue]:
     return frozenset(_telling(_encrypted(None, value)))
 
 
-def _is_hidden(value: Any) -> bool:
+def is_hidden(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("ENC[")
 
 
@@ -141,12 +148,12 @@ def _encrypted(
         items = [each for each in written if not _is_comment(each)] if isinstance(written, list) else []
         for index, value in enumerate(plain):
             yield from _encrypted(items[index] if len(items) == len(plain) else None, value, key)
-    elif written is None or _is_hidden(written):
+    elif written is None or is_hidden(written):
         yield key, plain
 
 
 def _is_comment(item: Any) -> bool:
-    return _is_hidden(item) and item.endswith("type:comment]")
+    return is_hidden(item) and item.endswith("type:comment]")
 
 
 def _telling(values: Iterable[tuple[str, Any]]) -> Iterator[SecretValue]:

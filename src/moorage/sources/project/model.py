@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from moorage.errors import InputError, did_you_mean, first_few
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.sources.project.options import sources_with
 from moorage.sources.project.sources import Sources
@@ -34,6 +34,8 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     # The other fields are for a release that was read from an Argo CD or Flux repository.
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease
     parent: str = ""  # the release whose objects include `controller`
+    definition: Definition | None = None  # of `controller`
+    generator: Definition | None = None  # the object that generates `controller`, such as an ApplicationSet
     stored_name: str = ""  # see `release_name`
     destination: str = ""  # another cluster than the one that the controller runs on
     suspended: bool = False

@@ -52,6 +52,11 @@ def read_outline(path: str | Path) -> Project:
     return _one_release(file, None) if _has_one_release(file) else _outline(file, None)[0]
 
 
+def read_contexts(path: Path, env: str) -> list[str]:
+    """The contexts that an environment of the file names."""
+    return [context for stage in _outline(_opened(path), env)[1].stages() for context in stage] if env else []
+
+
 def read_confined(path: Path, root: Path, *, env: str, context: str) -> Project:
     """A tenant's project, for the operator's own cluster. No kubeconfig is read.
 

@@ -20,6 +20,7 @@ from moorage.sources.process import Runner, find, scratch_folder
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues
 from moorage.sources.render.helm.renderer import asked_about, backdated, templating, unpacked
+from moorage.sources.render.helm.stand_ins import with_stand_ins
 from moorage.sources.render.kustomization_files import KustomizationFiles, kustomization_in
 
 # kustomize runs this in place of Helm. Answering `version` here saves starting Helm twice for each chart.
@@ -36,7 +37,7 @@ def build_with_charts(
     part: Kustomization, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
 ) -> tuple[list[Definition], list[Chart]]:
     """As under `kustomize build`, the charts know nothing of the cluster, unless a controller would tell them."""
-    copy, tree, charts = snapshot.once(("copy", part), lambda: _copy(part, runner))
+    copy, tree, charts = snapshot.once(("copy", part), lambda: _copy(part, runner, snapshot.is_comparison))
     given.add(
         [dig(e, "valuesInline") for each in copy.kustomizations.values() for e in mappings_at(each, "helmCharts")]
     )
@@ -68,7 +69,7 @@ def build_with_charts(
 
 
 def _copy(
-    part: Kustomization, runner: Runner
+    part: Kustomization, runner: Runner, is_comparison: bool
 ) -> tuple[KustomizationFiles, Tree, list[tuple[Path, ChartArchive, Chart]]]:
     """Reads all that the build needs."""
     content = msgspec.json.decode(part.edits.content) if part.edits else None
@@ -86,6 +87,8 @@ def _copy(
     for folder, packed in part.charts:
         archive = unpacked(packed, replace(runner, tree=part.tree), part.tree.name(folder))
         chart = _described(archive, own)
+        if is_comparison:
+            archive = with_stand_ins(archive, own)
         charts.append((folder, archive, chart if part.edits else msgspec.structs.replace(chart, asks=())))
     return copy, tree, charts
 

@@ -140,7 +140,9 @@ def _render_part(
             from moorage.sources.render.tanka.environment import open_environment, render_environment
 
             inside = replace(runner, tree=part.tree)
-            return render_environment(open_environment(part.entry, snapshot.sources, inside), inside, facts.leaps)
+            environment = open_environment(part.entry, snapshot.sources, inside)
+            program = msgspec.structs.replace(environment.objects, is_comparison=snapshot.is_comparison)
+            return render_environment(replace(environment, objects=program), inside, facts.leaps)
 
 
 def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArchive:
@@ -155,6 +157,7 @@ def _render_chart(
 ) -> tuple[list[Definition], Chart]:
     """A repository's charts are rendered to find its releases. That result serves again while the facts are alike."""
     from moorage.sources.render.helm.renderer import Renderer
+    from moorage.sources.render.helm.stand_ins import with_stand_ins
 
     earlier: list[tuple[frozenset[str], list[Definition], Chart]] = []
     if snapshot.sources.translated and not (facts.get or facts.deployed or facts.absent_crds):
@@ -163,7 +166,8 @@ def _render_chart(
     for shown, objects, chart in earlier:
         if not chart.notices(shown ^ served):
             return objects, chart
-    renderer = Renderer(part, archive_of(part, snapshot, runner), runner, given)
+    archive = archive_of(part, snapshot, runner)
+    renderer = Renderer(part, with_stand_ins(archive, part.given) if snapshot.is_comparison else archive, runner, given)
     objects, chart = renderer.render(facts, snapshot.once(("crds", part), lambda: renderer.own_crds(facts)))
     earlier.append((served, objects, chart))
     return objects, chart

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.errors import InputError, first_few
+from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.sources.fetch.resolve import resolve
+from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.schema import MAX_RELEASES
 from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import without_values
+from moorage.sources.render.mentions import may_mention
 from moorage.sources.render.traced import render_untraced
 from moorage.sources.repositories.inputs import Input, Inputs, Known, Live, values_within
 from moorage.sources.repositories.mirrors import MirroredFetcher
@@ -41,6 +44,7 @@ class Part:
     error: str = ""
     lacks_key: bool = False  # this is then its only error, and it has a translation
     inputs: Inputs | None = None
+    deferred: Snapshot | None = None  # of charts that were not rendered, since no other part could depend on them
 
     @property
     def key(self) -> Key:
@@ -65,6 +69,7 @@ class Expansion:
     facts: Facts
     lock: Path | None = None
     _read: dict[Key, list[Part]] = field(default_factory=lambda: defaultdict(list))
+    _sought: set[str] = field(default_factory=set)
 
     def parts(self, path: str | Path) -> list[Part]:
         """Reads the repository. A pass takes the inputs that it does not have yet from the pass before it."""
@@ -77,7 +82,8 @@ class Expansion:
                 for _ in range(MAX_PASSES):
                     parts = self._pass(top, _known([top, *parts]), threads)
                     known = _known([top, *parts])
-                    outdated = [each for each in parts if each.inputs and not each.inputs.hold_in(known[each.cluster])]
+                    self._sought.update(*(each.inputs.sought for each in parts if each.inputs))
+                    outdated = [each for each in parts if each.inputs and not self._holds(each, known[each.cluster])]
                     redefined = dict(_redefinitions(parts))
                     if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
                         return parts
@@ -119,26 +125,39 @@ class Expansion:
         """An earlier pass's result stands while the object and its inputs are the same."""
         for earlier in self._read[part.key]:
             is_same = earlier.child == part.child and part.decrypted <= earlier.decrypted
-            if is_same and earlier.inputs and earlier.inputs.hold_in(known):
+            if is_same and self._holds(earlier, known):
                 return replace(earlier, parent=part.parent)
         reading = self._reading(known, part.cluster)
         reading.hide(part.decrypted)
         try:
             found = self.translator.translate(part.child, reading)
             if isinstance(found, Translation):
-                part = replace(part, translation=found, objects=self._render(part, found, reading))
+                part = replace(part, translation=found)
+                snapshot = resolve(found.sources, self.fetcher)
+                if self._may_defer(part, snapshot):
+                    part = replace(part, deferred=snapshot)
+                else:
+                    part = replace(part, objects=self._render(part, found, snapshot, reading))
                 if reading.lacking_key:
                     part = replace(_failed(part, reading.lacking_key), lacks_key=True)
             else:
                 part = replace(part, objects=found)
         except InputError as error:
-            part = _failed(part, without_values(str(error), reading.inputs.decrypted))
+            part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
         self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
         return self._read[part.key][-1]
 
-    def _render(self, part: Part, translation: Translation, reading: Reading) -> list[Definition]:
+    def _holds(self, part: Part, known: Known) -> bool:
+        is_needed = part.deferred and not self._may_defer(part, part.deferred)
+        return bool(part.inputs and part.inputs.hold_in(known)) and not is_needed
+
+    def _may_defer(self, part: Part, snapshot: Snapshot) -> bool:
+        """A comparison renders only the charts that changed, and those that may give children, CRDs or inputs."""
+        groups = {f"{each.key[1].group}/v" for each in (part, *part.ancestors)}
+        return snapshot.is_comparison and not may_mention(snapshot, {*groups, *self._sought, kinds.CRD[1]})
+
+    def _render(self, part: Part, translation: Translation, snapshot: Snapshot, reading: Reading) -> list[Definition]:
         ref, inputs = part.child.definition.ref, reading.inputs
-        snapshot = resolve(translation.sources, self.fetcher)
         crds = inputs.known.crds(ref) if snapshot.has_charts else []
         name = translation.release_name or ref.name
         try:

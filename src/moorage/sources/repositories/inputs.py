@@ -50,6 +50,7 @@ class Inputs:
         self.known, self._given, self._live = known, given, live
         self._answers: list[tuple[Callable[[Known], Any], Any]] = []
         self.decrypted: set[str] = set()
+        self.sought: set[str] = set()  # the kinds of which another release could still give an input
 
     @property
     def is_live(self) -> bool:
@@ -58,6 +59,9 @@ class Inputs:
 
     def find(self, ref: Ref) -> Definition | None:
         self.note(lambda known: _bodies(each for each in [known.of(ref.group_kind).get(ref)] if each))
+        # The controller's own Deployment is looked for too, but a chart that makes it also makes CRDs.
+        if ref not in self.known.of(ref.group_kind) and ref.group_kind != kinds.DEPLOYMENT:
+            self.sought.add(ref.kind)
         if found := self.known.of(ref.group_kind).get(ref) or self._given.of(ref.group_kind).get(ref):
             self.decrypted |= values_within(found.definition, found.decrypted)
             return found.definition
@@ -69,6 +73,7 @@ class Inputs:
         def among(known: Known) -> dict[Ref, Input]:
             return {ref: each for ref, each in known.of(kind).items() if namespace in (None, ref.namespace)}
 
+        self.sought.add(kind[1])
         self.note(lambda known: _bodies(among(known).values()))
         live = self._live.all_of(kind, namespace, selector) if self._live else []
         found = {each.ref: Input(each) for each in live} | among(self._given) | among(self.known)

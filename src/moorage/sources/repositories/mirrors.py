@@ -23,9 +23,13 @@ _WEB_SERVER = re.compile("(https?|oci)://", re.IGNORECASE)
 class MirroredFetcher(Fetcher):
     """`mirrors` leads from a URL, or the start of one, to another URL or to a folder."""
 
-    def __init__(self, mirrors: Mapping[str, str | Path], inner: Fetcher | None = None) -> None:
+    def __init__(
+        self, mirrors: Mapping[str, str | Path], inner: Fetcher | None = None, *, knows_helm_names: bool = False
+    ) -> None:
+        """With `knows_helm_names`, a chart may be `repo/name`, for a repository that the user has added to Helm."""
         super().__init__(inner.policy if inner else None)
         self._inner = inner or Fetcher()
+        self._knows_helm_names = knows_helm_names
         self._mirrors = {url.rstrip("/"): _target(url, to) for url, to in mirrors.items()}
 
     def get(self, remote: Remote, lock: Path | None) -> Fetched:
@@ -33,12 +37,17 @@ class MirroredFetcher(Fetcher):
         target = self.mirror_of(url, is_git=isinstance(remote, Repository))
         if target is None:
             # A pull request must not reach this machine's folders, or have a plugin of Helm or git run.
-            if not (_GIT_SERVER if isinstance(remote, Repository) else _WEB_SERVER).match(url):
+            is_named = self._knows_helm_names and isinstance(remote, RemoteChart) and "://" not in url
+            if not (is_named or (_GIT_SERVER if isinstance(remote, Repository) else _WEB_SERVER).match(url)):
                 raise InputError(f"{public_name(url)} is not on a server that moorage reads; redirect it with --mirror")
             return self._inner.get(remote, lock)
         if isinstance(target, Path):
             return self.once(remote, partial(_from_folder, remote, target))
         return self._inner.fetch(_moved(remote, target), self._inner.pin_of(remote, lock))
+
+    @property
+    def shared(self) -> Fetcher:
+        return self._inner.shared
 
     def stop(self) -> None:
         self._inner.stop()

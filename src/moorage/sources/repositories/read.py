@@ -10,6 +10,7 @@ from moorage.sources.project import read
 from moorage.sources.project.model import PROJECT_FILE, Project
 
 if TYPE_CHECKING:
+    from moorage.sources.fetch.fetcher import Fetcher
     from moorage.sources.repositories.worktree import WorkTree
 
 
@@ -28,6 +29,7 @@ def read_project(
     kube_version: str | None = None,
     api_versions: Iterable[str] = (),
     work_tree: "WorkTree | None" = None,
+    fetcher: "Fetcher | None" = None,
 ) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`, as it is in the environment `env`.
 
@@ -36,7 +38,7 @@ def read_project(
 
     In place of a file, `argocd` names Applications and `flux` a cluster's folder. An input that the repository does not
     define is looked for in the files `given`, and then, if `live`, in the cluster. A part that cannot be read becomes a
-    release with an `error`. `work_tree` is internal: it stands for the checkout that holds the path.
+    release with an `error`. `work_tree` and `fetcher` are internal, for reading a copy of the checkout.
     """
     if not (entry := argocd or flux):
         return read.read_project(path or PROJECT_FILE, env=env, release=release, cluster=cluster)
@@ -44,7 +46,7 @@ def read_project(
         raise InputError("--argocd, --flux and a project's file or environment exclude each other; give one")
     from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load the renderers
 
-    reader = RepositoryReader(given, mirrors or {}, kube_version, tuple(api_versions), work_tree)
+    reader = RepositoryReader(given, mirrors or {}, kube_version, tuple(api_versions), work_tree, fetcher)
     form: Literal["argocd", "flux"] = "argocd" if argocd else "flux"
     releases = reader.releases(form, entry, (cluster or Cluster()) if live else None)
     return Project(

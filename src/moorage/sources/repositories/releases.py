@@ -30,6 +30,8 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
             origin=str(definition.origin),
             controller=definition.ref,
             parent=next((by_key[up.key] for up in part.ancestors if up.translation and up.key != part.key), ""),
+            definition=definition,
+            generator=part.parent.child.definition if part.parent and not part.parent.translation else None,
             destination=part.destination,
             error=part.error,
         )

@@ -31,6 +31,7 @@ class RepositoryReader:
     kube_version: str | None
     api_versions: Sequence[str]
     work_tree: WorkTree | None
+    fetcher: Fetcher | None = None
 
     def releases(
         self, tool: Literal["argocd", "flux"], path: str | Path, cluster: Cluster | None
@@ -45,10 +46,12 @@ class RepositoryReader:
 
                 live = stack.enter_context(live_inputs(cluster))
                 facts = replace(facts, kube_version=live.kube_version, api_versions=live.api_versions)
-            expansion = Expansion(translator, work_tree, MirroredFetcher(self.mirrors), given, live, facts)
+            expansion = Expansion(
+                translator, work_tree, MirroredFetcher(self.mirrors, self.fetcher), given, live, facts
+            )
             return releases_of(expansion.parts(path))
 
     def _given(self) -> Iterator[Input]:
         if self.given:
-            rendered = render_as_written(resolve(Sources(self.given), Fetcher()), Facts())
+            rendered = render_as_written(resolve(Sources(self.given), self.fetcher or Fetcher()), Facts())
             yield from (Input(each, rendered.decrypted) for each in rendered.definitions)

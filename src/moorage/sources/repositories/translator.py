@@ -69,6 +69,12 @@ class Reading:
         fetched = self.fetcher.get(repository := Repository(url, ref, is_range), self.lock)
         if fetched.folder == self.work_tree.top:
             return here
+        if self.fetcher.policy.is_comparison and self.work_tree.may_be_fork_of(url):
+            name = repository.asked.source
+            self.warnings.append(
+                f"{name} has this repository's name but is none of its remotes, so it is fetched; "
+                f"if this is a fork of it, give --mirror {name}=. to see your changes"
+            )
         return Files(Tree(fetched.folder, True, repository.asked.source, fetched.gaps), fetched.pin.commit)
 
     def remote(self, base: RemoteFile | Repository) -> bytes | Tree:

@@ -45,6 +45,10 @@ class WorkTree:
     def has_remote(self, url: str) -> bool:
         return repository_of(url) in self.remotes
 
+    def may_be_fork_of(self, url: str) -> bool:
+        names = {each.rpartition("/")[2] for each in self.remotes}
+        return not self.has_remote(url) and repository_of(url).rpartition("/")[2] in names
+
     def with_root(self, url: str, ref: str | None) -> Self:
         """Notes a source of the root as this repository. A tag or a commit never means the working tree."""
         branch = _short(ref)

@@ -43,6 +43,7 @@ class Program(msgspec.Struct, frozen=True):
     ext_code: dict[str, str]
     tla_str: dict[str, str]
     tla_code: dict[str, str]
+    is_comparison: bool = False  # what its charts generate is to have stand-ins
 
 
 class Evaluation(msgspec.Struct):
@@ -83,7 +84,7 @@ def _in_process(program: Program, name: str, runner: Runner, leaps: int) -> Eval
             ext_vars=program.ext_str | {f"tla:{key}": value for key, value in program.tla_str.items()},
             ext_codes=program.ext_code | {f"tla:{key}": value for key, value in program.tla_code.items()},
             import_callback=partial(_import, program, runner),
-            native_callbacks=natives(runner, charts, leaps),
+            native_callbacks=natives(runner, charts, leaps, program.is_comparison),
         )
     except RuntimeError as error:
         lines = [line for line in str(error).replace("InputError: ", "").splitlines() if "<moorage>" not in line]

@@ -24,6 +24,7 @@ from moorage.sources.project.sources import Sources
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import GivenValues
 from moorage.sources.render.helm.renderer import Renderer, unpacked
+from moorage.sources.render.helm.stand_ins import with_stand_ins
 from moorage.sources.render.kustomize import build
 from moorage.sources.yaml.reader import stream_documents
 from moorage.sources.yaml.writer import document
@@ -47,7 +48,9 @@ class _Options(msgspec.Struct, rename=lambda name: name.replace("_", "")):
     no_hooks: bool = False
 
 
-def natives(runner: Runner, charts: list[Chart], leaps: int) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
+def natives(
+    runner: Runner, charts: list[Chart], leaps: int, is_comparison: bool
+) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
     """Returns each function with the names of its parameters. Each chart that is rendered is added to `charts`."""
     functions: dict[str, Callable[..., Any]] = {
         "parseJson": lambda json: msgspec.json.decode(json),
@@ -58,7 +61,7 @@ def natives(runner: Runner, charts: list[Chart], leaps: int) -> dict[str, tuple[
         "regexMatch": lambda regex, string: _compiled(regex).search(string) is not None,
         "regexSubst": _substitute,
         "sha256": lambda str: hashlib.sha256(str.encode()).hexdigest(),
-        "helmTemplate": partial(_helm_template, runner, charts, leaps),
+        "helmTemplate": partial(_helm_template, runner, charts, leaps, is_comparison),
         "kustomizeBuild": partial(_kustomize_build, runner),
     }
     return {name: (tuple(inspect.signature(function).parameters), function) for name, function in functions.items()}
@@ -93,7 +96,9 @@ def _group(groups: dict[str, str | None], reference: re.Match[str]) -> str:
     return "$" if reference[0] == "$$" else groups.get(reference[1] or reference[2]) or ""
 
 
-def _helm_template(runner: Runner, charts: list[Chart], leaps: int, name: str, chart: str, opts: Json) -> Json:
+def _helm_template(
+    runner: Runner, charts: list[Chart], leaps: int, is_comparison: bool, name: str, chart: str, opts: Json
+) -> Json:
     options = _options(opts)
     path = _beside_caller(chart, options, runner.tree)
     switches = {
@@ -106,7 +111,8 @@ def _helm_template(runner: Runner, charts: list[Chart], leaps: int, name: str, c
     values = File("values", json.dumps(options.values, ensure_ascii=False).encode())
     source = HelmChart(tree.name(path), content, (values,), tuple(flag for flag, is_on in switches.items() if is_on))
     hiding = replace(runner, hide=lambda message: runner.hide(given.hidden_in(message)))
-    renderer = Renderer(source, unpacked(content, runner, source.name), hiding, given)
+    archive = unpacked(content, runner, source.name)
+    renderer = Renderer(source, with_stand_ins(archive, source.given) if is_comparison else archive, hiding, given)
     facts = Facts(name, options.namespace, options.kube_version, options.api_versions, leaps=leaps)
     rendered = renderer.render(facts, renderer.own_crds(facts))
     charts.append(rendered.chart)

@@ -7,23 +7,23 @@ from moorage.manifest.definition import Definition, Ref, dig, mappings_at
 from moorage.manifest.selectors import matches
 from moorage.sources.repositories.argocd.application import APPLICATION
 
-_WAVE = "argocd.argoproj.io/sync-wave"
+WAVE = "argocd.argoproj.io/sync-wave"
 
 
 def needs_of(application: Definition, siblings: Sequence[Definition], owner: Definition | None) -> list[Ref]:
     """Returns the Applications of the nearest earlier wave, which in turn need those before them."""
-    wave_of = _step_in(owner) if owner else _wave  # no parent syncs what a set makes, so waves have no effect there
-    waves = {each.ref: wave_of(each) for each in siblings if each.ref.group_kind == APPLICATION}
-    own = wave_of(application)
+    rank_of = _step_in(owner) if owner else wave_of  # no parent syncs what a set makes, so waves have no effect there
+    waves = {each.ref: rank_of(each) for each in siblings if each.ref.group_kind == APPLICATION}
+    own = rank_of(application)
     nearest = max((wave for wave in waves.values() if wave < own), default=None)
     return [ref for ref, wave in waves.items() if wave == nearest]
 
 
-def _wave(application: Definition) -> int:
+def wave_of(application: Definition) -> int:
     try:
-        return int(application.annotations.get(_WAVE) or 0)
+        return int(application.annotations.get(WAVE) or 0)
     except (ValueError, TypeError):
-        raise InputError(f"{application!r}: {_WAVE} must be a whole number") from None
+        raise InputError(f"{application!r}: {WAVE} must be a whole number") from None
 
 
 def _step_in(application_set: Definition) -> Callable[[Definition], int]:

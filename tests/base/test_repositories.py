@@ -1,0 +1,209 @@
+"""`diff --base`, and lint's advice, on Argo CD and Flux repositories."""
+
+import pytest
+
+import moorage
+from moorage.sources.render.helm.renderer import Renderer
+from tests.base.conftest import changed, errors
+from tests.builders import annotated, claim, config_map, crd, inside, thing, widget
+from tests.sources.inputs import chart
+
+URL = "https://git.example.com/fleet.git"
+SOURCE = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
+CRD, WIDGET = crd("example.com"), inside("default", widget("example.com"))
+WAVE = "argocd.argoproj.io/sync-wave"
+
+
+@pytest.fixture(autouse=True)
+def origin(repo, tools):
+    repo.git("remote", "add", "origin", URL)
+
+
+def application(name, *, path=None, finalizers=(), **source):
+    spec = {
+        "source": {"repoURL": URL, "targetRevision": "main", "path": path or name, **source},
+        "destination": {"server": "https://kubernetes.default.svc", "namespace": "default"},
+        "syncPolicy": {"automated": {"prune": True}},
+    }
+    body = thing("argoproj.io/v1alpha1", "Application", name, namespace="argocd", spec=spec)
+    return body | {"metadata": body["metadata"] | {"finalizers": list(finalizers)}}
+
+
+def kustomization(name, *needs, path=None, **spec):
+    spec = {"path": path or name, "prune": True, "sourceRef": SOURCE, "dependsOn": [{"name": n} for n in needs]} | spec
+    return thing("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, namespace="flux-system", spec=spec)
+
+
+def helm_release(name, chart="chart", **spec):
+    spec |= {"chart": {"spec": {"chart": chart, "sourceRef": SOURCE, "reconcileStrategy": "Revision"}}}
+    return thing("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, namespace="default", spec=spec)
+
+
+def named_chart(*lines):
+    files = chart("chart", *lines)
+    return {path: text.replace("settings", "{{ .Release.Name }}") for path, text in files.items()}
+
+
+def advice(**repository):
+    found = moorage.lint(moorage.read_project(**repository))
+    assert {each.rule for each in found} <= {"undeclared-order"}, found
+    return [(each.file, each.message.rpartition("; ")[2]) for each in found]
+
+
+def renames(**repository):
+    result = moorage.diff_base("main", **repository)
+    assert not errors(result)
+    return [each for release in result.releases for each in release.warnings if each.code == "destructive-rename"]
+
+
+def test_only_the_chart_that_changed_is_rendered_and_the_commit_is_no_change(repo, monkeypatch):
+    rendered, render = set(), Renderer.render
+    monkeypatch.setattr(
+        Renderer, "render", lambda self, facts, crds: rendered.add(facts.release) or render(self, facts, crds)
+    )
+    files = named_chart("v: x{{ .Values.v }}", "salt: x{{ randAlpha 9 }}", "version: v{{ .Chart.Version }}")
+    repo.commit(files | {"cluster/one.yaml": helm_release("one"), "cluster/two.yaml": helm_release("two")})
+    repo.git("checkout", "-qb", "change")
+    repo.commit({"cluster/one.yaml": helm_release("one", values={"v": 2})})
+    result = moorage.diff_base("main", flux="cluster")
+    assert changed(result) == {"flux-system: update one", "one: update one"}
+    assert [change.path for change in result.releases[1].objects[0].changes] == ["data.v"]
+    assert rendered == {"one"}
+
+
+def test_an_input_that_only_an_unchanged_chart_makes_is_found(repo):
+    def user(**values):
+        optional = [{"kind": "ConfigMap", "name": "giver", "optional": True}]
+        return helm_release("user", valuesFrom=optional, values=values)
+
+    files = named_chart("values.yaml: 'given: yes'", "v: x{{ .Values.given }}{{ .Values.v }}")
+    repo.commit(files | {"cluster/giver.yaml": helm_release("giver"), "cluster/user.yaml": user(v=1)})
+    repo.write({"cluster/user.yaml": user(v=2)})
+    [release] = moorage.diff_base("main", flux="cluster", release="user").releases
+    assert release.objects[0].changes == (moorage.Change("data.v", "xtrue1", "xtrue2"),)
+
+
+def test_the_children_of_an_unreadable_part_are_not_deleted(repo):
+    template = {"metadata": {"name": "{{ name }}"}, "spec": application("made")["spec"]}
+
+    def fleet(generator):
+        spec = {"generators": [generator], "template": template}
+        return thing("argoproj.io/v1alpha1", "ApplicationSet", "fleet", namespace="argocd", spec=spec)
+
+    parents = {"apps/a.yaml": [application("team"), application("old")], "team/a.yaml": application("web")}
+    leaves = {f"{name}/a.yaml": config_map(name) for name in ("web", "old", "made")}
+    listed = fleet({"list": {"elements": [{"name": "made"}]}})
+    repo.commit({"root.yaml": application("root", path="apps"), "apps/fleet.yaml": listed} | parents | leaves)
+    repo.write({"apps/a.yaml": application("team", path="mistyped"), "apps/fleet.yaml": fleet({"pullRequest": {}})})
+    result = moorage.diff_base("main", argocd="root.yaml")
+    assert errors(result).keys() == {"team", "web", "fleet", "made"}
+    assert changed(result) == {"root: update team", "root: update fleet", "root: delete old", "old: delete old"}
+
+
+def test_a_change_to_the_root_alone_is_a_change(repo):
+    repo.commit({"root.yaml": application("root", path="apps"), "apps/a.yaml": config_map("a")})
+    repo.write({"root.yaml": application("root", path="apps", finalizers=["example.com/hold"])})
+    assert changed(moorage.diff_base("main", argocd="root.yaml")) == {"root: update root"}
+
+
+def test_a_fork_is_told_how_to_see_its_changes(repo, tmp_path):
+    repo.git("remote", "set-url", "origin", "https://git.example.com/someone/fleet.git")
+    repo.commit({"root.yaml": application("root", path="apps"), "apps/a.yaml": config_map("a", v="1")})
+    repo.git("clone", "-q", ".", tmp_path / "upstream")
+    repo.write({"apps/a.yaml": config_map("a", v="2")})
+    [release] = moorage.diff_base("main", argocd="root.yaml", mirrors={URL: tmp_path / "upstream"}).releases
+    assert [f"--mirror {URL}=." in each for each in release.warnings] == [True]
+    assert changed(moorage.diff_base("main", argocd="root.yaml", mirrors={URL: "."})) == {"root: update a"}
+
+
+def test_a_repository_that_the_base_lacks_is_new_and_given_inputs_are_each_sides(repo):
+    repo.commit({})
+    apps = kustomization("apps", postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]})
+    repo.write({"cluster/a.yaml": apps, "apps/a.yaml": inside("default", config_map("a", v="x${V}"))})
+    repo.write({"given.yaml": inside("flux-system", config_map("vars", V="1"))})
+    assert changed(moorage.diff_base("main", flux="cluster", given=["given.yaml"])) == {
+        "flux-system: create apps",
+        "apps: create a",
+    }
+    repo.commit({})
+    repo.write({"given.yaml": inside("flux-system", config_map("vars", V="2"))})
+    assert changed(moorage.diff_base("main", flux="cluster", given=["given.yaml"])) == {"apps: update a"}
+
+
+def test_flux_says_which_encrypted_value_changed(repo, encrypt):
+    login = (
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: login, namespace: default}\nstringData: {password: sesame}\n"
+    )
+    apps = kustomization("apps", decryption={"provider": "sops"})
+    repo.commit({"cluster/a.yaml": apps, "apps/a.yaml": encrypt(login, "--encrypted-regex=^stringData$")})
+    assert not moorage.diff_base("main", flux="cluster").changed
+    repo.write({"apps/a.yaml": encrypt(login.replace("sesame", "other"), "--encrypted-regex=^stringData$")})
+    [release] = moorage.diff_base("main", flux="cluster", release="apps").releases
+    assert release.objects[0].changes == (moorage.Change("data.password", "(hidden)", "(hidden)"),)
+
+
+def test_flux_is_told_to_depend_on_what_it_needs_unless_it_does_somehow(repo):
+    files = {"infra/a.yaml": helm_release("operator"), "apps/a.yaml": kustomization("shop"), "shop/a.yaml": WIDGET}
+    repo.write(files | chart("chart", "a: b") | {"chart/templates/crd.yaml": CRD, "between/a.yaml": ""})
+    repo.write({"cluster/infra.yaml": [kustomization("infra"), kustomization("between", "infra")]})
+    repo.write({"cluster/apps.yaml": kustomization("apps")})
+    line = "add `dependsOn: [{name: infra}]` to the spec of Kustomization flux-system/shop"
+    assert advice(flux="cluster") == [
+        ("apps/a.yaml", f"{line}, and `wait: true` to that of Kustomization flux-system/infra")
+    ]
+    repo.write({"cluster/apps.yaml": kustomization("apps", "between")})
+    assert advice(flux="cluster") == []
+    repo.write({"infra/b.yaml": inside("default", widget("example.com", "early"))})
+    assert advice(flux="cluster") == [
+        ("cluster/infra.yaml", "move it to a release of its own that comes after operator")
+    ]
+
+
+def test_argo_is_told_the_wave_and_never_one_that_would_deadlock(repo):
+    infra = annotated(application("infra"), {WAVE: "2"})
+    files = {
+        "apps/infra.yaml": infra,
+        "apps/shop.yaml": application("shop"),
+        "infra/a.yaml": CRD,
+        "shop/a.yaml": WIDGET,
+    }
+    repo.write(files | {"root.yaml": application("root", path="apps")})
+    line = f'add the annotation `{WAVE}: "3"` to Application argocd/shop'
+    assert advice(argocd="root.yaml") == [("apps/shop.yaml", line)]
+    repo.write({"apps/shop.yaml": annotated(application("shop"), {WAVE: "3"})})
+    assert advice(argocd="root.yaml") == []
+    repo.write({"shop/b.yaml": thing("v1", "Namespace", "late"), "infra/b.yaml": inside("late", config_map("a"))})
+    assert advice(argocd="root.yaml") == [("apps/infra.yaml", "move it to a release of its own that comes after shop")]
+
+
+def test_a_rename_that_flux_would_carry_out_by_deleting_is_warned_of(repo, cli):
+    data = inside("default", claim("data"))
+    base = {"cluster/a.yaml": [kustomization("db"), helm_release("web")], "db/a.yaml": data, "other/a.yaml": ""}
+    repo.commit(base | named_chart("a: b"))
+    for files, line in [
+        ({"cluster/a.yaml": [kustomization("store", path="db"), helm_release("web")]}, "`deletionPolicy: Orphan`"),
+        ({"cluster/a.yaml": [kustomization("db"), helm_release("front")]}, "`suspend: true`"),
+        ({"cluster/a.yaml": [kustomization("db"), helm_release("web", releaseName="x")]}, "`releaseName: web`"),
+        ({"db/a.yaml": inside("default", claim("disk"))}, "prune: disabled` to PersistentVolumeClaim default/data"),
+        ({"cluster/a.yaml": kustomization("db"), "db/a.yaml": [data, helm_release("web")]}, "disabled` to HelmRelease"),
+    ]:
+        repo.write(base | files)
+        [warning] = renames(flux="cluster")
+        assert line in warning
+    [finding] = cli("lint --flux cluster --base main -o json").json["findings"]
+    assert (finding["rule"], finding["file"], finding["line"]) == ("destructive-rename", "cluster/a.yaml", 3)
+
+    repo.commit(base | {"cluster/a.yaml": [kustomization("db", deletionPolicy="Orphan"), helm_release("web")]})
+    repo.write({"cluster/a.yaml": kustomization("store", path="db")})
+    assert renames(flux="cluster") == []
+
+
+def test_a_renamed_application_deletes_only_with_its_finalizer(repo):
+    finalizer = "resources-finalizer.argocd.argoproj.io"
+    for finalizers in [finalizer], []:
+        files = {"root.yaml": application("root", path="apps"), "db/a.yaml": claim("data")}
+        repo.commit(files | {"apps/a.yaml": application("db", finalizers=finalizers)})
+        repo.write({"apps/a.yaml": application("store", path="db", finalizers=finalizers)})
+        found = renames(argocd="root.yaml")
+        assert len(found) == len(finalizers)
+        assert all(f"remove the finalizer `{finalizer}`" in each and "default/data" in each for each in found)
