@@ -337,3 +337,26 @@ async def test_an_image_for_randomly_named_jobs_is_a_change(app):
     await app.apply()
     sources = Sources([app.folder], images={"app": ":2"})
     assert (await moorage.aio.apply(app.release.name, sources, **app.release.options(wait=False))).revision == 2
+
+
+async def test_values_stay_under_kustomize_too(app, tmp_path):
+    async def deployed(options=None, **values):
+        entry = {"name": "app", "releaseName": "app", "valuesInline": {"template": "t"} | values}
+        (tmp_path / "kustomization.yaml").write_text(json.dumps({"helmCharts": [entry]}))
+        options = app.release.options(wait=False, **options or {})
+        result = succeeded(await moorage.aio.apply(app.release.name, Sources([tmp_path]), **options))
+        trust = await app.release.live(config_map("trust"))
+        return result.revision, await app.secrets("db", "app"), await app.secrets("tls"), trust["data"]["bundle"]
+
+    app.folder = tmp_path / "charts" / "app"
+    app.write(SHOP.replace("\n  packed:", "\n  # packed:"), TLS)
+    _, first, *certificates = await deployed(host="one")
+    assert await deployed(host="one") == (1, first, *certificates)
+    assert await deployed(host="one", v=2) == (2, first, *certificates)
+    _, second, pair, bundle = await deployed({"regenerate": ["db"]}, host="two")
+    assert second["password"] != first["password"] and second["lower"] == first["lower"]
+    assert follows_its_password(second) and "@two/" in second["url"]
+    assert "two" in names_of(pair["crt"]) and has_issued(base64.b64decode(bundle).decode(), pair["crt"])
+    succeeded(await app.release.rollback())
+    third = await app.secrets("db", "app")
+    assert third["password"] == second["password"] and follows_its_password(third) and "@one/" in third["url"]

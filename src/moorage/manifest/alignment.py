@@ -4,14 +4,17 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
-from moorage.manifest.calls import Call
+from moorage.errors import InputError
+from moorage.manifest.calls import SHORTEST, Call, Place, Swap
+from moorage.manifest.places import is_binary, spellings
 
 _ALPHABETS = {"randAlphaNum": "[A-Za-z0-9]", "randAlpha": "[A-Za-z]", "randNumeric": "[0-9]"}
 _BCRYPT = r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}"
 _SHAPES = {"uuidv4": "[0-9a-f-]{36}", "bcrypt": _BCRYPT, "htpasswd": rf"[^\s:\"']*:{_BCRYPT}"}
 _PEM = "-----BEGIN [A-Z ]*{0}-----[A-Za-z0-9+/=\n]+-----END [A-Z ]*{0}-----"
+BCRYPT, CERTIFICATE, PRIVATE_KEY = map(re.compile, (_BCRYPT, _PEM.format("CERTIFICATE"), _PEM.format("PRIVATE KEY")))
 _WORD = re.compile(r"[\w.@-]+")
 _TOKEN = re.compile(r"([\w+/-]+=*)")
 _REACH = 400  # characters on each side of a value that can say whose it is
@@ -34,7 +37,7 @@ class Hole(NamedTuple):
 
 def shape_of(function: str, text: str) -> str:
     if text.startswith("-----BEGIN "):
-        return _PEM.format("CERTIFICATE" if text.startswith("-----BEGIN CERT") else "PRIVATE KEY")
+        return (CERTIFICATE if CERTIFICATE.match(text) else PRIVATE_KEY).pattern
     alphabet = _ALPHABETS.get(function, r"[\w+/=-]" if _TOKEN.fullmatch(text) else ".")
     return _SHAPES.get(function, f"{alphabet}{{{len(text)}}}")
 
@@ -66,12 +69,41 @@ def differing_spans(text: str, other: str) -> list[tuple[int, int]]:
     return [(len("".join(ours[:head])), len("".join(ours[: len(ours) - tail])))]
 
 
+def swaps_for(place: Place, text: str, other: str, earlier: str, *, is_looped: bool = False) -> list[Swap]:
+    """What to replace in a text, so that it has the earlier values where an `other` rendering differs from it."""
+    if any(map(is_binary, (text, other, earlier))):
+        return [Swap(place, spellings(text)[1], spellings(earlier)[1])]
+    holes = [Hole(*span, shape_of("", text[slice(*span)]), "", is_looped) for span in differing_spans(text, other)]
+    values = line_up(text, holes, earlier)
+    if Missing.UNKNOWN in values:
+        refuse([place])
+    found = [(hole, value) for hole, value in zip(holes, values, strict=True) if isinstance(value, str)]
+    pairs = [(text[hole.start : hole.end], value) for hole, value in found]
+    if any(len(made) < SHORTEST for made, _ in pairs):
+        whole = text
+        for hole, value in reversed(found):
+            whole = whole[: hole.start] + value + whole[hole.end :]
+        pairs = [(text, whole)]
+    return [Swap(place, made, kept) for made, kept in pairs if made != kept]
+
+
+def refuse(places: Iterable[Place]) -> NoReturn:
+    places = sorted(set(places))
+    keys = " and ".join(f"key {each.key} of Secret {each.namespace}/{each.secret}" for each in places)
+    raise InputError(
+        f"cannot tell which generated value to keep in {keys}; "
+        f"give the value to the chart, or have a new one with --regenerate {places[0].secret}"
+    )
+
+
 def line_up(text: str, holes: Sequence[Hole], earlier: str) -> list[str | Missing]:
     """For each hole, what the earlier text has in its place."""
     if text == earlier:
         return [text[hole.start : hole.end] for hole in holes]
     if not earlier:
         return [Missing.NEW] * len(holes)
+    if not holes:
+        return []
     if [hole[:2] for hole in holes] == [(0, len(text))]:
         return [earlier]
     for pattern in _whole_patterns(text, holes):

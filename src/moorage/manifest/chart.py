@@ -55,6 +55,11 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     __repr__ = __str__  # notes may hold passwords
 
 
+def is_watched(chart: Chart) -> bool:
+    """Whether every call of a generator is known, so that a rendering can be repeated."""
+    return chart.generated is not None and not chart.generated.is_compared
+
+
 def calls_of(charts: Iterable[Chart]) -> list[Call]:
     return [call for chart in charts if chart.generated for call in chart.generated.calls]
 

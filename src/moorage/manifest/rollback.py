@@ -114,7 +114,7 @@ def _updated(chart: Chart, swaps: Sequence[Swap], today: Sequence[Call], tokens:
         if changed is call and call.places and swapped_places >= set(call.places) and not _is_shown(call, swaps):
             changed = next((now for now in today if now.id == call.id and now.places == call.places), call)
         calls.append(changed)
-    return replace(chart, generated=Generated(tuple(calls), chart.generated.swaps, tokens=tokens))
+    return replace(chart, generated=replace(chart.generated, calls=tuple(calls), renewed=(), tokens=tokens))
 
 
 def _is_shown(call: Call, swaps: Sequence[Swap]) -> bool:

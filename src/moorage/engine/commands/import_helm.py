@@ -12,6 +12,7 @@ from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import HelmImport
 from moorage.errors import InputError, NoSuchReleaseError, first_few
 from moorage.kube.retry import unless_forbidden
+from moorage.manifest.chart import is_watched
 from moorage.manifest.definition import Json
 from moorage.manifest.manifest import Manifest
 from moorage.messages import Message
@@ -111,7 +112,7 @@ async def refuse_lost_values(context: Context, imported: Manifest, rendered: Man
     given = [path for chart in rendered.charts for path in chart.given]
     helms = (path for chart in imported.charts for path in chart.given)
     lost = [path for path in helms if not any(path[: len(other)] == other[: len(path)] for other in given)]
-    if lost and rendered != imported and all(chart.generated for chart in rendered.charts):
+    if lost and rendered != imported and all(map(is_watched, rendered.charts)):
         command = _values_command(context, is_forgotten=not await unless_forbidden(list_helm_records(context), []))
         raise InputError(
             f"Helm's release was given {first_few(['.'.join(path) for path in lost])}, and this run is not; "

@@ -17,7 +17,8 @@ from moorage.engine.observe.history import read_content, read_revision
 from moorage.engine.observe.lookups import Lookups, server_version
 from moorage.engine.plan.desired import Inputs
 from moorage.manifest import kinds
-from moorage.manifest.chart import Chart, calls_of, renewed_places
+from moorage.manifest.chart import Chart, calls_of, is_watched, renewed_places
+from moorage.manifest.comparison import needs_comparison, with_kept_values
 from moorage.manifest.credentials import due_at
 from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.derived import carried_over
@@ -158,8 +159,8 @@ class Rendering:
         if {chart.found for chart in first.charts} != {chart.found for chart in stored.charts}:
             return first == stored  # what `lookup` finds now may have gone into a generated value
         known = {call.value for call in calls_of(stored.charts)}
-        is_watched = all(chart.generated for chart in (*first.charts, *stored.charts))
-        is_replay = is_watched and all(call.value in known for call in calls_of(first.charts))
+        are_watched = all(map(is_watched, (*first.charts, *stored.charts)))
+        is_replay = are_watched and all(call.value in known for call in calls_of(first.charts))
         renderings = [first]
         while not is_reproduced(stored, renderings):
             if is_replay or len(renderings) == MOST_RENDERINGS:
@@ -182,12 +183,22 @@ class Rendering:
         context, written = self._context, self._source
         if isinstance(written, Snapshot):
             facts = await self._facts(written, as_stored, leaps)
-            written = await asyncio.to_thread(render, written, replace(facts, replayed=replayed))
+            written = await self._kept(written, replace(facts, replayed=replayed), keeps=bool(replayed) or not leaps)
         self._learn(written)
         platform, options = await self._platform, context.options
         namespace, privilege = context.release.namespace, options.grant_privilege
         site = Site(context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege)
         return await configure(site, platform, options.config)
+
+    async def _kept(self, snapshot: Snapshot, facts: Facts, *, keeps: bool) -> Manifest:
+        """Renders, and `keeps` also what a chart has generated unwatched."""
+        manifest = await asyncio.to_thread(render, snapshot, facts)
+        if not (keeps and manifest.charts and needs_comparison(manifest, earlier := await self._earlier())):
+            return manifest
+        other = await asyncio.to_thread(
+            render, snapshot, replace(facts, leaps=MOST_RENDERINGS, replayed=manifest.charts)
+        )
+        return await asyncio.to_thread(with_kept_values, manifest, other, earlier)
 
     async def _facts(self, snapshot: Snapshot, as_stored: bool, leaps: int) -> Facts:
         _, namespace, name = self._context.release
@@ -232,7 +243,7 @@ class Rendering:
 
 def _varies(manifest: Manifest) -> bool:
     """Whether the objects may show a value that is new with each upgrade, which only another rendering can locate."""
-    if not all(chart.generated for chart in manifest.charts):
+    if not all(map(is_watched, manifest.charts)):
         return True
     fresh = [call for call in calls_of(manifest.charts) if not call.kept]
     text = text_outside(manifest.definitions).lower() if fresh else ""

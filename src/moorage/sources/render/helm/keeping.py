@@ -4,19 +4,17 @@ The stored calls are the first guess, and usually right. The earlier Secrets hav
 its key when nothing was stored, when a template has changed, or when a loop has gained a round.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from moorage.errors import InputError
-from moorage.manifest.alignment import Hole, Missing, differing_spans, holes_of, line_up, shape_of
-from moorage.manifest.calls import LOST, SHORTEST, Call, CallId, Generated, Place, Swap
+from moorage.manifest.alignment import CERTIFICATE, Missing, holes_of, line_up, refuse, swaps_for
+from moorage.manifest.calls import LOST, Call, CallId, Generated, Place
 from moorage.manifest.credentials import has_issued, is_pair
 from moorage.manifest.definition import Definition
 from moorage.manifest.earlier import Earlier
@@ -27,7 +25,6 @@ from moorage.sources.render.helm.answers import Answers, suits
 T = TypeVar("T")
 
 MOST_ROUNDS = 5
-_CERTIFICATE = re.compile(shape_of("", "-----BEGIN CERTIFICATE"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +104,8 @@ class Keeper(Generic[T]):
             run = self._run(call for call in run.calls.values() if call.site not in shifted)
         run, unsteady = self._with_visible_values(run)
         run, hidden = self._with_hidden_values(run, unsteady)
-        run, twins = self._with_twins(run, hidden)
+        unmirrored = run
+        run, twins = self._with_twins(unmirrored, hidden)
         places = run.places | hidden
         kept = run.inputs_of(places) | twins
         calls = [replace(c, places=tuple(places.get(c.id, ())), kept=c.id in kept) for c in run.calls.values()]
@@ -116,7 +114,9 @@ class Keeper(Generic[T]):
         renewed = {place for call in calls if call.value in self._fresh for place in call.places} & changed
         swaps = [each for each in self._swaps if each.kept in "\n".join(spellings(run.secrets.get(each.place, "")))]
         generated = Generated((*calls, *self._looked_up(run)), tuple(swaps), tuple(sorted(renewed)))
-        return Settled(run.objects, self._printed[run.answers], generated, self._unsteady_checksums(run, twins))
+        return Settled(
+            run.objects, self._printed[run.answers], generated, self._unsteady_checksums(run, unmirrored, twins)
+        )
 
     def _run(self, known: Iterable[Call], avoided: Iterable[Call] = ()) -> Run:
         known = [call for call in known if call.id not in self._spent]
@@ -212,7 +212,7 @@ class Keeper(Generic[T]):
             return call.parts[field]
         is_doubtful = len(choices) > 1 or (not choices and Missing.UNKNOWN in found.values())
         if is_doubtful and not (call.is_hash or call.is_certificate):  # making one of those again locks nobody out
-            _refuse(found)
+            refuse(found)
         return min(choices, default="")
 
     def _moves_with_its_site(self, run: Run, call: Call) -> bool:
@@ -252,7 +252,7 @@ class Keeper(Generic[T]):
     def _certificates(self, run: Run, call: Call) -> Iterator[str]:
         """The certificates in the earlier forms of the objects that show this call's."""
         holders = [each for each in run.objects if call.parts["value"] in text_outside([each])]
-        yield from _CERTIFICATE.findall(text_outside(self._earlier.objects(holders)))
+        yield from CERTIFICATE.findall(text_outside(self._earlier.objects(holders)))
 
     def _with_hidden_values(self, run: Run, unsteady: Collection[str]) -> tuple[Run, dict[CallId, list[Place]]]:
         """Settles the values that reach a Secret in a form that cannot be recognised, such as a hash, and finds where.
@@ -300,32 +300,16 @@ class Keeper(Generic[T]):
         return bool(stored) and is_alike and all(self._earlier.is_stored(place, self._held[place]) for place in held)
 
     def _swap(self, run: Run, probe: Run, site: str, places: Sequence[Place]) -> Run:
-        swaps, anew = [], [run.secrets[place] for place in places if self._is_regenerated([place])]
+        """Replaces what a site has made by what its keys held before, unless that is to be regenerated."""
+        anew = "\n".join(run.secrets[place] for place in places if self._is_regenerated([place]))
         if anew and (site, 1) not in run.calls:
             return run
+        swaps = []
         for place in (each for each in places if self._held.get(each) and not self._is_regenerated([each])):
             texts = run.secrets[place], probe.secrets.get(place, ""), self._held[place]
-            if any(map(is_binary, texts)):
-                swaps.append(Swap(place, spellings(texts[0])[1], spellings(texts[2])[1]))
-                continue
-            text, other, earlier = texts
-            spans = differing_spans(text, other)
-            holes = [Hole(*span, shape_of("", text[slice(*span)]), site, site in self._looped) for span in spans]
-            values = line_up(text, holes, earlier)
-            if Missing.UNKNOWN in values:
-                _refuse([place])
-            found = [(hole, value) for hole, value in zip(holes, values, strict=True) if isinstance(value, str)]
-            pairs = [(text[hole.start : hole.end], value) for hole, value in found]
-            if any(len(made) < SHORTEST for made, _ in pairs):
-                whole = text
-                for hole, value in reversed(found):
-                    whole = whole[: hole.start] + value + whole[hole.end :]
-                pairs = [(text, whole)]
-            swaps += [
-                Swap(place, *pair) for pair in pairs if pair[0] != pair[1] and not any(pair[0] in a for a in anew)
-            ]
+            swaps += [e for e in swaps_for(place, *texts, is_looped=site in self._looped) if e.made not in anew]
         if swaps and any(run.is_outside(call) for call in run.calls.values() if call.site == site):
-            _refuse(each.place for each in swaps)  # the Secret would no longer go with the value outside it
+            refuse(each.place for each in swaps)  # the Secret would no longer go with the value outside it
         self._swaps += swaps
         objects = swapped(run.objects, swaps, self._namespace)
         return Run(run.answers, objects, secrets_in(objects, self._namespace))
@@ -353,13 +337,13 @@ class Keeper(Generic[T]):
             return run, twins
         return again, twins
 
-    def _unsteady_checksums(self, run: Run, twins: Collection[CallId]) -> set[str]:
-        """A chart that keeps its password with `lookup` hashes a twin only once, and the password from then on."""
+    def _unsteady_checksums(self, run: Run, before: Run, twins: Collection[CallId]) -> set[str]:
+        """A chart that keeps its password with `lookup` hashes a twin only once, and what it finds from then on."""
         real = {run.calls[each].value for each in run.inputs_of(run.places)}
         apart = [each for each in twins if run.calls[each].value not in real and run.calls[each].value in self._fresh]
-        if not (apart and (checksums := checksums_in(run.objects))):
-            return set()
-        return checksums - checksums_in(self._varied(run, apart).objects)
+        checksums = checksums_in(run.objects)
+        other = self._varied(before, twins) if apart and checksums else before
+        return checksums - checksums_in(other.objects)
 
     def _looked_up(self, run: Run) -> Iterator[Call]:
         """The stored calls that the chart no longer makes, since it takes their values from its Secrets."""
@@ -373,12 +357,3 @@ class Keeper(Generic[T]):
 
 def _lost(call: Call) -> Call:
     return Call(*call.id, f"{LOST}certificate-{call.id}", f"{LOST}key-{call.id}")
-
-
-def _refuse(places: Iterable[Place]) -> NoReturn:
-    places = sorted(set(places))
-    keys = " and ".join(f"key {each.key} of Secret {each.namespace}/{each.secret}" for each in places)
-    raise InputError(
-        f"cannot tell which generated value to keep in {keys}; "
-        f"give the value to the chart, or have a new one with --regenerate {places[0].secret}"
-    )
