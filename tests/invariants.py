@@ -127,6 +127,16 @@ def is_anothers(party, holder, *, install, adopt):
     return bool(holder.project and party != Party() and is_other_environment and not adopt)
 
 
+def no_generated_value_changes_unless_asked(before, after, asked=()):
+    """`before` and `after` map each generated key to its value. `asked` are the keys that were regenerated or given."""
+    for key in before.keys() & after.keys() - set(asked):
+        if before[key] != after[key]:
+            yield f"{key} has a new value, and nobody asked for one"
+    for key in after.keys() - before.keys():
+        if after[key] in before.values():
+            yield f"{key} is new, and has the value of another key"
+
+
 def no_write_without_the_lock(requests):
     holder = None
     for time, actor, what in sorted(requests):

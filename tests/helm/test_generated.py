@@ -314,6 +314,18 @@ async def test_the_password_outlives_a_delete_as_long_as_the_claims_do(app):
     assert await app.secrets("db") != first
 
 
+async def test_a_secret_that_comes_back_has_its_password_again(app):
+    app.write(PLAIN, LEVEL)
+    await app.apply()
+    first = await app.secrets("db")
+    app.write(LEVEL)
+    await app.apply()
+    assert not await app.release.live(PLAIN)
+    app.write(PLAIN, LEVEL)
+    await app.apply()
+    assert await app.secrets("db") == first
+
+
 async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm):
     app.write(PLAIN, LEVEL)
     await helm(app.release, "install", app.release.name, app.folder, "--set=v=theirs")

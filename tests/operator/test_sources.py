@@ -156,3 +156,20 @@ async def test_a_config_map_says_when_it_yields_nothing(client, namespace, tools
     settings = config.Settings(namespace=namespace)
     async with fetched(install, client, settings, Fetches(settings), since=0) as source:
         assert moorage.load(source.sources).empty_sources == empty
+
+
+async def test_a_new_token_regenerates_a_secret_once(tenant, server):
+    template = text(secret("db", password="{{ randAlphaNum 16 }}"), config_map("level", v="v{{ .Values.v }}"))
+    files = {"Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}", "templates/a.yaml": template}
+    server.pages["/open/c.tgz"] = archived("c", files)
+
+    async def password(revision):
+        await tenant.until(lambda each: each.status.version == revision)
+        return (await tenant.get(SECRETS, "db"))["data"]
+
+    await tenant.install(source={"url": f"{server.url}/open/c.tgz"})
+    first = await password("1")
+    await tenant.change(regenerate={"db": "march"})
+    assert (second := await password("2")) != first
+    await tenant.change(values={"v": 2})
+    assert await password("3") == second

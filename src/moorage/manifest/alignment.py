@@ -110,14 +110,19 @@ def line_up(text: str, holes: Sequence[Hole], earlier: str) -> list[str | Missin
         if found := re.fullmatch(pattern, earlier):
             return list(found.groups())
     values: dict[Hole, str | Missing] = {}
+    found_for: dict[Hole, set[str]] = {}
     for _, group in groupby(sorted(holes, key=lambda hole: hole.site), lambda hole: hole.site):
         alike = list(group)
         candidates = _candidates(text, alike, earlier)
+        found_for |= {hole: {each[0] for each in candidates} for hole in alike}
         if alike[0].is_looped:
             values |= zip(alike, _by_label(text, alike, earlier, candidates), strict=True)
         else:
             values |= {hole: _by_context(text, hole, earlier, candidates) for hole in alike}
-    return [values[hole] for hole in holes]
+    taken = set(values.values())  # a value is new, and not in doubt, if all that it could have been is another's
+    return [
+        Missing.NEW if values[hole] is Missing.UNKNOWN and found_for[hole] <= taken else values[hole] for hole in holes
+    ]
 
 
 def _whole_patterns(text: str, holes: Sequence[Hole]) -> Iterator[str]:

@@ -76,4 +76,5 @@ class Generated(msgspec.Struct, frozen=True, omit_defaults=True):
     swaps: tuple[Swap, ...] = ()
     renewed: tuple[Place, ...] = ()  # where a new value replaced an earlier one
     tokens: tuple[tuple[str, str], ...] = ()  # each Secret's name, with the token that it was last regenerated for
+    looks_up: bool = False  # the chart reads its own Secrets, so it may keep values that it no longer calls for
     is_compared: bool = False  # the calls were not watched, and stand for what differed between two renderings

@@ -1,6 +1,6 @@
 """Where a release's generated values are to be found: in its revisions, and in the cluster."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +20,7 @@ class Earlier:
     stored: Manifest  # the latest revision, or what a delete has left
     is_deployed: bool
     read: Callable[[Ref], Definition | None]  # gets a live object, and blocks meanwhile
+    read_older: Callable[[], Sequence[Definition]]  # likewise the Secrets of all revisions, the oldest first
     regenerate: Collection[str] = ()  # the names of the Secrets that are to get new values
 
     def secrets(self, places: Collection[Place]) -> Secrets:
@@ -28,6 +29,10 @@ class Earlier:
         lives = (self.read(Ref(*kinds.SECRET, *secret)) for secret in sorted(doubtful))
         found = self._stored | secrets_in(filter(None, lives), self.namespace)
         found |= self._settled if self.is_deployed else {}
+        present = {place[:2] for place in found}
+        if doubtful - present:  # a rollback may have pruned the Secret, and left its volume
+            older = secrets_in(self.read_older(), self.namespace)
+            found |= {place: value for place, value in older.items() if place[:2] not in present}
         return {place: found[place] for place in places if place in found}
 
     def is_stored(self, place: Place, value: str) -> bool:

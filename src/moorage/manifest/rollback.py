@@ -27,8 +27,9 @@ def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
         swaps = [Swap(each.place, each.kept, each.made) for each in _lined_up(new_calls, new, old)]
         swaps += _whole_keys(new_calls, swaps, old, new)
     swaps = [each for each in dict.fromkeys(swaps) if each.made != each.kept]
-    tokens = tuple(tokens_of(today.stored.charts).items())
-    charts = [_updated(chart, swaps, new_calls, tokens) for chart in older.charts]
+    lost = (each for chart in today.stored.charts if chart.generated for each in chart.generated.swaps)
+    current = Generated(tuple(new_calls), tuple(lost), tokens=tuple(tokens_of(today.stored.charts).items()))
+    charts = [_updated(chart, swaps, current) for chart in older.charts]
     definitions = swapped(older.definitions, swaps, today.namespace)
     derived = carried_over(older.derived, older.definitions, definitions)
     return Manifest(older.with_definitions(definitions, charts=charts), derived=derived)
@@ -99,11 +100,10 @@ def _is_visible(call: Call, value: str) -> bool:
     return any(part in text for part in call.parts.values() for text in spellings(value))
 
 
-def _updated(chart: Chart, swaps: Sequence[Swap], today: Sequence[Call], tokens: tuple[tuple[str, str], ...]) -> Chart:
+def _updated(chart: Chart, swaps: Sequence[Swap], today: Generated) -> Chart:
     """Returns the chart with the calls that stand for its objects after the swaps."""
     if not chart.generated:
-        known = Generated(tuple(today), tokens=tokens) if today or tokens else None
-        return replace(chart, generated=known)
+        return replace(chart, generated=today if today.calls or today.tokens else None)
     new, swapped_places = {each.made: each.kept for each in swaps}, {each.place for each in swaps}
     calls = []
     for call in chart.generated.calls:
@@ -111,11 +111,15 @@ def _updated(chart: Chart, swaps: Sequence[Swap], today: Sequence[Call], tokens:
         for field, text in call.parts.items():
             if text in new:
                 changed = replace(changed.with_part(field, new[text]), arguments="")
-        if changed is call and call.places and swapped_places >= set(call.places) and not _is_shown(call, swaps):
-            changed = next((now for now in today if now.id == call.id and now.places == call.places), call)
+        if changed is call and call.places and swapped_places >= set(call.places) and _is_lost(call, swaps):
+            same = (now for now in today.calls if now.id == call.id and now.places == call.places)
+            changed = next(same, replace(call, places=(), kept=False))
         calls.append(changed)
-    return replace(chart, generated=replace(chart.generated, calls=tuple(calls), renewed=(), tokens=tokens))
+    lost = tuple(dict.fromkeys((*today.swaps, *chart.generated.swaps)))
+    generated = replace(chart.generated, calls=tuple(calls), swaps=lost, renewed=(), tokens=today.tokens)
+    return replace(chart, generated=generated)
 
 
-def _is_shown(call: Call, swaps: Sequence[Swap]) -> bool:
-    return any(_is_visible(call, each.made) for each in swaps)
+def _is_lost(call: Call, swaps: Sequence[Swap]) -> bool:
+    """Whether the swaps replace whole keys that were made from the call, in which its value cannot be seen."""
+    return not (call.is_hash or call.is_certificate) and not any(_is_visible(call, each.made) for each in swaps)

@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cache
 
 from moorage.engine.context import Context
 from moorage.engine.observe.history import read_content
 from moorage.kube.retry import unless_forbidden
-from moorage.manifest.definition import Definition, Ref
+from moorage.manifest import kinds
+from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.earlier import Earlier
 from moorage.manifest.manifest import Manifest
 from moorage.release.record import DamagedRecordError, Record
@@ -24,8 +26,22 @@ async def read_earlier(context: Context, record: Record, *, resumes: bool = Fals
     def read(ref: Ref) -> Definition | None:
         return asyncio.run_coroutine_threadsafe(_read_live(context, ref), loop).result()
 
+    def read_older() -> list[Definition]:
+        return asyncio.run_coroutine_threadsafe(_read_secrets(context, record), loop).result()
+
     is_deployed = bool(latest and (latest.result == "deployed" or resumes))
-    return Earlier(context.release.namespace, stored, is_deployed, read)
+    return Earlier(context.release.namespace, stored, is_deployed, read, cache(read_older))
+
+
+async def _read_secrets(context: Context, record: Record) -> list[Definition]:
+    bodies: list[Json] = []
+    for revision in None, *record.revisions:
+        with suppress(DamagedRecordError):
+            reading = read_content(context, record, revision) if revision else context.store.deleted_content(record)
+            if (content := await reading) and content.charts:
+                bodies += [body for body in content.objects if Ref.of(body).group_kind == kinds.SECRET]
+    context.redactor.learn(bodies)
+    return list(map(Definition.of, bodies))
 
 
 async def _read_live(context: Context, ref: Ref) -> Definition | None:

@@ -272,8 +272,10 @@ def _keeps_passwords(state: DesiredState, deletions: Iterable[Deletion]) -> bool
         return False
     if not record.latest:  # a delete that is repeated leaves what the first one left
         return bool(record.deleted and not record.inventory)
-    defined = (definition.body for definition in state.bundle.objects)
-    return bool(generated_places(state.inputs.manifest.charts)) and any(map(leaves_claims, defined))
+    charts, defined = state.inputs.manifest.charts, state.bundle.objects
+    may_have = any(not chart.generated or chart.generated.looks_up for chart in charts)
+    has_any = generated_places(charts) or (may_have and any(each.ref.group_kind == kinds.SECRET for each in defined))
+    return bool(has_any) and any(leaves_claims(each.body) for each in defined)
 
 
 def _has_markers(desired: Desired, member: Member | None) -> bool:

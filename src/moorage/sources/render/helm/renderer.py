@@ -56,6 +56,11 @@ class _Printed(NamedTuple):
     release: HelmRelease
     found: list[Json]  # by `lookup`
 
+    @property
+    def secrets(self) -> set[tuple[str, str]]:
+        """The namespace and the name of each Secret that was found."""
+        return {Ref.of(body)[2:] for body in self.found if Ref.of(body).group_kind == kinds.SECRET}
+
 
 class Renderer:
     """Renders one chart with its values, which it adds to `given` so that no message repeats them."""
@@ -135,7 +140,11 @@ class Renderer:
         assert facts.earlier and self._rewritten
         stored = self._generated_by(facts.earlier.stored.charts)
         keeper = Keeper(partial(self._answered, facts), self._rewritten.looped, stored, facts.earlier)
-        return keeper.settle(is_unchanged=bool(facts.deployed))
+        settled = keeper.settle(is_unchanged=bool(facts.deployed))
+        own = {place[:2] for place in secrets_in(settled.objects, facts.namespace)}
+        if not settled.generated or own.isdisjoint(settled.printed.secrets):
+            return settled
+        return settled._replace(generated=msgspec.structs.replace(settled.generated, looks_up=True))
 
     def _regenerated(self, facts: Facts) -> Settled[_Printed]:
         """A chart that keeps a value by `lookup` makes a new one while its Secret seems absent, and then finds that."""
@@ -145,12 +154,11 @@ class Renderer:
             first = self._kept(absent)
         except InputError:  # some charts refuse to upgrade without their Secret
             first = self._kept(replace(absent, upgrade=False))
-        looked_up = {Ref.of(body)[2:] for body in first.printed.found if body["kind"] == "Secret"}
         data: dict[tuple[str, str], Json] = {}
         for place, value in secrets_in(first.objects, facts.namespace).items():
             if place[:2] in absent.secrets:
                 data.setdefault(place[:2], {})[place.key] = spellings(value)[1]
-        if not first.generated or (data and looked_up.isdisjoint(absent.secrets)):
+        if not first.generated or (data and first.printed.secrets.isdisjoint(absent.secrets)):
             return first
         chart = Chart(self._archive.metadata["name"], "", self._inputs, generated=first.generated)
         earlier = replace(

@@ -7,6 +7,7 @@ line where it was. The named template asks by a `lookup` of a private kind, whic
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from moorage.sources.fetch.chart_archive import TEMPLATES
@@ -32,6 +33,7 @@ _CONVERSIONS = {"now": " | toDate `2006-01-02T15:04:05.999999999Z07:00`", "randI
 }
 _NAMES = "|".join(_GENERATORS)
 _ANY_NAME = re.compile(rf"\b(?:{_NAMES})\b".encode())
+_CALL = re.compile(rf"(?<![\w.$])(?:{_NAMES})\b")
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`|'(?:[^'\\\n]|\\.)*+'"""
 _ACTION = re.compile(rf"""\{{\{{(?:-\s)?(?:/\*(?s:.*?)\*/|((?:{_QUOTED}|[^"`'{{}}])*?))(?:\s-)?\}}\}}""")
 _TOKEN = re.compile(rf"{_QUOTED}|[\w.$]+|[()|]")
@@ -50,9 +52,12 @@ class _Scope(NamedTuple):
 
 def may_generate(texts: Iterable[bytes]) -> bool:
     """Whether a generator is named in an action of these templates, or of values that may be used as templates."""
-    suspects = (text.decode(errors="replace") for text in texts if _ANY_NAME.search(text))
-    in_action = re.compile(rf"\{{\{{(?:{_QUOTED}|[^}}])*?(?<![\w.$])(?:{_NAMES})\b")
-    return any(map(in_action.search, suspects))
+    for text in (text.decode(errors="replace") for text in texts if _ANY_NAME.search(text)):
+        # A value's quotes may still be escaped for YAML, so an action counts even if it does not parse.
+        between = (each.partition("}}")[0] for each in text.split("{{")[1:])
+        if any(map(_CALL.search, chain(between, _ACTION.findall(text)))):
+            return True
+    return False
 
 
 def rewritten(chart: Mapping[str, bytes]) -> Rewritten:
