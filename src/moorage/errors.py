@@ -1,6 +1,6 @@
 """Every error that moorage raises on purpose. A message names the object, the cause and the next step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 
@@ -14,6 +14,14 @@ class InputError(MoorageError):
 
 class NoSuchReleaseError(InputError):
     """The namespace holds no release of that name."""
+
+
+class InvalidReleasesError(InputError):
+    """Some releases of a repository give objects that are not valid. The others can be shown without them."""
+
+    def __init__(self, causes: Mapping[str, str]) -> None:
+        super().__init__(first_few([f"release {name}: {cause}" for name, cause in causes.items()], 5, "\n"))
+        self.causes = causes
 
 
 class ClusterError(MoorageError):

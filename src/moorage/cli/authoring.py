@@ -58,6 +58,7 @@ def lock(
     name: Annotated[o.Text, typer.Argument(metavar="NAME", help="With --update, the only release to update.")] = None,
     update: Annotated[bool, o.flag("--update", "Look for newer versions and commits.")] = False,
     project: Annotated[Path, o.flag("--project FILE", "The project file. Default: moorage.yaml.")] = PROJECT_FILE,
+    given: o.Given = None,
 ) -> None:
     """Pin remote sources in moorage.lock.
 
@@ -72,7 +73,7 @@ def lock(
     if name is not None and not update:
         raise moorage.InputError("lock takes a NAME only with --update; add --update, or leave out the name")
     report.lines.say_if_slow("Fetching the sources…")
-    locked = moorage.lock(project, update=update if name is None else name)
+    locked = moorage.lock(project, update=update if name is None else name, given=given or ())
     report.lines.stdout().print(report.tables.lock_lines(locked))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import Annotated, Literal, NoReturn, TypeVar
 
 import typer
 
@@ -17,8 +17,10 @@ from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
 from moorage.cli.settings import Settings, takes
+from moorage.errors import InvalidReleasesError
 
 NAMELESS = "release"
+T = TypeVar("T")
 Check = Callable[..., Sequence["moorage.Finding"]]
 
 
@@ -46,8 +48,7 @@ def render(
     if out_dir and output == "json":
         raise moorage.InputError("--out-dir writes YAML files: leave out -o json")
     only = settings.options.pop("only", None)
-    project = _project(name, settings)
-    manifest = moorage.render(project.readable(), **settings.options)
+    manifest, project = _of_readable(moorage.render, _project(name, settings), settings)
     session.warn(manifest.warnings)
     if only and not (manifest := manifest.filter(only)):
         session.warn(["the selection matches no object; -t takes a whole kind/name, such as deployment/web"])
@@ -102,8 +103,7 @@ def graph(
       moorage graph -f deploy/ -o html > graph.html
       moorage graph -e prod -o mermaid
     """
-    project = _project(name, settings).without_keys()
-    found = moorage.dependencies(project.readable(), **settings.options)
+    found, project = _of_readable(moorage.dependencies, _project(name, settings).without_keys(), settings)
     chosen = report.tree.find(found, why) if why else []
     if chosen:
         found = report.tree.around(found, chosen)
@@ -195,6 +195,14 @@ def fn() -> None:
 
 def _project(name: str | None, settings: Settings) -> moorage.Project:
     return settings.project(name) or _standalone(name, settings)
+
+
+def _of_readable(command: Callable[..., T], project: moorage.Project, settings: Settings) -> tuple[T, moorage.Project]:
+    """The command's result for the releases that can be read, and the project, which knows the others."""
+    try:
+        return command(project.readable(), **settings.options), project
+    except InvalidReleasesError as error:
+        return _of_readable(command, project.with_errors(error.causes), settings)
 
 
 def _name_unreadable(project: moorage.Project) -> None:

@@ -90,12 +90,15 @@ Syntax = Annotated[Literal["yaml", "json"], flag("-o --output FORMAT", "Print ya
 Report = Annotated[Path | None, flag("--report FILE", "Also write a self-contained HTML report.")]
 Yes = Annotated[bool, flag("-y --yes", "Don't ask for confirmation.")]
 
+_GIVEN = "--given FILE", "Objects that the cluster holds, such as a ConfigMap of variables. Repeats."
+Given = Annotated[Texts, flag(*_GIVEN, "Argo CD and Flux")]
+
 FILE = group("Project", project=(Path | None, "--project FILE", "The project file. Default: ./moorage.yaml."))
 REPOSITORY = group(
     "Argo CD and Flux",
     argocd=(Text, "--argocd PATH", "Read these Applications or ApplicationSets, in place of a moorage.yaml."),
     flux=(Text, "--flux PATH", "Read this folder of a Flux cluster, in place of a moorage.yaml."),
-    given=(Texts, "--given FILE", "Objects that the cluster holds, such as a ConfigMap of variables. Repeats."),
+    given=(Texts, *_GIVEN),
     mirrors=(Texts, "--mirror URL=URL|FOLDER", "Read a source from another place. Repeats."),
     destinations=(Texts, "--destination NAME=CONTEXT", "The context of another cluster that is deployed to. Repeats."),
 )

@@ -150,8 +150,10 @@ def _trimmed(value: str, glob: str, *, is_longest: bool) -> str:
     if "".join(parts) != glob:  # a malformed glob matches nothing
         return value
     pattern = "".join(map(_for_fnmatch, parts))
-    lengths = range(len(value), 0, -1) if is_longest else range(1, len(value) + 1)
-    return value[next((length for length in lengths if fnmatchcase(value[:length], pattern)), 0) :]
+    data = value.encode()  # Flux tries each number of bytes, even one that ends within a character
+    lengths = range(len(data), 0, -1) if is_longest else range(1, len(data) + 1)
+    fitting = (each for each in lengths if fnmatchcase(data[:each].decode(errors="surrogateescape"), pattern))
+    return data[next(fitting, 0) :].decode(errors="replace")
 
 
 def _for_fnmatch(part: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from moorage.sources.fetch.locate import KUSTOMIZATIONS, Form, discover
 from moorage.sources.files import Tree
 from moorage.sources.project.model import PROJECT_FILE
 from moorage.sources.project.write import comment, section
+from moorage.sources.repositories.recognise import argocd_paths, flux_folders
 from moorage.sources.yaml.reader import read_documents
 
 _FOREIGN = {"node_modules", "vendor", "venv", "testdata"}
@@ -27,6 +28,10 @@ _HEAD = """\
 
 defaults:  # any key of a release
   createNamespace: true
+
+"""
+_REPOSITORY_HEAD = """\
+# Try `moorage lint`, then `moorage diff --base main`. Paths are relative to this file.
 
 """
 _TAIL = """
@@ -47,20 +52,46 @@ _TAIL = """
 def init(folder: str | Path = ".") -> Path:
     """Write `moorage.yaml` in the folder, and return its path. One that exists is an InputError, and is left alone.
 
-    Each chart, kustomization, Tanka environment and folder of manifests becomes a release.
+    Each chart, kustomization, Tanka environment and folder of manifests becomes a release. An Argo CD or Flux
+    repository is named as it is.
     """
     path = Path(folder, PROJECT_FILE)
     if not path.parent.is_dir():
         raise InputError(f"{folder}: no such folder")
-    releases, remarks = _releases(path.parent.resolve())
+    if not (text := _for_repository(root := path.parent.resolve())):
+        releases, remarks = _releases(root)
+        text = _HEAD + "".join(map(comment, remarks)) + section("releases", releases) + _TAIL
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(_HEAD + "".join(map(comment, remarks)) + section("releases", releases) + _TAIL)
+            file.write(text)
     except FileExistsError:
         raise InputError(f"{path} exists already; edit it, or move it away first") from None
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     return path
+
+
+def _for_repository(root: Path) -> str:
+    """The file for an Argo CD or Flux repository, or nothing. Each of several clusters becomes an environment."""
+    documents = [
+        (file, each) for file in _yaml_files(root) for each in _documents(file, mentioning=("argoproj.io", "fluxcd."))
+    ]
+    for key, paths in ("flux", flux_folders(documents, root)), ("argocd", argocd_paths(documents, root)):
+        places = [each.relative_to(root).as_posix() for each in paths if each.is_relative_to(root)]
+        if len(places) == 1:
+            return _REPOSITORY_HEAD + section(key, places[0])
+        if places:
+            stems = [Path(each).stem for each in places]
+            names = stems if len(set(stems)) == len(stems) else [re.sub(r"\W+", "-", each) for each in places]
+            environments = {name: {key: place} for name, place in zip(names, places, strict=True)}
+            return _REPOSITORY_HEAD + section("environments", environments)
+    return ""
+
+
+def _yaml_files(root: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(root):
+        folders[:] = sorted(each for each in folders if not each.startswith(".") and each not in _FOREIGN)
+        yield from (Path(folder, name) for name in sorted(files) if name.endswith((".yaml", ".yml")))
 
 
 def _releases(root: Path) -> tuple[list[Json], list[str]]:
@@ -97,10 +128,11 @@ def _releases(root: Path) -> tuple[list[Json], list[str]]:
     return list(releases.values()), remarks
 
 
-def _documents(file: Path) -> list[Any]:
+def _documents(file: Path, mentioning: Iterable[str] = ("",)) -> list[Any]:
     """A file that cannot be read, such as a template, has none."""
     with suppress(InputError):
-        return [each.value for each in read_documents(Tree().text(file), str(file))]
+        if any(map((text := Tree().text(file)).__contains__, mentioning)):
+            return [each.value for each in read_documents(text, str(file))]
     return []
 
 

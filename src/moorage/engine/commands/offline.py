@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from moorage.engine.options import Options
-from moorage.errors import InputError
+from moorage.errors import InputError, InvalidReleasesError
 from moorage.graph.build import Part, build, build_together
 from moorage.graph.bundle import Bundle, expand
 from moorage.graph.model import Graph
@@ -53,6 +53,7 @@ class OfflineProject:
         self._releases = {each.name: each for each in project.on(context)}
         self.chosen = [] if is_lenient else [each.name for each in project.chosen(context)]
         self.errors: dict[str, str] = {}  # why each release was left out
+        self._invalid: dict[str, str] = {}
         results = self._render_all()
         self.releases: dict[str, OfflineRelease] = {}
         for name in self._releases:
@@ -72,11 +73,21 @@ class OfflineProject:
                     raise
                 self.errors[name] = str(error)
 
+    @contextmanager
+    def _noting(self, name: str) -> Iterator[None]:
+        """Puts off the error of a repository's release until `bundles` has found all of them."""
+        try:
+            yield
+        except InputError as error:
+            if not (self._releases[name].controller and name in self.chosen and self._project.selected is None):
+                raise
+            self._invalid[name] = str(error)
+
     def manifests(self) -> dict[str, Manifest]:
         """Returns each release's objects as its platform and its config leave them."""
         manifests = {}
         for name, (namespace, _, rendered) in self.releases.items():
-            with self.about(name), hiding(rendered.hidden):
+            with self.about(name), self._noting(name), hiding(rendered.hidden):
                 given, options = self._releases[name].manifest, merged(self._releases[name].options, self._keywords)
                 if self._releases[name].controller:  # reviewing a repository must not need CEL
                     options.pop("health_rules", None)
@@ -89,13 +100,15 @@ class OfflineProject:
         is_namespaced = is_namespaced_offline(crd for each in manifests.values() for crd in crds_in(each.definitions))
         bundles = {}
         for name, manifest in manifests.items():
-            with self.about(name), hiding(manifest.hidden):
+            with self.about(name), self._noting(name), hiding(manifest.hidden):
                 namespace = self.releases[name].namespace or fallback
                 if any(isinstance(each, Built) and each.has_namespaces for each in self._releases[name].sources.paths):
                     namespace = ""
                 bundle = expand(manifest, namespace=namespace, is_namespaced=is_namespaced)
                 refuse_errors(bundle.objects)
                 bundles[name] = bundle
+        if self._invalid:
+            raise InvalidReleasesError(self._invalid)
         return bundles
 
     def by_cluster(self, bundles: Mapping[str, Bundle]) -> list[dict[str, Bundle]]:

@@ -1,9 +1,10 @@
 """A project's releases and stages in one environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,11 +14,15 @@ from moorage.manifest.names import DNS_LABEL, SUBDOMAIN, NameRule
 from moorage.manifest.paths import Field
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import ProjectRelease
-from moorage.sources.project.release import Layer, items, release_of, written
-from moorage.sources.project.schema import CONTEXTS, MAX_CLUSTERS, SETTINGS
+from moorage.sources.project.options import merged as merged_options
+from moorage.sources.project.release import Layer, items, options_of, release_of, written
+from moorage.sources.project.schema import CONTEXTS, MAX_CLUSTERS, REPOSITORIES, SETTINGS
 from moorage.sources.project.variables import Variables
 
 _RELEASE_NAME = SUBDOMAIN._replace(longest=63)  # it becomes a label's value
+
+
+ReadRepository = Callable[[str, Path, str], Sequence[ProjectRelease]]  # takes the file's key, its path and a context
 
 
 def nearest(name: str, known: list[str]) -> str:
@@ -28,8 +33,9 @@ def nearest(name: str, known: list[str]) -> str:
 class Environment:
     """`project` is the file's checked value. With the name "", nothing is laid over the releases."""
 
-    def __init__(self, file: SettingsFile, project: Json, name: str) -> None:
-        self._file, self._project, self._name = file, project, name
+    def __init__(self, file: SettingsFile, project: Json, name: str, read: ReadRepository | None = None) -> None:
+        self._file, self._name, self._read = file, name, read
+        self._project: Json = {"releases": [], **project}
         self._own: Json = project.get("environments", {}).get(name, {})
         self._at: Field = ("environments", name)
         self._everywhere: list[ProjectRelease] | None = None  # the releases, once they are known not to use ${context}
@@ -59,14 +65,30 @@ class Environment:
         """The releases on one context. If that is "", `current` gives the value of the variable."""
         if (releases := self._everywhere) is None:
             variables = Variables(self._file, self._project, self._name, partial(str, context) if context else current)
-            releases = self._releases(variables)
-            if not variables.used_context:
+            releases = self._releases(variables, context)
+            if not (variables.used_context or self._repositories()):  # a repository may take inputs from its cluster
                 self._everywhere = releases
         return [replace(each, context=context) for each in releases]
 
-    def _releases(self, variables: Variables) -> list[ProjectRelease]:
+    def _repositories(self) -> dict[str, tuple[str, Field]]:
+        """The path under each of the keys argocd and flux, and its place. The environment's replaces the project's."""
+        owners: list[tuple[Json, Field]] = [(self._project, ()), (self._own, self._at)]
+        return {key: (owner[key], (*at, key)) for owner, at in owners for key in REPOSITORIES if key in owner}
+
+    def _from_repositories(self, variables: Variables, context: str) -> list[tuple[ProjectRelease, Field]]:
+        found = []
+        for key, (given, at) in self._repositories().items():
+            path = self._file.path.parent / variables.text(given, at)
+            with self._file.blaming(at):
+                if not self._read:
+                    raise InputError("a repository cannot be read here; run moorage on the command line")
+                found += [(each, at) for each in self._read(key, path, context)]
+        return found
+
+    def _releases(self, variables: Variables, context: str) -> list[ProjectRelease]:
         places = self._names(variables)
         overrides = self._overrides(variables, list(places))
+        translated = self._from_repositories(variables, context)
         defaults = [
             Layer(("defaults",), self._project.get("defaults", {})),
             Layer((*self._at, "defaults"), self._own.get("defaults", {})),
@@ -79,6 +101,12 @@ class Environment:
             # What all releases need by default cannot need itself.
             needs[name] = {need: place for need, place in items(layers[:2], "needs") if need != name}
             needs[name] |= dict(items(layers[2:], "needs"))
+        options = options_of(self._file, self._filled(defaults, variables)) if translated else {}
+        for each, at in translated:
+            if other := releases.get(each.name):
+                raise self._file.error(at, f"release {each.name} is at {each.origin} and at {other.origin}; rename one")
+            releases[each.name] = replace(each, options=merged_options(each.options, options))
+            needs[each.name] = dict.fromkeys(each.needs, at)
         order = self._order(releases, needs)
         return [replace(release, needs=order[name]) for name, release in releases.items()]
 

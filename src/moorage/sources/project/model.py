@@ -110,6 +110,16 @@ class Project:
 
         return dataclasses.replace(self, releases_on=cache(kept))
 
+    def with_errors(self, causes: Mapping[str, str]) -> Self:
+        """Internal: the project in which these releases count as unreadable."""
+
+        def changed(release: ProjectRelease) -> ProjectRelease:
+            if release.name not in causes:
+                return release
+            return msgspec.structs.replace(release, sources=Sources(()), error=causes[release.name])
+
+        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(changed, self.releases_on(place)))))
+
     def without_keys(self) -> Self:
         """The project with a digest for each value that cannot be decrypted. This is for comparing, not deploying."""
 

@@ -9,12 +9,12 @@ from moorage.errors import InputError, first_few
 from moorage.health.rules import HealthRule
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
-from moorage.manifest.definition import Json
-from moorage.sources.project.environment import Environment, nearest
+from moorage.manifest.definition import Json, dig, mapping_at
+from moorage.sources.project.environment import Environment, ReadRepository, nearest
 from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.release import Layer, health_rule, release_of
-from moorage.sources.project.schema import HEALTH_RULES, PROJECT, SINGLE
+from moorage.sources.project.schema import HEALTH_RULES, PROJECT, REPOSITORIES, SINGLE
 
 
 def read_project(
@@ -23,6 +23,7 @@ def read_project(
     env: str | None = None,
     release: str | None = None,
     cluster: Cluster | None = None,
+    read_repository: ReadRepository | None = None,
 ) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`, as it is in the environment `env`.
 
@@ -32,7 +33,7 @@ def read_project(
     file = _opened(Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path))
     if _has_one_release(file):
         return replace(_one_release(file, env), selected=release)
-    (project, environment), cluster = _outline(file, env), cluster or Cluster()
+    (project, environment), cluster = _outline(file, env, read_repository), cluster or Cluster()
     stages = tuple(map(tuple, environment.stages()))
     contexts = [context for stage in stages for context in stage]
     if contexts and cluster.context:
@@ -83,11 +84,15 @@ def _opened(path: Path, root: Path | None = None) -> SettingsFile:
     return SettingsFile(path, dict, "one mapping, with the key releases or sources", root=root)
 
 
-def _outline(file: SettingsFile, env: str | None) -> tuple[Project, Environment]:
+def _outline(
+    file: SettingsFile, env: str | None, read_repository: ReadRepository | None = None
+) -> tuple[Project, Environment]:
     """The project with only the names of its releases, and the environment that can fill them in."""
     value = file.checked(file.value, PROJECT)
     _check_environment(file, env, names := list(value.get("environments", ())))
-    named = [ProjectRelease(name=each["name"]) for each in value["releases"]]
+    if not ("releases" in value or _names_a_repository(value)):
+        raise file.error((), "the key releases is missing")
+    named = [ProjectRelease(name=each["name"]) for each in value.get("releases", ())]
     project = Project(
         releases_on=lambda _: named,
         path=file.path,
@@ -95,7 +100,7 @@ def _outline(file: SettingsFile, env: str | None) -> tuple[Project, Environment]
         env=env or "",
         environments=tuple(names),
     )
-    return project, Environment(file, value, env or "")
+    return project, Environment(file, value, env or "", read_repository)
 
 
 def _project_id(file: SettingsFile, value: Json) -> str:
@@ -108,12 +113,17 @@ def _has_one_release(file: SettingsFile) -> bool:
     """Which form of the file was meant, even if its one required key is mistyped."""
     keys = list(file.value)
     if "sources" not in keys:
-        return not get_close_matches("releases", keys, cutoff=0.75)
+        return not (get_close_matches("releases", keys, cutoff=0.75) or _names_a_repository(file.value))
     if "releases" in keys:
         raise file.error(("sources",), "beside releases, sources belongs in a release or under defaults")
     if stray := [key for key in keys if key in PROJECT["properties"] and key not in SINGLE["properties"]]:
         raise file.error((stray[0],), f"{stray[0]} is for a project; list the release under the key releases")
     return True
+
+
+def _names_a_repository(value: Json) -> bool:
+    owners = value, *mapping_at(value, "environments").values()
+    return any(dig(owner, key) is not None for owner in owners for key in REPOSITORIES)
 
 
 def _check_environment(file: SettingsFile, env: str | None, names: list[str]) -> None:

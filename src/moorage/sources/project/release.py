@@ -73,6 +73,11 @@ def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> Projec
     )
 
 
+def options_of(file: SettingsFile, layers: Sequence[Layer]) -> Json:
+    """The keywords of `apply` that these layers set."""
+    return _keywords(options.merged({}, *(_converted(file, layer) for layer in layers)), APPLYING)
+
+
 def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iterator[tuple[Given, Field]]:
     """Each source and each file of values, and where it is named."""
     sources = list(items(layers, "sources"))

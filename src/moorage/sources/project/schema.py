@@ -142,6 +142,10 @@ _SETTINGS = {
 }
 _NAME = {"name": _text("The release's name.")}
 _ID = {"project": _text("Tells this project's releases from others'. Default: its repository and path.", minLength=1)}
+REPOSITORIES = {
+    "argocd": _text("Argo CD's Applications or ApplicationSets, each of which becomes a release.", minLength=1),
+    "flux": _text("The folder of a Flux cluster, whose Kustomizations and HelmReleases become releases.", minLength=1),
+}
 _ANCHORS = {"^x-": {"description": "Ignored: a place for YAML anchors."}}
 _VARS = _map({}, "Values for ${name} in this file's strings.")
 CONTEXTS = _list(
@@ -176,6 +180,7 @@ def _single(settings: Json) -> Json:
 def _project(settings: Json) -> Json:
     environment = {
         "contexts": _or_variable(CONTEXTS),
+        **REPOSITORIES,
         "vars": _VARS,
         "defaults": _keys(settings, "Laid over the project's defaults."),
         "releases": _map(_keys(settings), "Laid over the release of that name. Lists add, and mappings merge."),
@@ -184,12 +189,13 @@ def _project(settings: Json) -> Json:
     keys = {
         **_ID,
         "releases": _list(release, "In any order.", minItems=1, maxItems=MAX_RELEASES),
+        **REPOSITORIES,
         "defaults": _keys(settings, "What every release starts from."),
         "vars": _VARS,
         "environments": _map(_keys(environment), "By name, as chosen with -e."),
     }
     description = "Many releases. Paths are relative to this file."
-    return _keys(keys, description, patternProperties=_ANCHORS, required=["releases"])
+    return _keys(keys, description, patternProperties=_ANCHORS)
 
 
 _OPEN_SETTINGS = {key: _or_variable(each) for key, each in _SETTINGS.items()}
@@ -200,9 +206,10 @@ PROJECT = _project(_OPEN_SETTINGS)
 def json_schema() -> Json:
     """Both forms, with each key of a release defined once."""
     shared = {key: {"$ref": f"#/$defs/{key}"} for key in _SETTINGS}
+    needed = "releases", *REPOSITORIES, "environments"
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": PROJECT_FILE,
-        "anyOf": [_project(shared), _single(shared)],
+        "anyOf": [_project(shared) | {"anyOf": [{"required": [key]} for key in needed]}, _single(shared)],
         "$defs": _OPEN_SETTINGS,
     }

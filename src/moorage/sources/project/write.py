@@ -12,8 +12,10 @@ from moorage.sources.yaml.writer import document
 _QUOTED = re.compile(rf"{INVISIBLE.pattern}|(?<![^\n])\n\Z")
 
 
-def section(key: str, value: Json | list[Json]) -> str:
+def section(key: str, value: str | Json | list[Json]) -> str:
     """A top-level key. Each release keeps the order of its keys, and nothing is taken for a variable."""
+    if isinstance(value, str):
+        return _indented({key: value}, 0)
     if isinstance(value, dict):
         return f"{key}:\n{_indented(value, 2)}"
     return f"{key}:\n" + "".join(f"  - {_indented(each, 4).lstrip()}" for each in value)

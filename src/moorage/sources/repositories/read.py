@@ -1,13 +1,16 @@
 """Reading a project: from a `moorage.yaml`, or from an Argo CD or Flux repository."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.sources.project import read
-from moorage.sources.project.model import PROJECT_FILE, Project
+from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
+from moorage.sources.project.release import LOCK_FILE
 
 if TYPE_CHECKING:
     from moorage.sources.fetch.fetcher import Fetcher
@@ -40,15 +43,26 @@ def read_project(
     define is looked for in the files `given`, and then, if `live`, in the cluster. A part that cannot be read becomes a
     release with an `error`. `work_tree` and `fetcher` are internal, for reading a copy of the checkout.
     """
+
+    @cache
+    def releases_in(tool: str, entry: str | Path, on: Cluster | None, lock: Path | None) -> list[ProjectRelease]:
+        from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load it
+
+        reader = RepositoryReader(given, mirrors or {}, kube_version, versions, work_tree, fetcher)
+        return reader.releases(tool, entry, on, lock)
+
+    def from_file(tool: str, entry: Path, context: str) -> list[ProjectRelease]:
+        on = replace(own, context=context or own.context) if live else None
+        return releases_in(tool, entry, on, (file if file.is_dir() else file.parent) / LOCK_FILE)
+
+    file, own, versions = Path(path or PROJECT_FILE), cluster or Cluster(), tuple(api_versions)
     if not (entry := argocd or flux):
-        return read.read_project(path or PROJECT_FILE, env=env, release=release, cluster=cluster)
+        project = read.read_project(file, env=env, release=release, cluster=cluster, read_repository=from_file)
+        return replace(project, destinations=destinations or {})
     if path or env or (argocd and flux):
         raise InputError("--argocd, --flux and a project's file or environment exclude each other; give one")
-    from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load the renderers
-
-    reader = RepositoryReader(given, mirrors or {}, kube_version, tuple(api_versions), work_tree, fetcher)
-    form: Literal["argocd", "flux"] = "argocd" if argocd else "flux"
-    releases = reader.releases(form, entry, (cluster or Cluster()) if live else None)
+    form = "argocd" if argocd else "flux"
+    releases = releases_in(form, entry, own if live else None, None)
     return Project(
         releases_on=lambda _: releases, path=Path(entry), form=form, selected=release, destinations=destinations or {}
     )

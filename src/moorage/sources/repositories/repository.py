@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from moorage.kube.cluster import Cluster
 from moorage.manifest.versions import Assumed
@@ -33,9 +32,7 @@ class RepositoryReader:
     work_tree: WorkTree | None
     fetcher: Fetcher | None = None
 
-    def releases(
-        self, tool: Literal["argocd", "flux"], path: str | Path, cluster: Cluster | None
-    ) -> list[ProjectRelease]:
+    def releases(self, tool: str, path: str | Path, cluster: Cluster | None, lock: Path | None) -> list[ProjectRelease]:
         translator: Translator = FluxTranslator() if tool == "flux" else ArgoCD()
         facts = Facts(**Assumed.of(self.kube_version, self.api_versions)._asdict())
         work_tree, given = self.work_tree or WorkTree.around(Path(path)), Known(self._given())
@@ -47,7 +44,7 @@ class RepositoryReader:
                 live = stack.enter_context(live_inputs(cluster))
                 facts = replace(facts, kube_version=live.kube_version, api_versions=live.api_versions)
             expansion = Expansion(
-                translator, work_tree, MirroredFetcher(self.mirrors, self.fetcher), given, live, facts
+                translator, work_tree, MirroredFetcher(self.mirrors, self.fetcher), given, live, facts, lock
             )
             return releases_of(expansion.parts(path))
 
