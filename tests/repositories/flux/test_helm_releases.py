@@ -72,7 +72,7 @@ def test_values_merge_in_order_and_those_of_a_secret_are_hidden(release):
 
 
 def test_a_target_path_is_set_as_by_helms_set(release):
-    texts = {"number": "5", "padded": "05", "quoted": "'5'", "list": "{x,true}", "two": "x,more=y", "raw": "{a,b}\\"}
+    texts = {"quoted": "'5'", "number": "5", "padded": "05", "list": "{x,true}", "two": "x,more=y", "raw": "{a,b}\\"}
     paths = {"number": "n.list[1].x", "padded": r"dotted\.key", "quoted": "inline.path", "two": "top"}
     sources = [
         ref("ConfigMap", "s", valuesKey=key, targetPath=paths.get(key, key), literal=key == "raw") for key in texts

@@ -49,11 +49,12 @@ def test_an_input_of_a_later_release_wins_over_a_given_one_and_fills_an_optional
 
 
 def test_an_input_comes_from_the_cluster_if_the_command_has_one(write, sandbox, namespace):
-    sandbox.kubectl("create", "configmap", "vars", "--from-literal=X=live", f"--namespace={namespace}")
+    cluster = moorage.Cluster(sandbox.kubeconfig)
+    moorage.apply("vars", moorage.Manifest([config_map("vars", X="live")]), cluster=cluster, namespace=namespace)
     source = {"sourceRef": ref("GitRepository", SYSTEM, namespace=SYSTEM)}
     write(app(config_map("a", x="${X}"), namespace=namespace, **source, **taking(ref("ConfigMap", "vars"))))
     assert "give it with --given" in errors()["app"]
-    assert rendered("app", cluster=moorage.Cluster(sandbox.kubeconfig), live=True)["a"]["data"] == {"x": "live"}
+    assert rendered("app", cluster=cluster, live=True)["a"]["data"] == {"x": "live"}
 
 
 def test_an_undefined_variable_is_an_error_unless_the_controller_is_known_to_forgive_it(write):
