@@ -44,7 +44,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(INSTALLED)
-	MOORAGE_SOAK_ROUNDS=$(or $(ROUNDS),300) MOORAGE_SOAK_FIRST=$(or $(FIRST),0) $(BIN)/pytest tests/soak tests/engine/test_histories.py tests/helm tests/manifest/test_like_kustomize.py tests/sources/test_like_helmfile.py tests/repositories/argocd/test_like_argocd.py tests/sandbox/test_packaging.py tests/sources/test_checkouts.py -s --timeout 0 $(ARGS)
+	MOORAGE_SOAK_ROUNDS=$(or $(ROUNDS),300) MOORAGE_SOAK_FIRST=$(or $(FIRST),0) $(BIN)/pytest tests/soak tests/engine/test_histories.py tests/helm tests/manifest/test_like_kustomize.py tests/sources/test_like_helmfile.py tests/repositories/argocd/test_like_argocd.py tests/repositories/flux/test_like_flux.py tests/sandbox/test_packaging.py tests/sources/test_checkouts.py -s --timeout 0 $(ARGS)
 
 $(INSTALLED): pyproject.toml requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

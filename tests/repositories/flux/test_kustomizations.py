@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+import yaml
 
 import moorage
 from tests.builders import config_map, inside, secret, thing, workload
@@ -165,7 +166,7 @@ def test_without_a_key_releases_can_be_compared_and_linted_but_not_rendered(encr
     assert (before := compared()) == compared()
     assert cli("lint --flux cluster").code == 0
     shown = cli("render --flux cluster")
-    assert (shown.code, "sops-encrypted" in shown.out, "cannot decrypt vars/a.yaml" in shown.err) == (1, False, True)
+    assert (shown.code, "encrypted-" in shown.out, "cannot decrypt vars/a.yaml" in shown.err) == (1, False, True)
     encrypted("Hunter-two-2")
     assert all(old != new for old, new in zip(before, compared(), strict=True))
 
@@ -175,13 +176,18 @@ def test_an_encrypted_secret_needs_decryption(write, encrypt):
     assert "is encrypted by SOPS, so it needs spec.decryption" in errors()["app"]
 
 
-def test_a_key_service_that_a_file_names_is_not_called(write, encrypt, web, monkeypatch):
-    text = encrypt(as_text(secret("s", a="b")), ONLY_DATA)
-    vault = f"sops:\n    hc_vault: [{{vault_address: '{web.url}', engine_path: a, key_name: b, enc: c, created_at: '2024-01-01T00:00:00Z'}}]\n"  # noqa: E501
-    write(app(**SOPS) | {"app/a.yaml": text.replace("sops:\n", vault)})
-    monkeypatch.setenv("SOPS_AGE_KEY_FILE", "/nonexistent")
-    assert "cannot decrypt" in errors()["app"]
+def test_a_key_service_that_a_file_names_is_not_called(write, encrypt, web):
+    body = yaml.safe_load(encrypt(as_text(secret("s", a="b")), ONLY_DATA))
+    vault = {"vault_address": web.url, "engine_path": "a", "key_name": "b", "created_at": "2024-01-01T00:00:00Z"}
+    write(app(body | {"sops": body["sops"] | {"age": [], "hc_vault": [vault | {"enc": "c"}]}}, **SOPS))
+    assert errors()["app"].endswith("cannot decrypt app/a.yaml, since no key for it is at hand")
     assert web.requests == []
+
+
+def test_damaged_ciphertext_is_not_taken_for_a_missing_key(write, encrypt):
+    body = yaml.safe_load(encrypt(as_text(secret("s", a="b")), ONLY_DATA))
+    write(app(body | {"stringData": {"renamed": body["stringData"]["a"]}}, **SOPS))
+    assert [each.name for each in read().without_keys().unreadable] == ["app"]
 
 
 def test_an_error_after_substitution_shows_no_secret(write):

@@ -16,6 +16,7 @@ from moorage.sources.fetch.sops import FLAT_FORMS, SETTING, is_hidden
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import to_yaml
 
+STAND_IN = re.compile("encrypted-[0-9a-f]{12}", re.IGNORECASE)
 WHOLE = "(the whole file)"
 _IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 _PORTS = 60_000  # a number in this range suits most fields
@@ -39,7 +40,7 @@ def missing_key(error: str) -> str:
     """Says why there is no key, or nothing if the file failed for another reason. sops tells that in words alone."""
     if "needs sops" in error:
         return "sops is not on PATH"
-    return "no key for it is at hand" if re.search("get the data key|has no key", error) else ""
+    return "no key for it is at hand" if re.search("get the data key|has no key|No keys found", error) else ""
 
 
 def stand_in_file(data: bytes, name: str) -> StandIn:
@@ -59,7 +60,7 @@ def stand_in_file(data: bytes, name: str) -> StandIn:
             prefix = f"document {index + 1}: " if documents[1:] else ""
             shown = ((field, value) for field, value in _leaves(body, ()) if is_opaque or is_hidden(value))
             digests |= {prefix + show_field(field): _digest(str(value)) for field, value in shown}
-            body, hides_objects = {} if is_opaque else _with_stand_ins(body), hides_objects or is_opaque
+            body, hides_objects = {} if is_opaque else with_stand_ins(body), hides_objects or is_opaque
         bodies.append(body)
     lines = tuple(each.line for each in documents)
     return StandIn(to_yaml(bodies).encode(), lines, Encrypted(digests, hides_objects=hides_objects))
@@ -80,7 +81,7 @@ def _leaves(value: Any, field: Field) -> Iterator[tuple[Field, Any]]:
         yield field, value
 
 
-def _with_stand_ins(body: dict[str, Any]) -> Any:
+def with_stand_ins(body: dict[str, Any]) -> Any:
     encoded = {"Secret": "data", "ConfigMap": "binaryData"}.get(str(body.get("kind")))
     return {key: _stand_in(value, is_base64=key == encoded) for key, value in body.items()}
 
@@ -96,8 +97,12 @@ def _stand_in(value: Any, *, is_base64: bool) -> Any:
         return True
     if re.search(r"type:(int|float)\]$", value):
         return int(_digest(value), 16) % _PORTS + 1
-    text = f"encrypted-{_digest(value)}"
+    text = stand_in_text(value)
     return base64.b64encode(text.encode()).decode() if is_base64 else text
+
+
+def stand_in_text(ciphertext: str) -> str:
+    return f"encrypted-{_digest(ciphertext)}"
 
 
 def _without_comments(items: list[Any]) -> list[Any]:

@@ -1,7 +1,6 @@
 """SOPS, where Flux decrypts. Without a key, each encrypted value gets a stand-in that changes when it does."""
 
 import base64
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -15,15 +14,14 @@ from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, dig, mapping_at, mappings_at, strings_at
 from moorage.manifest.shape import checked
 from moorage.sources.ciphertext import ENCRYPTED_VALUE, MARK, is_decrypted_in_cluster
-from moorage.sources.fetch.sops import decrypted
+from moorage.sources.fetch.sops import FLAT_FORMS, decrypted
+from moorage.sources.fetch.sops_stand_ins import missing_key, stand_in_text, with_stand_ins
 from moorage.sources.render.kustomization_files import KustomizationFiles
 from moorage.sources.repositories.flux.artifact import Artifact
 from moorage.sources.repositories.flux.specs import KUSTOMIZE_GROUP
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import to_yaml
-
-STAND_IN = "sops-encrypted-"
 
 _SIGNS = {
     "dotenv": rb"(?m)^sops_mac=ENC\[",
@@ -86,7 +84,9 @@ def _plain(data: bytes, form: str, name: str, reading: Reading) -> bytes:
     try:
         plain = reading.fetcher.once(("sops", name, data), lambda: decrypted(data, name, reading.sources(())))
     except InputError as error:
-        reading.lack_key(str(error))
+        if not (cause := missing_key(str(error))):
+            raise
+        reading.lack_key(f"cannot decrypt {name}, since {cause}")
         return _with_stand_ins(data, form, name)
     if not plain:
         return data
@@ -95,27 +95,15 @@ def _plain(data: bytes, form: str, name: str, reading: Reading) -> bytes:
 
 
 def _with_stand_ins(data: bytes, form: str, name: str) -> bytes:
-    """sops keeps a value's ciphertext while it edits other values, so equal stand-ins mean equal values."""
+    """The file keeps its form, since kustomize has yet to read it."""
     text = decode(data, name)
-    if form in ("dotenv", "ini"):
-        return ENCRYPTED_VALUE.sub(_stand_in, re.sub(r"(?m)^(sops_|[#;]).*\n?|(?s:^\[sops\].*)", "", text)).encode()
-    documents = [_without_sops(each.value) for each in read_documents(ENCRYPTED_VALUE.sub(_stand_in, text), name)]
-    if form == "yaml":
+    if form in FLAT_FORMS:
+        settings = re.sub(r"(?m)^(sops_|[#;]).*\n?|(?s:^\[sops\].*)", "", text)
+        return ENCRYPTED_VALUE.sub(lambda found: stand_in_text(found[0]), settings).encode()
+    bodies = (each.value for each in read_documents(text, name) if isinstance(each.value, dict))
+    documents = [with_stand_ins({key: body[key] for key in body if key != "sops"}) for body in bodies]
+    if form == "yaml" or not documents:
         return to_yaml(documents).encode()
     if list(documents[0]) == ["data"] and not name.endswith(".json"):  # a file that was encrypted in one piece
         return str(documents[0]["data"]).encode()
     return msgspec.json.encode(documents[0])
-
-
-def _stand_in(ciphertext: re.Match[str]) -> str:
-    return STAND_IN + hashlib.sha256(ciphertext[0].encode()).hexdigest()[:16]
-
-
-def _without_sops(document: Any) -> Any:
-    if not isinstance(document, dict):
-        return document
-    body = {key: value for key, value in document.items() if key != "sops"}
-    if body.get("kind") == "Secret" and (data := mapping_at(body, "data")):
-        hidden = {key: value for key, value in data.items() if str(value).startswith(STAND_IN)}
-        body["data"] = data | {key: base64.b64encode(value.encode()).decode() for key, value in hidden.items()}
-    return body

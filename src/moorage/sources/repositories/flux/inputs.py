@@ -8,7 +8,7 @@ import msgspec
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest.definition import Definition, Ref, mapping_at
-from moorage.sources.repositories.flux.decryption import STAND_IN
+from moorage.sources.fetch.sops_stand_ins import STAND_IN
 from moorage.sources.repositories.flux.specs import FLUX_INSTANCE, VariablesRef
 from moorage.sources.repositories.translator import Reading
 
@@ -42,7 +42,7 @@ def data_of(definition: Definition) -> dict[str, str]:
 def note_stand_ins(used: Definition | str, reading: Reading) -> None:
     """A release that is made from a value that could not be decrypted can be compared, but not deployed."""
     text = used if isinstance(used, str) else msgspec.json.encode(used.body).decode()
-    if STAND_IN in text.lower():
+    if STAND_IN.search(text):
         reading.lack_key("it uses a value that SOPS has encrypted, and there is no key for that")
 
 

@@ -7,8 +7,8 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json, Ref, blaming
 from moorage.manifest.shape import copied
 from moorage.sources.fetch.sops import secrets_in
+from moorage.sources.fetch.sops_stand_ins import STAND_IN
 from moorage.sources.repositories.flux import inputs
-from moorage.sources.repositories.flux.decryption import STAND_IN
 from moorage.sources.repositories.flux.specs import HelmRelease, ValuesRef
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.yaml.reader import decode, read_documents
@@ -35,7 +35,7 @@ def values_of(spec: HelmRelease, owner: Ref, reading: Reading) -> Json:
         if given.target_path:
             with blaming(name):
                 found: Any = _assign(result := merge(result, inline), given, text)
-        elif text.startswith(STAND_IN):
+        elif STAND_IN.fullmatch(text):
             reading.warnings.append(f"{owner} is rendered without {name}, which is encrypted")
             continue
         else:
