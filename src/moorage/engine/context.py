@@ -16,6 +16,7 @@ from moorage.errors import ClusterError, MoorageError
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.errors import ApiError
+from moorage.manifest.definition import Ref
 from moorage.messages import Message
 from moorage.release.applyset import PART_OF, Release, check_names
 from moorage.release.lock import Lock, LockError
@@ -113,6 +114,8 @@ class Context:
     fetcher: Fetcher
     in_project: bool = False  # the command may be about other releases too
     name: str = ""  # the release's name in its project, which commands and results use; `release` has the cluster's
+    controller: Ref | None = None  # the Application, Kustomization or HelmRelease that the release was read from
+    is_controlled: bool = False  # that controller deploys the release, so a plan says what it will do
     looked_up: set[str] = field(default_factory=set)  # the paths of the objects and lists that its charts asked for
 
     @property
@@ -153,7 +156,7 @@ class Context:
         """Of outcomes that are redacted already."""
         is_own = not self.events.release  # a project's releases share a client, so its warnings are the project's
         fields["warnings"] = (*self.events.warnings, *(self.client.warnings if is_own else ()))
-        fields["context"] = self.events.context
+        fields |= {"context": self.events.context, "controller": self.controller if self.is_controlled else None}
         fields |= {key: tuple(map(self.redactor.text, fields[key])) for key in fields.keys() & {"warnings", "notes"}}
         fields["error"] = self.redactor.text(fields.get("error", ""))
         name, (server, namespace, _) = self.name, self.release

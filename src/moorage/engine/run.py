@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from moorage.engine.commands.clusters import Destination, connect
+from moorage.engine.commands.controlled import plan_controlled
+from moorage.engine.commands.controllers import divide, without_unread
 from moorage.engine.commands.deployers import check_deployers
 from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
 from moorage.engine.commands.locks import create_namespaces, locked
@@ -25,7 +27,7 @@ from moorage.engine.execute.run import Run
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.results import ProjectResult, Result
 from moorage.engine.wait.informers import Informers
-from moorage.errors import MoorageError
+from moorage.errors import InputError, MoorageError
 from moorage.messages import Message
 from moorage.release.lock import LockError
 from moorage.sources.project.model import Project
@@ -60,12 +62,29 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         return _finish(request, rollouts)
 
 
-async def plan(destination: Destination, request: Request, only: Collection[str] = ()) -> Planned:
-    """Plan the chosen releases on one cluster, or `only` some of them. Nothing is written."""
+async def plan(destination: Destination, request: Request) -> Planned:
+    """Plan the chosen releases on one cluster, each for the tool that deploys it. Nothing is written."""
+    own, controlled, apart = await divide(destination, request)
+    planned = Planned(destination, [], [], [], {})
+    if own or not (apart or controlled):
+        planned = await _plan_own(destination, request, own)
+    proposals, failures = await plan_controlled(destination, request, controlled)
+    if proposals and request.save_to is not None:
+        controller = proposals[0].context.controller
+        raise InputError(f"this plan says what {controller} will do, which `apply --plan` cannot; leave out --out")
+    chosen = [*planned.chosen, *(each.context for each in proposals)]
+    apart += [*planned.apart, *failures]
+    return planned._replace(proposals=[*planned.proposals, *proposals], chosen=chosen, apart=apart)
+
+
+async def _plan_own(destination: Destination, request: Request, only: Collection[str] = ()) -> Planned:
+    """Plan the releases that moorage deploys: those that are chosen, or `only` these."""
     reader = LiveReader(destination.context)
     records = await read_records(destination, request, reader, only)
     deployers = await check_deployers(destination, request, records)
     inputs, errors = await read_inputs(destination, request, records)
+    destination, records, apart = without_unread(destination, request, records, errors)
+    errors = {name: error for name, error in errors.items() if name in records.chosen}
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
         reads = {name: each for name, each in inputs.items() if name not in left_out}
@@ -78,7 +97,7 @@ async def plan(destination: Destination, request: Request, only: Collection[str]
     held = held_back(destination, records, proposals, unknown) if request.verb in ("apply", "plan") else {}
     refuse(error for name, error in errors.items() if name not in held)
     due = await plan_without(held) if request.writes and held.keys() != unknown else proposals
-    return Planned(destination, proposals, [each.context for each in records.chosen.values()], due, held)
+    return Planned(destination, proposals, [each.context for each in records.chosen.values()], due, held, apart)
 
 
 async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
@@ -207,7 +226,8 @@ class _Rollout:
                 self._runs[proposal.context.name].error = str(error)
 
     async def _plan_again(self) -> None:
-        planned = await plan(self.planned.destination, self._request, self._only)
+        destination, request = self.planned.destination, self._request
+        planned = await (_plan_own(destination, request, self._only) if self._only else plan(destination, request))
         if self.planned.proposals and not planned.proposals:
             planned.refuse_absent()
         await self._review.approve_again(planned, is_later_round=bool(self._only))
@@ -243,7 +263,9 @@ class _Rollout:
         recall = partial(earlier_for_failure, number=good.number, moved=moved)
         request = replace(self._request, command="rollback", recall=recall, flow=None)
         try:
-            [(_, back, record, summary, _)] = (await plan(self.planned.destination.alone(context), request)).proposals
+            [(_, back, record, summary, _)] = (
+                await _plan_own(self.planned.destination.alone(context), request)
+            ).proposals
             await execute([rollback := Run(context, "rollback", back, record, summary)])
         except MoorageError as error:
             why = str(error)

@@ -2,8 +2,11 @@
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import and_
 from typing import Any
 
 from moorage.manifest import kinds
@@ -16,6 +19,7 @@ from moorage.manifest.paths import Field, show_field, value_at, without
 from moorage.messages import Message
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
+_WORD = re.compile(r"[A-Za-z0-9+/]+")
 _RESTLESS = (("metadata", "resourceVersion"), ("metadata", "managedFields"), ("status", "conditions"))
 _PEM = re.compile("-----BEGIN .*?-----END ", re.DOTALL)  # two made within a second have lines in common
 
@@ -56,6 +60,23 @@ def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str,
         elif addresses := dig(body, "status", "loadBalancer", "ingress"):
             news[str(ref)] = addresses
     return news
+
+
+def could_be_generated(value: Any, rendered: Sequence[Any], *, is_encoded: bool = False) -> bool:
+    """Whether a value could be one more of these, which renderings gave for one field.
+
+    A text must have the words that they all have, and no more words than they do, unless their number varies.
+    """
+    if not all(isinstance(each, str) for each in (value, *rendered)):
+        return _fits(value, rendered, set())
+    texts = [value, *rendered]
+    if is_encoded:
+        with suppress(ValueError):
+            texts = [base64.b64decode(each).decode("latin-1") for each in texts]
+    old, *new = (Counter(_WORD.findall(_PEM.sub("", text))) for text in texts)
+    fixed, lengths = reduce(and_, new), {each.total() for each in new}
+    is_prose = any(len(word) > 2 for word in fixed)  # random characters have short words in common by chance
+    return not is_prose or (fixed <= old and (old.total() in lengths or len(lengths) > 1))
 
 
 def checksums_in(definitions: Iterable[Definition]) -> set[str]:

@@ -95,6 +95,11 @@ def value_at(value: Any, path: Path) -> Any:
     return value
 
 
+def outermost_absent(value: Any, path: Path) -> Path:
+    """The shortest beginning of the path that leads to nothing, or else the whole path."""
+    return next((path[:end] for end in range(1, len(path)) if value_at(value, path[:end]) is None), path)
+
+
 def children(value: Any) -> dict[Segment, Any]:
     """A mapping's values by key; a list's items by name if that tells them apart, else by position."""
     if isinstance(value, dict):

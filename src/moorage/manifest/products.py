@@ -1,6 +1,6 @@
 """What moorage knows of particular products. To teach it another, add a row.
 
-How their resources report readiness is in `health/families.py`.
+How their resources report readiness is in `health/families.py`, and how Argo CD and Flux manage objects in `gitops.py`.
 """
 
 from typing import NamedTuple

@@ -12,6 +12,7 @@ from moorage.engine.results import Action, Outcome, ProjectResult, Result
 from moorage.graph.model import Edge, Wait
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
+from moorage.messages import as_message
 from moorage.report.lines import Line
 from moorage.report.timeline import PLANNING
 from moorage.report.words import (
@@ -79,6 +80,11 @@ def is_done(release: Result) -> bool:
     return replace(release, interrupted=False).ok
 
 
+def is_left_alone(release: Result) -> bool:
+    """Whether the release is suspended, or is for a cluster that the command does not reach."""
+    return any(as_message(note).code == "left-alone" for note in release.notes)
+
+
 def verdict(release: Result) -> Look:
     if not is_done(release):
         states = {o.state for o in release.objects if not o.settled}
@@ -86,6 +92,8 @@ def verdict(release: Result) -> Look:
         if states == {State.SKIPPED} or (is_untouched and State.FAILED not in states):
             return SKIPPED
         return INTERRUPTED if release.interrupted else STATES[State.FAILED]
+    if is_left_alone(release):
+        return SKIPPED
     if release.command == "plan":
         actions = {outcome.action for outcome in release.objects}
         alone = next(iter(actions)) if len(actions) == 1 else None
@@ -155,5 +163,6 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
         server=first.server,
         context=first.context,
         base=first.base,
+        incomplete=any(each.incomplete for each in releases),
     )
     return ClusterResult(tuple(releases), whole, owners, at_first)

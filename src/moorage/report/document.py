@@ -30,6 +30,8 @@ def result_document(result: Result | ProjectResult) -> Json:
         release=result.release,
         namespace=result.namespace,
         base=result.base,
+        controller=result.controller and present(**result.controller._asdict()),
+        incomplete=result.incomplete,
         revision=result.revision,
         rolledBackTo=result.rolled_back_to,
         interrupted=result.interrupted,

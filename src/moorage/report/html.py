@@ -64,7 +64,7 @@ def page(subject: Result | ProjectResult | Graph) -> str:
         finalize=_printable_value,
     )
     filters = words.duration, words.took, words.counted, words.look, explain, plan.remarks, diff.beside_diff, diff_rows
-    environment.filters |= {each.__name__: each for each in (*filters, plain, place, verdict, span)}
+    environment.filters |= {each.__name__: each for each in (*filters, words.acting, plain, place, verdict, span)}
     return environment.from_string(_asset("report.html")).render(
         result=result,
         project=subject if isinstance(subject, ProjectResult) else None,

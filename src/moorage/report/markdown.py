@@ -77,8 +77,11 @@ def _on_cluster(section: Section, context: str) -> Section:
 
 
 def _releases(cluster: ClusterResult) -> Iterator[Section]:
-    changed = [f"- {_code(each.release)}: {_headline(each)}" for each in cluster.releases if each.changed]
-    if changed and len(cluster.releases) > 1:
+    changed = []
+    for each in (each for each in cluster.releases if each.changed):
+        by = f", by {_code(str(each.controller))}" if each.controller else ""
+        changed.append(f"- {_code(each.release)}{by}: {_headline(each)}")
+    if changed and (len(cluster.releases) > 1 or cluster.releases[0].controller):
         yield _folded(LISTS, f"Changes in {counted(len(changed), 'release')}", changed)
 
 
@@ -96,7 +99,7 @@ def _of_cluster(plans: Sequence[Result], remarked: list[str], full: bool) -> tup
 
 
 def _headline(plan: Result) -> str:
-    return plain(("" if plan.changed or plan.error else "No changes: ", *planned_counts(plan)))
+    return plain(("" if plan.changed or plan.error or plan.incomplete else "No changes: ", *planned_counts(plan)))
 
 
 def _remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[str]:

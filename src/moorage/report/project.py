@@ -5,10 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.engine.results import Action, ProjectResult, Result
 from moorage.report import plan, summary, tables
-from moorage.report.clusters import SKIPPED, ClusterResult, attributed, by_cluster, is_done, place, verdict
+from moorage.report.clusters import (
+    SKIPPED,
+    ClusterResult,
+    attributed,
+    by_cluster,
+    is_done,
+    is_left_alone,
+    place,
+    verdict,
+)
 from moorage.report.lines import BLANK, Line
 from moorage.report.repeats import fold, notes_said_once
-from moorage.report.words import counted, note, planned_counts, some, state_counts
+from moorage.report.words import acting, counted, note, planned_counts, some, state_counts
 
 NOTHING: Line = ("The project has no release to act on.",)
 
@@ -37,7 +46,7 @@ def summary_lines(project: ProjectResult) -> Iterator[Line]:
     for each in notes.values():
         yield from (*summary.chart_note_lines(each, f"the chart of {each.release}"), BLANK)
     for cluster in clusters:
-        listed = [each for each in cluster.releases if not is_done(each) or each.changed or (deletes and each.objects)]
+        listed = [each for each in cluster.releases if _has_news(each)]
         if cluster.is_skipped or not listed:
             continue
         yield from _heading(cluster, clusters)
@@ -83,9 +92,9 @@ def _cluster_plan(cluster: ClusterResult, full: bool) -> Iterator[Line]:
     for each, rest in zip(cluster.releases, folded.plans, strict=True):
         own = (line for text in each.notes if note_counts[text] == 1 for line in note(text))
         if lines := [*plan.step_lines(rest, full=full), *own]:
-            yield "Release ", (each.release, "bold underline"), f" in {each.namespace}"
+            yield "Release ", (each.release, "bold underline"), f" in {each.namespace}{acting(each)}"
             yield from (*lines, BLANK) if lines[-1] else lines
-        if lines or each.changed or each.error:
+        if lines or each.changed or each.error or is_left_alone(each):
             listed.append(each)
     common = attributed(
         cluster.releases, lambda each: (text for text in each.notes if note_counts[text] > 1), many=False
@@ -100,6 +109,12 @@ def _cluster_plan(cluster: ClusterResult, full: bool) -> Iterator[Line]:
 
 def _heading(cluster: ClusterResult, among: Sequence[ClusterResult]) -> Iterable[Line]:
     return [((f"── {place(cluster.whole)}", "bold cyan"),), BLANK] if len(among) > 1 and place(cluster.whole) else []
+
+
+def _has_news(release: Result) -> bool:
+    if release.command == "delete" and release.objects:
+        return True
+    return not is_done(release) or release.changed or is_left_alone(release)
 
 
 def _trouble_last(release: Result) -> tuple[bool, bool]:
@@ -119,11 +134,12 @@ def _rows(cluster: ClusterResult, releases: Sequence[Result]) -> Iterator[Line]:
         is_current = each.revision and each.command not in ("plan", "delete") and not each.rolled_back_to
         revision = f" (revision {each.revision})" if is_current else ""
         name = (each.release.ljust(width), "bold")
-        yield verdict(each).span, " ", name, "  ", *cluster.counts(each), (revision, "dim")
+        yield verdict(each).span, " ", name, "  ", *cluster.counts(each), (revision + acting(each), "dim")
 
 
 def _status_line(cluster: ClusterResult) -> Line:
-    absent = sum(each.revision is None and not each.objects for each in cluster.releases)
+    empty = (each for each in cluster.releases if each.revision is None and not each.objects)
+    absent = sum(bool(each.error) and not each.incomplete for each in empty)
     ending = f"; {counted(absent, 'release')} not installed" if absent else ""
     return *tables.status_line(cluster.whole), (ending, "red")
 

@@ -82,11 +82,14 @@ def tally(counts: dict[Look, int]) -> Line:
 
 def planned_counts(plan: Result) -> Line:
     counts = tally(count_actions(plan.objects, planned=True))
-    if not plan.base:
-        return counts
-    if plan.error:
+    if plan.incomplete:
         return (("incomplete", "red"), ", since not all can be read", *(("; ", *counts) if plan.objects else ()))
-    return counts if plan.objects else ("nothing differs",)
+    return ("nothing differs",) if plan.base and not plan.objects else counts
+
+
+def acting(result: Result) -> str:
+    """Names the Application, Kustomization or HelmRelease that deploys a release, if one does."""
+    return f", by {result.controller}" if result.controller else ""
 
 
 def state_counts(result: Result) -> Line:
@@ -149,6 +152,6 @@ def plan_line(plan: Result) -> Line:
     return (
         "Plan for ",
         (plan.release, "bold"),
-        f" in namespace {plan.namespace}{against(plan)}: ",
+        f" in namespace {plan.namespace}{acting(plan)}{against(plan)}: ",
         *planned_counts(plan),
     )

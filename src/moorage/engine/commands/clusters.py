@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +46,7 @@ class Destination:
     releases: Mapping[str, ProjectRelease]  # all that the file lists, the disabled ones too
     contexts: dict[str, Context]  # of the releases that the command has come to know
     slots: asyncio.Semaphore  # for rendering, which all clusters share
+    home: Context | None = None  # the environment's cluster, if this one is a repository's `destination`
 
     @property
     def name(self) -> str:
@@ -53,7 +54,19 @@ class Destination:
 
     @property
     def stage(self) -> int:
+        """A repository's other clusters come after its own."""
+        if self.home:
+            return len(self.project.stages)
         return next(number for number, stage in enumerate(self.project.stages) if self.place in stage)
+
+    @property
+    def whole(self) -> Sequence[ProjectRelease]:
+        """The project's releases, with those that `destinations` sends to other clusters."""
+        return self.project.releases_on(self.project.contexts[0] if self.home else self.place)
+
+    def reaches(self, release: ProjectRelease) -> bool:
+        """Whether the command knows the cluster that the release is for."""
+        return not release.destination or release.destination in self.project.destinations
 
     @property
     def flags(self) -> str:
@@ -82,7 +95,8 @@ class Destination:
         """The events of a quiet context reach no listener."""
         overrides = {"cluster": self.context.client.cluster} | ({"on_event": None} if is_quiet else {})
         options = options_of(release, {**self.options, **overrides}, is_named=not self.project.standalone)
-        return self.context.for_release(release.name, release.release_name, options)
+        context = self.context.for_release(release.name, release.release_name, options)
+        return replace(context, controller=release.controller)
 
     def alone(self, context: Context) -> "Destination":
         """The same cluster, for a command on just the release of that context."""
@@ -105,8 +119,12 @@ class Destination:
 
 def options_of(release: ProjectRelease, given: Mapping[str, Any], *, is_named: bool = True) -> Options:
     """The caller's options over the file's. The caller's namespace is only for a release that has none."""
+    # A record needs a namespace. A controller keeps none, so nothing in its repository has to make that namespace.
+    defaults = {"create_namespace": True} if release.controller else {}
     try:
-        return Options(**merged(release.options, given, {"namespace": release.namespace or given.get("namespace")}))
+        return Options(
+            **merged(defaults, release.options, given, {"namespace": release.namespace or given.get("namespace")})
+        )
     except InputError as error:
         raise (prefixed(f"release {release.name}", error) if is_named else error) from None
 
@@ -120,10 +138,11 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
     _check(project, request, options)
     places, clock, fetcher, slots = list(project.contexts_to_visit()), Clock(), Fetcher(), asyncio.Semaphore(AT_ONCE)
 
-    async def connect_to(place: str) -> Destination:
-        cluster, releases = await asyncio.to_thread(_placed, project, place, request, options, fetcher)
+    async def opened(cluster: Cluster) -> Context:
         name = "" if project.standalone else cluster.context or IN_CLUSTER
-        context = await stack.enter_async_context(open_context(replace(common, cluster=cluster), name, clock, fetcher))
+        return await stack.enter_async_context(open_context(replace(common, cluster=cluster), name, clock, fetcher))
+
+    def destination_of(context: Context, place: str, releases: Mapping[str, ProjectRelease]) -> Destination:
         destination = Destination(project, options, adopts, deployer, context, place, releases, {}, slots)
         for each in releases.values():
             is_quiet = not each.enabled or project.selected not in (None, each.name)
@@ -132,12 +151,43 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
             return replace(destination, context=next(iter(destination.contexts.values())))
         return destination
 
+    async def connect_to(place: str) -> list[Destination]:
+        cluster, releases = await asyncio.to_thread(_placed, project, place, request, options, fetcher)
+        home = await opened(cluster)
+        if not project.destinations:
+            return [destination_of(home, place, releases)]
+        own, found = cluster.context or "", []
+        for name, some in _by_context(project, releases, own).items():
+            if not some or (project.selected in releases and project.selected not in some):
+                continue
+            if name == own:
+                found.append(destination_of(home, place, some))
+            else:
+                found.append(
+                    replace(destination_of(await opened(replace(cluster, context=name)), name, some), home=home)
+                )
+        return found or [destination_of(home, place, {})]
+
     async with AsyncExitStack() as stack:
         stack.callback(fetcher.stop)
         deployer = request.operator.deployer if request.operator else await asyncio.to_thread(_deployer_of, project)
         if not request.recall and not project.standalone:
-            await asyncio.to_thread(prefetch, [r.sources for place in places for r in project.chosen(place)], fetcher)
-        yield [await connect_to(place) for place in places]
+            chosen = (each for place in places for each in project.chosen(place))
+            await asyncio.to_thread(prefetch, [each.sources for each in chosen if not each.controller], fetcher)
+        yield [each for place in places for each in await connect_to(place)]
+
+
+def _by_context(
+    project: Project, releases: Mapping[str, ProjectRelease], own: str
+) -> dict[str, dict[str, ProjectRelease]]:
+    """Group the releases by the context that they are for, the `own` one first. Needs stay within a group."""
+    groups: dict[str, dict[str, ProjectRelease]] = {own: {}}
+    for name, release in releases.items():
+        groups.setdefault(project.destinations.get(release.destination, own), {})[name] = release
+    for group in groups.values():
+        for name, release in group.items():
+            group[name] = msgspec.structs.replace(release, needs=tuple(filter(group.__contains__, release.needs)))
+    return groups
 
 
 def _check(project: Project, request: Request, options: Mapping[str, Any]) -> None:
@@ -151,8 +201,8 @@ def _check(project: Project, request: Request, options: Mapping[str, Any]) -> No
     if cluster.context and project.contexts not in ([""], [cluster.context]):
         raise InputError(f"environment {project.env} names its own contexts; to pick one, give it to read_project")
     check_contexts(project, cluster)
-    if not request.recall and (unreadable := project.unreadable):
-        raise InputError("\n".join(each.error for each in unreadable))
+    if project.destinations and project.contexts[1:]:
+        raise InputError(f"environment {project.env} has several clusters, so give --context with --destination")
     if project.standalone:
         for release in project.chosen(project.contexts[0]):
             options_of(release, options, is_named=False)
@@ -177,7 +227,8 @@ def _placed(
     if place or not (cluster.context or project.standalone):
         cluster = replace(cluster, context=place or load_kubeconfig(cluster.kubeconfig).current_context or None)
     for release in project.releases_on(place):
-        is_read = not request.recall and release.enabled and project.selected in (None, release.name)
+        is_read = not (request.recall or release.controller) and release.enabled
+        is_read &= project.selected in (None, release.name)
         named = None
         if project.standalone and is_read:
             chosen, named = aim(release.sources, cluster, fetcher)

@@ -41,7 +41,7 @@ def import_request(*, forget: bool) -> Request:
 
 
 async def _from_helm(context: Context, record: Record, *, forget: bool) -> Inputs:
-    stored = await list_helm_records(context)
+    stored = await list_helm_records(context, *context.release[1:])
     *earlier, latest = _deployed(context, stored)
     helm = HelmImport(
         number=0 if _has_taken_over(record, latest.version) else latest.version,
@@ -113,7 +113,8 @@ async def refuse_lost_values(context: Context, imported: Manifest, rendered: Man
     helms = (path for chart in imported.charts for path in chart.given)
     lost = [path for path in helms if not any(path[: len(other)] == other[: len(path)] for other in given)]
     if lost and rendered != imported and all(map(is_watched, rendered.charts)):
-        command = _values_command(context, is_forgotten=not await unless_forbidden(list_helm_records(context), []))
+        stored = await unless_forbidden(list_helm_records(context, *context.release[1:]), [])
+        command = _values_command(context, is_forgotten=not stored)
         raise InputError(
             f"Helm's release was given {first_few(['.'.join(path) for path in lost])}, and this run is not; "
             f"add --values values.yaml after running: {command}\nTo drop one of those values, set it to null."

@@ -48,7 +48,8 @@ async def read_inputs(
 ) -> tuple[dict[str, Read], dict[str, InputError]]:
     """The inputs of the chosen releases, from their records or their sources. Some may have no record to go by.
 
-    A chart may fail until its `lookup` finds what a needed release makes, so such errors are returned too.
+    A chart may fail until its `lookup` finds what a needed release makes, so such errors are returned too. So are
+    those of a repository's releases in a command that only reads, which goes on with the others.
     """
 
     async def read(name: str) -> Read | None:
@@ -73,7 +74,8 @@ async def read_inputs(
     rendered, errors = await render_together(destination, request, releases, records.chosen)
     may_wait = request.verb in ("apply", "plan")
     asking = {name for name in errors if may_wait and releases[name].needs and records.chosen[name].context.looked_up}
-    refuse(error for name, error in errors.items() if name not in asking)
+    unread = {name for name in errors if releases[name].controller and not request.writes}
+    refuse(error for name, error in errors.items() if name not in asking | unread)
     names = [name for name in records.chosen if name not in errors]
     found = zip(names, await all_of(map(read, names)), strict=True)
     return {name: each for name, each in found if each}, errors
@@ -132,9 +134,7 @@ async def renderings(
     """
     (context, record), manifests = release, [read.whole.manifest]
     if is_new and read.whole.manifest.charts:
-        source = await _source_of(context, destination.releases[context.name])
-        again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
-        manifests += [await again.years_ago(leaps) for leaps in range(1, MOST_RENDERINGS)]
+        manifests += await other_renderings(destination, release, read, range(1, MOST_RENDERINGS))
     found, siblings = [], list(map(Definition.of, read.crds))
     for manifest in manifests:
         inputs = await _narrowed(context, record, replace(read.whole, manifest=manifest))
@@ -142,6 +142,16 @@ async def renderings(
         instructions = (each for each in inputs.manifest.definitions if each.ref.group == kinds.INSTRUCTIONS)
         found.append([*bundle.definitions, *instructions])
     return found
+
+
+async def other_renderings(
+    destination: Destination, release: Recorded, read: Read, leaps: Iterable[int]
+) -> list[Manifest]:
+    """The release's sources rendered again, each time with the templates' clocks set back by that many leaps."""
+    context, record = release
+    source = await _source_of(context, destination.releases[context.name])
+    again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
+    return [await again.years_ago(each) for each in leaps]
 
 
 async def _source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:

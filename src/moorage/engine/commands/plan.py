@@ -8,18 +8,20 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.controllers import refusal
 from moorage.engine.commands.inputs import Read, no_such_release
 from moorage.engine.commands.siblings import Settled
 from moorage.engine.context import Context, naming
 from moorage.engine.execute.phases import WITHOUT_HOOKS
 from moorage.engine.execute.run import refuse_problems
 from moorage.engine.observe.cluster import Subject, observe, read_crds
+from moorage.engine.observe.controllers import read_managers
 from moorage.engine.observe.history import learn_earlier_secrets, learn_owners_secrets, read_revision
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.plan.build import build_plans
 from moorage.engine.plan.desired import DesiredState, Verb, in_one_graph, to_write
 from moorage.engine.plan.guard import Guard
-from moorage.engine.plan.model import PhaseName, Plan
+from moorage.engine.plan.model import Keep, PhaseName, Plan
 from moorage.engine.plan.objects import desired_objects
 from moorage.engine.plan.observed import Observed
 from moorage.engine.plan.outcomes import unchecked_note
@@ -35,6 +37,7 @@ from moorage.kube.refusals import Cause, classify
 from moorage.kube.resources import SECRETS
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref
+from moorage.manifest.gitops import Controller
 from moorage.manifest.lint import refuse_errors
 from moorage.messages import Message
 from moorage.release.applyset import parent_name
@@ -61,6 +64,7 @@ class Planned(NamedTuple):
     chosen: Sequence[Context]  # also those that are not installed, and so have no plan
     due: Sequence[Proposal]  # the plans to carry out now, which leave out the held releases
     held: Mapping[str, str]  # the releases that wait for a later round, each with a note that says why
+    apart: Sequence[Result] = ()  # of the releases that cannot be read, are suspended or are for another cluster
 
     @property
     def summaries(self) -> list[Result]:
@@ -77,7 +81,7 @@ class Planned(NamedTuple):
 
     def refuse_absent(self) -> None:
         """For a run with no plan at all. That is an error if the user named a release."""
-        if self.destination.project.selected:
+        if self.destination.project.selected and not self.apart:
             self.destination.project.chosen(self.destination.place)  # a mistyped name gets the nearest
             raise no_such_release(self.chosen[0])
 
@@ -96,17 +100,24 @@ async def plan_together(
         observed = await observe(subjects, reader, {ref: m for guard in others for ref, m in guard.members.items()})
         guessed = await tasks.gather(map(_to_guess, subjects, observed))
         observed = await tasks.gather(map(_predicting, subjects, observed, guessed))
+        managers = await _leave_to_controllers(verb, releases, observed[0].live.found)
         plans = build_plans([(each.state, seen) for each, seen in zip(subjects, observed, strict=True)], others)
+        written = (step.ref for plan in plans for phase in plan.phases for step in phase.steps if step.action.writes)
+        if managed := {str(ref): managers[ref] for ref in written if ref in managers}:
+            raise await refusal(releases[0].context, managed)
         return await tasks.gather(_proposal(verb, *each) for each in zip(releases, plans, guessed, strict=True))
 
 
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
     """The results of all clusters as one, with a word for each chosen release that is not installed."""
     releases, warnings, graphs = list[Result](), list[Message](), {}
-    for (destination, _, chosen, *_), found in zip(plans, results, strict=True):
+    for (destination, _, chosen, *_, apart), found in zip(plans, results, strict=True):
         by_name = {each.release: each for each in found}
         said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
-        releases += (by_name.get(each.name) or each.result(command, (), **said) for each in chosen)
+        own = [by_name.get(each.name) or each.result(command, (), **said) for each in chosen]
+        order = {name: number for number, name in enumerate(destination.releases)}
+        own += (replace(each, command=command) for each in apart)
+        releases += sorted(own, key=lambda each: order.get(each.release, len(order)))
         warnings += destination.context.result(command, ()).warnings
         if parts := {each.release: each.graph for each in found if each.graph}:
             graphs[destination.name] = merged(parts)
@@ -115,13 +126,29 @@ def project_result(command: Command, plans: Sequence[Planned], results: Sequence
     return ProjectResult(command, tuple(releases), first.project.env, (*dict.fromkeys(warnings),), seconds, graphs)
 
 
+async def _leave_to_controllers(
+    verb: Verb, releases: Sequence[Settled], live: Mapping[Ref, Json]
+) -> Mapping[Ref, Controller]:
+    """Find the objects that a live Argo CD or Flux manages. A release that drops one of them lets it go."""
+    if verb in ("status", "orphan") or releases[0].project.control:
+        return {}
+    managers = await read_managers(releases[0].context, live.values())
+    for release in releases:
+        for ref in managers.keys() & release.record.inventory.keys():
+            if verb == "delete" or ref not in release.bundle.policies:
+                release.project.share.moving[ref] = Keep(f"{managers[ref]} manages it now", let_go=True)
+    return managers
+
+
 async def _to_guess(subject: Subject, observed: Observed) -> Set[Ref]:
     """The objects whose changes have to be predicted, since the account may not dry-run them.
 
     An account that may write the record is one that deploys, and it needs to hear what it would be refused.
     """
     context, state = subject
-    if state.verb == "plan" and (refs := unchecked(observed)):
+    if state.project.control:
+        return unchecked(state, observed)
+    if state.verb == "plan" and (refs := unchecked(state, observed)):
         metadata = {"namespace": state.release.namespace, "name": parent_name(state.release.name)}
         try:
             await context.client.create(
@@ -160,7 +187,7 @@ async def _desired(verb: Verb, release: Settled, siblings: Sequence[Definition])
             resources = Resources(
                 context.mapper.discovery,
                 definitions,
-                to_read=verb in ("status", "test", "import"),
+                to_read=verb in ("status", "test", "import") or bool(project.control),
                 siblings=() if verb == "delete" else siblings,
                 has_needs=bool(project.needs),
             )
@@ -201,4 +228,6 @@ def _as_guess(outcome: Outcome) -> Outcome:
 def judged(summary: Result) -> Result:
     """A plan is not ok if the server would refuse a part of it."""
     refused = sorted(o.ref for o in summary.objects if o.state is State.FAILED and o.action and o.action.writes)
-    return replace(summary, error=f"the server would refuse {', '.join(map(str, refused))}" if refused else "")
+    return replace(
+        summary, error=f"the server would refuse {', '.join(map(str, refused))}" if refused else summary.error
+    )

@@ -37,15 +37,18 @@ async def read_records(
 ) -> Records:
     """Meanwhile this starts what the later steps will wait for: discovery, stored revisions and the lists.
 
-    `only` narrows the chosen releases to those of a later round.
+    `only` narrows the chosen releases, such as to those of a later round.
     """
     project, tasks = destination.project, destination.context.tasks
     discovering = tasks.spawn(destination.context.mapper.refresh())
     if not request.recall and not project.standalone:
         tasks.spawn(server_version(destination.context))
-    names = list(only) or _chosen_names(destination, request)
-    reads = (_read(context, discovering, is_chosen=name in names) for name, context in destination.contexts.items())
-    listed = dict(zip(destination.contexts, await all_of(reads), strict=True))
+    names = list(only) or chosen_names(destination, request)
+    contexts = {
+        name: each for name, each in destination.contexts.items() if destination.reaches(destination.releases[name])
+    }
+    reads = (_read(context, discovering, is_chosen=name in names) for name, context in contexts.items())
+    listed = dict(zip(contexts, await all_of(reads), strict=True))
     async with destination.context.in_time():
         await discovering
     chosen = {name: listed[name] for name in names}
@@ -93,7 +96,7 @@ async def _may_give(destination: Destination, request: Request, release: Recorde
     return not keeper or keeper.is_suspended
 
 
-def _chosen_names(destination: Destination, request: Request) -> list[str]:
+def chosen_names(destination: Destination, request: Request) -> list[str]:
     project, namespace = destination.project, destination.options.get("namespace")
     if project.selected and not project.standalone:
         release = destination.releases.get(project.selected)

@@ -24,6 +24,7 @@ from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.derived import carried_over
 from moorage.manifest.earlier import Earlier
 from moorage.manifest.generated import generated_anew, has_new_images, is_reproduced
+from moorage.manifest.gitops import CONTROLLERS
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import text_outside
 from moorage.platforms.configure import choose, configure
@@ -185,6 +186,9 @@ class Rendering:
             facts = await self._facts(written, as_stored, leaps)
             written = await self._kept(written, replace(facts, replayed=replayed), keeps=bool(replayed) or not leaps)
         self._learn(written)
+        if context.controller and not context.is_controlled:
+            kind = CONTROLLERS[context.controller.group_kind]
+            written = written.filter(lambda body: not kind.is_own_kind(Ref.of(body).group_kind))
         platform, options = await self._platform, context.options
         namespace, privilege = context.release.namespace, options.grant_privilege
         site = Site(context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege)

@@ -281,7 +281,8 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
         names = first_few(list(project.environments), 10)
         text = f"no environment is chosen, so this reads the current context; choose one with -e: {names}"
         events.warn(Message(text, "no-environment"))
-    if not request.operator:  # it reports these releases in the Install's status
+    # The operator reports these releases in the Install's status. A release that is not read may be their parent.
+    if not (request.operator or any(each.error or not destination.reaches(each) for each in listed.values())):
         events.warn(*_about_releases_left_behind(destination, request, records, shares))
     if not (project.selected and project.selected in listed and records.chosen):
         return
@@ -289,11 +290,11 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
     warn = everyone[name].context.events.warn
     if request.verb in ("apply", "plan"):
         for need in listed[name].needs:
-            if not everyone[need].record.last_good():
+            if need in everyone and not everyone[need].record.last_good():
                 warn(Message(f"it needs release {need}, which is not deployed", "unmet-need", release=need))
     elif request.verb == "delete":
         for user in listed.values():
-            if name in user.needs and everyone[user.name].record.latest:
+            if name in user.needs and user.name in everyone and everyone[user.name].record.latest:
                 warn(Message(f"release {user.name} needs it, and stays", "still-needed", release=user.name))
 
 

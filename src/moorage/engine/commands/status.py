@@ -107,7 +107,8 @@ async def _report(proposal: Proposal, diagnosis: Diagnosis) -> Result:
     if latest and latest.result != "deployed":  # its hooks, which may be what failed, are not among the objects
         text = f"revision {latest.number} ({latest.operation}) is {latest.result}; see `moorage history`"
         context.events.warn(Message(text, "not-deployed", revision=latest.number, result=latest.result))
-    return context.result("status", outcomes, revision=summary.revision, digest=summary.digest, graph=summary.graph)
+    fields = {name: getattr(summary, name) for name in ("revision", "digest", "graph", "error", "incomplete")}
+    return context.result("status", outcomes, **fields)
 
 
 def _age(step: Step) -> float:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.engine.context import Context
 from moorage.engine.observe.contents import ContentsReader
+from moorage.engine.observe.controllers import try_for_controller
 from moorage.engine.observe.dependants import read_dependants
 from moorage.engine.observe.dryrun import DryRunner, try_create
 from moorage.engine.observe.history import read_content, read_revision
@@ -98,9 +99,12 @@ async def _dry_runs(
     in_doubt = [ref for ref, step in evident.items() if not step]
     runner = DryRunner(context, state.record.inventory, doomed, state.inputs.rollback_to is not None)
     creates = list(creates_to_check(state, (evident[ref] for ref in state.main), in_doubt, fields))
-    deletes = [member for member in going if state.verb == "plan" and member.ref in doomed]
-    changing = await _with_earlier(context, state, [chosen[ref] for ref in in_doubt], live)
-    updating = tasks.spawn(tasks.gather(map(runner.update, changing)))
+    if state.project.control:
+        deletes, updates = [], [try_for_controller(context, state, chosen[ref], live.found[ref]) for ref in in_doubt]
+    else:
+        deletes = [member for member in going if state.verb == "plan" and member.ref in doomed]
+        updates = list(map(runner.update, await _with_earlier(context, state, [chosen[r] for r in in_doubt], live)))
+    updating = tasks.spawn(tasks.gather(updates))
     checks = [*(_check_create(context, each, live, missing) for each in creates), *map(runner.delete, deletes)]
     refs = [each.node for each in creates] + [each.ref for each in deletes]
     refusals = zip(refs, await tasks.gather(checks), strict=True)
@@ -129,7 +133,7 @@ async def _reach_of(
     context: Context, state: DesiredState, members: Mapping[Ref, Member], doomed: Set[Ref], reader: LiveReader
 ) -> tuple[Dependants, Mapping[Ref, Contents]]:
     """All this is read again at the moment of deletion, so a delete that nobody reviews does not look twice."""
-    if not doomed or (state.is_delete and not state.inputs.is_previewed):
+    if not doomed or state.project.control or (state.is_delete and not state.inputs.is_previewed):
         return Dependants(), {}
     containers, contents = [ref for ref in doomed if ref.group_kind in kinds.CONTAINERS], ContentsReader(context)
     looking = context.tasks.spawn(context.tasks.gather(contents.read(ref, members, doomed) for ref in containers))

@@ -24,6 +24,8 @@ async def read_earlier(context: Context, record: Record, *, resumes: bool = Fals
             context.redactor.learn(content.objects)
 
     def read(ref: Ref) -> Definition | None:
+        if context.is_controlled:  # Argo CD and Flux keep no value, unless the chart looks it up
+            return None
         return asyncio.run_coroutine_threadsafe(_read_live(context, ref), loop).result()
 
     def read_older() -> list[Definition]:

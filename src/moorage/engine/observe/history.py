@@ -107,9 +107,8 @@ async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> Non
         await context.tasks.gather(map(learn, owners))
 
 
-async def list_helm_records(context: Context) -> list[Json]:
+async def list_helm_records(context: Context, namespace: str, name: str) -> list[Json]:
     """Lists the Secrets, or else the ConfigMaps, in which Helm records a release of this name, oldest first."""
-    _, namespace, name = context.release
     for resource in STORAGE.values():
         listed = await context.client.list(resource, namespace, labels=f"owner=helm,name={name}")
         if found := {
@@ -121,7 +120,7 @@ async def list_helm_records(context: Context) -> list[Json]:
 
 async def _helm_revision(context: Context) -> int:
     """Returns the number of Helm's latest revision, or 0 if Helm has never deployed a release of this name."""
-    labels = [labels_of(each) for each in await unless_forbidden(list_helm_records(context), [])]
+    labels = list(map(labels_of, await unless_forbidden(list_helm_records(context, *context.release[1:]), [])))
     return int(labels[-1]["version"]) if any(each.get("status") == "deployed" for each in labels) else 0
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.engine.context import Context
 from moorage.engine.plan.observed import LiveObjects
 from moorage.errors import ClusterError
@@ -112,6 +114,36 @@ class LiveReader:
                 live.found[member.ref] = found
         except ClusterError as error:
             live.unread[member.ref] = classify(error)
+
+
+class WholeReader(LiveReader):
+    """Reads whole objects, whatever their labels, and each only once. `live` holds all that it has read."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.live, self._asked = LiveObjects(), set[Ref]()
+
+    async def read(self, members: Iterable[Member], *, may_be_labelled: bool = False) -> LiveObjects:
+        wanted = {each.ref: replace(each, has_status=True) for each in reversed(list(members))}
+        new = _by_kind(each for ref, each in wanted.items() if ref not in self._asked)
+        await self._context.tasks.gather(map(self._read_whole, new))
+        self._asked.update(wanted)
+        found, unread = self.live.found, self.live.unread
+        return LiveObjects({r: found[r] for r in wanted if r in found}, {r: unread[r] for r in wanted if r in unread})
+
+    async def _read_whole(self, members: list[Member]) -> None:
+        try:
+            if not (query := self._query(members)):
+                return
+            listed = await self._list(query) if len(members) > FEW else None
+        except ClusterError as error:
+            self.live.unread.update(dict.fromkeys((each.ref for each in members), classify(error)))
+            return
+        if listed is None:
+            await self._context.tasks.gather(self._get(query.resource, each, self.live) for each in members)
+        else:
+            self.live.found.update((each.ref, listed[each.ref]) for each in members if each.ref in listed)
+        self._context.redactor.learn(self.live.found[each.ref] for each in members if each.ref in self.live.found)
 
 
 async def list_across(

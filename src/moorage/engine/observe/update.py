@@ -104,18 +104,20 @@ class UpdateDryRun:
             assert merged
             return Updated(merged, takeover)
         after = foreseen(merged or self._live, request.body, request.takeover, is_merged=bool(merged))
-        values = {key: after.get(key) for key in (self._live | after).keys() - _NOT_PATCHED}
-        patch = [
-            {"op": "add", "path": f"/{key.replace('~', '~0').replace('/', '~1')}", "value": values[key]}
-            for key in values
-        ]
-        patch += [{"op": "add", "path": f"/metadata/{key}", "value": after["metadata"].get(key)} for key in _METADATA]
-        return Updated(
-            await self._context.client.patch(desired.resource, *desired.ref[2:], patch, dry_run=True), takeover
-        )
+        return Updated(await dry_run_as(self._context, desired, self._live, after), takeover)
 
     def _request(self, takeover: Takeover) -> ApplyRequest:
         return apply_request(self._desired, self._live, self._ownership, self._context.release.id, takeover)
+
+
+async def dry_run_as(context: Context, desired: Desired, live: Json, after: Json) -> Json:
+    """Have the server default and validate a result that was worked out without it."""
+    values = {key: after.get(key) for key in (live | after).keys() - _NOT_PATCHED}
+    patch = [
+        {"op": "add", "path": f"/{key.replace('~', '~0').replace('/', '~1')}", "value": values[key]} for key in values
+    ]
+    patch += [{"op": "add", "path": f"/metadata/{key}", "value": after["metadata"].get(key)} for key in _METADATA]
+    return await context.client.patch(desired.resource, *desired.ref[2:], patch, dry_run=True)
 
 
 async def stale_versions(context: Context, live: Json, error: ClusterError) -> tuple[str, ...]:

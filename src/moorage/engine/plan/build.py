@@ -49,7 +49,7 @@ def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Seque
         _lay_out_apply(planners)
     for name in PhaseName.CLEAR, PhaseName.PRUNE, PhaseName.CLEAN_UP:
         _order_deletions(planners, name)
-    if first.verb in ("apply", "plan"):
+    if first.verb in ("apply", "plan") and not first.project.control:
         _refuse_kinds_that_nothing_brings(planners)
     namespaces = _namespaces([each.state for each in planners])
     return [planner.plan(namespaces) for planner in planners]

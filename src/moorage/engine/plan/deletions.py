@@ -32,10 +32,11 @@ def deletions_of(
         doomed = set() if state.verb == "orphan" else done_with - kept.keys()
         project.append(replace(guard, doomed=doomed, done_with=done_with, project=project))
         deciding.append((project[-1], observed, doomed, kept))
+    guarded = [each for each, (state, *_) in zip(deciding, releases, strict=True) if not state.project.control]
     is_settled = False
     while not is_settled:  # what is kept may keep something else
         is_settled = True
-        for guard, observed, doomed, kept in deciding:
+        for guard, observed, doomed, kept in guarded:
             found, contents = observed.live.found, observed.contents
             verdicts = ((r, guard.check(found[r], observed.dependants, contents.get(r))) for r in doomed if r in found)
             more = {ref: keep for ref, keep in verdicts if keep}

@@ -1,7 +1,7 @@
 """The desired state: what a command asks for, resolved against the kinds that are served and against the record."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -20,6 +20,7 @@ from moorage.graph.releases import split
 from moorage.kube.discovery import Discovery
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
+from moorage.manifest.gitops import Controller
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.policy import Operation
 from moorage.release.applyset import Release
@@ -84,6 +85,16 @@ def to_write(verb: Verb, inputs: Inputs, bundle: Bundle) -> Sequence[Definition]
 
 
 @dataclass(frozen=True)
+class Control:
+    """How Argo CD or Flux has deployed a release. Its plan says what that controller will do, and is never executed."""
+
+    kind: type[Controller]
+    listed: Set[Ref]  # the controller's inventory
+    written: Mapping[Ref, Json]  # the definitions that it last applied, if it keeps them apart from the objects
+    reinstalls: bool = False
+
+
+@dataclass(frozen=True)
 class InProject:
     """What a release has to do with its project, and with the project's other releases."""
 
@@ -94,6 +105,7 @@ class InProject:
     needs: tuple[str, ...] = ()
     share: Share = field(default_factory=Share)
     graph: Graph | None = None  # its part of the graph of the whole run
+    control: Control | None = None
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Phases:
         outcome, state = outcomes.of_step(step, self._health, is_conditional=is_conditional), self._state
         if state.verb != "plan" or not step.action.writes:
             return outcome
-        if step.is_new and step.refusal and not step.deferred:
+        if step.refusal and not step.deferred and (step.is_new or (state.project.control and step.live)):
             reason = "; ".join((step.refusal.message, *step.notes))
             return msgspec.structs.replace(outcome, state=State.FAILED, reason=reason, notes=(), settled=False)
         if step.action is Action.CREATE and not step.refusal and (why := self._unchecked(step)):
@@ -86,7 +86,7 @@ class Phases:
         may_take = self._state.options.adopt or (step.live and is_left_by_helm(step.live, step.desired.policy))
         if step.live and step.ownership is Ownership.FOREIGN and not may_take:
             return Problem(step.ref, f"{step.desired.definition!r} {not_ours(step.live)}")
-        if not step.refusal or step.deferred:
+        if not step.refusal or step.deferred or self._state.project.control:
             return None
         may_fail |= step.desired.policy.on_error != "fail"
         # `plan` shows a new object's refusal in its place. `apply` tries it at its turn if anything may change by then.

@@ -1,12 +1,14 @@
 """A step for every chosen object, and which of them the server has to be asked about first."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from moorage.engine.plan.actions import conforming, from_dry_run, from_inventory
+from moorage.engine.plan.controlled import controlled_step
 from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.guard import Guard
 from moorage.engine.plan.model import Step
@@ -102,7 +104,10 @@ def final_steps(
     state: DesiredState, objects: Mapping[Ref, Desired], observed: Observed, guard: Guard
 ) -> dict[Ref, Step]:
     evident = evident_steps(state, objects, observed.live)
-    steps = {ref: step or from_dry_run(observed.dry_runs[ref], guard) for ref, step in evident.items()}
+    decide = partial(from_dry_run, guard=guard)
+    if control := state.project.control:
+        decide = partial(controlled_step, control=control, may_replace=state.options.allow_replace)
+    steps = {ref: step or decide(observed.dry_runs[ref]) for ref, step in evident.items()}
     if state.operation == "install" and any(step.live and not step.desired.policy.hook for step in steps.values()):
         steps |= {ref: _not_remade(step, state) for ref, step in steps.items() if _would_remake_used_data(step, state)}
     for node, step in steps.items():

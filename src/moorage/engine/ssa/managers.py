@@ -44,8 +44,8 @@ def rivals(live: Json, path: Path, *, exactly: bool = False) -> list[str]:
     return [e.get("manager", "") for e in others(live) if _manages(e, live, path, exactly)]
 
 
-def is_ours(live: Json, path: Path) -> bool:
-    return _manages(applied_by(live), live, path, exactly=False)
+def is_ours(live: Json, path: Path, *, exactly: bool = False) -> bool:
+    return _manages(applied_by(live), live, path, exactly)
 
 
 def is_controller(manager: str) -> bool:

@@ -7,7 +7,7 @@ from moorage.engine.ssa.request import Desired, apply_request
 from moorage.engine.ssa.takeover import foreseen
 from moorage.manifest import kinds
 from moorage.manifest.definition import GroupKind, Json, Ref
-from moorage.manifest.paths import Path, parse_path, value_at, with_value
+from moorage.manifest.paths import Path, outermost_absent, parse_path, value_at, with_value
 
 # The immutable fields that people most often try to change.
 _IMMUTABLE: dict[GroupKind, str] = {
@@ -35,12 +35,17 @@ def with_servers_values(live: Json, after: Json, written: Json | None) -> Json:
     """`after` with the defaults and spellings, such as 500m for 0.5, that the server gave `written` last time."""
 
     def is_set_by_server(difference: Difference) -> bool:
-        path = difference.path
-        is_as_written = written is not None and value_at(written, path) == difference.after
-        if difference.after is None and not rivals(live, path):
-            return is_as_written or (written is None and not is_ours(live, path))
+        path, before, wanted = difference
+        if wanted is None and not rivals(live, path):
+            block = outermost_absent(after, path)  # the defaults in a dropped block go with it
+            return not is_ours(live, block) if written is None else value_at(written, block) is None
+        # An update's entry shows a mapping whose keys others have edited away as it shows an atomic one.
+        is_untouched = is_ours(live, path, exactly=True) or (
+            is_ours(live, path) and not rivals(live, path) and (before is not None or not wanted)
+        )
+        is_as_written = written is not None and value_at(written, path) == wanted
         # Whoever applies a Secret's `stringData` overwrites `data` without becoming its manager.
-        return is_as_written and is_ours(live, path) and Ref.of(live).group_kind != kinds.SECRET
+        return is_as_written and is_untouched and Ref.of(live).group_kind != kinds.SECRET
 
     for difference in list(filter(is_set_by_server, differences(live, after))):
         after = with_value(after, difference.path, difference.before)

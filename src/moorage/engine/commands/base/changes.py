@@ -37,7 +37,7 @@ class Changes:
         release, redactor = shown.release, self._redactor
         result = Result("plan", (), release.name, release.namespace or "default", context=release.destination)
         if error := self._error(old, new):
-            return replace(result, error=redactor.text(error))
+            return replace(result, error=redactor.text(error), incomplete=True)
         objects, notes = list(self._objects(old, new)), list(_notes(old, new))
         if shown.manifest is None:
             notes.append("not rendered, since the chart and its values are the same")

@@ -44,6 +44,7 @@ class HelmRelease(msgspec.Struct):
     version: int
     info: _Info
     chart: _Chart
+    namespace: str = ""
     config: dict[str, Any] = {}  # the values that the user gave
     manifest: str = ""
     hooks: list[_Hook] = []

@@ -1,0 +1,276 @@
+"""Planning the releases that Argo CD or Flux deploys. The controller's inventory stands in for moorage's record."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.controlled_charts import as_last_rendered, changed_hooks, with_live_values
+from moorage.engine.commands.controllers import unplanned
+from moorage.engine.commands.inputs import Read, render_together
+from moorage.engine.commands.plan import Proposal, plan_together
+from moorage.engine.commands.request import Request
+from moorage.engine.commands.siblings import Settled
+from moorage.engine.context import Context
+from moorage.engine.observe.controllers import Deployed, read_deployed
+from moorage.engine.observe.live import WholeReader
+from moorage.engine.plan.controlled import compared, dropped_by
+from moorage.engine.plan.desired import Control, InProject, Inputs
+from moorage.engine.plan.siblings import Share
+from moorage.engine.results import Result
+from moorage.engine.ssa.ownership import uid_of
+from moorage.errors import InputError, MoorageError, first_few
+from moorage.graph.bundle import Bundle
+from moorage.health.state import State
+from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS, Controller, controller_of, sets_owning
+from moorage.manifest.lint import refuse_errors
+from moorage.messages import Message
+from moorage.release.record import Member, Record, digest_of
+from moorage.sources.project.model import ProjectRelease
+from moorage.sources.render.capabilities import crds_in
+from moorage.tasks import all_of
+
+_NOTHING = Read(Inputs(), Inputs())
+
+
+@dataclass(frozen=True, eq=False)
+class _Release:
+    """A release, with its live controller and what that has deployed."""
+
+    context: Context
+    controller: Controller | None  # None until its parent has created it
+    deployed: Deployed
+    read: Read
+    bundle: Bundle
+    defined: Mapping[Ref, Definition]  # hooks too
+    is_removed: bool = False  # the change deletes the controller
+
+    @property
+    def dropped(self) -> list[Member]:
+        return [Member(*ref, version) for ref, version in self.deployed.inventory.items() if ref not in self.defined]
+
+
+async def plan_controlled(
+    destination: Destination, request: Request, controllers: Mapping[str, Controller | None]
+) -> tuple[list[Proposal], list[Result]]:
+    """The plans for the chosen releases and for the children that they remove, and a result for each unreadable one."""
+    planning = _Planning(destination, request, controllers)
+    selected = destination.project.selected
+    chosen = await planning.read([name for name in controllers if selected in (None, name)])
+    if not chosen:
+        return [], list(planning.failures.values())
+    others: list[_Release] = []
+    if selected and request.verb == "plan" and chosen[0].dropped:  # what it drops may move to another release
+        others = await planning.read([name for name in controllers if name != selected])
+    releases = planning.settle(chosen, [*chosen, *others])
+    if request.verb == "plan" and not destination.project.standalone:
+        releases += await planning.removed_children(releases, [*chosen, *others])
+    proposals = await plan_together(request.verb, releases, [], planning.reader)
+    failures = [each for name, each in planning.failures.items() if selected in (None, name) or name not in controllers]
+    return list(map(planning.explained, proposals)), failures
+
+
+class _Planning:
+    def __init__(self, destination: Destination, request: Request, controllers: Mapping[str, Controller | None]):
+        self._destination, self._request, self._controllers = destination, request, controllers
+        self._notes: dict[str, list[str]] = {}
+        self.reader = WholeReader(destination.context)
+        self.failures: dict[str, Result] = {}
+
+    async def read(self, names: Collection[str]) -> list[_Release]:
+        """Read these releases' inventories, sources and live objects, and note the failure of any that has one."""
+        destination = self._destination
+        contexts = {name: _as_controlled(destination.contexts[name]) for name in names}
+        inventories = await all_of(self._deployed(contexts[name], self._controllers[name]) for name in names)
+        deployed = {name: each for name, each in zip(names, inventories, strict=True) if each}
+        records = {name: as_last_rendered(contexts[name], each) for name, each in deployed.items()}
+        releases = {name: destination.releases[name] for name in deployed}
+        reads, errors = await render_together(destination, self._request, releases, records)
+        for name, error in errors.items():
+            self._fail(contexts[name], error)
+        crds = [crd for each in reads.values() for crd in crds_in(each.whole.manifest.definitions)]
+
+        def expanded(name: str, read: Read) -> _Release:
+            return _release(contexts[name], self._controllers[name], deployed[name], read, crds)
+
+        async def refined(release: _Release) -> _Release | None:
+            name = release.context.name
+            try:
+                read = await with_live_values(destination, records[name], release.read, deployed[name], live.found)
+                return release if read is release.read else expanded(name, read)
+            except InputError as error:
+                self._fail(release.context, error)
+                return None
+
+        found = []
+        for name in filter(reads.__contains__, names):
+            try:
+                found.append(expanded(name, reads[name]))
+            except InputError as error:
+                self._fail(contexts[name], error)
+        async with destination.context.in_time():
+            defined = [Member(*d.ref, d.version) for each in found for d in each.bundle.definitions]
+            live = await self.reader.read([*defined, *(member for each in found for member in each.dropped)])
+        return [each for each in await all_of(map(refined, found)) if each]
+
+    def settle(self, releases: Sequence[_Release], everyone: Sequence[_Release]) -> list[Settled]:
+        """Give each release a record and a share that say what its controller will delete, and what it will leave."""
+        owners: dict[Ref, _Release] = {}
+        for release in sorted(everyone, key=lambda each: each not in releases):
+            for ref in release.bundle.policies:
+                owners.setdefault(ref, release)
+        return [self._settled(each, owners) for each in releases]
+
+    async def removed_children(self, parents: Sequence[Settled], everyone: Sequence[_Release]) -> list[Settled]:
+        """A release of no objects for each controller that the change deletes, or that stops generating others."""
+        destination, found = self._destination, list[Settled]()
+        listed = {each.controller for each in destination.whole}
+        generating = await self._generating(parents, listed)
+        level = self.settle(generating, everyone)
+        seen, parents = {*listed, *(each.context.controller for each in level)}, [*parents, *level]
+        while parents:
+            found += level
+            doomed = (ref for each in parents for ref in _doomed(each) if ref.group_kind in CONTROLLERS)
+            refs = [ref for ref in dict.fromkeys(doomed) if ref in self.reader.live.found and ref not in seen]
+            seen.update(refs)
+            children = await all_of(self._removed(controller_of(self.reader.live.found[ref])) for ref in refs)
+            parents = level = self.settle([each for each in children if each], everyone)
+        return found
+
+    def explained(self, proposal: Proposal) -> Proposal:
+        """The proposal with its notes, and with an error if some of its objects could not be read."""
+        context, summary = proposal.context, proposal.summary
+        notes, controller = [*summary.notes, *self._notes.get(context.name, ())], self._controllers.get(context.name)
+        if summary.changed and controller and controller.delay:
+            notes.append(f"{controller.tool} does not act on a difference until {controller.delay}")
+        unread = {o.ref: o.reason for o in summary.objects if o.ref in self.reader.live.unread}
+        objects = (
+            msgspec.structs.replace(each, action=None, changes=(), state=State.UNKNOWN) if each.ref in unread else each
+            for each in summary.objects
+        )
+        error = f"cannot read {first_few(list(map(str, unread)))}: {next(iter(unread.values()))}" if unread else ""
+        summary = replace(summary, objects=tuple(objects), revision=None, error=error, incomplete=bool(unread))
+        return proposal._replace(summary=replace(summary, notes=tuple(map(context.redactor.text, notes))))
+
+    def _settled(self, release: _Release, owners: Mapping[Ref, _Release]) -> Settled:
+        context, controller, live = release.context, release.controller, self.reader.live
+        assert context.controller
+        shared = [ref for ref in release.bundle.policies if owners[ref] is not release]
+        context.events.warn(
+            *(_conflict(ref, release, owners[ref]) for ref in shared if _differs(ref, release, owners[ref]))
+        )
+        members = [Member(*d.ref, d.version) for d in release.bundle.definitions if d.ref in live.found]
+        share = Share(borrowed=set(shared))
+        if controller:
+            prunes = (
+                self._destination.contexts[context.name].options.prune if context.name in self._controllers else True
+            )
+            takers = {each.ref: owners[each.ref].context.name for each in release.dropped if each.ref in owners}
+            dropped = dropped_by(controller, release.dropped, live, takers, prunes, is_removed=release.is_removed)
+            members += dropped.members
+            share.moving.update(dropped.kept)
+            context.events.warn(*dropped.warnings)
+            if len(dropped.members) > len(dropped.kept) and (unreadable := self._unreadable()):
+                text = f"release {first_few(unreadable)} cannot be read, and may define what this release deletes"
+                context.events.warn(Message(text, "may-move", release=unreadable[0]))
+        self._notes.setdefault(context.name, []).extend(changed_hooks(release.defined, release.deployed))
+        parent = owners.get(context.controller)
+        reinstalls = bool(controller and parent and controller.reinstalls(parent.defined[context.controller].body))
+        kind, deployed = CONTROLLERS[context.controller.group_kind], release.deployed
+        control = Control(kind, deployed.inventory.keys(), deployed.written, reinstalls)
+        inventory = {
+            each.ref: msgspec.structs.replace(each, uid=uid_of(live.found[each.ref]))
+            if each.ref in live.found
+            else each
+            for each in members
+        }
+        project = InProject(context.name, share=share, control=control)
+        return Settled(context, Record(inventory=inventory), release.read, release.bundle, project)
+
+    async def _generating(self, parents: Sequence[Settled], listed: Collection[Ref | None]) -> list[_Release]:
+        """The ApplicationSets that stay, each with the live Applications that it no longer generates."""
+        sets = {ref for each in parents for ref in each.bundle.policies if ref.group_kind == APPLICATION_SET}
+        if not self._destination.project.selected:  # a set at the root is no release's object
+            sets.update(ref for each in self._controllers.values() if each for ref in sets_owning(each.body))
+        if self._destination.home:
+            sets.intersection_update(ref for each in parents for ref in each.bundle.policies)
+        live = await self.reader.read(Member(*ref, "") for ref in sets.difference(listed))
+        found = []
+        for controller in (controller_of(live.found[ref]) for ref in sorted(live.found)):
+            if gone := {ref: version for ref, version in controller.inventory.items() if ref not in listed}:
+                found.append(await self._of_nothing(self._context_for(controller), controller, Deployed(gone)))
+        return found
+
+    async def _removed(self, controller: Controller) -> _Release | None:
+        context = self._context_for(controller)
+        if controller.is_remote:
+            note = f"{controller.ref} is deleted, and its objects on another cluster are not shown"
+            self.failures[context.name] = context.result(self._request.command, (), notes=(note,), incomplete=True)
+        elif deployed := await self._deployed(context, controller):
+            self._notes[context.name] = [f"{controller.ref} is deleted"]
+            return replace(await self._of_nothing(context, controller, deployed._replace(hooks={})), is_removed=True)
+        return None
+
+    async def _of_nothing(self, context: Context, controller: Controller, deployed: Deployed) -> _Release:
+        release = _release(context, controller, deployed, _NOTHING, ())
+        async with context.in_time():
+            await self.reader.read(release.dropped)
+        return release
+
+    def _context_for(self, controller: Controller) -> Context:
+        """A context for a controller that is no release of the project."""
+        ref, taken = controller.ref, {*self._destination.releases, *self._notes, *self.failures}
+        name = f"{ref.kind}/{ref.namespace}/{ref.name}" if ref.name in taken else ref.name
+        self._notes[name] = []
+        release = ProjectRelease(name=name, stored_name=digest_of(ref), namespace=ref.namespace, controller=ref)
+        return _as_controlled(self._destination.context_of(release))
+
+    async def _deployed(self, context: Context, controller: Controller | None) -> Deployed | None:
+        try:
+            async with context.in_time():
+                return await read_deployed(context, controller)
+        except MoorageError as error:
+            self._fail(context, InputError(f"cannot read Helm's record: {error}"))
+            return None
+
+    def _fail(self, context: Context, error: InputError) -> None:
+        self.failures[context.name] = unplanned(context, self._request, str(error))
+
+    def _unreadable(self) -> list[str]:
+        unreadable = [each.name for each in self._destination.releases.values() if each.error]
+        return unreadable + [name for name, each in self.failures.items() if each.error]
+
+
+def _as_controlled(context: Context) -> Context:
+    """A controller asks nobody before it adopts or prunes, and adapts nothing to a platform."""
+    switches = dict.fromkeys(("adopt", "prune", "allow_empty", "create_namespace"), True)
+    options = replace(context.options, platform=None, roll_on_config=False, **switches)  # type: ignore[arg-type]
+    return replace(context, options=options, is_controlled=True)
+
+
+def _release(
+    context: Context, controller: Controller | None, deployed: Deployed, read: Read, crds: Sequence[Definition]
+) -> _Release:
+    assert context.controller
+    kind, discovery = CONTROLLERS[context.controller.group_kind], context.mapper.discovery
+    bundle, defined = compared(kind, read.inputs, discovery, context.release.namespace, crds)
+    refuse_errors(bundle.objects)
+    return _Release(context, controller, deployed, read, bundle, defined)
+
+
+def _doomed(release: Settled) -> Iterator[Ref]:
+    staying = release.bundle.policies.keys() | release.project.share.moving.keys()
+    return (ref for ref in release.record.inventory if ref not in staying)
+
+
+def _differs(ref: Ref, one: _Release, other: _Release) -> bool:
+    return one.defined[ref].body | {"metadata": {}} != other.defined[ref].body | {"metadata": {}}
+
+
+def _conflict(ref: Ref, release: _Release, owner: _Release) -> Message:
+    text = (
+        f"release {owner.context.name} defines {ref} differently, so the two overwrite each other; that one's is shown"
+    )
+    return Message(text, "defined-twice", object=ref, release=owner.context.name)
