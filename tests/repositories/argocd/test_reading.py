@@ -176,6 +176,8 @@ UNREADABLE = {
     '{{ .kye }} failed: map has no entry for key "kye"': fleet(
         ONE, name="{{ .kye }}", goTemplate=True, goTemplateOptions=["missingkey=error"]
     ),
+    "limit of 1024 MiB": fleet(ONE, name="{{ repeat 4000000000 `x` }}", goTemplate=True),
+    f"limit of {generators.MAX_STEPS:,} rows": fleet(*[MANY | {"selector": {"matchLabels": {"key": "none"}}}] * 500),
     'function "env" not defined': fleet(ONE, name='{{ env "HOME" }}', goTemplate=True),
 }
 

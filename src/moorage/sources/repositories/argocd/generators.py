@@ -19,7 +19,8 @@ from moorage.sources.repositories.argocd.templates import Templates, normalize
 from moorage.sources.repositories.globs import fixed_folder, matches_path, matches_pathspec
 from moorage.sources.yaml.reader import read_documents
 
-MAX_PARAMETER_SETS = 10_000
+MAX_PARAMETER_SETS = 4_000
+MAX_STEPS = 50_000  # generators run and rows made, since a selector can hide any amount of work
 
 _LIVE = {
     "scmProvider": "asks a git host for its repositories",
@@ -46,6 +47,7 @@ class Generators:
     templates: Templates
     files_of: Callable[[str, str], Files]  # takes a URL and a revision
     clusters: Callable[[], Sequence[Cluster] | None]  # gives None if nothing is known of them
+    _steps: int = 0
 
     def run(self, generator: Json) -> Rows:
         return self._run_all([generator])[0]
@@ -55,8 +57,9 @@ class Generators:
         found = []
         for generator in generators:
             kind, settings = kind_of(generator)
-            found.append((settings, getattr(self, f"_{kind}")(settings)))
-            check_count(sum(len(rows) for _, rows in found))
+            found.append((settings, rows := getattr(self, f"_{kind}")(settings)))
+            check_count(len(rows))
+            self._count_steps(len(rows))
         jobs = [(values, row) for settings, rows in found if (values := _values_of(settings)) for row in rows]
         filled = self.templates.fill([(list(values.values()), row) for values, row in jobs])
         for (values, row), results in zip(jobs, filled, strict=True):
@@ -67,6 +70,11 @@ class Generators:
             candidates = [{"clusters": rows}] if settings.get("flatList") else rows
             results.append([row for row in candidates if not selector or matches(selector, dict(flattened(row)))])
         return results
+
+    def _count_steps(self, rows: int) -> None:
+        self._steps += 1 + rows
+        if self._steps > MAX_STEPS:
+            raise InputError(f"its generators make more than the limit of {MAX_STEPS:,} rows before they select")
 
     def _shaped(self, parameters: Json) -> Json:
         """Go templates get nested parameters, and the default syntax flat ones."""

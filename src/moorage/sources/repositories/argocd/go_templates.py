@@ -7,6 +7,7 @@ import base64
 import json
 import re
 import textwrap
+import time
 from collections.abc import Sequence
 from itertools import islice
 
@@ -14,10 +15,11 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json
 from moorage.sources.fetch.chart_archive import write_archive
 from moorage.sources.files import Tree
+from moorage.sources.limits import MAX_RENDERER_MEMORY, too_large
 from moorage.sources.process import Runner, scratch_folder
 from moorage.sources.render.helm.renderer import run_helm
 
-TIME_LIMIT = 20.0
+TIME_LIMIT = 20.0  # for all the templates of one set
 
 
 class StringMap(dict[str, str]):
@@ -79,8 +81,11 @@ _PLACE = re.compile(r"set/templates/(?:_(?P<file>\d+)|results\.yaml:(?P<line>\d+
 _BEFORE_CAUSE = re.compile(r".*(?:>:|\(set/templates/[^)]*\):|failed:)\s*", re.DOTALL)
 
 
-def expand(jobs: Sequence[tuple[Sequence[str], Json]], missing_key: str) -> list[list[str]]:
-    """Expands each job's templates with its parameters, all in one run of Helm. `missing_key` is Go's option."""
+def expand(jobs: Sequence[tuple[Sequence[str], Json]], missing_key: str, spent: float) -> list[list[str]]:
+    """Expands each job's templates with its parameters, all in one run of Helm.
+
+    `missing_key` is Go's option, and `spent` the seconds that the set's earlier runs took.
+    """
     texts = list(dict.fromkeys(text for templates, _ in jobs for text in templates))
     numbers = {text: number for number, text in enumerate(texts)}
     chart = _Chart(missing_key)
@@ -93,8 +98,10 @@ def expand(jobs: Sequence[tuple[Sequence[str], Json]], missing_key: str) -> list
             lines.append((f'- ={{{{ include "set/templates/_{numbers[text]}" $parameters | b64enc }}}}', text))
     chart.files["templates/results.yaml"] = "\n".join(line for line, _ in lines)
     try:
-        output = chart.render()
+        output = chart.render(spent)
     except InputError as error:
+        if "out of memory" in str(error):
+            raise too_large("what its templates build", MAX_RENDERER_MEMORY) from None
         if not (place := _PLACE.search(str(error))):
             raise
         text = texts[int(place["file"])] if place["file"] else lines[int(place["line"]) - 1][1]
@@ -112,10 +119,10 @@ class _Chart:
         self._subcharts: dict[str, str] = {}
         self.files = {"Chart.yaml": _chart_file("set"), "templates/_helpers": _HELPERS}
 
-    def render(self) -> str:
+    def render(self, spent: float) -> str:
         with scratch_folder() as folder:
             write_archive(folder / "set.tgz", {f"set/{path}": text.encode() for path, text in self.files.items()})
-            runner = Runner(Tree.of(folder), TIME_LIMIT)
+            runner = Runner(Tree.of(folder), TIME_LIMIT, began=time.monotonic() - spent)
             return run_helm(["template", "set", str(folder / "set.tgz")], runner, "goTemplate").decode()
 
     def literal(self, value: object) -> str:

@@ -1,6 +1,7 @@
 """Filling in an ApplicationSet's templates, in either syntax. Each string and each key is a template of its own."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class Templates:
             raise InputError(f"goTemplateOptions has {unknown[0]}, which Go's templates do not know")
         self.is_go = is_go
         self._missing_key = _MISSING_KEY[options[-1]] if is_go and options else "default"
-        self._budget = Budget()
+        self._budget, self._seconds = Budget(), 0.0
 
     def fill(self, jobs: Sequence[tuple[Any, Json]]) -> list[Any]:
         """Returns each job's value, with its strings filled in from the job's parameters."""
@@ -33,7 +34,9 @@ class Templates:
             if (texts := [text for text, result in done.items() if result is None])
         ]
         if left:
-            results = go_templates.expand([(texts, parameters) for _, texts, parameters in left], self._missing_key)
+            began = time.monotonic()
+            results = go_templates.expand([each[1:] for each in left], self._missing_key, self._seconds)
+            self._seconds += time.monotonic() - began
             for (done, texts, _), row in zip(left, results, strict=True):
                 done.update(zip(texts, row, strict=True))
         return [_with_strings(value, done.get) for (value, _), done in zip(jobs, filled, strict=True)]

@@ -88,7 +88,7 @@ def _release(child: Child, settings: Settings, reading: Reading) -> Translation:
     return Translation(
         reading.sources(paths, [tracking], reader.commit),
         namespace or "default",
-        needs=needs_of(application, child.siblings, owner),
+        needs=needs_of(child, owner, reading),
         options=_options(spec.sync_policy),
         destination="" if cluster.server == IN_CLUSTER.server else cluster.name or public_name(cluster.server),
         suspended=str(application.annotations.get("argocd.argoproj.io/skip-reconcile")).lower() == "true",
