@@ -51,8 +51,9 @@ def test_a_generated_password_is_kept(tree, tools, sandbox, namespace):
     tree({"app/charts/own/values.yaml": "{}", "app/kustomization.yaml": kustomization({"name": "own"})})
     place = {"cluster": sandbox.cluster, "namespace": namespace}
     assert moorage.apply("app", moorage.Sources("app"), **place).ok
-    again = moorage.apply("app", moorage.Sources("app"), **place)
-    assert [each.action for each in again.objects] == [moorage.Action.UNCHANGED] * 2
+    tree(chart("app/charts/own", "a: changed"))
+    actions = {each.ref.kind: each.action for each in moorage.apply("app", moorage.Sources("app"), **place).objects}
+    assert actions == {"ConfigMap": moorage.Action.UPDATE, "Secret": moorage.Action.UNCHANGED}
 
 
 INFLATOR = "apiVersion: builtin\nkind: HelmChartInflationGenerator\nmetadata: {name: a}\nname: own\n"
@@ -85,7 +86,11 @@ def test_a_confined_kustomization_has_its_own_charts(tree, tools):
 
 
 def test_a_failing_chart_is_named_without_its_values(tree, tools):
-    tree(chart("charts/own", '{{ fail (cat "refused" .Values.password) }}') | {"charts/own/values.yaml": "{}"})
-    tree({"kustomization.yaml": kustomization({"name": "own", "valuesInline": {"password": "open-sesame"}})})
+    tree(
+        chart("charts/own", '{{ fail (cat "refused" .Values.password .Values.token) }}')
+        | {"charts/own/values.yaml": "{}"}
+    )
+    entry = {"name": "own", "valuesInline": {"password": "open-sesame"}, "valuesFile": "a.yaml"}
+    tree({"kustomization.yaml": kustomization(entry), "a.yaml": "token: more-sesame"})
     message = refusal(".")
-    assert "refused" in message and "map.yaml" in message and "open-sesame" not in message
+    assert "refused" in message and "map.yaml" in message and "sesame" not in message

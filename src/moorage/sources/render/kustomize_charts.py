@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterator
 from copy import copy as shallow_copy
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart
-from moorage.manifest.definition import Definition, Json, dig, mapping_at, mappings_at
+from moorage.manifest.definition import Definition, Json, dig, mapping_at, mappings_at, strings_at
 from moorage.sources.fetch.chart_archive import CRDS, ChartArchive
 from moorage.sources.fetch.kustomize_charts import charts_of, kustomizations
 from moorage.sources.fetch.remote import digest_of
@@ -22,6 +23,7 @@ from moorage.sources.render.given import GivenValues
 from moorage.sources.render.helm.renderer import asked_about, backdated, templating, unpacked
 from moorage.sources.render.helm.stand_ins import with_stand_ins
 from moorage.sources.render.kustomization_files import KustomizationFiles, kustomization_in
+from moorage.sources.yaml.reader import decode, read_documents
 
 # kustomize runs this in place of Helm. Answering `version` here saves starting Helm twice for each chart.
 _HELM = """#!/bin/sh
@@ -38,9 +40,6 @@ def build_with_charts(
 ) -> tuple[list[Definition], list[Chart]]:
     """As under `kustomize build`, the charts know nothing of the cluster, unless a controller would tell them."""
     copy, tree, charts = snapshot.once(("copy", part), lambda: _copy(part, runner, snapshot.is_comparison))
-    given.add(
-        [dig(e, "valuesInline") for each in copy.kustomizations.values() for e in mappings_at(each, "helmCharts")]
-    )
     flags = []
     if part.edits:
         facts = facts.told(part.edits.told)
@@ -57,6 +56,7 @@ def build_with_charts(
             for folder, archive, _ in charts
             for path, data in backdated(archive.files, facts.leaps).items()
         }
+        given.add(list(_values_in(copy, tree)))
         helm = find(part.tree.name(part.folder), "helm", package="kubernetes-helm")
         plain = replace(runner, hide=lambda message: runner.hide(_without_command(message)))
         with scratch_folder() as scratch:
@@ -91,6 +91,16 @@ def _copy(
             archive = with_stand_ins(archive, own)
         charts.append((folder, archive, chart if part.edits else msgspec.structs.replace(chart, asks=())))
     return copy, tree, charts
+
+
+def _values_in(copy: KustomizationFiles, tree: Tree) -> Iterator[object]:
+    """Yields the values that the charts are given, which no message may repeat."""
+    for file, content in copy.kustomizations.items():
+        for entry in mappings_at(content, "helmCharts"):
+            yield entry.get("valuesInline")
+            for name in entry.get("valuesFile", ""), *strings_at(entry, "additionalValuesFiles"):
+                if data := copy.files.get(path := Path(os.path.normpath(file.parent / name))):
+                    yield [each.value for each in read_documents(decode(data, tree.name(path)), tree.name(path))]
 
 
 def _folder_around(part: Kustomization, content: Json | None) -> Path:
