@@ -155,6 +155,15 @@ def test_another_revision_is_not_read_from_the_working_tree(read, tmp_path):
     assert {name for name, each in read(*apps)[1].items() if each.error} == {"v1", "next"}
 
 
+def test_a_range_of_versions_chooses_among_the_tags(read, tmp_path):
+    git(tmp_path, "tag", "v1.2.0")
+    write(tmp_path, {"web/a.yaml": config_map("next")})
+    git(tmp_path, "commit", "--all", "--message=next")
+    git(tmp_path, "tag", "v2.0.0")
+    project, _ = read(application("web", source=here(targetRevision="1.*")), mirrors={URL: f"file://{tmp_path}"})
+    assert names(project, "web") == {("Deployment", "web"), ("ConfigMap", "web")}
+
+
 MANY = {"list": {"elements": [{"key": str(number)} for number in range(101)]}}
 UNREADABLE = {
     "the plugin avp": application("bad", source=here(plugin={"name": "avp"})),

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from moorage.sources.files import Tree
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.repositories.worktree import ignored_by_git
 from moorage.sources.yaml.reader import decode
+
+_RANGE = re.compile(r"[*<>=~^| ]")  # of tags; one such as 1.x may as well be a branch, and is taken for that
 
 
 class Files(Protocol):
@@ -40,7 +43,7 @@ class GitFiles:
 
     @classmethod
     def of(cls, url: str, revision: str, reading: Reading) -> "GitFiles":
-        files = reading.git(url, None if revision in ("", "HEAD") else revision)
+        files = reading.git(url, None if revision in ("", "HEAD") else revision, bool(_RANGE.search(revision)))
         ignored = reading.fetcher.once(("ignored by git", files.top), lambda: ignored_by_git(files.top))
         return cls(files.top, files.tree, files.commit, ignored)
 
