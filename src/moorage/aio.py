@@ -126,8 +126,10 @@ async def delete(
 
     Volumes stay, unless `prune_volumes` is set.
     """
-    request = delete_request(orphan=orphan, hooks=hooks, dry_run=dry_run)
-    return await _run_one(_alone(name, project, options), request, options)
+    target = _alone(name, project, options)
+    if project and not project.standalone and any(each.name == name for each in project.on(target.contexts[0])):
+        target = project.select(name, namespace=options.get("namespace"))  # what its siblings define has to stay
+    return await _run_one(target, delete_request(orphan=orphan, hooks=hooks, dry_run=dry_run), options)
 
 
 async def rollback(

@@ -32,6 +32,8 @@ async def test_what_has_moved_into_a_disabled_release_stays(project, release):
     await project.write(one=[config_map("one"), KEY], two=[config_map("two")]).apply()
     project.write(one=[config_map("one")], two={"objects": [config_map("two"), KEY], "enabled": False})
     uid = await release.uid(KEY)
+    by_name = await moorage.aio.delete("one", project=project.read(), dry_run=True, **release.options())
+    assert outcome(by_name, KEY).action is Action.KEEP
     for command in project.apply(), project.apply("one"), project.delete("one"), project.delete():
         assert outcome((await command).releases[0], KEY).action is Action.KEEP
     await project.write(one=[config_map("one")], two=[config_map("two"), KEY]).apply()
@@ -43,6 +45,8 @@ async def test_nothing_is_pruned_while_a_disabled_release_cannot_be_read(project
     project.write(one=[config_map("one")], two={"objects": [KEY], "enabled": False})
     (project.folder / "two.yaml").write_text("kind: [broken")
     assert "two.yaml" in outcome((await project.apply()).releases[0], KEY).reason
+    project.write(one=[config_map("one")], two={"sources": ["http://127.0.0.1:1/two.yaml"], "enabled": False})
+    assert "127.0.0.1:1/two.yaml" in outcome((await project.apply()).releases[0], KEY).reason
     await project.write(one=[config_map("one")], two={"sources": ["only-in-prod.yaml"], "enabled": False}).apply()
     assert not await release.live(KEY)
 

@@ -201,18 +201,17 @@ async def _render_idle(
 async def _render_disabled(
     destination: Destination, request: Request, release: ProjectRelease, idle: Mapping[str, Recorded]
 ) -> Read:
-    """A disabled release often lacks files and pins, so this falls back on the sources that are at hand."""
+    """A disabled release has no pins, and its files may exist only in the environments that enable it."""
     reads, _ = await render_together(destination, request, {release.name: release}, idle)
     if reads:
         return reads[release.name]
 
-    def is_at_hand(given: object) -> bool:
+    def may_exist(given: object) -> bool:
         path = given.chart if isinstance(given, ChartSource) else given
-        return isinstance(path, Path) and os.path.lexists(path)
+        return not isinstance(path, Path) or os.path.lexists(path)
 
-    paths = list(filter(is_at_hand, release.sources.paths))
-    values = [each for each in release.sources.values if isinstance(each, Mapping) or is_at_hand(each)]
-    sources = replace(release.sources, paths=paths, values=values, patches=())
+    paths, values = (list(filter(may_exist, each)) for each in (release.sources.paths, release.sources.values))
+    sources = replace(release.sources, paths=paths, values=values, patches=(), lock=None)
     release = msgspec.structs.replace(release, sources=sources)
     reads, errors = await render_together(destination, request, {release.name: release}, idle)
     refuse(errors.values())
