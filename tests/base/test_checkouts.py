@@ -118,7 +118,7 @@ def test_a_sparse_checkout_and_other_line_endings_are_no_change(repo, tools):
 
 
 def test_a_mistaken_ref_or_place_is_refused(repo, tmp_path, cli, monkeypatch):
-    repo.commit(ONE)
+    repo.commit(ONE | {".gitignore": "local.yaml", "local.yaml": ""})
     for words, message in {
         "--base mian": "no branch, tag or commit 'mian'",
         "--base=--all": "no branch, tag or commit '--all'",
@@ -128,6 +128,7 @@ def test_a_mistaken_ref_or_place_is_refused(repo, tmp_path, cli, monkeypatch):
         "--base main --flux nowhere": "neither side has nowhere",
         "--base main x -f -": "standard input",
         f"--base main web --values {tmp_path}/v.yaml": "outside the checkout",
+        "--base main x -f local.yaml": "only what git would commit",
         "--base main --adopt": "--adopt would have no effect",
         "--base main --out plan": "takes no --out",
         "--kube-version 1.34": "are for --base",

@@ -89,6 +89,10 @@ def test_every_environment_and_context_is_compared(repo, tools, monkeypatch):
     assert actions() == {"dev": [], "prod/eu": ["update"], "prod/asia": ["create"], "prod/us": ["delete"]}
     assert actions(env="prod", context="asia") == {"asia": ["create"]}
 
+    repo.commit({"deploy/moorage.yaml": project(web={"sources": ["app"], "values": ["../values/dev.yaml"]})})
+    repo.write({"deploy/moorage.yaml": file("eu")})
+    assert actions(env="prod") == {"eu": ["update"]}
+
 
 def test_sources_and_a_file_with_one_release_give_the_forms_of_a_plan(repo, cli, tools):
     repo.commit(chart("app", "v: v{{ .Values.v }}{{ .Values.w }}") | {"values.yaml": {"v": "1"}})

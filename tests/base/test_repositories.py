@@ -3,8 +3,9 @@
 import pytest
 
 import moorage
+from moorage.sources.render import kustomization_files
 from moorage.sources.render.helm.renderer import Renderer
-from tests.base.conftest import changed, errors
+from tests.base.conftest import changed, errors, project
 from tests.builders import annotated, claim, config_map, crd, inside, thing, widget
 from tests.sources.inputs import chart
 
@@ -71,6 +72,28 @@ def test_only_the_chart_that_changed_is_rendered_and_the_commit_is_no_change(rep
     assert rendered == {"one"}
 
 
+def test_kustomize_runs_once_for_files_that_both_sides_have(repo, monkeypatch):
+    built, build = [], kustomization_files.build_copy
+    monkeypatch.setattr(
+        kustomization_files, "build_copy", lambda *given: built.append(given[1].parent.name) or build(*given)
+    )
+    parts = [kustomization(name, targetNamespace=name) for name in ("one", "two")]
+    repo.commit({"cluster/a.yaml": parts, "one/a.yaml": config_map("a"), "two/a.yaml": config_map("a")})
+    repo.write({"two/a.yaml": config_map("a", v="2")})
+    assert changed(moorage.diff_base("main", flux="cluster")) == {"two: update a"}
+    assert sorted(built) == ["one", "two", "two"]
+
+
+def test_generated_values_under_kustomize_are_no_change(repo):
+    files = {f"web/charts/{path}": text for path, text in chart("sample", "v: x{{ randAlpha 9 }}").items()}
+    files["web/charts/sample/values.yaml"] = "{}"
+    repo.commit(
+        files | {"web/kustomization.yaml": {"helmCharts": [{"name": "sample"}]}, "root.yaml": application("web")}
+    )
+    [release] = moorage.diff_base("main", argocd="root.yaml").releases
+    assert [each.action for each in release.objects] == ["unchanged"], release.error
+
+
 def test_an_input_that_only_an_unchanged_chart_makes_is_found(repo):
     def user(**values):
         optional = [{"kind": "ConfigMap", "name": "giver", "optional": True}]
@@ -98,6 +121,15 @@ def test_the_children_of_an_unreadable_part_are_not_deleted(repo):
     result = moorage.diff_base("main", argocd="root.yaml")
     assert errors(result).keys() == {"team", "web", "fleet", "made"}
     assert changed(result) == {"root: update team", "root: update fleet", "root: delete old", "old: delete old"}
+
+
+def test_a_repository_that_moorage_yaml_names_is_compared_beside_its_own_releases(repo):
+    file = project(own="own.yaml") | {"environments": {"prod": {"flux": "cluster"}}}
+    repo.commit(
+        {"moorage.yaml": file, "own.yaml": config_map("own"), "cluster/a.yaml": inside("default", config_map("a"))}
+    )
+    repo.write({"own.yaml": config_map("own", v="2"), "cluster/a.yaml": inside("default", config_map("a", v="2"))})
+    assert changed(moorage.diff_base("main")) == {"own: update own", "flux-system: update a"}
 
 
 def test_a_change_to_the_root_alone_is_a_change(repo):

@@ -83,7 +83,8 @@ def tally(counts: dict[Look, int]) -> Line:
 def planned_counts(plan: Result) -> Line:
     counts = tally(count_actions(plan.objects, planned=True))
     if plan.incomplete:
-        return (("incomplete", "red"), ", since not all can be read", *(("; ", *counts) if plan.objects else ()))
+        incomplete: Line = ("incomplete", "red"), ", since not all can be read"
+        return (*incomplete, "; ", *counts) if plan.objects else incomplete
     return ("nothing differs",) if plan.base and not plan.objects else counts
 
 

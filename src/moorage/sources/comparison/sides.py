@@ -105,7 +105,7 @@ class Side:
             return {"": read_project(**dict.fromkeys(subject.repository, entry), **reading)}  # type: ignore[arg-type]
         names = read_outline(entry).environments or ("",)
         found = {}
-        for env in (each for each in names if subject.env in (None, each)):
+        for env in (each for each in names if subject.env in (None, each) or not each):
             contexts = read_contexts(entry, env)
             if not (subject.context and contexts) or subject.context in contexts:
                 found[env] = read_project(entry, env=env, cluster=Cluster(context=subject.context), **reading)
@@ -155,7 +155,12 @@ class Side:
     def _file(self, given: Any) -> Any:
         if given == "-":
             raise InputError("--base compares files in git, so it cannot read standard input")
-        return given if isinstance(given, Mapping) or is_remote(given) else self._inside(given)
+        if isinstance(given, Mapping) or is_remote(given):
+            return given
+        inner = self._inside(given).relative_to(self.top)
+        if Path(given).is_file() and not os.path.lexists(self.head.path(inner)):
+            raise InputError(f"--base reads only what git would commit, and that leaves out {given}")
+        return self.top / inner
 
     def _is_new(self, source: Any) -> bool:
         if not isinstance(source, Path) or os.path.lexists(source):

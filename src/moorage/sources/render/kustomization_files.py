@@ -5,10 +5,10 @@ kustomize cannot be told to stay in a folder. It runs on the copy, after every p
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +80,17 @@ class KustomizationFiles:
                 waiting += self._add_named(content, file)
 
     def build(
-        self, runner: Runner, *flags: str, is_restricted: bool = True, name_of: Callable[[Path], str] | None = None
+        self,
+        runner: Runner,
+        *flags: str,
+        is_restricted: bool = True,
+        name_of: Callable[[Path], str] | None = None,
+        once: Callable[[Hashable, Callable[[], Any]], Any] | None = None,
     ) -> list[Definition]:
         """Gives each object the file and line that it came from, with the file as `name_of` calls it.
 
-        Unless `is_restricted`, a kustomization may name a file outside its own folder.
+        Unless `is_restricted`, a kustomization may name a file outside its own folder. With `once`, builds of equal
+        files share one run of kustomize, as the two sides of a comparison mostly can.
         """
 
         def named(path: Path) -> str:
@@ -101,7 +107,9 @@ class KustomizationFiles:
         files = {path.relative_to(self._top): data for path, data in (self.files | written).items()}
         if not is_restricted:
             flags += ("--load-restrictor=LoadRestrictionsNone",)
-        objects = build_copy(files, self._file.relative_to(self._top), replace(runner, tree=self._tree), *flags)
+        inner = self._file.relative_to(self._top)
+        run = partial(build_copy, files, inner, replace(runner, tree=self._tree), *flags)
+        objects = once(("built", frozenset(files.items()), inner, flags, self._tree.repository), run) if once else run()
         return list(self._located(objects, named, keeps_annotation=_ORIGINS in asked))
 
     def _located(

@@ -176,8 +176,10 @@ def _unless(side: Versions, verb: str) -> tuple[str, ...]:
 def _notes(old: Version | None, new: Version | None) -> Iterator[str]:
     if not old:
         yield "the release is new"
+    elif not new and old.release.controller:
+        yield "the release is removed"
     elif not new:
-        yield "the release is removed" + ("" if old.release.controller else "; its objects stay until `moorage delete`")
+        yield "the release is removed; its objects stay until `moorage delete`"
     else:
         before, after = ({**each.release.options, "needs": each.release.needs} for each in (old, new))
         if keys := [key for key in before | after if before.get(key) != after.get(key)]:

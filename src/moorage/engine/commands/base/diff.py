@@ -33,7 +33,7 @@ def diff_base(
         sides = [Side(tree, copies.head, checkout, fetcher) for tree in (copies.base, copies.head)]
         old, new = (_read(side, subject) for side in sides)
         projects = [each for read in (new, old) if not isinstance(read, str) for each in read.values()]
-        if not projects:
+        if not any(subject.env in (None, each.env) for each in projects):
             raise InputError(next((read for read in (new, old) if isinstance(read, str)), _nothing_found(subject)))
         results: list[Result] = []
         for place, before, after in _places(old, new):

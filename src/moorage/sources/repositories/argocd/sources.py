@@ -172,7 +172,7 @@ def kustomized(
 
     def build() -> list[Definition]:
         files = KustomizationFiles(file, content, tree, fetch=reading.remote)
-        return files.build(reading.runner(tree), is_restricted=is_restricted)
+        return files.build(reading.runner(tree), is_restricted=is_restricted, once=reading.fetcher.shared.once)
 
     return Built(tree.name(file.parent), reading.fetcher.once(given, build))
 

@@ -41,7 +41,9 @@ def build(spec: specs.Kustomization, source: Artifact, reading: Reading) -> list
     files = KustomizationFiles(file, _edited(content, spec, folder, source), source.tree, source.has, reading.remote)
     if spec.decryption:
         decrypt_files(files, source, reading)
-    objects = files.build(reading.runner(source.tree), is_restricted=False, name_of=source.name)
+    objects = files.build(
+        reading.runner(source.tree), is_restricted=False, name_of=source.name, once=reading.fetcher.shared.once
+    )
     return [each for each in objects if each.ref.group_kind != ("kustomize.config.k8s.io", "Kustomization")]
 
 
