@@ -8,6 +8,7 @@ from tests.repositories.flux.objects import as_text, below, kustomization
 VARIABLES = {"HOST": "shop.eu.example.com", "N": "5", "ON": "true", "EMPTY": "", "ROUTE": "a/b/c.tar.gz", "U": "Éclair"}
 # kustomize and kubectl read many of these differently, and substitution changes the type of some.
 SCALARS = (
+    *("1.x", "1.2.0", "0x", "1e999", "0b2", "089", "0o7", "+", "+1", "=", ".5", "1d", "10m", "9" * 20, "-0"),
     *("plain", "yes", "'no'", "On", "0644", "1e3", "1_000", "0x1F", "1.10", "-7", "2024-01-02", "~", "12:30", '""'),
     *("'${N}'", '"${ON}"', "${HOST}", "v${N}", "$$HOME and $HOME", "$${HOST}", "${ZONE:=one two}", "'*${HOST}'"),
     *(

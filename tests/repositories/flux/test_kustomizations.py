@@ -42,6 +42,7 @@ def test_variables_come_from_their_sources_in_order_and_then_from_the_spec(write
 
 def test_an_input_of_a_later_release_wins_over_a_given_one_and_fills_an_optional_one(write):
     write(app(config_map("a", x="${X:=none}"), **taking(ref("ConfigMap", "vars", optional=True))))
+    assert "without the optional ConfigMap flux-system/vars" in moorage.render(read()).warnings[0]
     write({"given.yaml": settings("vars", X="given")})
     assert rendered("app", given=["given.yaml"])["a"]["data"] == {"x": "given"}
     write({"cluster/one.yaml": kustomization("one"), "one/two.yaml": kustomization("two")})
@@ -104,6 +105,7 @@ def test_settings_keep_their_meaning(write):
         ({}, {"patchesJson6902": []}, "moorage does not implement the field spec.patchesJson6902"),
         ({}, {"sourceRef": ref("GitRepository", "other")}, "no readable part of the repository defines GitRepository"),
         ({}, {"components": ["../../out"]}, "components names ../../out, which is not inside the source"),
+        ({}, {"components": ["a" * 5000], "ignoreMissingComponents": True}, "too long"),
         ({}, {"postBuild": {"substitute": {"a-b": "c"}}}, "'a-b' cannot name a variable"),
         ({"app/values.yaml": "replicas: 2"}, {}, "values.yaml"),
         ({"app/kustomization.yaml": {"resources": ["none.yaml"]}}, {}, "resources names none.yaml"),

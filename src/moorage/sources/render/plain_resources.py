@@ -16,7 +16,7 @@ from moorage.sources.yaml.scalars import resolve
 
 _HEADER = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
 _SAME_EVERYWHERE = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
-_NUMBER_OR_DATE = re.compile(r"[-+.0-9][-+.0-9a-fA-F_xXoO]*|[0-9]{4}-[0-9].*|<<")
+_DATE_OR_MERGE = re.compile("[0-9]{4}-[0-9].*|<<")
 # kustomize acts on its own annotations, unfolds lists, and splits documents by a simpler rule than YAML's.
 _SPECIAL = re.compile(r"config\.k(ubernetes|8s)\.io|kind\W+\w*List\b|^(\.\.\.|%|---[^\n])|[\r\ufeff]", re.MULTILINE)
 
@@ -84,7 +84,7 @@ def _check_scalars(text: str) -> None:
             opened[-1].append(getattr(event, "value", None))
         if isinstance(event, yaml.ScalarEvent) and not event.style:
             is_key = bool(opened and opened[-1] and len(opened[-1]) % 2)
-            is_text = isinstance(resolve(event.value), str) and not _NUMBER_OR_DATE.fullmatch(event.value)
+            is_text = isinstance(resolve(event.value), str) and not _DATE_OR_MERGE.fullmatch(event.value)
             if not is_text and (is_key or not _SAME_EVERYWHERE.fullmatch(event.value)):
                 raise _NotPlainError
         elif isinstance(event, yaml.CollectionStartEvent):

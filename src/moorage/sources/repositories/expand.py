@@ -142,7 +142,7 @@ class Expansion:
                     part = replace(_failed(part, reading.lacking_key), lacks_key=True)
             else:
                 part = replace(part, objects=found)
-        except InputError as error:
+        except (InputError, OSError) as error:  # the latter for a path that the system refuses, such as a long one
             part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
         self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
         return self._read[part.key][-1]

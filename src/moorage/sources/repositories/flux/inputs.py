@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
@@ -19,6 +20,18 @@ def missing(ref: Ref, reading: Reading) -> InputError:
     names = reading.inputs.note(lambda known: [f"{r.namespace}/{r.name}" for r in known.of(ref.group_kind)])
     hint = did_you_mean(f"{ref.namespace}/{ref.name}", names) or "; if only the cluster has it, give it with --given"
     return InputError(f"no readable part of the repository defines {ref}{hint}")
+
+
+def referenced(given: VariablesRef, owner: Ref, reading: Reading, own: Iterable[Definition] = ()) -> Definition | None:
+    """Returns the ConfigMap or the Secret, which may be among the release's `own` objects, or None if it is optional."""
+    ref = ref_of(given, owner)
+    if found := reading.inputs.find(ref) or next((each for each in own if each.ref == ref), None):
+        return found
+    if not given.optional:
+        raise missing(ref, reading)
+    if not reading.inputs.is_live:
+        reading.warnings.append(f"{owner} is rendered without the optional {ref}; if it exists, give it with --given")
+    return None
 
 
 def ref_of(given: VariablesRef, owner: Ref) -> Ref:

@@ -53,11 +53,8 @@ def _variables(
     variables: dict[str, str] = {}
     secret: set[str] = set()
     for given in spec.substitute_from:
-        ref = inputs.ref_of(given, owner)
         # A Kustomization may bring its own variables, once someone has applied them by hand.
-        found = reading.inputs.find(ref) or next((each for each in objects if each.ref == ref), None)
-        if not (found or given.optional):
-            raise inputs.missing(ref, reading)
+        found = inputs.referenced(given, owner, reading, objects)
         data = inputs.data_of(found) if found else {}
         variables |= data
         secret = secret | data.keys() if given.kind == "Secret" else secret - data.keys()

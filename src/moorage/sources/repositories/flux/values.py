@@ -64,10 +64,10 @@ def values_in(data: bytes, name: str, *, is_secret: bool = False) -> Json:
 
 
 def _text(given: ValuesRef, owner: Ref, reading: Reading) -> str | None:
-    found = reading.inputs.find(ref := inputs.ref_of(given, owner))
+    found = inputs.referenced(given, owner, reading)
     text = inputs.data_of(found).get(given.values_key) if found else None
     if text is None and not given.optional:
-        raise InputError(f"{found!r} has no key {given.values_key}") if found else inputs.missing(ref, reading)
+        raise InputError(f"{found!r} has no key {given.values_key}")
     return text
 
 
