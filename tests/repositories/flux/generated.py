@@ -3,7 +3,7 @@
 import json
 
 from tests.builders import config_map, secret, service, thing, workload
-from tests.repositories.flux.objects import as_text, below, kustomization
+from tests.repositories.flux.objects import as_text, below, controller, kustomization
 
 VARIABLES = {"HOST": "shop.eu.example.com", "N": "5", "ON": "true", "EMPTY": "", "ROUTE": "a/b/c.tar.gz", "U": "Éclair"}
 # kustomize and kubectl read many of these differently, and substitution changes the type of some.
@@ -51,6 +51,7 @@ def repository(random, size):
             "labels": [{"pairs": {"extra": "on"}}],
         },
         "parts/extra/extra.yaml": config_map("extra", host="${HOST}"),
+        "cluster/flux.yaml": controller("1.8.5"),  # as in the `flux` that the tests run
         "parts/loose.yaml": config_map("loose"),
     }
     for name in names:

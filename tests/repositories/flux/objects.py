@@ -4,7 +4,7 @@ import hashlib
 import json
 
 import moorage
-from tests.builders import config_map, thing
+from tests.builders import config_map, inside, thing, workload
 
 SYSTEM = "flux-system"
 CHART = {
@@ -54,6 +54,11 @@ def source(kind, name, **spec):
 
 def settings(name, /, **data):
     return config_map(name, **data) | {"metadata": {"name": name, "namespace": SYSTEM}}
+
+
+def controller(version):
+    image = f"ghcr.io/fluxcd/kustomize-controller:v{version}"
+    return inside(SYSTEM, workload("kustomize-controller", pods={"image": image}))
 
 
 def login(name, /, **data):

@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 import moorage
-from tests.builders import config_map, inside, secret, thing, workload
+from tests.builders import config_map, secret, thing, workload
 from tests.repositories.flux.objects import (
     SYSTEM,
     as_text,
+    controller,
     errors,
     kustomization,
     login,
@@ -62,10 +63,17 @@ def test_an_input_comes_from_the_cluster_if_the_command_has_one(write, sandbox, 
 def test_an_undefined_variable_is_an_error_unless_the_controller_is_known_to_forgive_it(write):
     write(app(config_map("b"), config_map("a", x="<${DOMAN}>"), postBuild={"substitute": {"DOMAIN": "d"}}))
     assert "ConfigMap shop/a (app/a.yaml:7): the variable DOMAN has no value; did you mean DOMAIN?" in errors()["app"]
-    old = workload("kustomize-controller", pods={"image": "ghcr.io/fluxcd/kustomize-controller:v1.7.3"})
-    write({"cluster/flux.yaml": inside(SYSTEM, old)})
+    write({"cluster/flux.yaml": controller("1.7.3")})
     assert rendered("app")["a"]["data"] == {"x": "<>"}
     assert "Flux leaves it empty" in moorage.render(read()).warnings[0]
+
+
+@pytest.mark.parametrize(("version", "image"), [("1.9.4", "new/app:2"), ("1.9.3", "new/app:1")])
+def test_an_image_merges_into_the_kustomizations_own_unless_the_controller_is_older(write, version, image):
+    write(app(workload("web"), images=[{"name": "app", "newName": "new/app"}]))
+    own = {"resources": ["a.yaml"], "images": [{"name": "app", "newTag": "2"}]}
+    write({"app/kustomization.yaml": own, "cluster/flux.yaml": controller(version)})
+    assert rendered("app")["web"]["spec"]["template"]["spec"]["containers"][0]["image"] == image
 
 
 def test_common_metadata_is_not_substituted_and_reaches_no_template(write):

@@ -14,6 +14,7 @@ from moorage.sources.render.kustomization_files import KustomizationFiles, kusto
 from moorage.sources.repositories.flux import specs
 from moorage.sources.repositories.flux.artifact import Artifact
 from moorage.sources.repositories.flux.decryption import decrypt_files
+from moorage.sources.repositories.flux.inputs import KUSTOMIZE_CONTROLLER, is_older
 from moorage.sources.repositories.translator import Reading
 
 # Flux reads the top kustomization leniently and writes it again, so any other field is lost and case does not matter.
@@ -38,7 +39,9 @@ def build(spec: specs.Kustomization, source: Artifact, reading: Reading) -> list
         if not (resources or spec.components):
             return []
         file, content = folder / KUSTOMIZATIONS[0], {"resources": resources}
-    files = KustomizationFiles(file, _edited(content, spec, folder, source), source.tree, source.has, reading.remote)
+    files = KustomizationFiles(
+        file, _edited(content, spec, folder, source, reading), source.tree, source.has, reading.remote
+    )
     if spec.decryption:
         decrypt_files(files, source, reading)
     objects = files.build(
@@ -81,7 +84,7 @@ def _as_text(value: Any) -> Any:
     return value if isinstance(value, str | None) else str(value).lower()
 
 
-def _edited(content: Json, spec: specs.Kustomization, folder: Path, source: Artifact) -> Json:
+def _edited(content: Json, spec: specs.Kustomization, folder: Path, source: Artifact, reading: Reading) -> Json:
     def appended(key: str, more: list[Any]) -> list[Any]:
         if not isinstance(present := content.get(key) or [], list):
             raise InputError(f"the kustomization's {key} is no list")
@@ -96,18 +99,20 @@ def _edited(content: Json, spec: specs.Kustomization, folder: Path, source: Arti
         "nameSuffix": spec.name_suffix,
         "patches": appended("patches", msgspec.to_builtins(list(spec.patches))),
         "components": appended("components", components),
-        "images": _images(mappings_at(content, "images"), spec) if spec.images else None,
+        "images": _images(mappings_at(content, "images"), spec, reading) if spec.images else None,
         "buildMetadata": list(spec.build_metadata),
     }
     return content | {key: value for key, value in edits.items() if value}
 
 
-def _images(present: list[Json], spec: specs.Kustomization) -> list[Json]:
-    """A tag and a digest replace each other."""
+def _images(present: list[Json], spec: specs.Kustomization, reading: Reading) -> list[Json]:
+    """An entry merges into the file's of that name, where a tag and a digest replace each other."""
     images = [dict(each) for each in present]
     for image in spec.images:
         if (entry := next((each for each in images if each.get("name") == image.name), None)) is None:
             images.append(entry := {})
+        elif is_older(KUSTOMIZE_CONTROLLER, (1, 9, 4), reading):  # those replace the whole entry
+            entry.clear()
         if image.new_tag or image.digest:
             entry.update(newTag="", digest="")
         entry.update(msgspec.to_builtins(image))

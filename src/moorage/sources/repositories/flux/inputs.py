@@ -14,6 +14,7 @@ from moorage.sources.repositories.flux.specs import FLUX_INSTANCE, VariablesRef
 from moorage.sources.repositories.translator import Reading
 
 SYSTEM = "flux-system"
+KUSTOMIZE_CONTROLLER = "kustomize-controller"
 
 
 def missing(ref: Ref, reading: Reading) -> InputError:
@@ -23,7 +24,7 @@ def missing(ref: Ref, reading: Reading) -> InputError:
 
 
 def referenced(given: VariablesRef, owner: Ref, reading: Reading, own: Iterable[Definition] = ()) -> Definition | None:
-    """Returns the ConfigMap or the Secret, which may be among the release's `own` objects, or None if it is optional."""
+    """Finds the ConfigMap or the Secret, also among the release's `own` objects. Only an optional one may be absent."""
     ref = ref_of(given, owner)
     if found := reading.inputs.find(ref) or next((each for each in own if each.ref == ref), None):
         return found
@@ -65,10 +66,13 @@ def feature_gate(name: str, controller: str, reading: Reading) -> bool | None:
     return setting[1] == "true" if setting else None
 
 
-def is_older(controller: str, minor: int, reading: Reading) -> bool:
-    """Whether the controller is known to be older than version 1.`minor`, which came with Flux 2.`minor`."""
-    version = re.search(rf'{controller}:v([01])\.(\d+)|"version":"v?(2)\.(\d+)', _installation(controller, reading))
-    return version is not None and (version[1] == "0" or int(version[2] or version[4]) < minor)
+def is_older(controller: str, version: tuple[int, int, int], reading: Reading) -> bool:
+    """Whether the controller is known to be older than this version of its own. Its 1.N comes with Flux 2.N."""
+    text = _installation(controller, reading)
+    if image := re.search(rf"{controller}:v(\d{{1,9}})\.(\d{{1,9}})\.(\d{{1,9}})", text):
+        return tuple(map(int, image.groups())) < version
+    flux = re.search(r'"version":"v?2\.(\d{1,9})', text)
+    return flux is not None and int(flux[1]) < version[1]
 
 
 def _installation(controller: str, reading: Reading) -> str:

@@ -14,7 +14,6 @@ from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.writer import as_kustomize_prints
 
 _SWITCH = f"{KUSTOMIZE_GROUP}/substitute"
-_CONTROLLER = "kustomize-controller"
 
 
 def substituted(objects: Sequence[Definition], spec: PostBuild, owner: Ref, reading: Reading) -> list[Definition]:
@@ -75,5 +74,5 @@ def _as_yaml(text: str) -> object:
 
 
 def _is_strict(reading: Reading) -> bool:
-    gate = inputs.feature_gate("StrictPostBuildSubstitutions", _CONTROLLER, reading)
-    return not inputs.is_older(_CONTROLLER, 9, reading) if gate is None else gate
+    gate = inputs.feature_gate("StrictPostBuildSubstitutions", inputs.KUSTOMIZE_CONTROLLER, reading)
+    return not inputs.is_older(inputs.KUSTOMIZE_CONTROLLER, (1, 9, 0), reading) if gate is None else gate
