@@ -164,6 +164,12 @@ def test_a_range_of_versions_chooses_among_the_tags(read, tmp_path):
     assert names(project, "web") == {("Deployment", "web"), ("ConfigMap", "web")}
 
 
+def test_the_dry_source_is_read_under_the_hydrator(read):
+    hydrator = {"drySource": here(targetRevision="HEAD"), "syncSource": {"targetBranch": "prod", "path": "made"}}
+    project, _ = read(application("web", sourceHydrator=hydrator))
+    assert names(project, "web") == {("Deployment", "web"), ("ConfigMap", "web")}
+
+
 MANY = {"list": {"elements": [{"key": str(number)} for number in range(101)]}}
 UNREADABLE = {
     "the plugin avp": application("bad", source=here(plugin={"name": "avp"})),
