@@ -210,7 +210,7 @@ async def _render_disabled(
         path = given.chart if isinstance(given, ChartSource) else given
         return not isinstance(path, Path) or os.path.lexists(path)
 
-    paths, values = (list(filter(may_exist, each)) for each in (release.sources.paths, release.sources.values))
+    paths, values = list(filter(may_exist, release.sources.paths)), list(filter(may_exist, release.sources.values))
     sources = replace(release.sources, paths=paths, values=values, patches=(), lock=None)
     release = msgspec.structs.replace(release, sources=sources)
     reads, errors = await render_together(destination, request, {release.name: release}, idle)
