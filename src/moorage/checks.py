@@ -71,8 +71,8 @@ def lint(
     A project is checked on each of its contexts.
     """
     scope = _Scope(namespace, schemas, Assumed.of(kube_version, api_versions))
-    whole = _as_project(source, name).without_keys()
-    project, fetcher = whole.readable(), Fetcher(Policy(needs_keys=False))
+    whole = _as_project(source, name)
+    project, fetcher = whole.without_keys().readable(), Fetcher(Policy(needs_keys=False))
     check = _lint_files if each_file else _lint_releases
     found = (each for context in project.contexts_to_visit() for each in check(project, context, scope, fetcher))
     return _folded(dict.fromkeys(chain(map(_unreadable, whole.unreadable), found)))
@@ -134,7 +134,8 @@ def _unreadable(release: ProjectRelease) -> Finding:
     file, _, line = release.origin.rpartition(":")
     place = Origin(file, int(line)) if line.isdecimal() else Origin(release.origin)
     message = release.error.removeprefix(f"{release.origin}: ")
-    return Finding(rule="unreadable", severity="error", message=message, file=place.file, line=place.line)
+    finding = Finding(rule="unreadable", severity="error", message=message, file=place.file, line=place.line)
+    return replace(finding, rule="not-decrypted", severity="warning") if release.keyless else finding
 
 
 def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ defaults:  # any key of a release
 
 """
 _REPOSITORY_HEAD = """\
-# Try `moorage lint`, then `moorage diff --base main`. Paths are relative to this file.
+# Try `moorage lint`, then `moorage plan`. Paths are relative to this file.
 
 """
 _TAIL = """

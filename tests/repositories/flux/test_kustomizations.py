@@ -174,7 +174,8 @@ def test_without_a_key_releases_can_be_compared_and_linted_but_not_rendered(encr
     encrypted("Hunter-two-1")
     assert errors().keys() == {"vars", "app", "made"}
     assert (before := compared()) == compared()
-    assert cli("lint --flux cluster").code == 0
+    checked = cli("lint --flux cluster")
+    assert (checked.code, checked.out.count("[not-decrypted]")) == (0, 3)
     shown = cli("render --flux cluster")
     assert (shown.code, "encrypted-" in shown.out, "cannot decrypt vars/a.yaml" in shown.err) == (1, False, True)
     encrypted("Hunter-two-2")

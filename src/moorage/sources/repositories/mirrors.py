@@ -106,8 +106,9 @@ def _chart_in(folder: Path, remote: RemoteChart) -> Fetched:
         Tree().read(each) for each in beside if re.fullmatch(rf"{re.escape(chart.name)}-v?\d.*\.tgz", each.name)
     ]
     if (chart / "Chart.yaml").is_file():
+        tree = Tree(chart, is_confined=True, repository=str(chart))  # the mirror may be a pull request's checkout
         with scratch_folder() as scratch:
-            files = {f"{chart.name}/{path}": data for path, data in read_folder(chart, Tree.of(chart))}
+            files = {f"{chart.name}/{path}": data for path, data in read_folder(chart, tree)}
             write_archive(scratch / "chart.tgz", files)
             archives.append((scratch / "chart.tgz").read_bytes())
     by_version = {read_archive(data, str(chart)).version: data for data in archives}
