@@ -9,7 +9,7 @@ import pytest
 
 import moorage
 from moorage.kube.resources import CONFIG_MAPS
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Definition, Ref
 from moorage.report import document, html, markdown
 from moorage.report.lines import plain
 from moorage.report.project import result_lines
@@ -196,12 +196,17 @@ async def test_an_application_that_its_set_stops_generating_is_deleted(gitops):
     await gitops.cluster.outsider_patches(
         apps[1], {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}
     )
-    stays = gitops.release(apps[0], config_map("stays"))
+    stays = gitops.release(apps[0], config_map("stays"), generator=Definition.of(fleet))
     try:
         assert changed(await gitops.plan(stays)) == {
             *(("fleet", "delete", "Application", "goes"), ("goes", "delete", "ConfigMap", "goes")),
             *(("fleet", "delete", "Application", "leaves"), ("leaves", "keep", "ConfigMap", "leaves")),
         }
+        renamed = gitops.release(gitops.controller("Application", "new"), generator=Definition.of(fleet))
+        for only_release in renamed, gitops.release(fleet):
+            assert {("fleet", "delete", "Application", "stays"), ("goes", "delete", "ConfigMap", "goes")} <= changed(
+                await gitops.plan(only_release)
+            )
         assert not changed(await gitops.plan(stays, gitops.release(fleet, error="its generator needs a service")))
     finally:
         await gitops.cluster.outsider_patches(apps[1], {"metadata": {"finalizers": None}})
@@ -296,6 +301,17 @@ async def test_apply_refuses_what_a_controller_manages_until_its_advice_is_follo
     uid = await gitops.cluster.uid(config_map("a"))
     await gitops.cluster.apply(config_map("a"), adopt=True)
     assert await gitops.cluster.uid(config_map("a")) == uid
+
+
+async def test_the_advice_stops_each_parent_before_its_children(gitops):
+    chain = [gitops.controller("Kustomization", name) for name in ("z-root", "middle", "a-leaf")]
+    await gitops.reconcile(chain[0], *chain[:2])
+    await gitops.reconcile(chain[1], chain[2])
+    await gitops.reconcile(chain[2], config_map("a"))
+    with pytest.raises(moorage.InputError) as refusal:
+        await gitops.command("apply", *map(gitops.release, reversed(chain)))
+    deletes = [line.split()[3] for line in str(refusal.value).splitlines() if line.startswith("kubectl delete")]
+    assert deletes == ["z-root", "middle", "a-leaf"]
 
 
 async def test_a_release_lets_go_of_what_it_drops_if_a_controller_has_taken_that(gitops):

@@ -171,10 +171,10 @@ class ApplicationSet(_Argo):
 
     @classmethod
     def namespace_named_by(cls, live: Json) -> str:
-        return Ref.of(live).namespace if sets_owning(live) else ""
+        return Ref.of(live).namespace if _sets_owning(live) else ""
 
     def owns(self, live: Json) -> bool:
-        return self.ref in sets_owning(live)
+        return self.ref in _sets_owning(live)
 
     def spares(self, live: Json, *, is_removed: bool) -> str:
         policy = dig(self.body, "spec", "syncPolicy", "applicationsSync")
@@ -302,7 +302,7 @@ def controller_of(live: Json) -> Controller:
     return CONTROLLERS[Ref.of(live).group_kind](live)
 
 
-def sets_owning(live: Json) -> list[Ref]:
+def _sets_owning(live: Json) -> list[Ref]:
     """The ApplicationSets among the object's owners."""
     owners = (each for each in mappings_at(live, "metadata", "ownerReferences") if each["kind"] == APPLICATION_SET[1])
     return [Ref(*APPLICATION_SET, Ref.of(live).namespace, each["name"]) for each in owners]

@@ -24,7 +24,7 @@ from moorage.errors import InputError, MoorageError, first_few
 from moorage.graph.bundle import Bundle
 from moorage.health.state import State
 from moorage.manifest.definition import Definition, Ref
-from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS, Controller, controller_of, sets_owning
+from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS, Controller, controller_of
 from moorage.manifest.lint import refuse_errors
 from moorage.messages import Message
 from moorage.release.record import Member, Record, digest_of
@@ -191,11 +191,11 @@ class _Planning:
 
     async def _generating(self, parents: Sequence[Settled], listed: Collection[Ref | None]) -> list[_Release]:
         """The ApplicationSets that stay, each with the live Applications that it no longer generates."""
+        destination = self._destination
         sets = {ref for each in parents for ref in each.bundle.policies if ref.group_kind == APPLICATION_SET}
-        if not self._destination.project.selected:  # a set at the root is no release's object
-            sets.update(ref for each in self._controllers.values() if each for ref in sets_owning(each.body))
-        if self._destination.home:
-            sets.intersection_update(ref for each in parents for ref in each.bundle.policies)
+        if not destination.project.selected:  # a set at the root is no release's object
+            roots = (each.generator.ref for each in destination.whole if each.generator and not each.parent)
+            sets.update(ref for ref in roots if ref.group_kind == APPLICATION_SET and not destination.home)
         live = await self.reader.read(Member(*ref, "") for ref in sets.difference(listed))
         found = []
         for controller in (controller_of(live.found[ref]) for ref in sorted(live.found)):

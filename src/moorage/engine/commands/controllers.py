@@ -42,6 +42,9 @@ async def divide(destination: Destination, request: Request) -> Division:
         way = "" if destination.project.selected else "\nto go on without it, name another release"
         raise InputError(first_few(lines, MOST_NAMED, "\n") + way)
     names = [each.name for each in chosen if each.name not in apart]
+    unverified = [f"release {r.name}: {r.unverified}" for r in chosen if r.unverified and r.name not in apart]
+    if unverified and request.writes and not request.recall:
+        raise InputError(first_few(unverified, MOST_NAMED, "\n"))
     is_preview = request.verb == "status" or (request.verb == "plan" and not request.recall)
     releases = [r for r in destination.releases.values() if _is_known(r.controller) and destination.reaches(r)]
     if not (releases and (is_preview or request.verb == "apply")):
@@ -54,10 +57,12 @@ async def divide(destination: Destination, request: Request) -> Division:
             raise await refusal(destination.home or destination.context, taken)
         return Division(names, {}, list(apart.values()))
 
+    is_run = bool(active) or any(each.generator and each.generator.ref in live.found for each in releases)
+
     async def is_controlled(release: ProjectRelease) -> bool:
         if release.name in active:
             return True
-        if destination.adopts or not (active or release.name in found or release.controller in live.unread):
+        if destination.adopts or not (is_run or release.name in found or release.controller in live.unread):
             return False
         return not (await unless_forbidden(destination.contexts[release.name].store.read(), Record())).latest
 
@@ -106,7 +111,7 @@ async def refusal(context: Context, managed: Mapping[str, Controller]) -> InputE
     advice += _kubectl(context, commands, {each.ref for each in ancestors})
     if staying:
         names = first_few([str(each.ref) for each in staying])
-        advice.append(f"That also stops {names}. Remove what you have deleted from git before you start that again.")
+        advice.append(f"That also stops {names}, which would bring back what you delete for as long as git defines it.")
     return InputError("\n".join([first_few(lines, MOST_NAMED, "\n"), *advice, "Then use --adopt."]))
 
 
@@ -158,9 +163,8 @@ async def _read_controllers(destination: Destination, releases: Iterable[Project
     here, at_home = list[Ref](), list[Ref]()
     for release in releases:
         assert release.controller
-        (at_home if destination.home and release.parent not in destination.releases else here).append(
-            release.controller
-        )
+        refs = at_home if destination.home and release.parent not in destination.releases else here
+        refs += [release.controller, release.generator.ref] if release.generator else [release.controller]
     live = await read(destination.context, here)
     if destination.home:
         more = await read(destination.home, at_home)

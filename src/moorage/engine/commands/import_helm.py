@@ -113,7 +113,7 @@ async def refuse_lost_values(context: Context, imported: Manifest, rendered: Man
     helms = (path for chart in imported.charts for path in chart.given)
     lost = [path for path in helms if not any(path[: len(other)] == other[: len(path)] for other in given)]
     if lost and rendered != imported and all(map(is_watched, rendered.charts)):
-        stored = await unless_forbidden(list_helm_records(context, *context.release[1:]), [])
+        stored = await unless_forbidden(list_helm_records(context, *context.release[1:]), None)
         command = _values_command(context, is_forgotten=not stored)
         raise InputError(
             f"Helm's release was given {first_few(['.'.join(path) for path in lost])}, and this run is not; "

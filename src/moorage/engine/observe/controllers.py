@@ -86,11 +86,12 @@ async def read_managers(context: Context, objects: Collection[Json]) -> dict[Ref
 async def read_ancestors(context: Context, controllers: Iterable[Controller]) -> list[Controller]:
     """The controllers that would undo a change to these, and theirs in turn, with the topmost first."""
     found: dict[Ref, Controller] = {}
-    level = list(controllers)
-    while level:
-        parents = {each.ref: each for each in (await read_managers(context, [c.body for c in level])).values()}
-        level = [each for ref, each in parents.items() if ref not in found]
-        found = parents | found
+    level, seen = {each.ref: each for each in controllers}, list[set[Ref]]()
+    while level and set(level) not in seen:  # a root may manage itself
+        seen.append(set(level))
+        managers = await read_managers(context, [each.body for each in level.values()])
+        level = {each.ref: each for each in managers.values()}
+        found = level | found
     return list(found.values())
 
 

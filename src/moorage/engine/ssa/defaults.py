@@ -73,7 +73,9 @@ def _is_no_change(difference: Difference, live: Json, whole: Json, written: Json
     if after is None:
         return bool(_DEFAULTS.get((parent, key)) == before)
     if before is None:
-        was_sent = is_ours(live, path, exactly=True) or (written is not None and value_at(written, path) == after)
+        if is_ours(live, path, exactly=True):  # it was applied, and the server left it out
+            return True
+        was_sent = written is not None and value_at(written, path) == after
         is_omitted = after == [] or (is_ours(live, path) and (after == "" or key in _OMITTED))
         return not after and (was_sent or (is_omitted and key != "default"))
     if parent in _QUANTITY_MAPS or key in _QUANTITIES or (parent, key) == ("target", "value"):

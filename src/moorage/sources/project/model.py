@@ -40,6 +40,7 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     destination: str = ""  # another cluster than the one that the controller runs on
     suspended: bool = False
     error: str = ""  # why the release cannot be read, in which case it has no sources
+    unverified: str = ""  # says which object asks for a source's signature to be verified, which nothing has done
     keyless: Sources | None = None  # if only a SOPS key is missing: the sources, with a digest for each such value
 
     @property

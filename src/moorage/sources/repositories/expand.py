@@ -43,6 +43,7 @@ class Part:
     objects: Sequence[Definition] = ()
     error: str = ""
     lacks_key: bool = False  # this is then its only error, and it has a translation
+    unverified: str = ""
     inputs: Inputs | None = None
     deferred: Snapshot | None = None  # of charts that were not rendered, since no other part could depend on them
 
@@ -144,6 +145,7 @@ class Expansion:
                 part = replace(part, objects=found)
         except (InputError, OSError) as error:  # the latter for a path that the system refuses, such as a long one
             part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
+        part.unverified = reading.unverified
         self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
         return self._read[part.key][-1]
 

@@ -9,6 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
+from moorage.manifest.gitops import APPLICATION_SET
+from moorage.manifest.manifest import Manifest
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import Sources
 from moorage.sources.repositories.expand import Part
@@ -17,7 +19,7 @@ _LONGEST = 63  # a release's name becomes a label's value
 
 
 def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
-    parts = [each for each in parts if each.translation or each.error]
+    parts = [each for each in parts if each.translation or each.error or _is_emptied_root(each)]
     names = dict(zip(parts, _names(parts), strict=True))
     by_key = {each.key: names[each] for each in reversed(parts)}
     releases = {}
@@ -33,6 +35,7 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
             definition=definition,
             generator=part.parent.child.definition if part.parent and not part.parent.translation else None,
             destination=part.destination,
+            unverified=next(filter(None, (each.unverified for each in (part, *part.ancestors))), ""),
             error=part.error,
         )
         if found := part.translation:
@@ -47,11 +50,18 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
                 options={**found.options, "ignore_paths": ignored} if ignored else found.options,
                 suspended=found.suspended,
             )
+        elif not part.error:
+            release = msgspec.structs.replace(release, manifest=Manifest())
         if part.lacks_key:
             release = msgspec.structs.replace(release, sources=Sources(()), keyless=release.sources)
         releases[release.name] = release
     _refuse_cycles(releases)
     return list(releases.values())
+
+
+def _is_emptied_root(part: Part) -> bool:
+    """A root ApplicationSet that generates nothing is an empty release, so that a plan finds what it will delete."""
+    return part.key[1].group_kind == APPLICATION_SET and not (part.parent or part.objects)
 
 
 def _warning(sources: Sources, warnings: Sequence[str]) -> Sources:

@@ -60,6 +60,7 @@ class Reading:
     lock: Path | None = None
     warnings: list[str] = field(default_factory=list)
     lacking_key: str = ""  # why the release can be compared, but not deployed
+    unverified: str = ""  # says which object asks for a signature to be verified
 
     def git(self, url: str, ref: str | None, is_range: bool = False) -> Files:
         """The files of a git source: the working tree if the source is this repository, or else a checkout."""
@@ -82,6 +83,10 @@ class Reading:
         if isinstance(base, RemoteFile):
             return self.fetcher.get(base, self.lock).data
         return self.git(base.url, base.ref).tree
+
+    def skip_verification(self, definition: Definition) -> None:
+        """Notes that this object asks for a signature to be verified, so that the release is not deployed."""
+        self.unverified = f"{definition!r} asks for a signature to be verified, which moorage cannot do"
 
     def lack_key(self, cause: str) -> None:
         self.lacking_key = self.lacking_key or cause

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Definition, Json, Ref, mappings_at
+from moorage.manifest.definition import Definition, Json, Ref, dig, mappings_at
 from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
@@ -81,6 +81,7 @@ def _release(child: Child, settings: Settings, reading: Reading) -> Translation:
     tracking = Tracking.of(instance, namespace, cluster.server, settings, _managed_namespace(spec, application))
     rules = [*spec.ignore_differences, *settings.ignored_differences()]
     reading.warnings += (f"{application!r}: {warning}" for warning in not_followed(spec.ignore_differences))
+    _note_verification(Ref(APPLICATION[0], "AppProject", settings.namespace, spec.project), reading)
     owner = _set_of(application, reading)
     if owner and uses_clusters(owner) and settings.clusters() is None:
         warning = "no cluster Secret is known, so only Argo CD's own cluster is shown; give the others with --given"
@@ -102,6 +103,17 @@ def _set_of(application: Definition, reading: Reading) -> Definition | None:
         if owner.get("kind") == APPLICATION_SET[1]:
             return reading.inputs.find(Ref(*APPLICATION_SET, application.ref.namespace, str(owner.get("name"))))
     return None
+
+
+def _note_verification(ref: Ref, reading: Reading) -> None:
+    """A plan can do without an AppProject that the account may not read."""
+    try:
+        project = reading.inputs.find(ref)
+    except InputError as error:
+        reading.unverified = f"cannot tell whether a signature has to be verified: {error}"
+        return
+    if project and any(dig(project.body, "spec", key) for key in ("signatureKeys", "sourceIntegrity")):
+        reading.skip_verification(project)
 
 
 def _options(policy: SyncPolicy) -> Json:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Definition, Ref, blaming, mappings_at
+from moorage.manifest.definition import Definition, Ref, blaming, dig, mappings_at
 from moorage.sources.fetch.artifact import files_in
 from moorage.sources.fetch.remote import Fetched, RemoteArtifact
 from moorage.sources.files import Tree
@@ -36,7 +36,12 @@ class SourceReader:
         if not (found := self.reading.inputs.find(ref)):
             raise missing(ref, self.reading)
         note_stand_ins(found, self.reading)
+        self.note_verification(found, "spec", "verify")
         return found
+
+    def note_verification(self, definition: Definition, *path: str) -> None:
+        if dig(definition.body, *path):
+            self.reading.skip_verification(definition)
 
     def artifact(self, ref: Ref) -> Artifact:
         if ref in self._within:
@@ -69,7 +74,9 @@ class SourceReader:
 
     def _root(self, ref: Ref) -> Artifact:
         here = Files(self.reading.work_tree.tree, self.reading.work_tree.commit)
-        if ref.kind == "GitRepository" and (definition := self.reading.inputs.find(ref)):
+        if definition := self.reading.inputs.find(ref):
+            self.note_verification(definition, "spec", "verify")
+        if definition and ref.kind == "GitRepository":
             with blaming(repr(definition)):
                 return self._git(ref, spec_of(definition, specs.GitRepository), here)
         return self._git(ref, specs.GitRepository(url=""), here)

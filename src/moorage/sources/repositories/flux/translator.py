@@ -50,6 +50,7 @@ class FluxTranslator:
         if (kind := definition.ref.group_kind) == specs.KUSTOMIZATION:
             return kustomization_release(definition.ref, spec_of(definition, specs.Kustomization), sources)
         if kind == specs.HELM_RELEASE:
+            sources.note_verification(definition, "spec", "chart", "spec", "verify")
             return helm_release(definition.ref, spec_of(definition, specs.HelmRelease), sources)
         if kind == specs.FLUX_INSTANCE:
             return synced_by(definition, reading)
