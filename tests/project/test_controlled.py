@@ -114,6 +114,16 @@ async def test_a_reader_tells_a_dropped_field_from_a_default_inside_an_atomic_li
     }
 
 
+async def test_a_null_that_was_applied_is_no_change(gitops):
+    app, web = (
+        gitops.controller("Kustomization", "app"),
+        workload("web", replicas=0, pods={"container": {"resources": None}}),
+    )
+    await gitops.reconcile(app, web)
+    await gitops.cluster.restrict_to(READER)
+    assert not changes(await gitops.plan(gitops.release(app, web)))
+
+
 async def test_drift_is_a_change_unless_it_is_ignored_and_a_hook_is_none(gitops):
     app, hook = (
         gitops.controller("Application", "app"),

@@ -49,11 +49,12 @@ def checkout(sandbox, tools, tmp_path, monkeypatch):
 def test_only_what_is_readable_and_needs_no_verification_is_applied(cli, flags, child):  # noqa: F811
     namespace = f"repository-{uuid4().hex[:8]}"
     children = child("good", namespace), child("absent", namespace)
+    write("good/namespace.yaml", thing("v1", "Namespace", namespace))
     write("cluster/all.yaml", *children, verifying(flags))
     plan = cli(f"plan {flags} --exit-code -o json")
     assert plan.code == 1
     releases = {each["release"]: each for each in plan.json["releases"]}
-    assert [each["action"] for each in releases["good"]["objects"]] == ["create"]
+    assert [each["action"] for each in releases["good"]["objects"]] == ["create", "create"]
     assert releases["absent"]["incomplete"]
     for command, cause in ("apply", "release absent cannot be read"), ("apply good", "asks for a signature"):
         refused = cli(f"{command} {flags}")
@@ -63,6 +64,7 @@ def test_only_what_is_readable_and_needs_no_verification_is_applied(cli, flags, 
     write("cluster/all.yaml", *children)
     assert cli(f"apply good {flags}").code == 0
     assert cli(f"status good {flags}").code == 0
+    write("cluster/all.yaml", children[0])
     assert cli(f"delete good {flags} --yes").code == 0
 
 

@@ -26,6 +26,10 @@ _DEFAULTS: dict[tuple[str, ...], Any] = {
     ("subjects", "apiGroup"): kinds.RBAC,
     ("roleRef", "apiGroup"): kinds.RBAC,
     ("onPodConditions", "status"): "True",
+    # A null that was applied makes these look defined.
+    **{
+        path: {} for path in (("containers", "resources"), ("initContainers", "resources"), ("spec", "securityContext"))
+    },
     **{(rules, "scope"): "*" for rules in ("rules", "resourceRules", "excludeResourceRules")},
     **{
         (match, key): value
