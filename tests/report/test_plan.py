@@ -32,6 +32,11 @@ def test_a_change_as_rows(before, after, expected):
     assert [f"{row.sign} {row.text}" for row in rows(Change("a", before, after))] == expected
 
 
+def test_a_change_that_is_wholly_hidden_says_so():
+    masked = "user: shop\npassword: (hidden)\n"
+    assert [row.text for row in rows(Change("a", masked, masked))] == ["a:", "only a hidden value differs"]
+
+
 def test_long_text_shows_only_the_lines_around_its_changes():
     before = "\n".join(f"line {n}" for n in range(100))
     after = before.replace("line 20", "twenty").replace("line 80", "eighty")

@@ -42,6 +42,8 @@ def rows(change: Change) -> Iterator[Row]:
         yield Row(sign, short if old else short + last_by)
         return
     yield Row(sign, f"{change.path}:{last_by}")
+    if old == new:  # the redactor has put the same mask on both sides
+        yield Row("~", "only a hidden value differs", True)
     hunks = islice(unified_diff(old, new, n=2, lineterm=""), 3, None)  # past the file names and the first range
     for line in hunks:
         yield Row(" ", "⋯", True) if line[0] == "@" else Row(line[0], line[1:], True)
