@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from moorage.manifest.alignment import holes_of, line_up
-from moorage.manifest.calls import LOST, Call, Generated, Swap
+from moorage.manifest.calls import LOST, SHORTEST, Call, Generated, Swap
 from moorage.manifest.chart import Chart, calls_of, tokens_of
 from moorage.manifest.credentials import names_of, verifies
 from moorage.manifest.derived import carried_over
@@ -25,7 +25,7 @@ def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
         swaps += _derived(swaps, old_calls, new_calls, old, new)
     else:  # only today's revision says what is generated
         swaps = [Swap(each.place, each.kept, each.made) for each in _lined_up(new_calls, new, old)]
-        swaps += _whole_keys(new_calls, swaps, old, new)
+        swaps += _whole_keys([call for call in new_calls if _follows(call, swaps)], swaps, old, new)
     swaps = [each for each in dict.fromkeys(swaps) if each.made != each.kept]
     lost = (each for chart in today.stored.charts if chart.generated for each in chart.generated.swaps)
     current = Generated(tuple(new_calls), tuple(lost), tokens=tuple(tokens_of(today.stored.charts).items()))
@@ -60,9 +60,8 @@ def _derived(
     swaps = [each for each in swaps if each.made != each.kept]
     for each in swaps:
         for algorithm in "sha1", "sha256", "sha512":
-            yield Swap(
-                each.place, *(hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
-            )
+            digests = (hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
+            yield Swap(each.place, *digests)
     for before in (call for call in old_calls if call.is_hash and call.places):
         for now in (call for call in new_calls if call.is_hash and call.places == before.places):
             follows = (verifies(each.made, before.value) and verifies(each.kept, now.value) for each in swaps)
@@ -93,7 +92,14 @@ def _certificates(old_calls: Sequence[Call], new_calls: Sequence[Call]) -> list[
 
 def _whole_keys(calls: Sequence[Call], swaps: Sequence[Swap], old: Secrets, new: Secrets) -> list[Swap]:
     places = {place for call in calls for place in call.places} - {each.place for each in swaps}
-    return [Swap(place, old[place], new[place]) for place in sorted(places) if old.get(place) and new.get(place)]
+    whole = [Swap(place, old[place], new[place]) for place in sorted(places) if old.get(place) and new.get(place)]
+    copied = {each.made for each in whole if len(each.made) >= SHORTEST}  # these reach the keys that repeat them
+    return [each for each in whole if not any(value in each.made for value in copied - {each.made})]
+
+
+def _follows(call: Call, swaps: Sequence[Swap]) -> bool:
+    """Whether today's value suits an older revision that has no calls. Its certificates stay with their authorities."""
+    return any(verifies(each.kept, call.value) for each in swaps) if call.is_hash else not call.is_certificate
 
 
 def _is_visible(call: Call, value: str) -> bool:
