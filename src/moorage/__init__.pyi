@@ -6,6 +6,7 @@ from .api import apply_project as apply_project
 from .api import delete as delete
 from .api import delete_project as delete_project
 from .api import diff as diff
+from .api import export_helm as export_helm
 from .api import history as history
 from .api import import_helm as import_helm
 from .api import plan as plan

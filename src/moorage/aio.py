@@ -14,6 +14,7 @@ from moorage.engine import run as engine
 from moorage.engine.commands import history as recalling
 from moorage.engine.commands.clusters import connect
 from moorage.engine.commands.delete import delete_request
+from moorage.engine.commands.export_helm import export_request
 from moorage.engine.commands.import_helm import import_request
 from moorage.engine.commands.inputs import earlier, recorded
 from moorage.engine.commands.request import File, FlowRun, Request
@@ -23,6 +24,7 @@ from moorage.engine.options import (
     ApplyOptions,
     ClusterOptions,
     DeleteOptions,
+    ExportOptions,
     ImportOptions,
     PlanOptions,
     ProjectApplyOptions,
@@ -47,6 +49,7 @@ __all__ = [
     "delete_project",
     "diff",
     "events",
+    "export_helm",
     "history",
     "import_helm",
     "plan",
@@ -171,6 +174,17 @@ async def import_helm(
 ) -> Result:
     """Take Helm's release of this name over in place, with its history. `forget` also removes Helm's record."""
     return await _run_one(_alone(name, project, options), import_request(forget=forget), options)
+
+
+async def export_helm(
+    name: str, source: Sources | None = None, *, project: Project | None = None, **options: Unpack[ExportOptions]
+) -> Result:
+    """Make the release Helm's, in place, and forget it. The sources have to be one chart, and give what is deployed.
+
+    Without `source`, they are those that the `project` has for the release.
+    """
+    alone = _alone(name, project, options, source if project else _given(source))
+    return await _run_one(alone, export_request(alone.releases[0]), options)
 
 
 async def history(name: str, *, project: Project | None = None, **options: Unpack[ClusterOptions]) -> list[Revision]:

@@ -54,6 +54,9 @@ def command_line(first_argument: str = "") -> typer.Typer:
     importing.command("helm", cls=GroupedHelp)(changing.import_helm)
     importing.command("helmfile", cls=GroupedHelp)(authoring.import_helmfile)
     app.add_typer(importing, name="import")
+    exporting = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move to Helm.")
+    exporting.command("helm", cls=GroupedHelp)(changing.export_helm)
+    app.add_typer(exporting, name="export")
     app.add_typer(operator.app, name="operator")
     app.add_typer(sandbox.app, name="sandbox")
     return app

@@ -167,6 +167,21 @@ def import_helm(
     _change(partial(moorage.import_helm, release, forget=forget), settings)
 
 
+@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PACE, o.ADOPTING, o.ASKING, o.PROJECT)
+def export_helm(*, name: o.Name = None, settings: Settings) -> None:
+    """Leave a release of one chart to Helm.
+
+    Give it the sources and values that are deployed. It writes Helm's record and forgets the release, restarts no
+    pod and runs no hook.
+
+    \b
+    Examples:
+      moorage export helm shop -n shop -f chart/ --values prod.yaml
+      moorage export helm shop -e prod
+    """
+    _change(partial(moorage.export_helm, settings.release(name, writes=True), settings.sources()), settings)
+
+
 def _refuse_markdown(settings: Settings, *, dry_run: bool) -> None:
     if settings.options.get("output") == "markdown" and not dry_run:
         raise moorage.InputError("-o markdown is for plans, so it needs --dry-run")

@@ -65,6 +65,11 @@ class ImportOptions(ClusterOptions, _Adopting, total=False):
     confirm: Callable[[Result], bool] | None
 
 
+class ExportOptions(ImportOptions, total=False):
+    platform: str | None
+    config: Mapping[str, Mapping[str, str]]
+
+
 class _Deleting(TestOptions, _Removing, total=False):
     wait: bool
 

@@ -12,7 +12,7 @@ from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.messages import Message
 
-Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "import", "health"]
+Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "import", "export", "health"]
 
 
 class Action(StrEnum):

@@ -52,7 +52,7 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
             if result.ok and request.save_to is not None:
                 await save(request.save_to, project, plans)
             return result
-        await review.approve(plans)
+        await review.approve(plans, always_asks=request.gives_away)
         rollouts = [_Rollout(each, request, review) for each in plans]
         try:
             await _in_stages(rollouts)

@@ -21,6 +21,7 @@ DONE = {
     "run": "Ran the flow of",
     "test": "Tested",
     "import": "Imported",
+    "export": "Exported",
 }
 
 
@@ -40,13 +41,15 @@ def account_lines(result: Result, owners: Mapping[Ref, str], at_first: str = PLA
 
 def last_line(result: Result, *, plural: bool = False) -> Line:
     release = (result.release, "bold")
-    revision = f" (revision {result.revision})" if result.revision and result.command != "delete" else ""
+    revision = (
+        f" (revision {result.revision})" if result.revision and result.command not in ("delete", "export") else ""
+    )
     length = duration(result.seconds)
     if result.ok:
         counts = done_counts(result)
         if result.command == "import" and not result.objects:
             return ("✓", "green"), " ", release, f" is managed by moorage{revision}"
-        if not result.changed and result.command not in ("delete", "test", "import"):
+        if not result.changed and result.command not in ("delete", "test", "import", "export"):
             return ("✓", "green"), " ", release, f" {'are' if plural else 'is'} up to date{revision}: ", *counts
         only_kept = (
             result.command == "delete" and not result.changed and any(o.action is Action.KEEP for o in result.objects)

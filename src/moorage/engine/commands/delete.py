@@ -20,6 +20,10 @@ def delete_request(*, orphan: bool = False, hooks: bool = True, dry_run: bool = 
     return Request("plan" if dry_run else "delete", "orphan" if orphan else "delete", recall)
 
 
+async def to_orphan(context: Context, record: Record) -> Inputs:
+    return await _to_delete(context, record, orphan=True, hooks=False, dry_run=False)
+
+
 async def _to_delete(context: Context, record: Record, *, orphan: bool, hooks: bool, dry_run: bool) -> Inputs:
     inputs, (_, namespace, name) = Inputs(), context.release
     # A run that was killed at its very start or end leaves a lock, and perhaps chunks, with no record.

@@ -100,7 +100,7 @@ async def render_together(
         settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
         async with context.in_time():
             with naming(context):
-                source = await _source_of(context, releases[name])
+                source = await source_of(context, releases[name])
                 inputs = await Rendering(context, source, record, if_deployed=if_deployed, crds=crds).result(settings)
         context.events.warn(*inputs.manifest.warnings)
         inputs = replace(inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, resumes=resumes)
@@ -149,12 +149,12 @@ async def other_renderings(
 ) -> list[Manifest]:
     """The release's sources rendered again, each time with the templates' clocks set back by that many leaps."""
     context, record = release
-    source = await _source_of(context, destination.releases[context.name])
+    source = await source_of(context, destination.releases[context.name])
     again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
     return [await again.years_ago(each) for each in leaps]
 
 
-async def _source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:
+async def source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:
     """The fetcher reads each file once, so all of a command's snapshots of a release are the same."""
     if release.manifest is not None:
         return release.manifest

@@ -79,6 +79,12 @@ class Rendering:
         """Another rendering, which differs in all that the charts generate."""
         return (await self._render(as_stored=False, leaps=leaps))[0]
 
+    async def plain_facts(self) -> Facts:
+        """The facts for a tool that keeps no generated value."""
+        if isinstance(self._source, Manifest):
+            return Facts()
+        return replace(await self._facts(self._source, as_stored=False, leaps=0), earlier=None)
+
     async def _reused(self, files: str, settings: Settings) -> Inputs | None:
         if not (content := await self._content) or not (taken := content.fingerprint):
             return None

@@ -49,5 +49,10 @@ class Request:
         return self.verb in ("delete", "orphan")
 
     @property
+    def gives_away(self) -> bool:
+        """Whether the releases are left to another tool, which the user is asked about even if no object changes."""
+        return self.command == "export"
+
+    @property
     def writes(self) -> bool:
         return self.command not in ("plan", "status")

@@ -51,12 +51,12 @@ class Review:
             was, now = (f"environment {each}" if each else "no environment" for each in (self._saved.env, project.env))
             self._refuse([f"it was made for {was}, and this run is for {now}"])
 
-    async def approve(self, plans: Sequence[Planned]) -> None:
+    async def approve(self, plans: Sequence[Planned], *, always_asks: bool = False) -> None:
         """Raise unless the plans for all clusters are as they were saved, and the user agrees to them."""
         self._plans = {each.destination.place: each for each in plans}
         if self._saved:
             await self._compare(plans, self._saved.releases, _differences)
-        await self._ask()
+        await self._ask(always_asks)
 
     async def approve_again(self, planned: Planned, *, is_later_round: bool) -> None:
         """The same for a cluster that had to be planned again, or for the releases that it had held back."""
@@ -67,7 +67,7 @@ class Review:
             await self._compare([planned], saved, _unreviewed_deletions if is_later_round else _differences)
         await self._ask()
 
-    async def _ask(self) -> None:
+    async def _ask(self, always: bool = False) -> None:
         """A later plan is asked about only if it writes something else."""
         if not self._confirm:
             return
@@ -80,7 +80,7 @@ class Review:
             if each.changed and outcome.action and outcome.action.writes
         }
         async with self._turn:
-            if not writes <= self._agreed:
+            if always or not writes <= self._agreed:
                 with plans[0].destination.context.clock.stopped():
                     if not await asyncio.to_thread(self._confirm, question):
                         raise InputError("cancelled" if self._agreed else "cancelled; nothing was changed")

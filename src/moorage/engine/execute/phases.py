@@ -9,6 +9,7 @@ from moorage.engine.execute.applier import Applier
 from moorage.engine.execute.dispatcher import Dispatcher
 from moorage.engine.execute.pruner import Pruner
 from moorage.engine.execute.run import Run, refuse_problems
+from moorage.engine.execute.successor import hand_over
 from moorage.engine.mapper import Mapper
 from moorage.engine.plan.model import Phase, PhaseName
 from moorage.engine.results import Action
@@ -29,6 +30,7 @@ async def execute(runs: Sequence[Run]) -> None:
         run.context.events.emit(Planned(run.summary))
     writing = [run for run in runs if not run.plan.is_read_only]
     try:
+        await hand_over(writing)
         for name in PhaseName:
             await _run_phase(runs, name)
     except (asyncio.CancelledError, Exception):

@@ -125,6 +125,7 @@ class _Planner:
             marked=tuple(d for ref, d in state.objects.items() if _has_markers(d, record.inventory.get(ref))),
             proven=state.proven,
             helm=inputs.helm,
+            successor=inputs.successor,
             project=label,
             deployer=deployer,
             flags=state.project.flags,

@@ -52,6 +52,8 @@ def _deletions(
     members, found = selected(state, observed.live), observed.live.found
     if state.verb == "orphan":
         keep = Keep("no longer managed by this release", let_go=True, unlabel=True)
+        if successor := state.inputs.successor:  # the label comes off as the fields are handed over
+            keep = Keep(f"left to {successor.name}", let_go=True)
         return {member.ref: Deletion(member, found[member.ref], keep) for member in members if member.ref in found}
     if doomed & found.keys() and state.inputs.empty_sources and not state.options.allow_empty:
         raise InputError(

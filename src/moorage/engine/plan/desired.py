@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from moorage.engine.options import Options
-from moorage.engine.plan.model import HelmImport, PhaseName
+from moorage.engine.plan.model import HelmImport, PhaseName, Successor
 from moorage.engine.plan.objects import desired_objects
 from moorage.engine.plan.resources import Resources, scopes
 from moorage.engine.plan.siblings import Share
@@ -55,6 +55,7 @@ class Inputs:
     hooks: bool = True  # whether a delete runs its hooks
     is_previewed: bool = False  # a delete's plan is shown, so it has to look at all that the delete would reach
     helm: HelmImport | None = None
+    successor: Successor | None = None  # the tool that an orphaned release is left to
     commits: tuple[str, ...] = ()  # for the history alone: one that changes no object makes no revision
     resumes: bool = False  # a revision of the same content that did not succeed is tried again, under its own number
     fingerprint: Fingerprint | None = None  # of the sources that gave exactly this manifest

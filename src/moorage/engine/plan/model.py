@@ -170,6 +170,30 @@ class HelmImport(Struct, frozen=True):
     values: str  # to be saved before those go
 
 
+class Marked(NamedTuple):
+    ref: Ref
+    metadata: Json  # the labels and annotations to add
+
+
+class Created(NamedTuple):
+    """One of a controller's own objects."""
+
+    body: Json
+    manager: str
+    rank: int  # lower ranks are created first
+    if_absent: bool
+
+
+class Successor(Struct, frozen=True):
+    """The tool that a release is left to, and what it needs to go on."""
+
+    name: str
+    manager: str
+    records: tuple[Json, ...] = ()  # Helm's Secrets
+    marked: tuple[Marked, ...] = ()
+    objects: tuple[Created, ...] = ()  # in order; all releases of a hand-over have the same
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     release: Release
     based_on: str  # the resourceVersion of the record
@@ -192,6 +216,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     marked: tuple[Desired, ...]  # those whose keep markers the inventory has to note, or to forget
     proven: int  # the revision up to which adoptions stand
     helm: HelmImport | None
+    successor: Successor | None = None
 
     project: str  # the label that its record is to have
     deployer: Deployer | None  # that its record is to name

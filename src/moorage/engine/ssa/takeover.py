@@ -1,10 +1,12 @@
 """Making other managers' fields ours, so that an apply can remove them."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
-from moorage.engine.ssa.fieldsets import Field, applied, extras, holding, union, within, without
+from moorage.engine.ssa.fieldsets import Field, applied, extras, field_of, holding, union, within, without
 from moorage.engine.ssa.managers import MANAGER, applied_by, entries, fields_of, is_controller, is_predecessor, others
 from moorage.manifest.definition import Json
+from moorage.release.applyset import PART_OF
 
 
 class Takeover(NamedTuple):
@@ -44,3 +46,14 @@ def foreseen(live: Json, body: Json, managed: list[Json], *, is_merged: bool) ->
     """The object as an apply of the body would leave it if these were its managedFields, ours being the last."""
     *theirs, ours = map(fields_of, managed)
     return dict(applied(live, body, ours, union(*theirs, {"f:metadata": {"f:name": {}}}), is_merged))
+
+
+def handed_over(live: Json, ours: Container[str], manager: str) -> list[Json] | None:
+    """New managedFields, in which the manager has applied all that `ours` have. None if those have no entry."""
+    given = [entry for entry in entries(live) if entry.get("manager") in ours and not entry.get("subresource")]
+    if not given:
+        return None
+    theirs = applied_by(live, manager)
+    kept = [entry for entry in entries(live) if entry not in given and entry is not theirs]
+    fields = without(fields_of(theirs, *given), field_of(("metadata", "labels", PART_OF)))
+    return [*kept, given[0] | {"manager": manager, "operation": "Apply", "fieldsV1": fields}]

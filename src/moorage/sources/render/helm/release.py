@@ -73,12 +73,16 @@ def template_objects(templates: Iterable[tuple[str, str]], budget: Budget) -> li
     return [as_under_helm(each) for name, text in templates for each in rendered_objects(text, name, budget)]
 
 
+def release_json(stored: Json) -> bytes:
+    text = stored["data"]["release"]
+    data = base64.b64decode(base64.b64decode(text) if stored["kind"] == "Secret" else text)
+    return zlib.decompressobj(_GZIP).decompress(data, MAX_BYTES)
+
+
 def decode_release(stored: Json) -> HelmRelease:
     """From one of Helm's Secrets or ConfigMaps."""
     try:
-        text = stored["data"]["release"]
-        data = base64.b64decode(base64.b64decode(text) if stored["kind"] == "Secret" else text)
-        return msgspec.json.decode(zlib.decompressobj(_GZIP).decompress(data, MAX_BYTES), type=HelmRelease)
+        return msgspec.json.decode(release_json(stored), type=HelmRelease)
     except (KeyError, ValueError, zlib.error, RecursionError):
         name = f"{stored['kind']} {stored['metadata']['name']}"
         raise InputError(f"Helm's record in {name} is damaged; restore it, or delete it to do without") from None

@@ -1,5 +1,6 @@
 """Charts, through the real Helm."""
 
+import base64
 import hashlib
 import os
 import re
@@ -8,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -98,6 +99,18 @@ class Renderer:
         files = {path: data for path, data in self._archive.files.items() if not TEMPLATES.match(path)}
         has_any = _WITH_CRDS in self._flags and any(map(CRDS.match, files))
         return self._objects(self._crd_files(files, facts)) if has_any else []
+
+    def loaded(self, facts: Facts) -> Json:
+        """The release as Helm loads it. Helm is not given the templates, since rendering them could fail."""
+        from moorage.sources.render.helm.proxy import with_proxy  # aiohttp is slow to import
+
+        files = self._archive.files
+        bare = {path: data for path, data in files.items() if not TEMPLATES.match(path)}
+        install = partial(self._release, dict, replace(facts, upgrade=False), bare)
+        release: Json = with_proxy(facts, lambda _: None, Answers(()).answer, install)
+        own = ((path.partition("/")[2], data) for path, data in sorted(files.items()))
+        templates = [{"name": n, "data": base64.b64encode(d).decode()} for n, d in own if n.startswith("templates/")]
+        return release | {"chart": release["chart"] | {"templates": templates}}
 
     def _render(self, facts: Facts, crds: list[Definition]) -> RenderedChart:
         own = [each for each in crds if each.ref.group_kind == kinds.CRD]
@@ -196,7 +209,7 @@ class Renderer:
         from moorage.sources.render.helm.proxy import with_proxy  # aiohttp is slow to import
 
         found: list[Json] = []
-        release = with_proxy(facts, found.append, answers.answer, partial(self._release, facts, chart))
+        release = with_proxy(facts, found.append, answers.answer, partial(self._release, HelmRelease, facts, chart))
         return self._objects(release.templates), _Printed(release, found)
 
     def _template(self, facts: Facts) -> Output:
@@ -214,7 +227,7 @@ class Renderer:
                 output.append((path, decode(file.read_bytes(), self._origin(path))))
         return output
 
-    def _release(self, facts: Facts, chart: Mapping[str, bytes], kubeconfig: bytes) -> HelmRelease:
+    def _release(self, shape: type, facts: Facts, chart: Mapping[str, bytes], kubeconfig: bytes) -> Any:
         """With its releases in memory, Helm renders as ever, but checks no object against the cluster."""
         earlier = {
             "name": facts.release,
@@ -238,7 +251,7 @@ class Renderer:
                 KUBECACHEDIR=str(scratch / "cache"),
             )
         try:
-            return msgspec.json.decode(reply.splitlines()[-1] if reply else b"", type=HelmRelease)
+            return msgspec.json.decode(reply.splitlines()[-1] if reply else b"", type=shape)
         except msgspec.DecodeError as error:
             raise InputError(f"{self._name}: helm did not print a release: {error}") from None
 
