@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+from pathlib import Path
 
 import moorage
 from moorage.kube.client import connect
@@ -104,6 +105,13 @@ class GitOps:
         project = project_of(*releases, selected=selected, destinations=destinations or {})
         options = {"cluster": moorage.Cluster(self.cluster.kubeconfig), "timeout": 60} | options
         return await getattr(moorage.aio, f"{name}_project")(project, **options)
+
+    def mapping(self, destination, folder):
+        """The options that map a destination to a second context, which leads to the same sandbox."""
+        config = json.loads(Path(self.cluster.kubeconfig).read_text())
+        config["contexts"].append(config["contexts"][0] | {"name": "edge-context"})
+        (file := folder / "kubeconfig").write_text(json.dumps(config))
+        return {"destinations": {destination: "edge-context"}, "cluster": moorage.Cluster(file)}
 
     async def plan(self, *releases, **options):
         return await self.command("plan", *releases, **options)

@@ -172,6 +172,27 @@ async def test_deletions_follow_the_controllers_own_rules(gitops):
     assert {each[1] for each in changed(unpruned)} == {"keep"}
 
 
+async def test_an_object_of_two_releases_is_planned_once_and_a_conflict_is_named(gitops):
+    one, two = (gitops.controller("Kustomization", name) for name in ("one", "two"))
+    for each in one, two:
+        await gitops.reconcile(each, config_map("shared", a="1"))
+    first = gitops.release(one, config_map("shared", a="1"))
+    assert not changed(await gitops.plan(first, gitops.release(two, config_map("shared", a="1"))))
+    result = await gitops.plan(first, gitops.release(two, config_map("shared", a="2")))
+    assert [each.code for each in result.releases[1].warnings] == ["defined-twice"]
+
+
+async def test_a_controller_is_read_at_home_for_a_release_on_another_cluster(gitops, tmp_path):
+    app = gitops.controller("Application", "app", destination={"name": "edge"})
+    await gitops.reconcile(app, config_map("old"))
+    release, mapping = gitops.release(app, destination="edge"), gitops.mapping("edge", tmp_path)
+    unmapped = await gitops.plan(release)
+    assert (unmapped.incomplete, unmapped.changed) == (True, False)
+    assert changed(await gitops.plan(release, **mapping)) == {("app", "delete", "ConfigMap", "old")}
+    with pytest.raises(moorage.InputError, match="managed by Argo CD"):
+        await gitops.command("apply", release, **mapping)
+
+
 async def test_a_removed_child_takes_its_objects_with_it_as_its_settings_say(gitops):
     root, child = gitops.controller("Kustomization", "root"), gitops.controller("Kustomization", "child")
     inner, orphan = (

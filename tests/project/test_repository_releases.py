@@ -1,8 +1,5 @@
 """A repository's releases on a cluster that has no controller."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 import moorage
@@ -72,9 +69,6 @@ async def test_an_unreadable_release_stops_apply_and_every_prune_and_a_suspended
 
 
 async def test_a_release_for_another_cluster_is_applied_only_if_it_is_mapped(gitops, tmp_path):
-    config = json.loads(Path(gitops.cluster.kubeconfig).read_text())
-    config["contexts"].append(config["contexts"][0] | {"name": "edge-context"})
-    (file := tmp_path / "kubeconfig").write_text(json.dumps(config))
     here, there = (gitops.controller("Application", name) for name in ("here", "there"))
     releases = [gitops.release(here, config_map("a")), gitops.release(there, config_map("b"), destination="edge")]
     result = all_succeeded(await gitops.command("apply", *releases))
@@ -83,7 +77,6 @@ async def test_a_release_for_another_cluster_is_applied_only_if_it_is_mapped(git
     with pytest.raises(moorage.InputError, match="--destination edge=CONTEXT"):
         await gitops.command("apply", *releases, selected="there")
 
-    mapped = {"destinations": {"edge": "edge-context"}, "cluster": moorage.Cluster(file)}
-    result = all_succeeded(await gitops.command("apply", *releases, **mapped))
+    result = all_succeeded(await gitops.command("apply", *releases, **gitops.mapping("edge", tmp_path)))
     assert changed(result) == {("there", "create", "ConfigMap", "b")}
-    assert [each.context for each in result.releases] == [config["current-context"], "edge-context"]
+    assert [each.context == "edge-context" for each in result.releases] == [False, True]

@@ -15,7 +15,7 @@ from moorage.engine.commands.siblings import Settled
 from moorage.engine.context import Context
 from moorage.engine.observe.controllers import Deployed, read_deployed
 from moorage.engine.observe.live import WholeReader
-from moorage.engine.plan.controlled import compared, dropped_by
+from moorage.engine.plan.controlled import Dropped, compared, dropped_by
 from moorage.engine.plan.desired import Control, InProject, Inputs
 from moorage.engine.plan.siblings import Share
 from moorage.engine.results import Result
@@ -23,7 +23,7 @@ from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import InputError, MoorageError, first_few
 from moorage.graph.bundle import Bundle
 from moorage.health.state import State
-from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS, Controller, controller_of
 from moorage.manifest.lint import refuse_errors
 from moorage.messages import Message
@@ -158,36 +158,33 @@ class _Planning:
         context, controller, live = release.context, release.controller, self.reader.live
         assert context.controller
         shared = [ref for ref in release.bundle.policies if owners[ref] is not release]
-        context.events.warn(
-            *(_conflict(ref, release, owners[ref]) for ref in shared if _differs(ref, release, owners[ref]))
-        )
-        members = [Member(*d.ref, d.version) for d in release.bundle.definitions if d.ref in live.found]
-        share = Share(borrowed=set(shared))
-        if controller:
-            prunes = (
-                self._destination.contexts[context.name].options.prune if context.name in self._controllers else True
-            )
-            takers = {each.ref: owners[each.ref].context.name for each in release.dropped if each.ref in owners}
-            dropped = dropped_by(controller, release.dropped, live, takers, prunes, is_removed=release.is_removed)
-            members += dropped.members
-            share.moving.update(dropped.kept)
-            context.events.warn(*dropped.warnings)
-            if len(dropped.members) > len(dropped.kept) and (unreadable := self._unreadable()):
-                text = f"release {first_few(unreadable)} cannot be read, and may define what this release deletes"
-                context.events.warn(Message(text, "may-move", release=unreadable[0]))
+        for ref in shared:
+            if _differs(ref, release, owners[ref]):
+                context.events.warn(_conflict(ref, owners[ref]))
+        dropped = self._dropped(release, owners)
+        context.events.warn(*dropped.warnings)
         self._notes.setdefault(context.name, []).extend(changed_hooks(release.defined, release.deployed))
         parent = owners.get(context.controller)
         reinstalls = bool(controller and parent and controller.reinstalls(parent.defined[context.controller].body))
         kind, deployed = CONTROLLERS[context.controller.group_kind], release.deployed
         control = Control(kind, deployed.inventory.keys(), deployed.written, reinstalls)
-        inventory = {
-            each.ref: msgspec.structs.replace(each, uid=uid_of(live.found[each.ref]))
-            if each.ref in live.found
-            else each
-            for each in members
-        }
-        project = InProject(context.name, share=share, control=control)
+        defined = (Member(*each.ref, each.version) for each in release.bundle.definitions if each.ref in live.found)
+        inventory = {each.ref: _with_uid(each, live.found) for each in (*defined, *dropped.members)}
+        project = InProject(context.name, share=Share(borrowed=set(shared), moving=dropped.kept), control=control)
         return Settled(context, Record(inventory=inventory), release.read, release.bundle, project)
+
+    def _dropped(self, release: _Release, owners: Mapping[Ref, _Release]) -> Dropped:
+        """Whether a release of the project prunes is as git says now. For a removed one, its live controller says."""
+        name, controller, members = release.context.name, release.controller, release.dropped
+        if not controller:
+            return Dropped([], {}, [])
+        prunes = name not in self._controllers or self._destination.contexts[name].options.prune
+        takers = {each.ref: owners[each.ref].context.name for each in members if each.ref in owners}
+        dropped = dropped_by(controller, members, self.reader.live, takers, prunes, is_removed=release.is_removed)
+        if len(dropped.members) > len(dropped.kept) and (unreadable := self._unreadable()):
+            text = f"release {first_few(unreadable)} cannot be read, and may define what this release deletes"
+            dropped.warnings.append(Message(text, "may-move", release=unreadable[0]))
+        return dropped
 
     async def _generating(self, parents: Sequence[Settled], listed: Collection[Ref | None]) -> list[_Release]:
         """The ApplicationSets that stay, each with the live Applications that it no longer generates."""
@@ -260,6 +257,11 @@ def _release(
     return _Release(context, controller, deployed, read, bundle, defined)
 
 
+def _with_uid(member: Member, live: Mapping[Ref, Json]) -> Member:
+    """The planner takes a live object for the release's own if the inventory has its UID."""
+    return msgspec.structs.replace(member, uid=uid_of(live[member.ref])) if member.ref in live else member
+
+
 def _doomed(release: Settled) -> Iterator[Ref]:
     staying = release.bundle.policies.keys() | release.project.share.moving.keys()
     return (ref for ref in release.record.inventory if ref not in staying)
@@ -269,7 +271,7 @@ def _differs(ref: Ref, one: _Release, other: _Release) -> bool:
     return one.defined[ref].body | {"metadata": {}} != other.defined[ref].body | {"metadata": {}}
 
 
-def _conflict(ref: Ref, release: _Release, owner: _Release) -> Message:
+def _conflict(ref: Ref, owner: _Release) -> Message:
     text = (
         f"release {owner.context.name} defines {ref} differently, so the two overwrite each other; that one's is shown"
     )
