@@ -11,7 +11,7 @@ import moorage
 from moorage.engine.options import ApplyOptions, Options
 from tests.library.manual import ROOT, prose
 
-COMMANDS = "apply delete diff history import_helm plan releases rollback run_flow show status test"
+COMMANDS = "apply delete diff history export_helm import_helm plan releases rollback run_flow show status test"
 COMMANDS += " apply_project delete_project plan_project status_project"
 NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
