@@ -35,5 +35,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def first_few(items: Sequence[str], most: int = 3, separator: str = ", ") -> str:
-    """Such as `a, b, c, 4 more`."""
-    return separator.join([*items[:most], *[f"{len(items) - most} more"] * (len(items) > most)])
+    """Join the first few items and count the rest, as in `a, b, c, 4 more`."""
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return separator.join(items)

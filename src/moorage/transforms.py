@@ -87,7 +87,9 @@ def _move_to(namespace: str, definitions: Sequence[Definition]) -> Transform:
 def _mentions(group_kind: GroupKind, body: Json) -> Iterator[tuple[Json, str, re.Pattern[str], str]]:
     """The mappings and keys whose text may name a namespace, each with its pattern and the kind meant."""
     yield from ((annotations_of(body), key, pattern, kind) for key, (pattern, kind) in _ANNOTATIONS.items())
-    for subject in mappings_at(body, "subjects") if group_kind in kinds.BINDINGS else ():
+    if group_kind not in kinds.BINDINGS:
+        return
+    for subject in mappings_at(body, "subjects"):
         yield from ((subject, "name", pattern, "ServiceAccount") for pattern in (_ACCOUNT_AS_USER, _ACCOUNTS_AS_GROUP))
 
 

@@ -20,7 +20,7 @@ from moorage.cli import options as o
 from moorage.cli.session import show
 from moorage.cli.settings import Settings, pairs, takes
 
-Confirm = Callable[[Any], bool]  # of a Result or a ProjectResult
+Confirm = Callable[[Any], bool]  # takes a Result or a ProjectResult
 DryRun = Annotated[bool, o.flag("--dry-run", "Only show the plan.")]
 
 
@@ -199,7 +199,7 @@ def _change(call: Callable[..., Any], settings: Settings, project: moorage.Proje
 
 @contextmanager
 def _asking(display: report.display.Display, *, yes: bool, piped: bool) -> Iterator[Confirm | None]:
-    """The library's `confirm` option, or None where nobody can answer. `piped` says that stdin holds the sources."""
+    """Yield the library's `confirm` option, or None if nobody can answer. `piped` says that stdin holds the sources."""
     with ExitStack() as stack:
         keyboard = None
         if not yes and display.screen.is_terminal:
@@ -227,7 +227,7 @@ def _asking(display: report.display.Display, *, yes: bool, piped: bool) -> Itera
 
 @contextmanager
 def _signals() -> Iterator[int]:
-    """A descriptor that turns readable at a signal. The question is asked in a thread, which Ctrl-C doesn't wake."""
+    """Yield a descriptor that turns readable at a signal, since Ctrl-C doesn't wake the thread that asks."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     previous = signal.set_wakeup_fd(writer)

@@ -57,7 +57,7 @@ class GroupedHelp(TyperCommand):
         if not ctx.resilient_parsing:
             self._refuse_unclear_targets(ctx, args)
         if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
-            hint = "; put -f before each file, folder or chart" * ("--filename" in own)
+            hint = "; put -f before each file, folder or chart" if "--filename" in own else ""
             ctx.fail(f"Got an unexpected argument: {extra[0]}{hint}")
         return extra
 

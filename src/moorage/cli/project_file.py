@@ -15,7 +15,7 @@ PROJECT_FILE = Path("moorage.yaml")
 
 
 class ProjectFile:
-    """With no path it is empty. A file in the form with one release has that as `single`, and is no `is_project`."""
+    """The project file that the flags name, if any. A file with one release gives `single`, and is not `is_project`."""
 
     def __init__(
         self, path: Path | None, env: str | None, cluster: moorage.Cluster | None, reading: Mapping[str, Any]
@@ -41,7 +41,9 @@ class ProjectFile:
     def in_each_environment(self) -> list[moorage.Project]:
         """The project in every environment, or in the one that was asked for."""
         assert self._outline
-        return [self._in(env) for env in ([self.env] if self.env else self._outline.environments or [None])]
+        if self.env or not self._outline.environments:
+            return [self.read()]
+        return [self._in(env) for env in self._outline.environments]
 
     def names(self) -> Iterator[str]:
         """The names of the project's releases, context by context, since a name may depend on the context."""

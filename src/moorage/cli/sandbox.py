@@ -58,11 +58,11 @@ def up(version: Version = None, permissive: Permissive = False) -> None:
     session.say(
         "The sandbox is up. Its control plane is real; its node is simulated and runs no containers."
         if started
-        else "The sandbox is already up, and was left as it is.",
-        *["It is permissive: `moorage sandbox status` lists what it has pretended."] * is_permissive,
-        '  Use it:  eval "$(moorage sandbox env)"',
-        "  End it:  moorage sandbox down",
+        else "The sandbox is already up, and was left as it is."
     )
+    if is_permissive:
+        session.say("It is permissive: `moorage sandbox status` lists what it has pretended.")
+    session.say('  Use it:  eval "$(moorage sandbox env)"', "  End it:  moorage sandbox down")
 
 
 @app.command()

@@ -56,7 +56,7 @@ def show(
 
 
 def follow(results: AsyncIterator[AnyResult], *, output: str, page: Path | None) -> NoReturn:
-    """The whole status once, then each change. JSON comes as one document a line; the report shows the latest."""
+    """Print the whole status once, then each change. JSON comes as one document a line; the report shows the latest."""
     import asyncio
 
     refuse_unwritable(page)

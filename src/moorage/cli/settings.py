@@ -115,7 +115,7 @@ class Settings:
         return project
 
     def select(self, project: moorage.Project, name: str | None) -> moorage.Project:
-        """The project with the flags laid over that release."""
+        """Select the named release of the project, and lay the source flags over it."""
         if self.has_source_flags and not project.standalone:
             if not name:
                 raise moorage.InputError(
@@ -129,7 +129,7 @@ class Settings:
         return project.select(name, namespace=self.options.get("namespace"), **paths, **self._source)
 
     def refuse_idle_namespace(self, projects: Iterable[moorage.Project]) -> None:
-        """Without a NAME, -n is only for the releases that name no namespace. It must not pass for a selection."""
+        """Refuse an -n that has no effect, since the user may think that it selects releases."""
         if not (given := self.options.get("namespace")):
             return
         namespaces = set()
@@ -168,7 +168,7 @@ class Settings:
         return release.sources
 
     def release(self, given: str | None, *, writes: bool = False) -> str:
-        """The name for a command on one release and one cluster. The options then hold the file that describes it."""
+        """Return the release's name, for a command on one release and cluster, and put its project in the options."""
         if self._is_standalone(given):
             self.options["project"] = self.file.single
             return self.standalone(given).releases[0].name

@@ -1,4 +1,4 @@
-"""What every part of one command on one release is handed. Each piece of state in it has its one owner."""
+"""The context that every step of one command on one release is handed."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Clock:
-    """Seconds since the command began."""
+    """Counts the seconds since the command began."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -37,7 +37,7 @@ class Clock:
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        """For time that is the user's, not the run's."""
+        """Stop the clock meanwhile, such as while the user answers a question."""
         stopped = time.monotonic()
         try:
             yield
@@ -46,7 +46,7 @@ class Clock:
 
 
 class Events:
-    """In a project, each says which release and kubeconfig context it is about."""
+    """Sends events to the listener. In a project, each event names its release and kubeconfig context."""
 
     def __init__(self, listener: Listener | None, redactor: Redactor, release: str = "", context: str = "") -> None:
         self.warnings: dict[Message, None] = {}
@@ -67,7 +67,7 @@ class Events:
 
 
 class Tasks:
-    """Work that ends with the command at the latest. Its error matters only to whoever awaits it."""
+    """Background tasks, which end with the command at the latest. A task's error matters only to whoever awaits it."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -83,7 +83,7 @@ class Tasks:
         return await asyncio.gather(*map(self.spawn, works))
 
     async def once(self, key: object, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """For what every release of a project would ask alike."""
+        """Do the work once for each key, and share its result, such as among the releases of a project."""
         if key not in self._once:
             self._once[key] = self.spawn(work())
         found: T = await asyncio.shield(self._once[key])
@@ -124,11 +124,11 @@ class Context:
 
     @property
     def members_selector(self) -> str:
-        """The releases of a project share their lists and watches."""
+        """The label selector for members. In a project it matches all releases, which share their lists and watches."""
         return PART_OF if self.in_project else f"{PART_OF}={self.release.id}"
 
     def for_release(self, name: str, release_name: str, options: Options) -> "Context":
-        """For one release of a project. All but its options and its events are shared."""
+        """Return a context for one release, which shares all but its options and events with this one."""
         release = Release(self.release.server, options.namespace or self.unfenced.namespace, release_name)
         check_names(release_name, release.namespace)
         events = Events(options.on_event, self.redactor, name if self.in_project else "", self.events.context)
@@ -139,7 +139,7 @@ class Context:
 
     @asynccontextmanager
     async def in_time(self) -> AsyncIterator[None]:
-        """Bounds what comes before a run by the timeout too."""
+        """Limit a step before the execution, such as rendering or observing, to the timeout."""
         try:
             async with asyncio.timeout(self.options.timeout):
                 yield
@@ -149,13 +149,11 @@ class Context:
                 "nothing was changed"
             ) from None
 
-    def redacted(self, outcome: Outcome) -> Outcome:
-        return self.redactor.outcome(outcome)
-
     def result(self, command: Command, objects: Iterable[Outcome], **fields: Any) -> Result:
-        """Of outcomes that are redacted already."""
-        is_own = not self.events.release  # a project's releases share a client, so its warnings are the project's
-        fields["warnings"] = (*self.events.warnings, *(self.client.warnings if is_own else ()))
+        """Make the release's result from outcomes that are already redacted."""
+        fields["warnings"] = list(self.events.warnings)
+        if not self.events.release:  # a project's releases share a client, so its warnings are the project's
+            fields["warnings"] += self.client.warnings
         fields |= {"context": self.events.context, "controller": self.controller if self.is_controlled else None}
         fields |= {key: tuple(map(self.redactor.text, fields[key])) for key in fields.keys() & {"warnings", "notes"}}
         fields["error"] = self.redactor.text(fields.get("error", ""))
@@ -165,13 +163,10 @@ class Context:
 
 @asynccontextmanager
 async def open_context(options: Options, kube_context: str, clock: Clock, fetcher: Fetcher) -> AsyncIterator[Context]:
-    """A context for a cluster, and for no one release yet. `kube_context` is empty outside a project."""
+    """Open a context for a cluster, which belongs to no release. `kube_context` is empty outside a project."""
     async with connect(options.cluster or Cluster(), concurrency=options.concurrency) as client:
-        release, redactor, tasks = (
-            Release(client.server, options.namespace or client.namespace, ""),
-            Redactor(),
-            Tasks(),
-        )
+        release = Release(client.server, options.namespace or client.namespace, "")
+        redactor, tasks = Redactor(), Tasks()
         events, mapper = Events(options.on_event, redactor, context=kube_context), Mapper(client)
         fenced, in_project = client.fenced(_unlocked), bool(kube_context)
         try:
@@ -191,7 +186,7 @@ def prefixed(place: str, error: MoorageError) -> MoorageError:
 
 @contextmanager
 def naming(context: Context) -> Iterator[None]:
-    """In a project, an error says which release it is about."""
+    """Put the release's name in front of an error, if the release is part of a project."""
     try:
         yield
     except MoorageError as error:

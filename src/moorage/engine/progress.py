@@ -26,7 +26,7 @@ class Progress:
         return self._outcomes
 
     def add(self, outcome: Outcome) -> None:
-        self._outcomes[outcome.ref] = self._context.redacted(outcome)
+        self._outcomes[outcome.ref] = self._context.redactor.outcome(outcome)
 
     def next_phase(self) -> None:
         self._phase_follows = self._last_finished

@@ -101,7 +101,7 @@ async def _plan_own(destination: Destination, request: Request, only: Collection
 
 
 async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
-    """The status now, and again whenever it changes."""
+    """Yield the project's status now, and again whenever it changes."""
     async with connect(project, request, options) as destinations:
         plans, watching, shown = await _plan_all(destinations, request), Watch(), None
         while True:
@@ -125,7 +125,7 @@ async def _plan_all(destinations: Sequence[Destination], request: Request) -> li
 
 
 async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
-    """A stage starts only if every run of the stages before it has succeeded."""
+    """Carry out the rollouts stage by stage. A stage starts only if all the stages before it have succeeded."""
 
     async def carry_out(rollout: _Rollout, stage: Sequence[_Rollout]) -> None:
         is_first = rollouts[0] in stage
@@ -134,7 +134,7 @@ async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
         except MoorageError as error:
             if is_first and len(stage) == 1 and (len(rollouts) == 1 or isinstance(error, StalePlanError)):
                 raise
-            rollout.call_off(str(error))  # other clusters may have been written, so this is no refusal any more
+            rollout.call_off(str(error))  # other clusters may have been written, so report a result
         rollout.has_ended = True
 
     failed: list[str] = []
@@ -158,14 +158,14 @@ def _finish(request: Request, rollouts: Sequence["_Rollout"]) -> ProjectResult:
 
 
 class _Rollout:
-    """The plans for one cluster, as they are carried out. Their results can be asked for at any moment."""
+    """Carries out the plans for one cluster. `results` can be read at any moment, such as after an interrupt."""
 
     def __init__(self, planned: Planned, request: Request, review: Review) -> None:
         self.planned, self._request, self._review = planned, request, review
         self.has_ended = False
         self._round, self._only = planned, list[str]()
         self._runs: dict[str, Run] = {}
-        self._errors: dict[str, str] = {}  # of the releases that were called off
+        self._errors: dict[str, str] = {}  # why each release was called off
         self._rolled_back_to: dict[str, int | None] = {}
         self._start(planned.proposals, {})
 
@@ -196,19 +196,19 @@ class _Rollout:
             try:
                 await self._plan_again()
                 await self._lock_and_execute()
-            except MoorageError as error:  # earlier rounds have written, so this is no refusal any more
+            except MoorageError as error:  # earlier rounds have written, so report a result
                 self.call_off(str(error), self._only)
                 return
 
     def call_off(self, why: str, names: Collection[str] = ()) -> None:
-        """End these releases' runs, or those of all, before they start."""
+        """Fail the named releases, or else all the chosen ones, before their runs start."""
         for name in names or [each.name for each in self.planned.chosen]:
             self._errors[name] = why
             if name in self._runs:
                 self._runs[name].call_off(why)
 
     async def _lock_and_execute(self) -> None:
-        """Lock the releases, plan again if another run has got there first, execute, and roll back what is to be."""
+        """Lock the releases, plan again if another run got there first, execute, and roll back failures if asked to."""
         try:
             while True:
                 await create_namespaces(self._round.writing)
@@ -245,7 +245,7 @@ class _Rollout:
         return runs
 
     async def _roll_back(self, failed: Run, runs: Sequence[Run]) -> int | None:
-        """Apply the last good revision, still under the lock, and say which that is if it succeeds."""
+        """Apply the last good revision, still under the lock. Return its number, or None if it was not restored."""
         context = failed.context
         if not failed.plan.operation:
             text = "this run changed no definition, so nothing was rolled back; `moorage rollback` goes back"
@@ -259,7 +259,7 @@ class _Rollout:
         context.events.emit(
             Notice(Message(f"rolling back to revision {good.number}", "rolling-back", revision=good.number))
         )
-        moved = {line.ref for each in runs if each.result.ok for line in each.plan.inherited if line.moved_from}
+        moved = {member.ref for each in runs if each.result.ok for member in each.plan.inherited if member.moved_from}
         recall = partial(earlier_for_failure, number=good.number, moved=moved)
         request = replace(self._request, command="rollback", recall=recall, flow=None)
         try:

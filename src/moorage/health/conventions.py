@@ -54,8 +54,9 @@ def conventional_health(obj: Json, percent: int = 100) -> Health | None:
         *condition_findings(obj, conditions, once=once),
         *_phases(status, once=once, summarised=summarised),
         *_flags(status, summarised=summarised),
-        *(() if once else _counts(status, mapping_at(obj, "spec"), percent)),
     ]
+    if not once:
+        findings += _counts(status, mapping_at(obj, "spec"), percent)
     if not (once and findings):  # a run that succeeded may have had steps that failed
         parts = _parts(obj, status, percent, summarised=summarised, vouched=READY in findings)
         findings += (part for part in parts if part != READY or not conditions)  # else the conditions must say so

@@ -49,8 +49,10 @@ def unknown_fields(value: Any, schema: Json, path: Path = ()) -> Iterator[Path]:
     if isinstance(value, list) and (items := mapping_at(schema, "items")):
         for index, item in enumerate(value):
             yield from unknown_fields(item, items, (*path, index))
+    if not isinstance(value, dict) or schema.get("type") != "object":
+        return
     is_object = not path or schema.get("x-kubernetes-embedded-resource")
-    for key, item in value.items() if isinstance(value, dict) and schema.get("type") == "object" else ():
+    for key, item in value.items():
         if is_object and key in ("apiVersion", "kind", "metadata"):
             continue
         if (inner := _schema_at(key, schema)) == {}:

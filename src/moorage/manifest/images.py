@@ -35,10 +35,6 @@ def _split(image: str) -> tuple[str, str]:
     return (found["repository"], found["version"]) if found else (image, "")
 
 
-def images_in(body: Json) -> Iterator[str]:
-    return (owner[key] for owner, key in _image_fields(body))
-
-
 def containers_in(body: Json) -> Iterator[Json]:
     return (owner for owner, key in _image_fields(body) if key == "image")
 

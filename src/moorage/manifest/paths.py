@@ -81,10 +81,10 @@ def show_field(field: Field) -> str:
 
 def items_at(value: Any, *path: str) -> Iterator[tuple[Field, Json]]:
     """Each mapping in the list under these keys, with its field."""
-    items = dig(value, *path)
-    for index, item in enumerate(items) if isinstance(items, list) else ():
-        if isinstance(item, dict):
-            yield (*path, index), item
+    if isinstance(items := dig(value, *path), list):
+        for index, item in enumerate(items):
+            if isinstance(item, dict):
+                yield (*path, index), item
 
 
 def value_at(value: Any, path: Path) -> Any:

@@ -84,7 +84,7 @@ def checked(body: Any, origin: Origin = NOWHERE) -> Definition:
     """The definition of one object, or an InputError that says what it lacks."""
     if flaw := _flaw(body):
         is_values = flaw == "has no apiVersion" and "kind" not in body and "values" in origin.file
-        hint = "; if this file holds a chart's values, give it as --values or under `values`" * is_values
+        hint = "; if this file holds a chart's values, give it as --values or under `values`" if is_values else ""
         raise InputError(f"{_describe(body, origin)} {flaw}{hint}")
     return Definition.of(body, origin)
 

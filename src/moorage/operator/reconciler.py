@@ -66,7 +66,7 @@ async def reconcile(context: Context, state: InstallState, job: Job, on_progress
 async def _repair(
     context: Context, state: InstallState, install: Install, job: Job, on_progress: Callable[[], None]
 ) -> Report | None:
-    """The report after a repair, or None if it takes a sync."""
+    """Repairs the Install and returns the report, or returns None if a sync is needed."""
     last = state.report
     if not last or install.is_deleted or last.condition.reason in ("Suspended", "Refused"):
         return last
@@ -154,7 +154,7 @@ class _Reconciler:
             return self._held_up(Condition("Rejected", reason, str(error)), has_new_watch)
 
     async def _act_on(self, source: Fetched, wanted: _Wanted) -> Report:
-        """Applies the source, or previews it for an observer. One that was rolled back is not tried again."""
+        """Applies the source, or previews it for an observer. A source that was rolled back is not tried again."""
         context, state, install = self._context, self._state, self._install
         is_known = state.status.source_digest == source.digest
         if is_known and state.status.rolled_back and any(map(self._releases.deployed, wanted)):

@@ -11,7 +11,7 @@ from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, backoff
 FIRST_REPAIR, LONGEST_REPAIR = 0.05, 30.0  # the pause grows while something keeps undoing the repairs
 QUIET = 10.0  # seconds without a repair, after which that pause starts afresh
 CHECK_PAUSE = 2.0  # a busy object's status may change many times a second
-OLDEST_SHARED = 30.0  # at the interval, another Install's fetch of up to this age will do
+OLDEST_SHARED = 30.0  # a periodic sync may use another Install's fetch of up to this age
 
 
 class Job(StrEnum):
@@ -21,7 +21,7 @@ class Job(StrEnum):
 
 
 class Schedule:
-    """All times are on the monotonic clock."""
+    """The times at which one Install's jobs are due, on the monotonic clock."""
 
     def __init__(self) -> None:
         self.wake = asyncio.Event()  # set whenever a job may have become due
@@ -29,14 +29,14 @@ class Schedule:
         self.sync_at = 0.0
         self.sync_asked = asyncio.Event()  # a sync that is under way then looks at the source again
         self.synced: tuple[str, int] | None = None  # the Install's spec_version when the last sync began
-        self.failures = 0  # of syncs, in a row
+        self.failures = 0  # the number of syncs in a row that have failed
         self.needs_check = False
         self.missed_source = False  # the source may have changed, but that is no reason to interrupt a run
         self._asked_at = time.monotonic()  # a fetch from before the last request for a sync will not do
         self._ended_at = self._repaired_at = 0.0
         self._repairs = 0
         self._source_seen = 0  # the source ConfigMap's resourceVersion, as last watched
-        self._source_read: int | None = None  # and as the last sync read it
+        self._source_read: int | None = None  # its resourceVersion, as the last sync read it
 
     def next_job(self, *, has_drift: bool) -> tuple[Job, float]:
         """The most pressing job, and the seconds until it is due."""

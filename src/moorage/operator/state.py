@@ -23,7 +23,7 @@ class InstallState:
     status: Status = field(default_factory=Status)  # as it is to be written, so a status that is wiped loses nothing
     releases: dict[Key, ReleaseStatus] = field(default_factory=dict)
     objects: dict[Key, Objects] = field(default_factory=dict)  # by release
-    report: Report | None = None  # of the last reconcile
+    report: Report | None = None  # the last reconcile's report
 
     def take_in(self, install: Install, *, observing: bool) -> None:
         """Begins a reconcile from the Install as it was just read."""
@@ -56,7 +56,7 @@ class InstallState:
         return [f"{first_few(list(map(str, left)))} left the source and stayed; to remove: {commands}"] if left else []
 
     def reporting(self, condition: Condition, warnings: Iterable[str] = ()) -> Report:
-        """A report of this condition, with the releases as they stand now."""
+        """Returns a report of this condition, with the releases as they stand now."""
         parts = self.objects = {key: self.objects[key] for key in self.kept if key in self.objects}
         if self.own_release:
             objects = parts.get(self.own_release, Objects())

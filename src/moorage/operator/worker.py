@@ -49,7 +49,7 @@ class Worker:
             self._schedule.wake.set()
 
     def _triggers_in(self, install: Install) -> object:
-        """What calls for a sync besides the spec: a new annotation and, for an observer, the end of another's run."""
+        """Returns what prompts a sync besides the spec: annotations and, for an observer, another operator's status."""
         acted = (install.status.version, install.is_ready) if self._context.settings.observe else None
         return annotations_of(install.body), acted
 

@@ -34,7 +34,7 @@ class DamagedRecordError(ClusterError):
 
 
 class Member(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
-    """One line of the inventory. Without a UID, its creation was intended and may or may not have happened."""
+    """One entry of the inventory. Without a UID, its creation was intended and may or may not have happened."""
 
     group: str
     kind: str

@@ -84,8 +84,8 @@ class Store:
         return blob
 
     async def save(self, record: Record) -> Record:
-        lines = [msgspec.structs.replace(member, moved_from="") for _, member in sorted(record.inventory.items())]
-        inventory = await self.put(lines, inline=True)
+        members = [msgspec.structs.replace(member, moved_from="") for _, member in sorted(record.inventory.items())]
+        inventory = await self.put(members, inline=True)
         index = Index(FORMAT, record.revisions, dict(record.contents), inventory, record.replicas, record.leaving)
         index = msgspec.structs.replace(index, deployer=record.deployer, deleted=record.deleted)
         parent = self._secret(self._name, PARENT_TYPE, "index", msgspec.json.encode(index))

@@ -40,7 +40,7 @@ def change_lines(before: Result, after: Result, when: str) -> Iterator[Line]:
 
 def news(before: Result | None, after: Result) -> Iterator[Line]:
     """The lines for what has changed between two statuses."""
-    known = {o.ref: (o.state, o.reason, o.details, o.changes) for o in (before.objects if before else ())}
+    known = {o.ref: (o.state, o.reason, o.details, o.changes) for o in before.objects} if before else {}
     changed = [o for o in after.objects if known.get(o.ref) != (o.state, o.reason, o.details, o.changes)]
     if changed or not before or status_line(before) != status_line(after):
         yield from (*state_rows(changed), status_line(after))

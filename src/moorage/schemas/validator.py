@@ -44,8 +44,10 @@ def _format(_: Any, name: str, value: Any, schema: Json) -> Iterator[ValidationE
 
 
 def _list_type(_: Any, kind: str, value: Any, schema: Json) -> Iterator[ValidationError]:
+    if not isinstance(value, list) or kind not in ("map", "set"):
+        return
     keys, firsts = schema.get("x-kubernetes-list-map-keys") or (), dict[str, int]()
-    for index, item in enumerate(value) if isinstance(value, list) and kind in ("map", "set") else ():
+    for index, item in enumerate(value):
         identity = {key: each for key, each in mapping_at(item).items() if key in keys} if keys else item
         if identity != {} and (first := firsts.setdefault(json.dumps(identity, sort_keys=True), index)) != index:
             what = f"the {' and '.join(keys)} of " if keys else ""
@@ -115,4 +117,4 @@ def _unmet(error: Any) -> str:
                 return f"needs {amount} of {first_few(names, _MOST_CHOICES)}"
             return f"must have {amount} of the forms that its CRD lists under {keyword}"
     amount = "at least" if keyword.startswith("min") else "at most"
-    return f"must have {amount} {limit} {_UNITS[keyword[3:]]}{'s' * (limit != 1)}"
+    return f"must have {amount} {limit} {_UNITS[keyword[3:]]}{'' if limit == 1 else 's'}"

@@ -38,14 +38,14 @@ class Destination:
     """One cluster of the project's environment."""
 
     project: Project
-    options: Mapping[str, Any]  # the caller's, with those that the command fixes
+    options: Mapping[str, Any]  # the caller's options, overridden by `Request.fixed`
     adopts: bool  # the caller says to take over releases that others deploy
     deployer: Deployer
-    context: Context  # of no one release
+    context: Context  # the cluster's own context, which belongs to no release
     place: str  # the kubeconfig's context, if the environment names it
     releases: Mapping[str, ProjectRelease]  # all that the file lists, the disabled ones too
-    contexts: dict[str, Context]  # of the releases that the command has come to know
-    slots: asyncio.Semaphore  # for rendering, which all clusters share
+    contexts: dict[str, Context]  # by release name
+    slots: asyncio.Semaphore  # limits the renderings that run at once, over all clusters
     home: Context | None = None  # the environment's cluster, if this one is a repository's `destination`
 
     @property
@@ -54,7 +54,7 @@ class Destination:
 
     @property
     def stage(self) -> int:
-        """A repository's other clusters come after its own."""
+        """The index of this cluster's stage. A repository's other clusters come after its own."""
         if self.home:
             return len(self.project.stages)
         return next(number for number, stage in enumerate(self.project.stages) if self.place in stage)
@@ -70,7 +70,7 @@ class Destination:
 
     @property
     def flags(self) -> str:
-        """What a command that moorage advises needs, to reach this project, environment and cluster."""
+        """The flags that a suggested command needs to reach this project, environment and cluster."""
         if self.deployer.install:  # the operator's files and kubeconfig are not the reader's
             return ""
         cluster, path = self.options.get("cluster") or Cluster(), self.project.path
@@ -83,7 +83,7 @@ class Destination:
         return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in given.items() if value)
 
     def deploys(self, record: Record) -> bool:
-        """Whether that release is the project's in this environment, or nobody's."""
+        """Whether the recorded release belongs to this project and environment, or to no project."""
         held, ours = record.deployer, self.deployer
         if not held or held.is_by_hand:
             return not record.project or (not held and record.project.startswith(label_prefix(ours)))
@@ -92,14 +92,14 @@ class Destination:
         return held.is_same_environment(ours)
 
     def context_of(self, release: ProjectRelease, *, is_quiet: bool = False) -> Context:
-        """The events of a quiet context reach no listener."""
+        """Make the release's context. The events of a quiet context reach no listener."""
         overrides = {"cluster": self.context.client.cluster} | ({"on_event": None} if is_quiet else {})
         options = options_of(release, {**self.options, **overrides}, is_named=not self.project.standalone)
         context = self.context.for_release(release.name, release.release_name, options)
         return replace(context, controller=release.controller)
 
     def alone(self, context: Context) -> "Destination":
-        """The same cluster, for a command on just the release of that context."""
+        """Return a copy of this destination whose project holds only the context's release."""
         name, (_, namespace, stored_name) = context.name, context.release
         controller = self.releases[name].controller if name in self.releases else None
         release = ProjectRelease(name=name, stored_name=stored_name, namespace=namespace, controller=controller)
@@ -108,7 +108,7 @@ class Destination:
 
     @contextmanager
     def named(self, *, among: int) -> Iterator[None]:
-        """Where there are several clusters, an error says which one it is about."""
+        """Put this cluster's name in front of an error, if the run has several clusters."""
         try:
             yield
         except MoorageError as error:
@@ -118,7 +118,7 @@ class Destination:
 
 
 def options_of(release: ProjectRelease, given: Mapping[str, Any], *, is_named: bool = True) -> Options:
-    """The caller's options over the file's. The caller's namespace is only for a release that has none."""
+    """Merge the caller's options over the file's. The caller's namespace is only for a release that has none."""
     # A record needs a namespace. A controller keeps none, so nothing in its repository has to make that namespace.
     defaults = {"create_namespace": True} if release.controller else {}
     try:
@@ -132,7 +132,7 @@ def options_of(release: ProjectRelease, given: Mapping[str, Any], *, is_named: b
 @asynccontextmanager
 async def connect(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[list[Destination]]:
     """Fetch the remote sources, and connect to the contexts that the environment names and to no other."""
-    # The file's `adopt` is for objects. If it took releases too, one line of `defaults` would turn that check off.
+    # The file's `adopt` takes only objects, or one line of `defaults` would turn off the check of deployers.
     adopts, options = bool(options.get("adopt")), {**options, **request.fixed}
     common = Options(**{key: options[key] for key in options.keys() & ClusterOptions.__annotations__})
     _check(project, request, options)
@@ -147,7 +147,7 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
         for each in releases.values():
             is_quiet = not each.enabled or project.selected not in (None, each.name)
             destination.contexts[each.name] = destination.context_of(each, is_quiet=is_quiet)
-        if project.standalone:  # what is said about the cluster is then said about its one release
+        if project.standalone:  # so that the cluster's warnings reach the result of its one release
             return replace(destination, context=next(iter(destination.contexts.values())))
         return destination
 
@@ -218,10 +218,10 @@ def _deployer_of(project: Project) -> Deployer:
 def _placed(
     project: Project, place: str, request: Request, options: Mapping[str, Any], fetcher: Fetcher
 ) -> tuple[Cluster, dict[str, ProjectRelease]]:
-    """The cluster for that context, and the releases on it.
+    """Return the cluster of the kubeconfig context `place`, and the releases on it.
 
-    A Tanka environment may name a release's namespace. It chooses a lone release's cluster, and refuses a project's
-    if that is another than its own.
+    A Tanka environment may name a namespace and a cluster. A standalone release goes to that cluster, while a project's
+    release is refused if the project names another.
     """
     cluster, releases = options.get("cluster") or Cluster(), {}
     if place or not (cluster.context or project.standalone):

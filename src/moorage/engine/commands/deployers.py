@@ -22,7 +22,7 @@ class ReleaseTakenError(InputError):
 
 
 async def check_deployers(destination: Destination, request: Request, records: Records) -> dict[str, Deployer | None]:
-    """Refuse the chosen releases that are another's. For the rest, give the deployer that each record is to name."""
+    """Refuse the chosen releases that someone else deploys, or return the deployer that each record is to name."""
     if request.verb == "status":
         return {name: each.record.deployer for name, each in records.chosen.items()}
     installs = Installs(request.operator.client if request.operator else destination.context.client)
@@ -41,10 +41,10 @@ async def check_deployers(destination: Destination, request: Request, records: R
 async def next_deployer(
     installs: Installs, namespace: str, name: str, record: Record, ours: Deployer, *, adopt: bool = False
 ) -> Deployer | None:
-    """The deployer that the record is to name once `ours` has written to the release, if it may.
+    """Return the deployer that the record is to name once `ours` has written to it, or raise if `ours` may not.
 
-    Anyone may take a release that is deployed by hand. One whose Install has gone, or has let it go, is there for
-    another Install, and otherwise stays with the project that the Install ran.
+    Anyone may take a release that is deployed by hand. If a release's Install has gone or has let it go, another
+    Install may take it. Otherwise the release stays with the project that the Install ran.
     """
     if not record.version:
         return ours
@@ -80,7 +80,7 @@ async def next_deployer(
 
 
 def _continued(own: Deployer | None, record: Record, ours: Deployer) -> Deployer:
-    """The deployer for a release that nobody else has a claim to. `own` is the one that its record names."""
+    """Return the deployer for a release that nobody else has a claim to. `own` is the one that its record names."""
     if not own:  # an old record, whose label shows that the project has deployed it
         return replace(ours, tentative=not record.project)
     if not own.path:
@@ -94,7 +94,7 @@ async def _check(destination: Destination, request: Request, release: Recorded, 
     (context, record), project, ours = release, destination.project, destination.deployer
     _, namespace, name = context.release
     if name not in destination.releases and destination.options.get("namespace") and not project.env:
-        ours = Deployer()  # the file has nothing to say of it
+        ours = Deployer()  # the file does not list this release, so the command counts as run by hand
     try:
         deployer = await next_deployer(installs, namespace, name, record, ours, adopt=destination.adopts)
     except ReleaseTakenError as error:
@@ -122,7 +122,7 @@ def _has_deployed(ours: Deployer, named: Deployer | None, record: Record) -> boo
 
 
 def _holder(record: Record, ours: Deployer) -> str:
-    """Who else has a claim to the release, if anyone has."""
+    """Describe whoever else has a claim to the release, or return "" if nobody has."""
     held = record.deployer
     if ours.is_by_hand:
         return ""

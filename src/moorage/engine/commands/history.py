@@ -37,7 +37,7 @@ async def diff(context: Context, first: int, second: int) -> Result:
         await learn_earlier_secrets(context, record)
         await context.mapper.refresh()
     before, after = (_objects(context, each.manifest) for each in (old, new))
-    outcomes = (context.redacted(compared(before.get(key), after.get(key))) for key in after | before)
+    outcomes = (context.redactor.outcome(compared(before.get(key), after.get(key))) for key in after | before)
     named = (f"revision {each.number}" + (f" ({each.source})" if each.source else "") for each in revisions)
     notes = [f"from {' to '.join(named)}, as they are stored"]
     if old.settings != new.settings:

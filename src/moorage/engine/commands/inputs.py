@@ -39,17 +39,17 @@ class Read(NamedTuple):
     """What was read for one release."""
 
     inputs: Inputs  # what the release is to hold after the command
-    whole: Inputs  # the same, before any selection
-    crds: Sequence[Json] = ()  # of the other releases, which its charts saw as if they were installed
+    whole: Inputs  # the inputs before -t or -l narrowed them
+    crds: Sequence[Json] = ()  # the other releases' CRDs, which this release's charts saw as if they were installed
 
 
 async def read_inputs(
     destination: Destination, request: Request, records: Records
 ) -> tuple[dict[str, Read], dict[str, InputError]]:
-    """The inputs of the chosen releases, from their records or their sources. Some may have no record to go by.
+    """Read the chosen releases' inputs from their sources, or from their records, leaving out any that has none.
 
-    A chart may fail until its `lookup` finds what a needed release makes, so such errors are returned too. So are
-    those of a repository's releases in a command that only reads, which goes on with the others.
+    Two kinds of error are returned rather than raised. A chart may fail until its `lookup` finds what a needed release
+    makes. And a command that only reads goes on without a repository's unreadable releases.
     """
 
     async def read(name: str) -> Read | None:
@@ -128,9 +128,9 @@ async def render_together(
 async def renderings(
     destination: Destination, release: Recorded, read: Read, *, is_new: bool
 ) -> list[list[Definition]]:
-    """The plan's definitions and, to show what its charts generate, those of other renderings.
+    """Return the plan's definitions and then those of other renderings, which show what the charts generate.
 
-    A plan that makes no revision has the stored values, so it needs no other.
+    A plan that makes no new revision reuses the stored values, so it needs no other rendering.
     """
     (context, record), manifests = release, [read.whole.manifest]
     if is_new and read.whole.manifest.charts:
@@ -147,11 +147,11 @@ async def renderings(
 async def other_renderings(
     destination: Destination, release: Recorded, read: Read, leaps: Iterable[int]
 ) -> list[Manifest]:
-    """The release's sources rendered again, each time with the templates' clocks set back by that many leaps."""
+    """Render the release's sources again for each number of leaps, with the templates' clocks set back that far."""
     context, record = release
     source = await source_of(context, destination.releases[context.name])
     again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
-    return [await again.years_ago(each) for each in leaps]
+    return [await again.with_shifted_clock(each) for each in leaps]
 
 
 async def source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:
@@ -162,7 +162,7 @@ async def source_of(context: Context, release: ProjectRelease) -> Manifest | Sna
 
 
 async def _narrowed(context: Context, record: Record, inputs: Inputs) -> Inputs:
-    """What an apply of these inputs is to leave the release with."""
+    """Return the inputs that the release is to hold after an apply, which may select only some objects."""
     # A chart may be switched off by its values. Otherwise, a lone release of nothing is a mistake in what -f names.
     may_be_empty = (inputs.manifest.charts or context.in_project) and not record.inventory
     if not (inputs.manifest or may_be_empty or context.options.allow_empty):
@@ -186,7 +186,7 @@ def _scaled(inputs: Inputs, flow: FlowRun) -> Inputs:
 
 
 async def recorded(context: Context, record: Record) -> Inputs:
-    """What the latest revision asked for."""
+    """Return the inputs of the latest revision."""
     options, inputs = context.options, await read_revision(context, record, numbered(context, record, None))
     paths, rules, stored = tuple(options.ignore_paths), tuple(options.health_rules), inputs.settings
     settings = Settings(paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules)
@@ -194,7 +194,7 @@ async def recorded(context: Context, record: Record) -> Inputs:
 
 
 async def earlier(context: Context, record: Record, *, number: int | None) -> Inputs:
-    """A revision to roll back to. Flows keep their replicas, as workloads under an autoscaler do."""
+    """Return the inputs of a revision to roll back to. Flows keep their replicas, as autoscaled workloads do."""
     latest, only = numbered(context, record, None), context.options.only
     revision = record.last_good(before=latest.number) if number is None else numbered(context, record, number)
     if revision is None:
@@ -216,7 +216,7 @@ async def earlier(context: Context, record: Record, *, number: int | None) -> In
 
 
 async def earlier_for_failure(context: Context, record: Record, *, number: int, moved: Container[Ref]) -> Inputs:
-    """The same for a run that undoes its own failure. What has just `moved` to a sibling stays there."""
+    """Return the inputs that undo a failed run, without the objects that have just `moved` to a sibling."""
     inputs = await earlier(context, record, number=number)
     is_namespaced = scopes(context.mapper.discovery, definitions := inputs.manifest.definitions)
     own = [d for d in definitions if placed(d, context.release.namespace, is_namespaced).ref not in moved]
@@ -224,7 +224,7 @@ async def earlier_for_failure(context: Context, record: Record, *, number: int, 
 
 
 def numbered(context: Context, record: Record, number: int | None) -> Revision:
-    """The revision of that number, or the latest."""
+    """Return the revision of that number, or the latest if the number is None."""
     if not record.latest:
         raise no_such_release(context)
     kept = {revision.number: revision for revision in record.revisions}
@@ -243,11 +243,11 @@ def no_such_release(context: Context) -> NoSuchReleaseError:
 
 
 def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json], bool]) -> Manifest:
-    """What the release holds after a partial run: the chosen part of the new definitions, and the rest of the old."""
+    """Return what the release holds after a partial run: the selected new definitions, and the other old ones."""
     is_namespaced = scopes(context.mapper.discovery, (*old.definitions, *new.definitions))
 
     def objects(manifest: Manifest) -> list[tuple[Definition, Definition]]:
-        """Each as it was written, and as the selection sees it."""
+        """Pair each definition as it was written with its namespaced form, which the selection sees."""
         written = (d for d in manifest.definitions if d.ref.group != kinds.INSTRUCTIONS)
         return [(d, placed(d, context.release.namespace, is_namespaced)) for d in written]
 
@@ -266,7 +266,7 @@ def _merged(context: Context, old: Manifest, new: Manifest, only: Callable[[Json
 
 
 async def _with_stored_versions(context: Context, older: Manifest, newer: Manifest) -> tuple[Manifest, tuple[str, ...]]:
-    """A CRD cannot go back past a version that its objects are stored in, so it stays as it is."""
+    """Return `older` with the newer form of each CRD that cannot go back past a stored version, and a note for each."""
     current = {d.ref: d for d in newer.definitions if d.ref.group_kind == kinds.CRD}
     changing = [d for d in older.definitions if d.ref in current and d.body != current[d.ref].body]
     lives = await context.tasks.gather(context.client.get(CRDS, "", d.ref.name) for d in changing)

@@ -17,7 +17,7 @@ from moorage.tasks import all_of
 
 
 async def create_namespaces(proposals: Sequence[Proposal]) -> None:
-    """A release's lock and record live in its namespace, so that comes first."""
+    """Create the releases' missing namespaces, which have to exist before their locks and records can."""
 
     async def create(context: Context, body: Json) -> None:
         async with context.in_time():
@@ -29,7 +29,7 @@ async def create_namespaces(proposals: Sequence[Proposal]) -> None:
 
 @asynccontextmanager
 async def locked(proposals: Sequence[Proposal]) -> AsyncIterator[tuple[Mapping[str, Context], bool]]:
-    """Gives contexts that can write, by release id, and whether another run has changed a release since its plan."""
+    """Hold the locks. Yield writable contexts by release id, and whether another run may have changed a release."""
 
     async def is_stale(proposal: Proposal) -> bool:
         async with proposal.context.in_time():

@@ -51,7 +51,7 @@ class Proposal(NamedTuple):
 
     context: Context
     plan: Plan
-    record: Record  # that the plan is based on
+    record: Record  # the record that the plan is based on
     summary: Result  # the plan as people see it
     read: Read
 
@@ -61,10 +61,10 @@ class Planned(NamedTuple):
 
     destination: Destination
     proposals: Sequence[Proposal]
-    chosen: Sequence[Context]  # also those that are not installed, and so have no plan
+    chosen: Sequence[Context]  # includes the releases that are not installed, and so have no plan
     due: Sequence[Proposal]  # the plans to carry out now, which leave out the held releases
     held: Mapping[str, str]  # the releases that wait for a later round, each with a note that says why
-    apart: Sequence[Result] = ()  # of the releases that cannot be read, are suspended or are for another cluster
+    apart: Sequence[Result] = ()  # results for releases that are unreadable, suspended or for another cluster
 
     @property
     def summaries(self) -> list[Result]:
@@ -80,16 +80,16 @@ class Planned(NamedTuple):
         return [each for each in self.due if not each.plan.is_read_only]
 
     def refuse_absent(self) -> None:
-        """For a run with no plan at all. That is an error if the user named a release."""
+        """Raise if the user named a release, since the run has found nothing to plan."""
         if self.destination.project.selected and not self.apart:
-            self.destination.project.chosen(self.destination.place)  # a mistyped name gets the nearest
+            self.destination.project.chosen(self.destination.place)  # raises with a suggestion if the name is mistyped
             raise no_such_release(self.chosen[0])
 
 
 async def plan_together(
     verb: Verb, releases: Sequence[Settled], others: Sequence[Guard], reader: LiveReader
 ) -> list[Proposal]:
-    """`others` stands for the releases of the project that the command leaves alone."""
+    """Observe the cluster and plan the releases. `others` guards the project's releases that are left alone."""
     if not releases:
         return []
     tasks = releases[0].context.tasks
@@ -109,7 +109,7 @@ async def plan_together(
 
 
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
-    """The results of all clusters as one, with a word for each chosen release that is not installed."""
+    """Combine the results of all clusters, and add one for each chosen release that is not installed."""
     releases, warnings, graphs = list[Result](), list[Message](), {}
     for (destination, _, chosen, *_, apart), found in zip(plans, results, strict=True):
         by_name = {each.release: each for each in found}
@@ -141,7 +141,7 @@ async def _leave_to_controllers(
 
 
 async def _to_guess(subject: Subject, observed: Observed) -> Set[Ref]:
-    """The objects whose changes have to be predicted, since the account may not dry-run them.
+    """Return the objects whose changes have to be predicted, since the account may not dry-run them.
 
     An account that may write the record is one that deploys, and it needs to hear what it would be refused.
     """
@@ -160,7 +160,7 @@ async def _to_guess(subject: Subject, observed: Observed) -> Set[Ref]:
 
 
 async def _predicting(subject: Subject, observed: Observed, refs: Set[Ref]) -> Observed:
-    """The observed state, with a prediction in place of the dry-run of each of these objects."""
+    """Return the observed state, with a prediction in place of the dry-run of each of these objects."""
     (context, state), written = subject, dict[Ref, Json]()
     if not refs:
         return observed
@@ -194,7 +194,9 @@ async def _desired(verb: Verb, release: Settled, siblings: Sequence[Definition])
         except InputError as error:
             raise InputError(f"{error}; {WITHOUT_HOOKS}") if verb == "delete" else error from None
         crds = await read_crds(context, resources.schemas_needed(definitions))
-    record = replace(record, inventory={**record.inventory, **{line.ref: line for line in project.share.inherited}})
+    record = replace(
+        record, inventory={**record.inventory, **{member.ref: member for member in project.share.inherited}}
+    )
     return DesiredState(verb, context.release, context.options, record, inputs, bundle, resources, crds, project)
 
 
@@ -216,9 +218,8 @@ async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container
         "graph": main and context.redactor.graph(main.graph),
     }
     outcomes = (_as_guess(each) if each.ref in guessed else each for each in plan.outcomes)
-    return Proposal(
-        context, plan, record, context.result("plan", map(context.redacted, outcomes), **fields), release.read
-    )
+    summary = context.result("plan", map(context.redactor.outcome, outcomes), **fields)
+    return Proposal(context, plan, record, summary, release.read)
 
 
 def _as_guess(outcome: Outcome) -> Outcome:
@@ -226,7 +227,7 @@ def _as_guess(outcome: Outcome) -> Outcome:
 
 
 def judged(summary: Result) -> Result:
-    """A plan is not ok if the server would refuse a part of it."""
+    """Return the plan's summary, with an error if the server would refuse a part of the plan."""
     refused = sorted(o.ref for o in summary.objects if o.state is State.FAILED and o.action and o.action.writes)
     return replace(
         summary, error=f"the server would refuse {', '.join(map(str, refused))}" if refused else summary.error

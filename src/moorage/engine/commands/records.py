@@ -29,13 +29,13 @@ class Records(NamedTuple):
     chosen: dict[str, Recorded]  # the releases that the command acts on
     idle: dict[str, Recorded]  # the file's other releases, the disabled ones too
     left: list[Recorded]  # those that the project has deployed, and that its file no longer lists
-    label: str = ""  # that the records of the project share
+    label: str = ""  # the label that the project's records share
 
 
 async def read_records(
     destination: Destination, request: Request, reader: LiveReader, only: Collection[str] = ()
 ) -> Records:
-    """Meanwhile this starts what the later steps will wait for: discovery, stored revisions and the lists.
+    """Read the releases' records, and start what later steps need: discovery, stored revisions and the lists.
 
     `only` narrows the chosen releases, such as to those of a later round.
     """
@@ -75,7 +75,7 @@ async def read_records(
 
 
 async def read_others(destination: Destination, label: str, known: Collection[Release]) -> list[Recorded]:
-    """The releases whose records have a project's label, apart from the known ones."""
+    """Read the records that have the project's label, apart from those of the known releases."""
     context, namespaces = destination.context, {each.namespace for each in known}
     async with context.in_time():
         labelled = await list_labelled(context, f"{PROJECT}={label}", namespaces)
@@ -84,7 +84,7 @@ async def read_others(destination: Destination, label: str, known: Collection[Re
 
 
 async def _may_give(destination: Destination, request: Request, release: Recorded, installs: Installs) -> bool:
-    """Whether objects may move out of that release. None leaves one that another deploys, or that an Install keeps."""
+    """Whether objects may move out of the release, which they may not if another project or an Install deploys it."""
     (context, record), (_, namespace, name) = release, release.context.release
     if not destination.deploys(record):
         return False
@@ -113,7 +113,7 @@ def chosen_names(destination: Destination, request: Request) -> list[str]:
 
 
 async def _read(context: Context, discovering: "asyncio.Task[None] | None", *, is_chosen: bool) -> Recorded:
-    """A release that the command leaves alone may be one that the account cannot read."""
+    """Read one record. An unreadable record counts as empty, unless the command acts on that release."""
     async with context.in_time():
         try:
             with naming(context):
@@ -131,7 +131,7 @@ def _unlisted(destination: Destination, name: str, namespace: str, *, is_quiet: 
 async def _find_unlisted(
     destination: Destination, name: str, left: list[Recorded], discovering: "asyncio.Task[None]"
 ) -> dict[str, Recorded]:
-    """A release that has left the file can still be named. Without a namespace, it is looked for in the project's."""
+    """Find a named release that has left the file, in the given namespace or else in the project's namespaces."""
     namespaces = [each.context.release.namespace for each in left if each.context.release.name == name]
     namespaces += [each.release.namespace for each in destination.contexts.values()]
     if given := destination.options.get("namespace"):

@@ -1,4 +1,4 @@
-"""Reading the sources, so that the same chart and values are no change whatever they generate."""
+"""Rendering a release against its record, so that the same chart and values are no change whatever they generate."""
 
 import asyncio
 import math
@@ -35,13 +35,13 @@ from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.fingerprint import fingerprint
 from moorage.sources.render.traced import render
 
-Configured = tuple[Manifest, tuple[str, ...]]  # with notes
+Configured = tuple[Manifest, tuple[str, ...]]  # a manifest, and the platform's notes about it
 
 MOST_RENDERINGS = 3  # two may agree by chance on a small random number
 
 
 class Rendering:
-    """Charts are compared with the latest revision, or with `if_deployed` only with one that succeeded."""
+    """Renders one release and compares it with the latest revision, which with `if_deployed` must have succeeded."""
 
     def __init__(
         self,
@@ -53,13 +53,13 @@ class Rendering:
         crds: Sequence[Json],
     ) -> None:
         self._context, self._source, self._record, self._crds = context, source, record, crds
-        self._platform = context.tasks.spawn(self._choose())
+        self._platform = context.tasks.spawn(self._choose_platform())
         self._content = context.tasks.spawn(self._read_content(if_deployed))
         self._lookups = Lookups(context)
         self._resumes, self._key = not if_deployed, object()
 
     async def result(self, settings: Settings) -> Inputs:
-        """Nothing is parsed or rendered if the latest revision was made from the same inputs."""
+        """Return the release's inputs. Nothing is parsed or rendered if the latest revision had the same sources."""
         if isinstance(source := self._source, Manifest):
             manifest, notes = await self._render(as_stored=True)
             return Inputs(manifest, settings, notes=notes)
@@ -75,8 +75,8 @@ class Rendering:
             taken = msgspec.structs.replace(taken, due=int(min(dates)))
         return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
-    async def years_ago(self, leaps: int) -> Manifest:
-        """Another rendering, which differs in all that the charts generate."""
+    async def with_shifted_clock(self, leaps: int) -> Manifest:
+        """Render again with the templates' clocks set back, so that every generated value differs."""
         return (await self._render(as_stored=False, leaps=leaps))[0]
 
     async def plain_facts(self) -> Facts:
@@ -92,7 +92,7 @@ class Rendering:
             return None
         if taken.inputs != await self._digest(files, settings, content.charts, content.objects):
             return None
-        if not await self._lookups.are_as(taken.lookups):
+        if not await self._lookups.still_match(taken.lookups):
             return None
         manifest = Manifest(
             map(Definition.of, content.objects, taken.origins),
@@ -102,11 +102,11 @@ class Rendering:
             decrypted=content.decrypted,
             derived=content.derived or (),
         )
-        self._learn(manifest)
+        self._context.redactor.learn_manifest(manifest)
         return Inputs(manifest, settings, notes=taken.coded(taken.notes), fingerprint=taken)
 
     async def _digest(self, files: str, settings: Settings, charts: Sequence[Chart], objects: Sequence[Json]) -> str:
-        """Of the sources and all else that has a say in them. Empty under a platform, which may read anything."""
+        """Digest the sources and all else that affects a rendering. Return "" if a platform may read anything."""
         context = self._context
         if await self._platform:
             return ""
@@ -126,26 +126,24 @@ class Rendering:
         return digest_of([files, context.release[1:], self._options(settings), capabilities])
 
     def _options(self, settings: Settings) -> str:
-        """No chart sees the settings, but new ones make a revision, whose hooks have to be rendered for it."""
+        """Digest the settings and config. No chart sees them, but new ones make a revision, which needs fresh hooks."""
         return digest_of([settings, {name: dict(values) for name, values in self._context.options.config.items()}])
 
-    def _learn(self, manifest: Manifest) -> None:
-        self._context.redactor.learn_manifest(manifest)
-
     async def _rendered(self, settings: Settings) -> tuple[Configured, tuple[str, ...]]:
-        """The latest revision's manifest if the sources give it again, or a new one and what that generates anew."""
+        """Return the stored manifest if the sources reproduce it, or else a new one with notes on its new values."""
         first, notes = await self._render(as_stored=True)
         if not first.charts:
             return (first, notes), ()
         stored, options, earlier = await self._stored(), self._options(settings), await self._earlier()
         asked = {c.inputs: (options, c.patches) for c in first.charts}
         deployed = {c.inputs: (c.options, c.patches) for c in stored.charts}
-        if asked == deployed and not has_new_images(stored, first) and await self._gives_again(stored, first):
+        if asked == deployed and not has_new_images(stored, first) and await self._reproduces(stored, first):
             origins = {each.ref: each.origin for each in first.definitions}  # messages are to name the templates
             kept = (replace(each, origin=origins.get(each.ref, each.origin)) for each in stored.definitions)
             derived = stored.derived or carried_over(first.derived, first.definitions, stored.definitions)
             charts = _with_calls(stored.charts, first.charts)
-            self._learn(manifest := Manifest(first.with_definitions(kept, charts=charts), derived=derived))
+            manifest = Manifest(first.with_definitions(kept, charts=charts), derived=derived)
+            self._context.redactor.learn_manifest(manifest)
             return (manifest, notes), ()
         if asked.keys() & deployed.keys():
             first, notes = await self._render(as_stored=False)
@@ -159,8 +157,11 @@ class Rendering:
         charts = [_as_deployed(chart, options, tokens) for chart in first.charts]
         return (first.with_definitions(first.definitions, charts=charts), notes), anew
 
-    async def _gives_again(self, stored: Manifest, first: Manifest) -> bool:
-        """`first` has replayed the stored calls. Where there were none, other renderings show what is generated."""
+    async def _reproduces(self, stored: Manifest, first: Manifest) -> bool:
+        """Whether the sources give the stored manifest again, apart from generated values.
+
+        `first` has replayed the stored calls. Where none were stored, more renderings show what is generated.
+        """
         if renewed_places(first.charts):
             return False
         if {chart.found for chart in first.charts} != {chart.found for chart in stored.charts}:
@@ -183,15 +184,17 @@ class Rendering:
         return await self._context.tasks.once(self._key, read)
 
     async def _render(self, *, as_stored: bool, leaps: int = 0, replayed: tuple[Chart, ...] = ()) -> Configured:
-        """`as_stored` gives a chart that is as it was deployed the .Release and the random values that it had then.
+        """Render the sources, and configure the result for the platform.
 
-        With `leaps`, every generated value is fresh, apart from those that the `replayed` charts keep.
+        With `as_stored`, an unchanged chart gets the .Release and the random values that it was deployed with. With
+        `leaps`, every generated value is fresh, apart from those that the `replayed` charts keep.
         """
         context, written = self._context, self._source
         if isinstance(written, Snapshot):
             facts = await self._facts(written, as_stored, leaps)
-            written = await self._kept(written, replace(facts, replayed=replayed), keeps=bool(replayed) or not leaps)
-        self._learn(written)
+            keeps = bool(replayed) or not leaps
+            written = await self._render_snapshot(written, replace(facts, replayed=replayed), keeps=keeps)
+        context.redactor.learn_manifest(written)
         if context.controller and not context.is_controlled:
             kind = CONTROLLERS[context.controller.group_kind]
             written = written.filter(lambda body: not kind.is_own_kind(Ref.of(body).group_kind))
@@ -200,8 +203,8 @@ class Rendering:
         site = Site(context.unfenced, context.mapper.discovery, written, namespace=namespace, grant_privilege=privilege)
         return await configure(site, platform, options.config)
 
-    async def _kept(self, snapshot: Snapshot, facts: Facts, *, keeps: bool) -> Manifest:
-        """Renders, and `keeps` also what a chart has generated unwatched."""
+    async def _render_snapshot(self, snapshot: Snapshot, facts: Facts, *, keeps: bool) -> Manifest:
+        """Render the snapshot. With `keeps`, also keep the generated values that only a second rendering reveals."""
         manifest = await asyncio.to_thread(render, snapshot, facts)
         if not (keeps and manifest.charts and needs_comparison(manifest, earlier := await self._earlier())):
             return manifest
@@ -230,13 +233,13 @@ class Rendering:
             get=self._lookups.get,
         )
 
-    async def _choose(self) -> Platform | None:
+    async def _choose_platform(self) -> Platform | None:
         context, choice = self._context, self._context.options.platform
         site = Site(context.client, context.mapper.discovery)
         return await context.tasks.once(("platform", choice), lambda: choose(choice, site))
 
     async def _read_content(self, if_deployed: bool) -> Content | None:
-        """The latest revision's, if it may stand."""
+        """Return the latest revision's content, if it can be reused."""
         latest = (record := self._record).latest
         if isinstance(self._source, Snapshot) and latest and (latest.result == "deployed" or not if_deployed):
             with suppress(DamagedRecordError):
@@ -244,7 +247,7 @@ class Rendering:
         return None
 
     async def _stored(self) -> Manifest:
-        """Empty unless the latest revision has charts, and may stand."""
+        """Return the latest revision's manifest if it has charts and can be reused, or else an empty manifest."""
         content, record = await self._content, self._record
         if content and content.charts and record.latest:
             return (await read_revision(self._context, record, record.latest)).manifest
@@ -261,7 +264,7 @@ def _varies(manifest: Manifest) -> bool:
 
 
 def _with_calls(stored: Sequence[Chart], rendered: Sequence[Chart]) -> list[Chart]:
-    """A revision of an earlier version gains the calls whose values have been recovered from its Secrets."""
+    """Return the stored charts. One that an earlier version stored gains the calls recovered from its Secrets."""
     recovered = {chart.inputs: chart.generated for chart in rendered}
     charts = []
     for chart in stored:

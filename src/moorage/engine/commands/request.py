@@ -1,4 +1,4 @@
-"""What a command asks of a project. The commands differ from each other only in this."""
+"""What a command asks of a project. The commands differ from each other only in their `Request`."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -31,11 +31,11 @@ class Operator(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    command: Command  # as the result names it
-    verb: Verb  # as the planner takes it
+    command: Command  # the name that the result shows
+    verb: Verb  # what the planner is to do
     recall: Recall | None = None  # gives a release's inputs from its record, in place of its sources
     flow: FlowRun | None = None
-    saved_plan: File | None = None  # that the run is held to
+    saved_plan: File | None = None  # the run is refused if its plan differs from this one
     save_to: File | None = None
     operator: Operator | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)  # options that neither the file nor the caller can change

@@ -59,7 +59,7 @@ class Review:
         await self._ask(always_asks)
 
     async def approve_again(self, planned: Planned, *, is_later_round: bool) -> None:
-        """The same for a cluster that had to be planned again, or for the releases that it had held back."""
+        """Approve a cluster's plans after it was planned again, or the plans of the releases that it held back."""
         self._plans[place := planned.destination.place] = planned
         if self._saved:
             names = {each.name for each in planned.chosen}
@@ -100,7 +100,7 @@ class Review:
     def _refuse(self, differences: Sequence[str]) -> None:
         if differences:
             heading = f"this is not the plan that was saved in {self._file}; plan and review again"
-            raise StalePlanError(f"{heading}\n{first_few(differences, MOST_DIFFERENCES, chr(10))}")
+            raise StalePlanError(f"{heading}\n" + first_few(differences, MOST_DIFFERENCES, "\n"))
 
 
 async def save(file: File, project: Project, plans: Sequence[Planned]) -> None:
@@ -151,14 +151,14 @@ def _differences(saved: SavedRelease, now: SavedRelease, digests: Digests) -> li
 
 
 def _unreviewed_deletions(saved: SavedRelease, now: SavedRelease, _: Digests) -> list[str]:
-    """A held release may write what its `lookup` now finds, as the plan said. It may delete only what was reviewed."""
+    """List a held release's deletions that were not reviewed. It may still write what its `lookup` now finds."""
     doomed = ((saved.objects.get(key), each) for key, each in now.objects.items() if each.deleted is not None)
     unreviewed = (each for old, each in doomed if not old or (old.action, old.deleted) != (each.action, each.deleted))
     return [f"{each.name} would be deleted, which the plan did not know" for each in unreviewed]
 
 
 async def _as_saved(planned: Planned, context: Context, witness: Witness, key: str) -> tuple[SavedRelease, Digests]:
-    """A release's plan as the file has it. Of a release that cannot be rendered yet, the sources stand for it."""
+    """Return a release's plan in its saved form. If it cannot be rendered yet, its sources stand for its objects."""
     destination, name = planned.destination, context.name
     if proposal := next((each for each in planned.proposals if each.context.release == context.release), None):
         digests = await _digests(planned, proposal, key)
@@ -190,7 +190,7 @@ async def _digests(planned: Planned, proposal: Proposal, key: str) -> Digests:
 
 
 def _inputs(digests: Digests, proposal: Proposal) -> Marks:
-    """A value may share a field with a generated one, where the objects' digests cannot see it."""
+    """Digest the inputs too, since the objects' digests miss a value that shares a field with a generated one."""
     inputs, values = proposal.read.whole, dict[str, list[str]]()
     generates = any(each.generated for each in digests.definitions)
     for chart in inputs.manifest.charts:
@@ -214,7 +214,7 @@ async def _find_witness(context: Context) -> tuple[Witness, str]:
 
 
 def _witnesses(context: Context) -> Iterator[Witness]:
-    """Objects whose UID can key the digests. The account that applies has to read it too, so the nearest is first."""
+    """Yield the objects whose UID can key the digests, nearest first, as the account that applies must read it too."""
     _, home, name = context.release
     yield Witness(SECRETS.kind, home, parent_name(name))
     for namespace in home, "kube-system":
@@ -224,7 +224,7 @@ def _witnesses(context: Context) -> Iterator[Witness]:
 
 
 async def _uid(context: Context, witness: Witness) -> str:
-    """The object's UID, which is empty if there is no such object."""
+    """Return the object's UID, or "" if there is no such object."""
     resource = _WITNESSES.get(witness.kind)
     live = resource and await context.client.get(resource, witness.namespace, witness.name, metadata_only=True)
     return uid_of(live) if live else ""

@@ -12,7 +12,7 @@ from moorage.manifest.definition import Ref
 
 
 def needed_by(destination: Destination, names: Iterable[str]) -> set[str]:
-    """The releases that these need, directly or through others."""
+    """Return the releases that the named ones need, directly or through others."""
     found, waiting = set[str](), list(names)
     while waiting:
         if release := destination.releases.get(waiting.pop()):
@@ -24,7 +24,7 @@ def needed_by(destination: Destination, names: Iterable[str]) -> set[str]:
 def held_back(
     destination: Destination, records: Records, proposals: Sequence[Proposal], unrendered: Collection[str]
 ) -> dict[str, str]:
-    """Each release that waits for a later round, with a note that says what is not known until then."""
+    """Return each release that waits for a later round, with a note that says what is not known until then."""
     planned = {each.context.name: each for each in proposals}
     changing = {name for name, each in planned.items() if _is_changing(each)} | {*unrendered}
     held = {}
@@ -39,7 +39,7 @@ def held_back(
 
 
 def waiting_until_ready(destination: Destination, records: Records, held: Collection[str]) -> Records:
-    """The records, with `wait` set for the releases that the held ones need."""
+    """Return the records, with `wait` set for the releases that the held ones need."""
     needed, chosen = needed_by(destination, held), dict(records.chosen)
     for name in needed & chosen.keys():
         context = chosen[name].context
@@ -52,9 +52,11 @@ def _is_changing(proposal: Proposal) -> bool:
 
 
 def _looked_up(context: Context, own: Iterable[Ref]) -> list[str]:
-    """What the release's charts have looked up, apart from its own objects."""
+    """Return the paths that the release's charts have looked up, apart from those of its own objects."""
     paths = {path.partition("?")[0] for path in context.looked_up}
-    for ref in own if paths else []:
+    if not paths:
+        return []
+    for ref in own:
         if resource := context.mapper.discovery.find(*ref.group_kind):
             ending = f"/{resource.plural}/{ref.name}"
             ending = f"/namespaces/{ref.namespace}{ending}" if ref.namespace else ending
@@ -69,7 +71,7 @@ def _followers(
     held: Collection[str],
     changing: Collection[str],
 ) -> dict[str, str]:
-    """Those of the other releases that need a held one, or have an object that waits for what a held one changes."""
+    """Return the other releases that need a held one, or have an object that waits for what a held one changes."""
     followers, needed = {}, needed_by(destination, held)
     for name in others:
         graph = planned[name].summary.graph if name in planned and name not in needed else None

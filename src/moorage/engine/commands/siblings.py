@@ -1,4 +1,4 @@
-"""Settling, with the project's other releases, whose each object is and which objects move."""
+"""Settling which of a project's releases owns each object, and which objects move between them."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,7 +54,7 @@ async def settle(
     deployers: Mapping[str, Deployer | None],
     reader: LiveReader,
 ) -> tuple[list[Settled], list[Guard]]:
-    """The releases of the run, each with its share, and a guard for each release that the run leaves alone."""
+    """Return the run's releases, each with its share, and a guard for each release that the run leaves alone."""
     crds = [crd for each in reads.values() for crd in crds_in(each.whole.manifest.definitions)]
     releases = [
         Settled(context, record, read, _expand(context, read.inputs, crds, with_tests=request.verb == "test"))
@@ -85,7 +85,7 @@ async def settle(
         if doubts:
             share.moving.update({ref: Keep(doubts[0]) for ref in own.dropped if ref not in share.moving})
         if request.recall:  # the owner may have upgraded a CRD since that revision
-            share.as_found.update(ref for ref, line in release.record.inventory.items() if line.borrowed)
+            share.as_found.update(ref for ref, member in release.record.inventory.items() if member.borrowed)
         listed = destination.releases.get(name)
         needs = tuple(each for each in listed.needs if each in reads) if listed else ()
         name_in_graph = "" if destination.project.standalone else name
@@ -106,7 +106,7 @@ def _expand(context: Context, inputs: Inputs, crds: Sequence[Definition], *, wit
 
 
 def _as_sibling(request: Request, release: Settled, crds: Sequence[Definition]) -> Sibling:
-    """A release that is being deleted defines nothing any more."""
+    """Describe a release of the run to its siblings. A release that is being deleted defines nothing any more."""
     context, record, read, bundle, _ = release
     if request.is_delete:
         return Sibling(context.name, context.release, record, {}, is_deleted=True)
@@ -119,7 +119,7 @@ def _as_sibling(request: Request, release: Settled, crds: Sequence[Definition]) 
 async def _siblings_by_label(
     destination: Destination, releases: Sequence[Settled], running: Sequence[Sibling]
 ) -> list[Recorded]:
-    """A command on one release has no file to go by. If it shares or drops something, the records tell the rest."""
+    """Find a standalone release's siblings by their records' label, if it shares or drops an object."""
     if not (destination.project.standalone and releases and (label := releases[0].record.project)):
         return []
     [own] = running
@@ -135,9 +135,9 @@ async def _by_sources(
     idle: Mapping[str, Recorded],
     crds: Sequence[Definition],
 ) -> tuple[dict[str, Sibling], list[str]]:
-    """The idle releases whose sources have to be read, to tell whether an object moves.
+    """Render the idle releases whose sources are needed to tell whether an object moves.
 
-    The list holds reasons to keep all that the run would delete, such as a disabled release that cannot be read.
+    Also return any reasons to keep all that the run would delete, such as a disabled release that cannot be read.
     """
     if request.verb not in ("apply", "plan", "delete"):
         return {}, []
@@ -148,8 +148,8 @@ async def _by_sources(
         in_doubt = dict.fromkeys(idle, dropped)
     else:
         wanted = {ref for each in running for ref in each.defined.keys() - each.borrowed}
-        lines = ((name, line) for name, each in idle.items() for line in each.record.inventory.values())
-        in_doubt = {name: line.ref for name, line in lines if line.ref in wanted and not line.borrowed}
+        members = ((name, member) for name, each in idle.items() for member in each.record.inventory.values())
+        in_doubt = {name: member.ref for name, member in members if member.ref in wanted and not member.borrowed}
     listed = {name: destination.releases[name] for name in sorted(in_doubt) if name in destination.releases}
     try:
         reads, doubts = await _render_idle(destination, request, listed, idle, with_disabled=bool(dropped))
@@ -178,7 +178,7 @@ async def _render_idle(
     *,
     with_disabled: bool,
 ) -> tuple[dict[str, Read], list[str]]:
-    """What these releases define, and a doubt for each that an apply can do without. A delete needs them all."""
+    """Render these releases, with a reason for each that is unreadable. For a delete, an unreadable one is an error."""
     enabled = {name: each for name, each in releases.items() if each.enabled and not each.error}
     unread = [f"release {name} may define it, and cannot be read: {r.error}" for name, r in releases.items() if r.error]
     if unread and request.is_delete:
@@ -201,7 +201,7 @@ async def _render_idle(
 async def _render_disabled(
     destination: Destination, request: Request, release: ProjectRelease, idle: Mapping[str, Recorded]
 ) -> Read:
-    """A disabled release has no pins, and its files may exist only in the environments that enable it."""
+    """Render a disabled release. If that fails, try without its lock, its patches and any files that are missing."""
     reads, _ = await render_together(destination, request, {release.name: release}, idle)
     if reads:
         return reads[release.name]
@@ -219,30 +219,32 @@ async def _render_disabled(
 
 
 async def _by_revisions(idle: Sequence[Recorded], running: Sequence[Sibling]) -> list[Sibling]:
-    """What idle releases last deployed of the Namespaces and CRDs that the run defines too."""
+    """Return the idle releases with the Namespaces and CRDs that they last deployed and the run defines too."""
     shared = {ref for each in running for ref in each.unowned if ref.group_kind in kinds.CONTAINERS}
 
     async def recall(context: Context, record: Record) -> Sibling:
-        lines = {ref: record.inventory[ref] for ref in shared & record.inventory.keys()}
+        members = {ref: record.inventory[ref] for ref in shared & record.inventory.keys()}
         defined: dict[Ref, Definition] = {}
         with suppress(MoorageError):
             if record.latest:
                 defined = defined_by(_expand(context, await read_revision(context, record, record.latest), ()))
-        lines = {ref: line for ref, line in lines.items() if ref in defined}
+        members = {ref: member for ref, member in members.items() if ref in defined}
         return Sibling(
-            context.name, context.release, replace(record, inventory=lines), {ref: defined[ref] for ref in lines}
+            context.name, context.release, replace(record, inventory=members), {ref: defined[ref] for ref in members}
         )
 
     return await all_of(recall(*each) for each in idle if not shared.isdisjoint(each.record.inventory))
 
 
 async def _inherit_crds(releases: Sequence[Settled], shares: Mapping[Release, Share], reader: LiveReader) -> None:
-    """A borrowed CRD whose owner has gone passes to the first release of the run that defines it."""
-    lines = [line for each in releases for line in each.record.inventory.values() if line.ref.group_kind == kinds.CRD]
-    # A run that was killed, or whose selection left the CRD out, has inherited the line and not yet the object.
-    wanted = {line.ref: line for line in lines if line.borrowed or (line.moved and not line.digest)}
-    owned = {line.ref for line in lines if not line.borrowed and line.digest}
-    owned |= {line.ref for share in shares.values() for line in share.inherited if not line.borrowed}
+    """Pass each borrowed CRD whose owner has gone to the first release of the run that defines it."""
+    members = [
+        member for each in releases for member in each.record.inventory.values() if member.ref.group_kind == kinds.CRD
+    ]
+    # A run that was killed, or whose selection left the CRD out, has inherited the entry and not yet the object.
+    wanted = {member.ref: member for member in members if member.borrowed or (member.moved and not member.digest)}
+    owned = {member.ref for member in members if not member.borrowed and member.digest}
+    owned |= {member.ref for share in shares.values() for member in share.inherited if not member.borrowed}
     heirs = {
         ref: each
         for each in reversed(releases)
@@ -257,11 +259,11 @@ async def _inherit_crds(releases: Sequence[Settled], shares: Mapping[Release, Sh
 
 
 def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_listed: bool) -> Settled:
-    """A renamed release's hooks would uninstall what now runs, or is about to run, under the new name."""
+    """Turn off a renamed release's delete hooks, which would uninstall what runs under the new name."""
     context, record, read, *_ = release
     successors = [] if is_listed else list(release.project.share.takers)
     for other, theirs in others:
-        has_taken = any(line.moved for ref, line in theirs.inventory.items() if ref in record.inventory)
+        has_taken = any(member.moved for ref, member in theirs.inventory.items() if ref in record.inventory)
         if has_taken and (not is_listed or other.name == context.name):
             successors.append(other.name)
     if not (read.inputs.hooks and any(successors)):
@@ -300,7 +302,7 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
 def _about_releases_left_behind(
     destination: Destination, request: Request, records: Records, shares: Mapping[Release, Share]
 ) -> Iterator[Message]:
-    """A warning for each release that is on the cluster, though it is disabled or has left the file."""
+    """Yield a warning for each release that is on the cluster, though it is disabled or has left the file."""
     project, listed, everyone = destination.project, destination.releases, records.chosen | records.idle
     disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
     for context, record in [*records.left, *disabled]:

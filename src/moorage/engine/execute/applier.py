@@ -39,7 +39,7 @@ _ON_ERROR = {"fail": Verdict.FAILED, "ignore": Verdict.IGNORED, "ignore-all": Ve
 
 
 class Applying:
-    """An applier for each release, and what they share."""
+    """Holds an applier for each release, and the state that the appliers share."""
 
     def __init__(self, runs: Sequence[Run], phases: Mapping[Run, Phase], scheduler: Scheduler) -> None:
         graph, first = scheduler.graph, next(iter(phases))
@@ -51,7 +51,7 @@ class Applying:
         self.probe = WebhookProbe(first.context.clock)
         self.homes = {run.plan.release.namespace for run in runs}
         self.changing_crds = {s.ref.name for s in steps if s.ref.group_kind == kinds.CRD and s.action is Action.UPDATE}
-        self.first_write = ""  # by the server's clock
+        self.first_write = ""  # the time of the phase's first write, by the server's clock
         self.webhooks: defaultdict[Ref, set[Ref]] = defaultdict(set)
         for edge in graph.edges:
             if edge.wait is Wait.ANSWERS:
@@ -148,9 +148,9 @@ class Applier:
     async def finish(self) -> None:
         """Label the objects that moved here and needed no write, and delete the hooks whose policy asks for that."""
         spared = {step.ref for step in self._steps.values() if step.action is not Action.UNCHANGED}
-        for line in self._run.plan.inherited:
-            if line.moved_from and line.ref not in spared and not self._run.has_failed:
-                await self._writer.relabel(line)
+        for moved in self._run.plan.inherited:
+            if moved.moved_from and moved.ref not in spared and not self._run.has_failed:
+                await self._writer.relabel(moved)
         for ref, desired in {step.ref: step.desired for step in self._steps.values() if step.action.writes}.items():
             hook, member = desired.policy.hook, self._run.inventory.members.get(ref)
             state = self._progress.outcomes[ref].state

@@ -1,4 +1,4 @@
-"""The only code that changes the inventory. No I/O. What is stored always covers everything that may exist."""
+"""The only code that changes the inventory. It does no I/O. What is stored always covers all that may exist."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -40,7 +40,7 @@ class Inventory:
             elif step.action.writes:
                 self._members[step.ref] = step.desired.member
                 self._unsent.add(step.ref)
-            # An object with our label and no inventory line is left from a lost record, or from a delete that kept it.
+            # An object with our label and no inventory entry is left from a lost record, or from a delete that kept it.
             is_leftover = step.ownership is Ownership.OWNED and step.ref not in self._recorded
             if step.live and (is_leftover or step.ownership is Ownership.FOREIGN) and step.ref in self._members:
                 self.adopt(step.desired)

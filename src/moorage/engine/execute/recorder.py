@@ -92,7 +92,7 @@ class Recorder:
 
 
 def _ended(revision: Revision) -> Revision:
-    """The revision as interrupted if it is still pending, which means that its run was killed."""
+    """Mark a revision that is still pending as interrupted, since its run was killed."""
     return msgspec.structs.replace(revision, result="interrupted") if revision.result == "pending" else revision
 
 

@@ -65,13 +65,13 @@ class Run:
         return replace(result, chart_notes=self.context.redactor.text(self.plan.chart_notes)) if result.ok else result
 
     def deleter_for(self, desired: Desired, purpose: Purpose, *, orphans: bool = False) -> Deleter:
-        """A deleter for an object that is still defined, and is to be created again."""
+        """Return a deleter for an object that is still defined, and is to be created again."""
         guard = self.guard.remaking(desired.ref, desired.policy, purpose, orphans=orphans)
         return Deleter(self.context, self.progress, self.informers, guard, Reach(self.context, [guard]))
 
     @asynccontextmanager
     async def attempting(self) -> AsyncIterator[None]:
-        """A timeout or an error that no one object is to blame for ends the block, and becomes the run's error.
+        """Run the block under the timeout. A timeout or an error ends the block, and becomes the run's error.
 
         The timeout counts only while some such block is open, and so not while the release waits for others.
         """

@@ -71,7 +71,7 @@ class Scheduler:
         return [edge for edge in self._open.get(parent, ()) if edge.child not in self._skipped]
 
     def holding(self) -> dict[Ref, list[Edge]]:
-        """Each node that has yet to start, with the edges that it waits on."""
+        """Return each node that has yet to start, with the edges that it waits on."""
         held = defaultdict(list)
         for parent in self._open:
             for edge in self.open_edges(parent):

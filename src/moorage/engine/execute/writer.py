@@ -122,15 +122,15 @@ class Writer:
             reply = await self._client.patch(desired.resource, *desired.ref[2:], [{"op": "remove", "path": path}])
             self._inventory.confirm(conforming(desired, reply, Ownership.OWNED, self._id))
 
-    async def relabel(self, line: Member) -> None:
+    async def relabel(self, member: Member) -> None:
         """Give a moved object this release's label. With the old label, deleting the old release would delete it."""
 
         async def attempt() -> None:
-            resource = self._context.mapper.readable(line.ref.group_kind, line.version)
-            live = resource and await self._client.get(resource, line.namespace, line.name, metadata_only=True)
-            if resource and live and labels_of(live).get(PART_OF, line.moved_from) == line.moved_from:
+            resource = self._context.mapper.readable(member.ref.group_kind, member.version)
+            live = resource and await self._client.get(resource, member.namespace, member.name, metadata_only=True)
+            if resource and live and labels_of(live).get(PART_OF, member.moved_from) == member.moved_from:
                 metadata = {"resourceVersion": value_at(live, _VERSION), "labels": {PART_OF: self._id}}
-                await self._client.patch(resource, line.namespace, line.name, {"metadata": metadata})
+                await self._client.patch(resource, member.namespace, member.name, {"metadata": metadata})
 
         await retry(attempt)
 

@@ -54,7 +54,7 @@ class Subject(NamedTuple):
 
 
 async def observe(subjects: Sequence[Subject], reader: LiveReader, others: Mapping[Ref, Member]) -> list[Observed]:
-    """The releases of a run share their lists. `others` holds the members of those that it leaves alone."""
+    """Observe the cluster for the run's releases. `others` holds the members of the releases that it leaves alone."""
     context, states = subjects[0].context, [each.state for each in subjects]
     tasks, chosen = context.tasks, [desired for each in subjects for desired in each.chosen.values()]
     lazy_classes = tasks.spawn(_lazy_classes(reader, chosen))
@@ -68,7 +68,7 @@ async def observe(subjects: Sequence[Subject], reader: LiveReader, others: Mappi
     going = [[m for m in selected(state, live) if m.ref in live.found and state.verb != "orphan"] for state in states]
     doomed = {m.ref for s, some in zip(states, going, strict=True) for m in some if m.ref not in s.project.share.moving}
     context.redactor.learn(live.found[ref] for ref in doomed)
-    fields: set[object] = set()  # what one release has had checked, the next need not
+    fields: set[object] = set()  # shared, so that no release repeats another's check of the same fields
     trials = (_dry_runs(*each, live, missing, some, doomed, fields) for each, some in zip(subjects, going, strict=True))
     trying = tasks.spawn(tasks.gather(trials))
     previous = tasks.spawn(
@@ -93,7 +93,7 @@ async def _dry_runs(
     doomed: Set[Ref],
     fields: set[object],
 ) -> tuple[dict[Ref, DryRun], dict[Ref, Refusal]]:
-    """Of the updates that are in doubt; and the refusals of creates and deletes."""
+    """Return the dry-runs of the updates that are in doubt, and the refusals of creates and deletes."""
     tasks, chosen = context.tasks, Subject(context, state).chosen
     evident = evident_steps(state, chosen, live)
     in_doubt = [ref for ref, step in evident.items() if not step]
@@ -112,14 +112,14 @@ async def _dry_runs(
 
 
 def _to_read(state: DesiredState) -> Iterable[Member]:
-    """The dropped members: whole, unless a definition at hand says enough about them."""
+    """Yield the dropped members, marked to be read whole unless a definition at hand says enough about them."""
     for member in state.dropped:
         is_known = member.ref in state.bundle.policies or state.verb == "orphan"
         yield replace(member, has_status=not is_known or member.ref.group_kind == kinds.STATEFUL_SET)
 
 
 async def _check_create(context: Context, desired: Desired, live: LiveObjects, missing: Set[str]) -> Refusal | None:
-    """An unknown field is refused before a missing namespace is."""
+    """Dry-run a create. In a namespace that is still missing, only a refusal of a malformed object counts."""
     try:
         old = live.found.get(desired.ref) and await context.client.get(desired.resource, *desired.ref[2:])
         await try_create(context, desired, old)
@@ -132,7 +132,7 @@ async def _check_create(context: Context, desired: Desired, live: LiveObjects, m
 async def _reach_of(
     context: Context, state: DesiredState, members: Mapping[Ref, Member], doomed: Set[Ref], reader: LiveReader
 ) -> tuple[Dependants, Mapping[Ref, Contents]]:
-    """All this is read again at the moment of deletion, so a delete that nobody reviews does not look twice."""
+    """Read what the deletions would take with them. An unreviewed delete skips this, as the deleter reads it again."""
     if not doomed or state.project.control or (state.is_delete and not state.inputs.is_previewed):
         return Dependants(), {}
     containers, contents = [ref for ref in doomed if ref.group_kind in kinds.CONTAINERS], ContentsReader(context)
@@ -145,7 +145,7 @@ async def _reach_of(
 
 
 async def _previous(context: Context, state: DesiredState, going: int) -> Bundle | None:
-    """The definitions that order a prune: those of the revision that is being replaced."""
+    """Return the definitions of the revision that is being replaced, which give the order of a prune."""
     if state.is_delete or not state.record.latest or going < 2:
         return None
     try:
@@ -160,7 +160,7 @@ async def _previous(context: Context, state: DesiredState, going: int) -> Bundle
 async def _with_earlier(
     context: Context, state: DesiredState, objects: list[Desired], live: LiveObjects
 ) -> list[Desired]:
-    """An object that was edited or restored no longer shows all that a new definition drops. The revisions do."""
+    """Give edited or restored objects their earlier definitions, which alone show all the fields that are dropped."""
     record = state.record
     found: dict[Ref, list[Json]] = {
         each.ref: []
@@ -217,7 +217,10 @@ async def _own_namespace(context: Context, state: DesiredState) -> Literal["pres
 
 
 async def _lazy_classes(reader: LiveReader, objects: Collection[Desired]) -> frozenset[str] | None:
-    """None if they cannot be listed: waiting for a claim that nothing will bind is the worse mistake."""
+    """Return the StorageClasses that bind a claim only once a pod uses it, or None if they cannot be listed.
+
+    With None, no claim is waited for, since waiting for a claim that nothing will bind is the worse mistake.
+    """
     if not any(desired.ref.group_kind == kinds.CLAIM for desired in objects):
         return frozenset()
     if (live := await reader.storage_classes()) is None:

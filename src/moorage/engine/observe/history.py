@@ -25,7 +25,7 @@ _SECRETS_PATH = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets\b")
 
 
 async def read_record(context: Context, discovering: "asyncio.Task[None] | None") -> Record:
-    """`discovering` is the mapper's refresh, if that is still under way."""
+    """Read the release's record. `discovering` is the mapper's refresh, if that is still under way."""
     record = await context.store.read()
     if record.version and not record.inventory_blob:
         if discovering:
@@ -94,7 +94,7 @@ async def _learn_looked_up(context: Context, paths: Iterable[str]) -> None:
 
 
 async def learn_owners_secrets(context: Context, taken: Collection[Json]) -> None:
-    """A diff of objects that are taken from other releases shows those releases' values."""
+    """Learns what to hide of the releases that own the `taken` objects, since a diff shows their values."""
 
     async def learn(release: Release) -> None:
         theirs = replace(context, release=release)

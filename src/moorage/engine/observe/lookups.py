@@ -24,7 +24,7 @@ async def server_version(context: Context) -> Json:
 
 
 class Lookups:
-    """Discovery is answered from the mapper, so that every chart sees the kinds that the plan is made for."""
+    """Answers a chart's `lookup`. Discovery comes from the mapper, so charts see the same kinds as the plan."""
 
     def __init__(self, context: Context) -> None:
         self.answers: dict[str, str] = {}  # a digest for each path
@@ -33,7 +33,7 @@ class Lookups:
     def get(self, path: str) -> Future[bytes]:
         return asyncio.run_coroutine_threadsafe(self._get(path), self._loop)
 
-    async def are_as(self, earlier: Mapping[str, str]) -> bool:
+    async def still_match(self, earlier: Mapping[str, str]) -> bool:
         await asyncio.gather(*map(self._get, earlier), return_exceptions=True)
         is_same = UNSTEADY not in earlier.values() and self.answers == earlier
         self.answers = {}
@@ -67,7 +67,7 @@ class Lookups:
         return reply | {"items": [self._as_helm_leaves_it(kind | item) for item in reply["items"]]}
 
     def _as_helm_leaves_it(self, live: Json) -> Json:
-        """A chart tells the release's own objects by the marks that Helm would have given them."""
+        """Give the release's own objects Helm's labels and annotations, by which a chart recognises them."""
         release, labels = self._context.release, labels_of(live)
         if live["kind"] == "Secret":
             self._context.redactor.learn([live])

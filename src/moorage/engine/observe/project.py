@@ -16,12 +16,12 @@ from moorage.release.store import PARENT_TYPE, Store
 
 
 def label_prefix(deployer: Deployer) -> str:
-    """The start of a project's label. It is all that the records of earlier versions say of their deployer."""
+    """Return the start of a project's label, which is all that records of earlier versions say of their deployer."""
     return f"{digest_of([PurePosixPath(deployer.path).name, deployer.env])[:8]}."
 
 
 def project_label(deployer: Deployer, records: Mapping[Release, Record]) -> str:
-    """The label that most of the project's records have. A new one does not depend on where it is checked out."""
+    """Return the label that most of the project's records have, or a new one that is the same in every checkout."""
     prefix = label_prefix(deployer)
 
     def is_own(record: Record) -> bool:
@@ -34,7 +34,7 @@ def project_label(deployer: Deployer, records: Mapping[Release, Record]) -> str:
 
 
 async def list_labelled(context: Context, labels: str, namespaces: Collection[str]) -> list[Release]:
-    """The releases whose records match, in all namespaces or, if the account may not look there, in these."""
+    """List the releases whose records match, in all namespaces or, if that is forbidden, in the given ones."""
 
     async def parents_in(namespace: str) -> list[Json] | None:
         fields = f"type={PARENT_TYPE}"
@@ -48,7 +48,7 @@ async def list_labelled(context: Context, labels: str, namespaces: Collection[st
 
 
 async def abandoned_crds(context: Context, crds: Iterable[Json]) -> list[Json]:
-    """The live CRDs whose label names a release that no longer owns them. None is, if that cannot be found out."""
+    """Return the live CRDs whose label names a release that is known not to own them any more."""
     labelled = [crd for crd in crds if PART_OF in labels_of(crd)]
     if not labelled:
         return []
@@ -63,5 +63,7 @@ async def abandoned_crds(context: Context, crds: Iterable[Json]) -> list[Json]:
         return []
     if not all(record.inventory_blob for record in records):
         return []
-    owned = {ref for record in records if record.latest for ref, line in record.inventory.items() if not line.borrowed}
+    owned = {
+        ref for record in records if record.latest for ref, member in record.inventory.items() if not member.borrowed
+    }
     return [crd for crd in labelled if Ref.of(crd) not in owned]

@@ -29,7 +29,7 @@ _ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "nodePo
 
 
 def conforming(desired: Desired, live: Json, ownership: Ownership, release_id: str) -> Member:
-    """The inventory line that lets the next run see, from metadata alone, that nothing has changed."""
+    """The inventory entry that lets the next run see, from metadata alone, that nothing has changed."""
     evidence, borrowed = stamp(live, manager_for(ownership, release_id)), ownership is not Ownership.OWNED
     return replace(desired.member, uid=uid_of(live), digest=desired.digest, stamp=evidence, borrowed=borrowed)
 
@@ -126,7 +126,9 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
 
 def _changed_fields_note(step: Step, live: Json) -> tuple[str, ...]:
     """A note that names the changed fields. The server may name only a whole template, and a refusal shows no diff."""
-    refused = tuple(f"{'.'.join(path)}." for path in (step.refusal.fields if step.refusal else ()))
+    if not step.refusal:
+        return ()
+    refused = tuple(f"{'.'.join(path)}." for path in step.refusal.fields)
     gone = (show_path(path_of(field)) for field in _dropped(step.desired, live, live))
     paths = [path for path in dict.fromkeys((*(c.path for c in step.changes), *gone)) if path.startswith(refused)]
     return (f"it differs in {first_few(paths)}",) if paths else ()

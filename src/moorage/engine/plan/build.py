@@ -32,7 +32,7 @@ MOST_CHECKED_FOR_TYPOS = 20  # each is compared with every name of its kind
 
 
 def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Sequence[Guard] = ()) -> list[Plan]:
-    """The releases of one run are planned together. `others` stands for those of the project that it leaves alone."""
+    """Plan the releases of one run together. `others` guards the project's releases that the run leaves alone."""
     planners = [_Planner(state, observed) for state, observed in releases]
     decided = deletions_of([(each.state, each.observed, each.pruning) for each in planners], others)
     for planner, deletions in zip(planners, decided, strict=True):
@@ -56,7 +56,7 @@ def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Seque
 
 
 class _Planner:
-    """One release's plan, while it is put together."""
+    """Puts one release's plan together."""
 
     def __init__(self, state: DesiredState, observed: Observed) -> None:
         self.state, self.observed, self.name = state, observed, state.project.name
@@ -171,7 +171,7 @@ def _lay_out_apply(planners: Sequence[_Planner]) -> None:
 
 
 def _refuse_kinds_that_nothing_brings(planners: Sequence[_Planner]) -> None:
-    """A kind that is not served is waited for only if something before its object changes, or is not ready yet."""
+    """Refuse an object whose kind is not served, unless something before it changes or is not ready yet."""
     hoping = [(each, step) for each in planners for step in each.phases[PhaseName.APPLY].steps]
     if not (hoping := [(each, step) for each, step in hoping if step.ref in each.state.resources.hoped_for]):
         return
@@ -201,7 +201,7 @@ def _order_deletions(planners: Sequence[_Planner], name: PhaseName) -> None:
 
 
 def _namespaces(states: Sequence[DesiredState]) -> dict[str, Json]:
-    """Those that the run may create, each as its owner defines it."""
+    """Return the Namespaces that the run may create, each as its owner defines it."""
     homes = (state.release.namespace for state in states if state.options.create_namespace)
     found = {name: {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in homes}
     for state in states:
@@ -224,7 +224,7 @@ def _cannot_write(phase: Phase) -> bool:
 def _new_namespace(
     state: DesiredState, observed: Observed, namespaces: Mapping[str, Json]
 ) -> tuple[Json | None, Sequence[Message]]:
-    """The release's Namespace if it has to be created. What stops `apply` from doing so is only a warning to `plan`."""
+    """Return the release's Namespace if it has to be created. An obstacle is an error, or for `plan` a warning."""
     name = state.release.namespace
     if observed.namespace == "present":
         return None, ()

@@ -22,7 +22,7 @@ def selected(state: DesiredState, live: LiveObjects) -> list[Member]:
 def deletions_of(
     releases: Sequence[tuple[DesiredState, Observed, Guard]], others: Sequence[Guard]
 ) -> list[dict[Ref, Deletion]]:
-    """For each release. `others` are those of the project that the run leaves alone."""
+    """Decide each release's deletions. `others` guards the project's releases that the run leaves alone."""
     project, deciding = list(others), []
     for state, observed, guard in releases:
         members, live = selected(state, observed.live), observed.live
@@ -65,13 +65,13 @@ def _deletions(
 
 
 def made_to_go(state: DesiredState) -> Iterable[Deletion]:
-    """What the run itself makes and then deletes: a delete's hooks, and the objects that see leaving replicas off."""
+    """Return deletions of what the run itself makes: a delete's hooks, and the objects that remove leaving replicas."""
     refs: Collection[Ref] = state.objects if state.is_delete else () if state.inputs.only else state.bundle.transient
     return (Deletion(state.objects[node].member) for node in sorted(refs))
 
 
 def going(state: DesiredState, observed: Observed, deletions: Mapping[Ref, Deletion]) -> Going:
-    """To be ordered by the definitions that are being replaced; a member that is not among them, by the live object."""
+    """Return what orders the deletions: the definitions that are being replaced, or else the live objects."""
 
     def stand_in(each: Deletion) -> Definition:
         metadata = {"namespace": each.member.namespace, "name": each.member.name}

@@ -35,7 +35,7 @@ _COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def charts_in(source: str) -> list[str]:
-    """A revision's source, without its commits."""
+    """Return the charts that a revision's source names, without its commits."""
     return [part for part in source.split(", ") if part and not _COMMIT.fullmatch(part)]
 
 
@@ -58,12 +58,12 @@ class Inputs:
     successor: Successor | None = None  # the tool that an orphaned release is left to
     commits: tuple[str, ...] = ()  # for the history alone: one that changes no object makes no revision
     resumes: bool = False  # a revision of the same content that did not succeed is tried again, under its own number
-    fingerprint: Fingerprint | None = None  # of the sources that gave exactly this manifest
+    fingerprint: Fingerprint | None = None  # identifies the sources that gave exactly this manifest
 
     def expand(
         self, discovery: Discovery, namespace: str, *, with_tests: bool = False, siblings: Sequence[Definition] = ()
     ) -> Bundle:
-        """`siblings` holds the CRDs that other releases bring."""
+        """Expand the manifest's flows and place its objects in namespaces. `siblings` holds other releases' CRDs."""
         is_namespaced = scopes(discovery, (*siblings, *self.manifest.definitions))
         return expand(
             self.manifest,
@@ -97,12 +97,12 @@ class Control:
 
 @dataclass(frozen=True)
 class InProject:
-    """What a release has to do with its project, and with the project's other releases."""
+    """A release's place in its project, and what it shares with the project's other releases."""
 
     name: str = ""  # the `release` of its nodes; empty if the command knows of no other release
-    label: str = ""  # for its record
-    deployer: Deployer | None = None  # for its record
-    flags: str = ""  # that a command needs to reach the release again, such as " -e prod"
+    label: str = ""  # the project's label, which the record is to have
+    deployer: Deployer | None = None  # the deployer that the record is to name
+    flags: str = ""  # the flags that a command needs to reach the release again, such as " -e prod"
     needs: tuple[str, ...] = ()
     share: Share = field(default_factory=Share)
     graph: Graph | None = None  # its part of the graph of the whole run
@@ -165,7 +165,7 @@ class DesiredState:
 
     @property
     def revision(self) -> int:
-        """The latest, once the command has run."""
+        """The number of the latest revision once the command has run."""
         if not self.operation or self._is_retry:
             return self.record.latest.number if self.record.latest else 0
         return self.inputs.helm.number if self.inputs.helm else self.record.next_number
@@ -180,11 +180,12 @@ class DesiredState:
 
     @cached_property
     def graphs(self) -> Mapping[PhaseName, Graph]:
-        """Of the phases that write objects."""
+        """The graph of each phase that writes objects."""
         if self.is_delete:
             # The first hooks of a delete that was cut short have run, and what they need may be gone.
-            resumed = bool(self.record.latest and self.record.latest.operation == "delete")
-            return self._hook_graphs(_DELETE_HOOKS[resumed:] if self.objects else ())
+            is_resumed = self.record.latest and self.record.latest.operation == "delete"
+            names = (PhaseName.POST_DELETE,) if is_resumed else _DELETE_HOOKS
+            return self._hook_graphs(names if self.objects else ())
         if self.verb == "test":
             return self._hook_graphs([PhaseName.TEST])
         if self.inputs.helm:  # no hook runs, and nothing waits
@@ -205,15 +206,14 @@ class DesiredState:
 
     @cached_property
     def chosen(self) -> Mapping[PhaseName, Mapping[Ref, Desired]]:
-        """The objects that each of those phases acts on."""
+        """The objects that each writing phase acts on."""
         chosen = {}
         for name, graph in self.graphs.items():
             refs = [node.definition.ref for node in graph.nodes.values() if node.definition]
             if name is PhaseName.APPLY:  # each release sets its own labels on a shared Namespace
                 refs[:0] = sorted(ref for ref in self.project.share.borrowed if ref.group_kind == kinds.NAMESPACE)
-            chosen[name] = {
-                ref: self.objects[ref] for ref in (self._selected(refs, graph) if not name.is_hooks else refs)
-            }
+            selected = refs if name.is_hooks else self._selected(refs, graph)
+            chosen[name] = {ref: self.objects[ref] for ref in selected}
         return chosen
 
     @property
@@ -222,7 +222,7 @@ class DesiredState:
 
     @cached_property
     def proven(self) -> int:
-        """An object that was adopted after this revision is not the release's to delete."""
+        """The last revision whose adoptions stand. An object that was adopted later is not the release's to delete."""
         good = self.record.last_good()
         return self.inputs.rollback_to or (good.number if good else 0)
 
@@ -242,7 +242,7 @@ class DesiredState:
                 return True
             return self.options.prune and (not self.inputs.flow or member.ref in scaled_away)
 
-        # One whose adoption never came to anything is let go regardless, or this revision would seem to prove it.
+        # A member that only a failed revision adopted is always let go, or this revision would seem to prove it.
         return [
             member
             for member in dropped
@@ -269,7 +269,7 @@ class DesiredState:
 
 
 def in_one_graph(states: Sequence[DesiredState]) -> Sequence[DesiredState]:
-    """The states, each with its part of the graph that is inferred over all of them."""
+    """Return the states, each with its part of the graph that is inferred over all of them."""
     if not states[0].project.name or states[0].verb not in ("apply", "plan", "status"):
         return states
     parts = {state.project.name: state.part for state in states}

@@ -162,7 +162,9 @@ class Guard:
         return Keep(f"use {' and '.join(needs)} to delete it and create it again") if needs else None
 
     def _for_its_dependants(self, live: Json, dependants: Dependants) -> Keep | None:
-        for item in () if self.orphans else dependants.owned_by(live):
+        if self.orphans:
+            return None
+        for item in dependants.owned_by(live):
             ref = Ref.of(item)
             if is_terminating(item) or ref == Ref.of(live):
                 continue
@@ -207,7 +209,7 @@ class Guard:
         return Keep(f"release {borrower} defines it too", let_go=True) if borrower else None
 
     def _is_dropped_by_all(self, ref: Ref) -> bool:
-        """After a move that failed, the giver still has its line, and may define the object again."""
+        """After a move that failed, the giver still has its entry, and may define the object again."""
         return self.in_project and all(each is self or ref in each.done_with for each in self._holders(ref))
 
     def _giver_without_uid(self, live: Json) -> str:

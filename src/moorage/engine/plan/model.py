@@ -39,11 +39,11 @@ class Step(Struct, frozen=True):
     action: Action
     live: Json | None = None  # as the plan saw it
     ownership: Ownership = Ownership.OWNED
-    member: Member | None = None  # its line in the inventory, if it conforms as it is
+    member: Member | None = None  # its entry in the inventory, if it conforms as it is
     changes: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()
-    refusal: Refusal | None = None  # of its read, or of its dry-run
-    is_new: bool = False  # that dry-run was of a create
+    refusal: Refusal | None = None  # why the server refused the object's read or dry-run
+    is_new: bool = False  # the refused dry-run was a create
     deferred: bool = False  # to be checked again once its prerequisites hold
     takeover: Takeover | None = None
     resizes: tuple[Resize, ...] = ()  # before a StatefulSet is replaced
@@ -58,11 +58,11 @@ class Keep(Struct, frozen=True):
     """Why an object is not deleted."""
 
     reason: str
-    let_go: bool = False  # it is no longer the release's business, so it leaves the inventory
-    unlabel: bool = False  # and the release's label comes off it
+    let_go: bool = False  # the object leaves the inventory
+    unlabel: bool = False  # the release's label comes off the object
     giver: str = ""  # the id of a release whose label it gets back instead
     taker: str = ""  # the release that it moves to in this run; until that has succeeded, nothing is let go
-    is_remembered: bool = False  # the record outlasts a delete for its sake, since a later run is to take or remove it
+    is_remembered: bool = False  # the record outlasts a delete, so that a later run can take or remove the object
 
 
 class Deletion(Struct, frozen=True):
@@ -71,7 +71,7 @@ class Deletion(Struct, frozen=True):
     member: Member
     live: Json | None = None
     keep: Keep | None = None
-    refusal: Refusal | None = None  # of its read, or of its dry-run
+    refusal: Refusal | None = None  # why the server refused the object's read or dry-run
 
     @property
     def ref(self) -> Ref:
@@ -100,14 +100,14 @@ class Problem(Struct, frozen=True):
 
 
 class PhaseName(StrEnum):
-    """In the order that they run in. Each runs only if those before it succeeded, and FAIL only if one did not."""
+    """The phases, in order. Each runs only if those before it succeeded, and FAIL only if one did not."""
 
     PRE_DELETE = "pre-delete"
-    CLEAR = "clear"  # deletes what is in the way of the next
+    CLEAR = "clear"  # deletes what is in the way of APPLY
     APPLY = "apply"
     PRUNE = "prune"
     POST_DELETE = "post-delete"
-    CLEAN_UP = "clean-up"  # deletes those hooks, and the Namespaces that they needed
+    CLEAN_UP = "clean-up"  # deletes the delete hooks, and the Namespaces that they needed
     TEST = "test"
     FAIL = "fail"
 
@@ -135,10 +135,10 @@ class Phase(Struct, frozen=True):
 
 
 class HealthCheck(Struct, frozen=True):
-    """What judging an object takes, beside the object."""
+    """Judges a live object's health, with the release's rules and what is known of the cluster."""
 
     rules: tuple[HealthRule, ...] = ()
-    lazy_classes: frozenset[str] | None = frozenset()  # bind a claim only once a pod uses it; None if any may
+    lazy_classes: frozenset[str] | None = frozenset()  # the WaitForFirstConsumer StorageClasses; None if unknown
     served_crds: frozenset[str] = frozenset()
 
     def __call__(self, desired: Desired | None, live: Json, percent: int = 100) -> Health:
@@ -164,10 +164,10 @@ class _EveryClass:
 class HelmImport(Struct, frozen=True):
     """What comes with the latest revision of a Helm release."""
 
-    number: int  # of that; 0 if the release has been taken over already
+    number: int  # Helm's number for the revision; 0 if the release has been taken over already
     earlier: tuple[tuple[Revision, Content], ...]
     to_forget: tuple[Json, ...]  # Helm's Secrets, without their data
-    values: str  # to be saved before those go
+    values: str  # the release's values, which are saved before Helm's Secrets are deleted
 
 
 class Marked(NamedTuple):
@@ -199,11 +199,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     based_on: str  # the resourceVersion of the record
     phases: tuple[Phase, ...]
     health: HealthCheck
-    is_read_only: bool  # it cannot come to a write, so it needs no lock
-    new_namespace: Json | None  # the release's own, which has to be there for the lock and the record
+    is_read_only: bool  # executing the plan cannot write, so it needs no lock
+    new_namespace: Json | None  # the release's Namespace, if it has to be created for the lock and the record
 
-    operation: str  # of the revision that it makes; empty if it makes none
-    revision: int  # the latest, once it has run
+    operation: str  # the operation of the revision that the plan makes; empty if it makes none
+    revision: int  # the number of the latest revision once the plan has run
     digest: str
     source: str
     content: Content | None  # None if the record holds it already
@@ -213,19 +213,19 @@ class Plan(Struct, frozen=True, kw_only=True):
     is_partial: bool  # a selection leaves out objects that have never worked, so it is nothing to roll back to
     erases_record: bool
     keeps_passwords: bool  # a delete leaves claims behind that only the release's generated values open
-    marked: tuple[Desired, ...]  # those whose keep markers the inventory has to note, or to forget
+    marked: tuple[Desired, ...]  # the objects whose keep markers the inventory has to note, or to forget
     proven: int  # the revision up to which adoptions stand
     helm: HelmImport | None
     successor: Successor | None = None
 
     project: str  # the label that its record is to have
-    deployer: Deployer | None  # that its record is to name
-    flags: str  # that a command needs to reach the release again
-    needs: tuple[str, ...]  # releases of the same run
-    inherited: tuple[Member, ...]  # lines for what moves here from a sibling, or is shared with one
+    deployer: Deployer | None  # the deployer that its record is to name
+    flags: str  # the flags that a command needs to reach the release again
+    needs: tuple[str, ...]  # the releases of the same run that this one waits for
+    inherited: tuple[Member, ...]  # the members that move here from a sibling, or are shared with one
 
     notes: tuple[str, ...]
-    chart_notes: str  # to be shown once it has succeeded
+    chart_notes: str  # shown once the run has succeeded
     warnings: tuple[Message, ...]
 
     def phase(self, name: PhaseName) -> Phase | None:
@@ -233,7 +233,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """Those of the release's own objects, and of the hooks that run among them."""
+        """The steps of the release's own objects, and of the hooks that run among them."""
         return main.steps if (main := self.phase(PhaseName.APPLY)) else ()
 
     @property
@@ -242,6 +242,6 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
-        """What people review. Hooks with a phase of their own appear when that begins."""
+        """The outcomes that people review. Hooks with a phase of their own appear only when that phase begins."""
         shown = sorted((p for p in self.phases if not p.name.is_hooks), key=lambda p: p.name is not PhaseName.APPLY)
         return tuple(outcome for phase in shown for outcome in phase.outcomes)

@@ -50,8 +50,10 @@ class Dependants:
         return self._by_used.get(ref, ())
 
     def ancestors(self, live: Json, depth: int = 0) -> Iterator[Json]:
-        """Its owner references, those of its owners, and so on."""
-        for reference in owner_references(live) if depth < OWNER_DEPTH else ():
+        """Yield the object's owner references, then those of its owners, and so on."""
+        if depth >= OWNER_DEPTH:
+            return
+        for reference in owner_references(live):
             yield reference
             if owner := self.owners.get(reference["uid"]):
                 yield from self.ancestors(owner, depth + 1)

@@ -16,7 +16,7 @@ from moorage.health.state import State
 from moorage.kube.refusals import Cause
 from moorage.manifest.definition import Ref
 
-# What a new object is refused for, that no wait and no other object will change.
+# No wait and no other object will clear these refusals of a new object.
 _LASTING = (Cause.MALFORMED, Cause.INVALID, Cause.TAKEN)
 
 
@@ -37,7 +37,7 @@ class Phases:
         blocked: Collection[Ref] = (),
         defined: Container[Ref] = (),
     ) -> Phase:
-        """`defined` holds the objects of all releases in the run, which the scheduler waits for."""
+        """Build a phase of steps. `defined` holds the objects of all the run's releases, which the scheduler awaits."""
         state, conditional = self._state, traverse.conditional(graph)
         outside = [node.id for node in graph.nodes.values() if node.external and node.id not in defined]
         needed = traverse.with_ancestors(graph, _writing_nodes(graph, steps)) if outside else ()
@@ -82,7 +82,7 @@ class Phases:
         return "" if is_served else "its kind is not served yet"
 
     def _problem(self, step: Step, is_blocked: bool, may_fail: bool) -> Problem | None:
-        """Why it is known not to go through."""
+        """Return the reason why the step is known to fail, if that is to stop the phase from starting."""
         may_take = self._state.options.adopt or (step.live and is_left_by_helm(step.live, step.desired.policy))
         if step.live and step.ownership is Ownership.FOREIGN and not may_take:
             return Problem(step.ref, f"{step.desired.definition!r} {not_ours(step.live)}")

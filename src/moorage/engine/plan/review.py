@@ -59,7 +59,9 @@ class Digests:
     @cached_property
     def objects(self) -> dict[str, SavedObject]:
         found = {self.digest(each.identity): self._defined(each) for each in self.definitions}
-        for each in self.plan.deletions if self.plan else ():
+        if not self.plan:
+            return found
+        for each in self.plan.deletions:
             if each.live or each.refusal:
                 action, checked = Action.KEEP if each.keep else Action.DELETE, each.ref not in self.unchecked
                 saved = SavedObject(self.hide(str(each.ref)), action=action, checked={} if checked else None)

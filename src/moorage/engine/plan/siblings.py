@@ -1,4 +1,4 @@
-"""What the releases of a project have to settle among themselves: whose each object is, and which ones move."""
+"""Deciding, from definitions and inventories, which of a project's releases owns each object and which ones move."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
@@ -21,13 +21,13 @@ MOST_CONFLICTS = 20
 
 
 class Sibling(NamedTuple):
-    name: str  # in the project
+    name: str  # the release's name in the project
     release: Release
     record: Record
-    defined: Mapping[Ref, Definition]  # by its sources or its latest revision, as far as those were read
-    applied: Set[Ref] = frozenset()  # those that this run is to put in its inventory
+    defined: Mapping[Ref, Definition]  # what its sources or its latest revision define, as far as they were read
+    applied: Set[Ref] = frozenset()  # the objects that this run is to put in its inventory
     tests: Collection[Ref] = ()  # its test hooks, which are neither applied nor dropped
-    is_deleted: bool = False  # by this run
+    is_deleted: bool = False  # this run deletes the release
 
     @property
     def dropped(self) -> list[Ref]:
@@ -35,11 +35,11 @@ class Sibling(NamedTuple):
 
     @property
     def borrowed(self) -> set[Ref]:
-        return {ref for ref, line in self.record.inventory.items() if line.borrowed}
+        return {ref for ref, member in self.record.inventory.items() if member.borrowed}
 
     @property
     def unowned(self) -> set[Ref]:
-        """What it defines, and either borrows or does not have yet."""
+        """The objects that the release defines, and either borrows or does not have yet."""
         return self.defined.keys() - (self.record.inventory.keys() - self.borrowed)
 
 
@@ -47,16 +47,16 @@ class Sibling(NamedTuple):
 class Share:
     """One release's part in what was settled."""
 
-    borrowed: set[Ref] = field(default_factory=set)  # it defines these, and so does their owner, in the same run
+    borrowed: set[Ref] = field(default_factory=set)  # objects that their owner also defines in this run
     inherited: list[Member] = field(default_factory=list)
     overruled: dict[Ref, Definition] = field(default_factory=dict)  # Namespaces, less what others set differently
     moving: dict[Ref, Keep] = field(default_factory=dict)  # its members that a sibling now defines
-    takers: set[str] = field(default_factory=set)  # the names of those siblings
-    as_found: set[Ref] = field(default_factory=set)  # it borrows these, whether or not they are as it defines them
+    takers: set[str] = field(default_factory=set)  # the names of the siblings that take them
+    as_found: set[Ref] = field(default_factory=set)  # objects that are borrowed even if they differ from the definition
 
 
 def defined_by(bundle: Bundle) -> dict[Ref, Definition]:
-    """What a release writes, as against what it only waits for."""
+    """Return the objects that a release writes, without those that it only waits for."""
     pairs = zip(bundle.definitions, bundle.objects, strict=True)
     return {real.ref: real for each, real in reversed(list(pairs)) if not bundle.policies[each.ref].external}
 
@@ -80,9 +80,9 @@ class Overlap:
         ]
 
     def to_read(self) -> list[Member]:
-        """Only the live object tells which of two inventories is right."""
-        lines = (holder.record.inventory[ref] for ref in self._contested for holder in self._holders[ref][:1])
-        return [replace(line, has_status=False) for line in lines]
+        """Return the contested members, since only the live object tells which of two inventories is right."""
+        members = (holder.record.inventory[ref] for ref in self._contested for holder in self._holders[ref][:1])
+        return [replace(member, has_status=False) for member in members]
 
     def refuse_conflicts(self) -> None:
         definers = ((ref, self._definers[ref]) for ref in self._contested)
@@ -103,7 +103,7 @@ class Overlap:
             owner = holder if holder and ref in holder.defined else (applying or definers)[0]
             is_taking = ref in owner.applied
             if holder and holder is not owner and is_taking:
-                shares[owner.release].inherited.append(_moved_line(ref, holder, owner))
+                shares[owner.release].inherited.append(_moved_member(ref, holder, owner))
             for giver in (each for each in self._holders[ref] if ref not in each.defined):
                 if not (giver.is_deleted and ref in owner.borrowed):  # the guard keeps what another release borrows
                     shares[giver.release].moving[ref] = _handing_over(ref, owner, is_taking, giver is holder)
@@ -117,11 +117,11 @@ class Overlap:
                     earlier.append(share.overruled[ref])
                 if is_taking:
                     share.borrowed.add(ref)
-                    share.inherited.extend(_borrowed_line(ref, borrower))
+                    share.inherited.extend(_borrowed_member(ref, borrower))
         return shares
 
     def _holder(self, ref: Ref, live: LiveObjects) -> Sibling | None:
-        """The release that owns the object. If that is not live, its line still tells such things as that a Job ran."""
+        """Return the release that owns the object, or had it if it is gone: the entry may say that a Job has run."""
         holders = sorted(self._holders[ref], key=lambda each: ref not in each.defined)
         if found := live.found.get(ref):
             holders = [each for each in holders if may_delete(found, each.record.inventory[ref], each.release.id)]
@@ -140,7 +140,7 @@ def _conflict(ref: Ref, first: Sibling, second: Sibling) -> str:
 
 
 def _giving_way(namespace: Definition, earlier: Sequence[Definition]) -> Definition:
-    """Two releases that each forced their own value of a label would undo each other at every run."""
+    """Drop the labels and annotations that an earlier release sets differently, or the two would undo each other."""
 
     def agreed(field: str) -> Json | None:
         theirs = {key: value for each in earlier for key, value in mapping_at(each.body, "metadata", field).items()}
@@ -151,7 +151,7 @@ def _giving_way(namespace: Definition, earlier: Sequence[Definition]) -> Definit
 
 
 def _as_far_as_live(namespace: Definition, live: Json) -> Definition:
-    """A borrower outside the run keeps those of its labels and annotations that it has got through."""
+    """Keep only the labels and annotations that the live Namespace has, for a borrower outside the run."""
 
     def held(field: str) -> Json | None:
         theirs = mapping_at(live, "metadata", field)
@@ -160,30 +160,30 @@ def _as_far_as_live(namespace: Definition, live: Json) -> Definition:
     return namespace.with_metadata(labels=held("labels"), annotations=held("annotations"))
 
 
-def inherit(share: Share, line: Member, live: Json, record: Record) -> None:
+def inherit(share: Share, member: Member, live: Json, record: Record) -> None:
     """Turn a borrowed object whose owner has gone into the release's own, as if it moved there."""
     owner = labels_of(live)[PART_OF]
     moved = {"uid": uid_of(live), "moved_from": owner, "adopted": record.next_number, "moved": True}
-    share.inherited.append(replace(line, borrowed=False, digest="", stamp="", **moved))
+    share.inherited.append(replace(member, borrowed=False, digest="", stamp="", **moved))
 
 
 def _handing_over(ref: Ref, taker: Sibling, is_taking: bool, still_has_it: bool) -> Keep:
-    """The giver keeps its line until the taker has been deployed, since that may yet be rolled back."""
-    line, good = taker.record.inventory.get(ref), taker.record.last_good()
-    if line and good and not line.borrowed and line.adopted <= good.number and not still_has_it:
+    """Say why the giver does not delete the object. Its entry stays while the taker may yet be rolled back."""
+    member, good = taker.record.inventory.get(ref), taker.record.last_good()
+    if member and good and not member.borrowed and member.adopted <= good.number and not still_has_it:
         return Keep(f"it has moved to release {taker.name}", let_go=True)
     if is_taking:
         return Keep(f"it moves to release {taker.name}", let_go=True, unlabel=True, taker=taker.name)
     return Keep(f"it moves to release {taker.name} when that is applied", is_remembered=True)
 
 
-def _moved_line(ref: Ref, giver: Sibling, taker: Sibling) -> Member:
+def _moved_member(ref: Ref, giver: Sibling, taker: Sibling) -> Member:
     """A moved object counts as adopted, so that rolling the taker back does not delete it."""
-    line, good = giver.record.inventory[ref], giver.record.last_good()
-    is_the_projects = line.moved or line.adopted <= (good.number if good else 0)
-    return replace(line, moved_from=giver.release.id, stamp="", adopted=taker.record.next_number, moved=is_the_projects)
+    member, good = giver.record.inventory[ref], giver.record.last_good()
+    is_proven = member.moved or member.adopted <= (good.number if good else 0)
+    return replace(member, moved_from=giver.release.id, stamp="", adopted=taker.record.next_number, moved=is_proven)
 
 
-def _borrowed_line(ref: Ref, borrower: Sibling) -> Iterable[Member]:
-    line = borrower.record.inventory.get(ref)
-    return () if line and line.borrowed else [Member(*ref, borrower.defined[ref].version, borrowed=True)]
+def _borrowed_member(ref: Ref, borrower: Sibling) -> Iterable[Member]:
+    member = borrower.record.inventory.get(ref)
+    return () if member and member.borrowed else [Member(*ref, borrower.defined[ref].version, borrowed=True)]

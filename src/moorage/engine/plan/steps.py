@@ -38,7 +38,6 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
     going = [desired for ref, desired in objects.items() if is_terminating(live.found.get(ref))]
     namespaces = {each.ref.name for each in going if each.ref.group_kind == kinds.NAMESPACE}
     custom_kinds = {defined_kind(each.body) for each in going if each.ref.group_kind == kinds.CRD}
-
     from_crds_folders = _from_crds_folders(state)
 
     def step(desired: Desired) -> Step | None:
@@ -47,15 +46,11 @@ def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: Liv
             return Step(desired, Action.UPDATE if member else Action.CREATE, refusal=refusal)
         if ref.namespace in namespaces or ref.group_kind in custom_kinds:  # its Namespace or CRD is being deleted
             return Step(desired, Action.CREATE)
-        if found and ref.group_kind == kinds.CRD and ref.name in from_crds_folders and _is_foreign_crd(found, state):
-            return _shared(desired, found, state, "another's CRD, which is used as it is, as Helm does for crds/")
-        if (
-            found
-            and ref.group_kind == kinds.CRD
-            and ref in state.project.share.as_found
-            and _is_foreign_crd(found, state)
-        ):
-            return _shared(desired, found, state, "another's CRD, which stays as its owner defines it")
+        if found and ref.group_kind == kinds.CRD and _is_foreign_crd(found, state):
+            if ref.name in from_crds_folders:
+                return _shared(desired, found, state, "another's CRD, which is used as it is, as Helm does for crds/")
+            if ref in state.project.share.as_found:
+                return _shared(desired, found, state, "another's CRD, which stays as its owner defines it")
         return from_inventory(desired, found, member, state.release.id)
 
     return {node: step(desired) for node, desired in objects.items()}
@@ -181,7 +176,7 @@ def _would_remake_used_data(step: Step, state: DesiredState) -> bool:
         and step.ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)
     ):
         return False
-    # One that every upgrade remakes is kept only from a run that has never seen it.
+    # A hook that every upgrade remakes is kept only from a run that has never seen it.
     return not (step.ref in state.record.inventory and any(moment.endswith("upgrade") for moment in hook.moments))
 
 

@@ -47,7 +47,7 @@ def manager_for(ownership: Ownership, release_id: str) -> str:
 
 
 def may_delete(live: Json, member: Member, release_id: str) -> bool:
-    """Whether this is the object that the inventory line stands for, and no other release has adopted it.
+    """Whether this is the object that the inventory entry stands for, and no other release has adopted it.
 
     A killed run may have recorded no UID, and a restore gives the object a new one. In any other case a copy of our
     label proves nothing.

@@ -50,7 +50,7 @@ class Desired(msgspec.Struct, frozen=True):
 
     @property
     def member(self) -> Member:
-        """The object's inventory line, before anything is known of the live object."""
+        """The object's inventory entry, before anything is known of the live object."""
         # A CRD is large to read whole, and discovery already shows whether it is served.
         has_status = self.needs_status and self.ref.group_kind != kinds.CRD
         return Member(*self.ref, self.resource.version, has_status=has_status)

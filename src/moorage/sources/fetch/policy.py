@@ -40,8 +40,8 @@ class Policy:
     repository_files: int = limits.MAX_REPOSITORY_FILES
     download_seconds: float = field(default_factory=lambda: limits.DOWNLOAD_SECONDS)  # for one file
     fetch_seconds: float = limits.FETCH_SECONDS  # for one remote source
-    max_remotes: int | None = None  # for one fetcher, as is the next
-    total_bytes: int | None = None
+    max_remotes: int | None = None  # for one fetcher
+    total_bytes: int | None = None  # for one fetcher
 
     def caches(self, *, is_pinned: bool) -> bool:
         """Whether a source goes through the disk cache. Only a pin can find it there again."""

@@ -216,7 +216,7 @@ class _Reader:
         return HelmChart(source.tree.name(path), content, *inputs)
 
     def _values(self, given: str | Path | Mapping[str, Any]) -> File:
-        """Values are the user's own files, also for a chart in a git repository."""
+        """Reads one source of values. Its path is the user's own, also for a chart in a git repository."""
         if isinstance(given, Mapping):
             values = as_json(given, Origin("values"))
             file = File("values", to_yaml([values]).encode())
@@ -270,7 +270,7 @@ class _Reader:
         return File(name, found.data, found.lines)
 
     def _is_secret(self, value: SecretValue) -> bool:
-        """A repository does not say where its secret values went, and may have put one inside a longer value."""
+        """Whether the value holds a secret. A repository may have substituted one into a longer value."""
         tenant, translated = self._sources.tenant, self._sources.translated
         if translated and any(is_within(each, value.text) for each in translated.decrypted):
             return True

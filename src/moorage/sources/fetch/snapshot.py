@@ -29,7 +29,7 @@ class ChartFolder(Struct, frozen=True):
 
 class HelmChart(Struct, frozen=True):
     name: str
-    content: ChartFolder | bytes  # the latter is an archive
+    content: ChartFolder | bytes  # bytes are an archive
     values: tuple[File, ...] = ()
     flags: tuple[str, ...] = ()
     set_files: tuple[tuple[str, bytes], ...] = ()
@@ -78,7 +78,7 @@ class Snapshot:
     patches: tuple[tuple[Patch, File | None], ...] = ()  # each with its file, unless it is written inline
     commits: tuple[str, ...] = ()
     decrypted: frozenset[str] = frozenset()  # the values that were encrypted, or came from a Secret
-    secrets: Mapping[bytes, frozenset[SecretValue]] = field(default_factory=dict)  # those, by their file's content
+    secrets: Mapping[bytes, frozenset[SecretValue]] = field(default_factory=dict)  # the same values, by file content
     warnings: tuple[str, ...] = ()
     encrypted: Mapping[str, Encrypted] = field(default_factory=dict)  # the files that were read without their key
     is_comparison: bool = False  # what charts generate is to have stand-ins

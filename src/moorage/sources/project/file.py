@@ -126,11 +126,11 @@ class SettingsFile:
         return value
 
     def _form(self, value: Any, forms: list[Json], at: Field) -> Json:
-        """The one that was meant. Mappings are told apart by their required key."""
+        """Return the form that the value is meant to have. Mappings are told apart by their required key."""
         fitting = [each for each in forms if _fits(value, each)]
         if not fitting:
             names = dict.fromkeys(_TYPES[each["type"]][0] for each in forms if each != VARIABLE)
-            quote = "; put the value in quotes" * ("a string" in names and isinstance(value, int | float))
+            quote = "; put the value in quotes" if "a string" in names and isinstance(value, int | float) else ""
             raise self.wrong(at, f"expected {' or '.join(names)}, not {type_name(value)}{quote}")
         if not (isinstance(value, dict) and fitting[1:]):
             return fitting[0]
@@ -151,7 +151,7 @@ class SettingsFile:
     def _refuse_unknown(self, value: Json, known: list[str], at: Field) -> None:
         for key in value:
             if key not in known:
-                listed = f"; the keys here are {', '.join(known)}" * (len(known) < 10)
+                listed = f"; the keys here are {', '.join(known)}" if len(known) < 10 else ""
                 hint = did_you_mean(str(_shown(key)), known) or listed
                 raise self.error((*at, key), f"unknown key {_shown(key)!r}{hint}")
 

@@ -59,8 +59,8 @@ class Project:
     form: str = "project"  # of what `path` names: "project", "argocd" or "flux", as the flag for it is called
     id: str = ""  # the name under the file's key `project`
     env: str = ""
-    environments: tuple[str, ...] = ()  # all that the file has
-    stages: tuple[tuple[str, ...], ...] = (("",),)  # of contexts
+    environments: tuple[str, ...] = ()  # the names of all the file's environments
+    stages: tuple[tuple[str, ...], ...] = (("",),)  # the kubeconfig contexts of each stage
     selected: str | None = None  # commands act on this release alone
     standalone: bool = False  # it is about one release, and does not know what other releases there are
     destinations: Mapping[str, str] = field(default_factory=dict)  # the context for each release's `destination`
@@ -132,8 +132,8 @@ class Project:
     def contexts_to_visit(self) -> Iterator[str]:
         """The contexts on which the selected release is enabled, or all if there is no such context."""
         is_found = False
-        for context in self.contexts if self.selected else []:
-            if any(each.name == self.selected for each in self.on(context)):
+        for context in self.contexts:
+            if self.selected and any(each.name == self.selected for each in self.on(context)):
                 is_found = True
                 yield context
         if not is_found:

@@ -9,13 +9,13 @@ from moorage.sources.project.sources import Sources
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Each layer over those before it: lists add, mappings merge by key, and any other value replaces."""
+    """Lays each layer over those before it: lists add, mappings merge by key, and any other value replaces."""
     result: dict[str, Any] = reduce(_over, layers, {})
     return result
 
 
 def sources_with(base: Sources, **given: Any) -> Sources:
-    """The sources with these keywords laid over them. Only `paths` replaces a list."""
+    """Returns the sources with these keywords laid over them. Only `paths` replaces a list."""
     if not given:
         return base
     own = {key: getattr(base, key) for key in given.keys() - {"paths"}}

@@ -54,7 +54,7 @@ def read_outline(path: str | Path) -> Project:
 
 
 def read_contexts(path: Path, env: str) -> list[str]:
-    """The contexts that an environment of the file names."""
+    """Returns the contexts that an environment of the file names."""
     return [context for stage in _outline(_opened(path), env)[1].stages() for context in stage] if env else []
 
 
@@ -87,7 +87,7 @@ def _opened(path: Path, root: Path | None = None) -> SettingsFile:
 def _outline(
     file: SettingsFile, env: str | None, read_repository: ReadRepository | None = None
 ) -> tuple[Project, Environment]:
-    """The project with only the names of its releases, and the environment that can fill them in."""
+    """Returns the project with only the names of its releases, and the environment that can fill them in."""
     value = file.checked(file.value, PROJECT)
     _check_environment(file, env, names := list(value.get("environments", ())))
     if not ("releases" in value or _names_a_repository(value)):
@@ -110,7 +110,7 @@ def _project_id(file: SettingsFile, value: Json) -> str:
 
 
 def _has_one_release(file: SettingsFile) -> bool:
-    """Which form of the file was meant, even if its one required key is mistyped."""
+    """Whether the file is meant to describe one release, even if its one required key is mistyped."""
     keys = list(file.value)
     if "sources" not in keys:
         return not (get_close_matches("releases", keys, cutoff=0.75) or _names_a_repository(file.value))

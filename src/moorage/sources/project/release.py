@@ -46,17 +46,17 @@ class Layer(NamedTuple):
 
 
 def written(layers: Sequence[Layer], key: str) -> list[tuple[Any, Field]]:
-    """Each layer's value for the key, and its place."""
+    """Returns each layer's value for the key, with its place in the file."""
     return [(settings[key], (*at, key)) for at, settings in layers if key in settings]
 
 
 def items(layers: Sequence[Layer], key: str) -> Iterator[tuple[Any, Field]]:
-    """The same for a list: the items of all layers."""
+    """Yields the items of a list from all layers, each with its place in the file."""
     return ((item, (*at, index)) for value, at in written(layers, key) for index, item in enumerate(value))
 
 
 def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> ProjectRelease:
-    """The release that these layers describe. They are checked and filled in, and the weakest comes first."""
+    """Returns the release that these layers describe. They are checked and filled in, and the weakest comes first."""
     merged = options.merged(*(_converted(file, layer) for layer in layers))
     paths = [_source(file, each, place, merged.get("repo")) for each, place in items(layers, "sources")]
     origins = {named: file.origin(place) for named, place in _places(file.path.parent, layers, paths)}
@@ -79,7 +79,7 @@ def options_of(file: SettingsFile, layers: Sequence[Layer]) -> Json:
 
 
 def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iterator[tuple[Given, Field]]:
-    """Each source and each file of values, and where it is named."""
+    """Yields each source and each values file, with the place in the file that names it."""
     sources = list(items(layers, "sources"))
     for path, (_, at) in zip(paths, sources, strict=True):
         yield path.chart if isinstance(path, ChartSource) else path, at
@@ -110,7 +110,7 @@ def _value(base: Path, key: str, value: Any) -> Any:
         case "caFile":
             return base / value if value else None
         case "repo":
-            return Sources((), repo=value).repo  # which checks it
+            return Sources((), repo=value).repo  # `Sources` validates the URL
         case "images":
             if tag := next(filter(_TAG.fullmatch, value.values()), None):
                 raise InputError(f"{tag!r} would be an image's name; for a tag, write ':{tag}'")
@@ -180,6 +180,6 @@ def _source(file: SettingsFile, given: str | Json, at: Field, repo: str | None) 
 
 
 def _located(source: str, base: Path, repo: str | None) -> str | Path:
-    """A URL or a chart reference as it is, and a path from the file's folder."""
+    """Returns a URL or a chart reference as it is, and resolves a path from the file's folder."""
     is_chart = is_repository_chart(source, base) or bool(repo and is_chart_name(source))
     return source if is_chart or is_remote(source) else base / source

@@ -30,7 +30,7 @@ class Capabilities:
         self._names = names
         self._brought: dict[str, list[Json]] = {}  # the CRDs that are not served yet
         self._shown: dict[str, frozenset[str]] = {}
-        self._charts: dict[str, Sequence[Chart]] = {}  # of each release whose last rendering succeeded
+        self._charts: dict[str, Sequence[Chart]] = {}  # the charts of each release whose last rendering succeeded
 
     def batches(self) -> Iterator[Sequence[str]]:
         yield self._names

@@ -18,14 +18,14 @@ class Facts:
     kube_version: str = ""
     api_versions: frozenset[str] = frozenset()  # assumed without a cluster, beside those that Helm assumes
     crds: Sequence[Json] = ()  # taken to be installed, since other releases bring them
-    own_crds: Sequence[Json] = ()  # those of the release's latest revision
+    own_crds: Sequence[Json] = ()  # the CRDs of the release's latest revision
     absent_crds: Sequence[Json] = ()  # taken not to be installed, though they are
     upgrade: bool = False
     revision: int = 1
     deployed: tuple[Chart, ...] = ()  # a chart among these is given the .Release that it had then
     leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
     earlier: Earlier | None = None  # holds the generated values to keep; without it, all are fresh
-    replayed: tuple[Chart, ...] = ()  # of another rendering, whose generated values this one gets again
+    replayed: tuple[Chart, ...] = ()  # another rendering's charts, whose generated values this one gets again
     # What `lookup` finds in place of these Secrets, by their namespace and name.
     secrets: Mapping[tuple[str, str], Json | None] = field(default_factory=dict, hash=False)
     get: Callable[[str], Future[bytes]] | None = None  # reads a path of the API server; without it, `lookup` is empty

@@ -90,7 +90,7 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
 def _after_steps(
     written: list[Definition], steps: tuple[Step, ...], snapshot: Snapshot, runner: Runner
 ) -> list[Definition]:
-    """A step may run kustomize, so the last result serves again for the same objects."""
+    """Runs a repository's steps. One may run kustomize, so the last result is reused for the same objects."""
     last = snapshot.once(("steps", id(steps)), lambda: {"steps": steps})  # holding the steps keeps their id in use
     before, after = last.get("result", (None, []))
     if before is None or len(before) != len(written) or any(map(is_not, before, written)):
@@ -118,7 +118,7 @@ def aim(sources: Sources, cluster: Cluster | None, fetcher: Fetcher) -> tuple[Cl
 def _render_part(
     part: Part, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
 ) -> tuple[list[Definition], list[Chart]]:
-    """Only a chart depends on the facts, so other work is shared by all renderings of a run."""
+    """Renders one part. Only a chart depends on the facts, so other work is shared by all renderings of a run."""
     once = snapshot.once
     match part:
         case File():
@@ -155,7 +155,7 @@ def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArch
 def _render_chart(
     part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
 ) -> tuple[list[Definition], Chart]:
-    """A repository's charts are rendered to find its releases. That result serves again while the facts are alike."""
+    """Renders a chart. A repository's charts were rendered to find its releases, and that result may be reused."""
     from moorage.sources.render.helm.renderer import Renderer
     from moorage.sources.render.helm.stand_ins import with_stand_ins
 

@@ -59,7 +59,7 @@ def _render_once(snapshot: Snapshot, facts: Facts, lookups: "_Lookups") -> Rende
 
 
 def _as_rendered(facts: Facts, charts: Sequence[Chart]) -> Facts:
-    """A chart with decoys is not the deployed one, but it has to see the same .Release and generated values."""
+    """Returns facts that give a chart with decoys the same .Release and generated values as the real rendering."""
     facts = replace(facts, replayed=tuple(charts) if facts.get else ())
     deployed = {chart.inputs for chart in facts.deployed}
     chart = next((chart for chart in charts if chart.inputs in deployed), None)
@@ -112,7 +112,7 @@ class _Trace:
         self._secrets = [*stored, *given, *map(from_base64, given)]
 
     def derived_in(self, rendered: Rendered) -> Iterator[Derived]:
-        """If the decoys are refused, every word is derived that the sources do not have in the clear."""
+        """Yields what was made from secrets. If the decoys are refused, every word counts that no source spells out."""
         try:
             decoy = render_as_written(self._snapshot, self._facts)
             definitions, notes = decoy.definitions, [chart.notes for chart in decoy.charts]
