@@ -13,7 +13,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.fingerprint import fingerprint
-from moorage.sources.render.helm.renderer import _asked_about
+from moorage.sources.render.helm.renderer import asked_about
 from moorage.sources.render.traced import render
 from tests.builders import config_map, crd
 from tests.releases import succeeded
@@ -121,7 +121,7 @@ def test_a_snapshot_renders_the_same_whatever_becomes_of_its_files(tmp_path, too
     ],
 )
 def test_which_api_versions_a_chart_can_notice(text, asked):
-    assert _asked_about([text.encode()]) == asked
+    assert asked_about([text.encode()]) == asked
 
 
 async def test_a_revision_is_reused_until_the_cluster_would_tell_the_chart_otherwise(

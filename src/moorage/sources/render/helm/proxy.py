@@ -81,7 +81,7 @@ class _Proxy:
             if body := await self._get(path):
                 return web.Response(body=body, headers={"Content-Type": form})
             code, reason, message = 404, "NotFound", "not found"
-        except ClusterError as error:
+        except (ClusterError, RuntimeError) as error:  # a run that has timed out has closed its client and its loop
             code, reason = (error.status, error.reason) if isinstance(error, ApiError) else (502, "")
             message = str(error)
         status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason}
