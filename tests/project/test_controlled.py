@@ -343,6 +343,10 @@ async def test_the_advice_stops_each_parent_before_its_children(gitops):
         await gitops.command("apply", *map(gitops.release, reversed(chain)))
     deletes = [line.split()[3] for line in str(refusal.value).splitlines() if line.startswith("kubectl delete")]
     assert deletes == ["z-root", "middle", "a-leaf"]
+    with pytest.raises(moorage.InputError) as refusal:
+        await gitops.command("apply", gitops.release(chain[2]), gitops.release(chain[0]))
+    commands = [line.split()[1:4:2] for line in str(refusal.value).splitlines() if line.startswith("kubectl ")]
+    assert commands[:3] == [["patch", "z-root"], ["delete", "z-root"], ["patch", "middle"]]
 
 
 async def test_a_release_lets_go_of_what_it_drops_if_a_controller_has_taken_that(gitops):

@@ -61,6 +61,17 @@ def unknown_fields(value: Any, schema: Json, path: Path = ()) -> Iterator[Path]:
             yield from unknown_fields(item, inner, (*path, key))
 
 
+def defaulted(value: Any, written: Json) -> Any:
+    """A copy with the schema's defaults, which the server fills in before it validates."""
+    if isinstance(value, list):
+        return [defaulted(item, mapping_at(written, "items")) for item in value]
+    if not (isinstance(value, dict) and written):
+        return value
+    properties, others = mapping_at(written, "properties"), mapping_at(written, "additionalProperties")
+    defaults = {key: each["default"] for key, each in properties.items() if "default" in mapping_at(each)}
+    return {key: defaulted(item, mapping_at(properties, key) or others) for key, item in (defaults | value).items()}
+
+
 def has_nulls(body: Json) -> bool:
     encoded = msgspec.json.encode(body)  # far quicker to search than the body is to walk
     return (b":null" in encoded or b",null" in encoded or b"[null" in encoded) and _holds_null(body)

@@ -5,14 +5,14 @@ from typing import Any
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.crds import defined_kind, drop_nulls, schema_of, served_versions
+from moorage.manifest.crds import defaulted, defined_kind, drop_nulls, schema_of, served_versions
 from moorage.manifest.definition import Definition, Json, mappings_at
 from moorage.manifest.findings import NO_SCHEMA, Fault
 from moorage.manifest.normalise import residue
 from moorage.manifest.paths import Field, value_at, without
 from moorage.manifest.shape import unwrapped
 from moorage.manifest.versions import version_faults
-from moorage.schemas.custom import defaulted, resource_schema
+from moorage.schemas.custom import resource_schema
 from moorage.schemas.published import published, releases
 from moorage.schemas.validator import faults
 

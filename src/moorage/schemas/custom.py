@@ -1,4 +1,4 @@
-"""What the API server makes of a CRD's schema: the JSON Schema that it stands for, and its defaults."""
+"""What the API server makes of a CRD's schema: the JSON Schema that it stands for."""
 
 from functools import partial
 from typing import Any
@@ -72,14 +72,3 @@ def _branches(written: Json, metadata: Json) -> Json:
 
 def _has_format(written: Any) -> bool:
     return b'"format":"' in msgspec.json.encode(written)
-
-
-def defaulted(value: Any, written: Json) -> Any:
-    """A copy with the schema's defaults, which the server fills in before it validates."""
-    if isinstance(value, list):
-        return [defaulted(item, mapping_at(written, "items")) for item in value]
-    if not (isinstance(value, dict) and written):
-        return value
-    properties, others = mapping_at(written, "properties"), mapping_at(written, "additionalProperties")
-    defaults = {key: each["default"] for key, each in properties.items() if "default" in mapping_at(each)}
-    return {key: defaulted(item, mapping_at(properties, key) or others) for key, item in (defaults | value).items()}

@@ -104,9 +104,9 @@ async def refusal(context: Context, managed: Mapping[str, Controller]) -> InputE
     lines = [f"{what} is managed by {controller}" for what, controller in managed.items()]
     tools = " and ".join(sorted({each.tool for each in controllers.values()}))
     staying = [each for each in ancestors if each.ref not in controllers]
-    commands = [(each.to_stop, each.ref) for each in staying]
-    for controller in ({each.ref: each for each in ancestors if each.ref in controllers} | controllers).values():
-        commands += ((words, controller.ref) for words in controller.to_let_go)
+    commands: list[tuple[list[str], Ref]] = []
+    for ref, controller in ({each.ref: each for each in ancestors} | controllers).items():
+        commands += ((words, ref) for words in (controller.to_let_go if ref in controllers else [controller.to_stop]))
     advice = [f"{tools} would undo this command. To make {tools} let go without deleting anything, run:"]
     advice += _kubectl(context, commands, {each.ref for each in ancestors})
     if staying:

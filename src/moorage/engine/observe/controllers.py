@@ -11,7 +11,6 @@ from moorage.engine.observe.update import dry_run_as
 from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.observed import DryRun
 from moorage.engine.plan.resources import scopes
-from moorage.engine.ssa.defaults import with_schema_defaults
 from moorage.engine.ssa.diff import differences
 from moorage.engine.ssa.managers import entries
 from moorage.engine.ssa.on_behalf import predicted_for
@@ -21,7 +20,7 @@ from moorage.kube.refusals import classify
 from moorage.kube.resources import CRDS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
-from moorage.manifest.crds import schema_of
+from moorage.manifest.crds import defaulted, schema_of
 from moorage.manifest.definition import GroupKind, Json, Ref, labels_of
 from moorage.manifest.gitops import CONTROLLERS, Controller, controller_of
 from moorage.manifest.ordering import HELM_HOOK
@@ -63,7 +62,7 @@ async def try_for_controller(context: Context, state: DesiredState, desired: Des
         name = f"{resource.plural}.{resource.group}"
         read = partial(context.tasks.once, ("crd", name), lambda: context.client.get(CRDS, "", name))
         crd = state.resources.crds.get(ref.group_kind) or await unless_forbidden(read(), None)
-        after = with_schema_defaults(after, schema_of(crd, resource.version))
+        after = defaulted(after, schema_of(crd, resource.version))
     if not any(differences(live, after)):
         return DryRun(desired, live, after)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from moorage.engine.ssa.diff import Difference, differences
 from moorage.engine.ssa.managers import is_ours
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref, mapping_at
+from moorage.manifest.definition import Json, Ref
 from moorage.manifest.paths import outermost_absent, value_at, with_value
 from moorage.manifest.quantities import parse_quantity
 
@@ -56,17 +56,6 @@ def as_the_server_stores(live: Json, after: Json, written: Json | None) -> Json:
     for difference in [each for each in differences(live, after) if _is_no_change(each, live, after, written)]:
         after = with_value(after, difference.path, difference.before)
     return after
-
-
-def with_schema_defaults(value: Any, schema: Json) -> Any:
-    """A custom resource, or a part of one, with the defaults of its schema."""
-    if isinstance(value, list):
-        return [with_schema_defaults(item, mapping_at(schema, "items")) for item in value]
-    if not (isinstance(value, dict) and schema):
-        return value
-    properties, others = mapping_at(schema, "properties"), mapping_at(schema, "additionalProperties")
-    defaults = {key: each["default"] for key, each in properties.items() if "default" in each}
-    return {key: with_schema_defaults(item, properties.get(key, others)) for key, item in (defaults | value).items()}
 
 
 def _is_no_change(difference: Difference, live: Json, whole: Json, written: Json | None) -> bool:
