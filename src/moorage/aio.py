@@ -218,15 +218,20 @@ async def releases(*, all_namespaces: bool = False, **options: Unpack[ClusterOpt
 
 
 async def apply_project(
-    project: Project, *, plan: File | None = None, **options: Unpack[ProjectApplyOptions]
+    project: Project, *, plan: File | None = None, hand_over: bool = False, **options: Unpack[ProjectApplyOptions]
 ) -> ProjectResult:
-    """Apply the releases in one graph on each cluster, stage by stage. The options win over the file's."""
-    return await engine.run(project, Request("apply", "apply", saved_plan=plan), options)
+    """Apply the releases in one graph on each cluster, stage by stage. The options win over the file's.
+
+    With `hand_over`, the releases of an Argo CD or Flux repository are then left to that controller.
+    """
+    return await engine.run(project, Request("apply", "apply", saved_plan=plan, hand_over=hand_over), options)
 
 
-async def plan_project(project: Project, *, out: File | None = None, **options: Unpack[PlanOptions]) -> ProjectResult:
+async def plan_project(
+    project: Project, *, out: File | None = None, hand_over: bool = False, **options: Unpack[PlanOptions]
+) -> ProjectResult:
     """What `apply_project` would do. It writes nothing, and works on an empty cluster."""
-    return await engine.run(project, Request("plan", "plan", save_to=out), options)
+    return await engine.run(project, Request("plan", "plan", save_to=out, hand_over=hand_over), options)
 
 
 async def status_project(project: Project, *, sources: bool = False, **options: Unpack[StatusOptions]) -> ProjectResult:

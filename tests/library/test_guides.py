@@ -15,7 +15,7 @@ import pytest
 from moorage.sandbox import programs
 from tests.library.manual import ROOT
 
-GUIDES = ["first-deploy.md", "platform.md", "from-helm.md", "troubleshooting.md", "preview.md"]
+GUIDES = ["first-deploy.md", "platform.md", "from-helm.md", "troubleshooting.md", "preview.md", "bootstrap.md"]
 BLOCK = re.compile(r"^```(sh|text)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXPECTED_EXIT = re.compile(r"^(.+?) +# exits with (\d+)$", re.MULTILINE)
 # The tests' own sandbox stands in for the reader's, which would take longer to start than the guide takes to run.
@@ -53,6 +53,8 @@ def test_a_guide_works_word_for_word(name, sandbox, tools, tmp_path):
     path = [Path(sys.executable).parent, tools]
     if "helmfile build" in page:
         path.append(programs.fetch("helmfile", "helmfile"))
+    if "flux install" in page:
+        path.append(programs.fetch("flux-2.8", "flux=2.8"))
     env = sandbox.env | {"PATH": os.pathsep.join([*map(str, path), os.environ["PATH"]]), "HOME": str(tmp_path)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some forty commands would compile moorage again
     missing, output = follow(page, tmp_path, env)

@@ -99,7 +99,8 @@ class GitOps:
 
     def run(self, program, *words, **options):
         command = [program, *map(str, words), f"--kubeconfig={self.cluster.sandbox.kubeconfig}"]
-        subprocess.run(command, check=True, text=True, capture_output=True, **options)
+        done = subprocess.run(command, text=True, capture_output=True, **options)
+        assert done.returncode == 0, done.stderr
 
     async def command(self, name, *releases, selected=None, destinations=None, **options):
         project = project_of(*releases, selected=selected, destinations=destinations or {})

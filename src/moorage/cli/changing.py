@@ -30,6 +30,7 @@ def apply(
     name: o.NameOrAll = None,
     settings: Settings,
     plan: Annotated[Path | None, o.flag("--plan FILE", "Apply a saved plan, unless it is stale.")] = None,
+    hand_over: o.HandOver = False,
 ) -> None:
     """Deploy a release or a project.
 
@@ -44,11 +45,12 @@ def apply(
       moorage apply -e prod         every release of moorage.yaml, stage by stage
       moorage apply shop -e prod    one of them
       moorage apply -e prod --plan prod.plan
+      moorage apply --argocd root.yaml --hand-over
     """
     if plan:
         settings.options |= {"plan": plan, "yes": True}
-    if project := settings.project(name):
-        _change(partial(moorage.apply_project, project), settings, project)
+    if project := settings.project(name, hand_over=hand_over):
+        _change(partial(moorage.apply_project, project, hand_over=hand_over), settings, project)
     _change(partial(moorage.apply, settings.release(name), settings.sources()), settings)
 
 

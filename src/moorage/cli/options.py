@@ -90,6 +90,10 @@ Syntax = Annotated[Literal["yaml", "json"], flag("-o --output FORMAT", "Print ya
 Report = Annotated[Path | None, flag("--report FILE", "Also write a self-contained HTML report.")]
 Yes = Annotated[bool, flag("-y --yes", "Don't ask for confirmation.")]
 
+HandOver = Annotated[
+    bool, flag("--hand-over", "After the apply, leave the repository to its controller.", "Argo CD and Flux")
+]
+
 _GIVEN = "--given FILE", "Objects that the cluster holds, such as a ConfigMap of variables. Repeats."
 Given = Annotated[Texts, flag(*_GIVEN, "Argo CD and Flux")]
 

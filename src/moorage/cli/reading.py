@@ -42,6 +42,7 @@ def plan(
         o.Text, o.flag("--base REF", "Compare the working tree with its merge base with REF instead. Needs no cluster.")
     ] = None,
     full: Annotated[bool, o.flag("--full", "Show new objects in full, and don't fold repeated changes.")] = False,
+    hand_over: o.HandOver = False,
     output: o.PlanOutput = "text",
     page: o.Report = None,
 ) -> None:
@@ -58,6 +59,8 @@ def plan(
     """
     finish = partial(session.show, output=output, page=page, full=full, if_changed=session.CHANGES_FOUND * exit_code)
     session.refuse_unwritable(out, "plan")
+    if hand_over and (base is not None or revisions):
+        raise moorage.InputError("--hand-over is for a plan against a cluster, so it takes no --base or --revisions")
     if base is not None:
         if out or revisions:
             raise moorage.InputError("--base compares two commits, so it takes no --out or --revisions")
@@ -73,8 +76,10 @@ def plan(
             raise moorage.InputError("--revisions compares what is stored, so it takes no sources, -t, -l or --out")
         release = settings.release(name)
         finish(partial(moorage.diff, release, *revisions, **settings.options))
-    elif project := settings.project(name):
-        finish(partial(moorage.plan_project, project, out=out, **settings.options), project=project)
+    elif project := settings.project(name, hand_over=hand_over):
+        finish(
+            partial(moorage.plan_project, project, hand_over=hand_over, out=out, **settings.options), project=project
+        )
     else:
         release = settings.release(name)
         finish(partial(moorage.plan, release, settings.sources(), out=out, **settings.options))

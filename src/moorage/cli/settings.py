@@ -104,9 +104,11 @@ class Settings:
     def has_source_flags(self) -> bool:
         return bool(self.paths or self._source)
 
-    def project(self, name: str | None, *, is_delete: bool = False) -> moorage.Project | None:
+    def project(self, name: str | None, *, is_delete: bool = False, hand_over: bool = False) -> moorage.Project | None:
         """The project with that release selected, or None if the command is about a release outside any."""
         if self._is_standalone(name):
+            if hand_over:
+                raise moorage.InputError("--hand-over needs --argocd or --flux; for Helm, see `moorage export helm`")
             return None
         report.lines.say_if_slow("Reading the releases…")
         project = self.select(self.file.read(), name)

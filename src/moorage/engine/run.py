@@ -10,6 +10,7 @@ from moorage.engine.commands.clusters import Destination, connect
 from moorage.engine.commands.controlled import plan_controlled
 from moorage.engine.commands.controllers import divide, without_unread
 from moorage.engine.commands.deployers import check_deployers
+from moorage.engine.commands.hand_over import announced, hand_over_request, refuse_part
 from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
 from moorage.engine.commands.locks import create_namespaces, locked
 from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
@@ -39,6 +40,8 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
 
     Once writing may begin, every way out ends in a Finished event for each release.
     """
+    if request.hand_over:
+        refuse_part(project, options)
     review = Review(project, request.saved_plan, options.get("confirm"))
     async with connect(project, request, options) as destinations:
         plans = await _plan_all(destinations, request)
@@ -56,6 +59,8 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         rollouts = [_Rollout(each, request, review) for each in plans]
         try:
             await _in_stages(rollouts)
+            if request.hand_over and all(result.ok for each in rollouts for result in each.results):
+                await _hand_over(rollouts)
         except asyncio.CancelledError:
             _finish(request, rollouts)
             raise
@@ -116,7 +121,8 @@ async def watch(project: Project, request: Request, options: Mapping[str, Any]) 
 async def _plan_all(destinations: Sequence[Destination], request: Request) -> list[Planned]:
     async def plan_one(destination: Destination) -> Planned:
         with destination.named(among=len(destinations)):
-            return await plan(destination, request)
+            planned = await plan(destination, request)
+            return await announced(planned, is_preview=request.is_preview) if request.hand_over else planned
 
     plans = await all_of(map(plan_one, destinations))
     if not any(each.proposals for each in plans):
@@ -147,6 +153,16 @@ async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
         else:
             await all_of(carry_out(each, stage) for each in stage)
             failed = [each.planned.destination.name for each in stage if not all(r.ok for r in each.results)]
+
+
+async def _hand_over(rollouts: Sequence["_Rollout"]) -> None:
+    """A cluster is handed over only if those before it have been."""
+    for rollout in rollouts:
+        rollout.has_ended = False
+        is_done = await rollout.hand_over()
+        rollout.has_ended = True
+        if not is_done:
+            return
 
 
 def _finish(request: Request, rollouts: Sequence["_Rollout"]) -> ProjectResult:
@@ -199,6 +215,32 @@ class _Rollout:
             except MoorageError as error:  # earlier rounds have written, so report a result
                 self.call_off(str(error), self._only)
                 return
+
+    async def hand_over(self) -> bool:
+        """Leave the applied releases to their controller, in a second run whose events reach no listener."""
+        destination = self.planned.destination
+        quiet = {name: destination.context_of(each, is_quiet=True) for name, each in destination.releases.items()}
+        try:
+            request = await hand_over_request(destination)
+            planned = await plan(replace(destination, contexts=quiet), request)
+            second = _Rollout(planned, request, Review(destination.project, None, None))
+            await second.carry_out(is_outdated=False)
+            second.has_ended = True
+            error = "; ".join(dict.fromkeys(each.error for each in second.results if each.error))
+        except MoorageError as refusal:
+            error = str(refusal)
+        if error:
+            self._fail(f"it is deployed, but the hand-over did not finish, so run it again: {error}")
+        elif tools := {each.plan.successor.name for each in planned.proposals if each.plan.successor}:
+            text = f"handed over to {' and '.join(sorted(tools))}"
+            destination.context.events.emit(Notice(Message(text, "handed-over")))
+        return not error
+
+    def _fail(self, why: str) -> None:
+        why = self.planned.destination.context.redactor.text(why)
+        for each in self._runs.values():
+            each.error = why
+        self.planned = self.planned._replace(apart=[replace(each, error=why) for each in self.planned.apart])
 
     def call_off(self, why: str, names: Collection[str] = ()) -> None:
         """Fail the named releases, or else all the chosen ones, before their runs start."""

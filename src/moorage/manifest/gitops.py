@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
 
+import msgspec
+
 from moorage.manifest import kinds
 from moorage.manifest.chart import HELM_NAMESPACE, HELM_RELEASE
 from moorage.manifest.definition import GroupKind, Json, Ref, annotations_of, dig, labels_of, mappings_at, strings_at
@@ -14,6 +16,8 @@ _ARGO = "argocd.argoproj.io"
 _TRACKING_ID = f"{_ARGO}/tracking-id"
 _SKIP_RECONCILE = f"{_ARGO}/skip-reconcile"
 _RESOURCE_POLICY = "helm.sh/resource-policy"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MAX_ANNOTATION_BYTES = 1 << 18
 _LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
 
 
@@ -156,6 +160,17 @@ class Application(_Argo):
         options = *own, *strings_at(self.body, "spec", "syncPolicy", "syncOptions")
         option = next((each for each in options if each.startswith("Delete=" if is_removed else "Prune=")), "")
         return f"the sync option {option} holds for it" if option.endswith(("=false", "=confirm")) else ""
+
+    def has_option(self, option: str) -> bool:
+        return option in strings_at(self.body, "spec", "syncPolicy", "syncOptions")
+
+    def last_applied(self, defined: Json) -> dict[str, str]:
+        """The annotation from which its client-side apply learns that git has dropped a field of this object."""
+        own = items(annotations_of(defined).get(f"{_ARGO}/sync-options", ""))
+        is_server_side = self.has_option("ServerSideApply=true") and "ServerSideApply=false" not in own
+        text = msgspec.json.encode(defined)
+        is_too_large = len(text) + len(msgspec.json.encode(annotations_of(defined))) > _MAX_ANNOTATION_BYTES
+        return {} if is_server_side or "ServerSideApply=true" in own or is_too_large else {_LAST_APPLIED: text.decode()}
 
     @property
     def to_stop(self) -> list[str]:

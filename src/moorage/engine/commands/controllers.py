@@ -42,10 +42,10 @@ async def divide(destination: Destination, request: Request) -> Division:
         way = "" if destination.project.selected else "\nto go on without it, name another release"
         raise InputError(first_few(lines, MOST_NAMED, "\n") + way)
     names = [each.name for each in chosen if each.name not in apart]
-    unverified = [f"release {r.name}: {r.unverified}" for r in chosen if r.unverified and r.name not in apart]
-    if unverified and request.writes and not request.recall:
-        raise InputError(first_few(unverified, MOST_NAMED, "\n"))
+    _refuse_unverified(request, [destination.releases[name] for name in names])
     is_preview = request.verb == "status" or (request.verb == "plan" and not request.recall)
+    if request.hand_over:
+        return await _without_started(destination, request, names, list(apart.values()))
     releases = [r for r in destination.releases.values() if _is_known(r.controller) and destination.reaches(r)]
     if not (releases and (is_preview or request.verb == "apply")):
         return Division(names, {}, list(apart.values()))
@@ -77,6 +77,33 @@ async def divide(destination: Destination, request: Request) -> Division:
             apart[release.name] = unplanned(destination.contexts[release.name], request, cause)
     own = [name for name in names if name not in controlled and name not in apart]
     return Division(own, controlled, list(apart.values()))
+
+
+async def _without_started(
+    destination: Destination, request: Request, names: Sequence[str], apart: list[Result]
+) -> Division:
+    """A hand-over applies only the releases that the controller does not have yet."""
+    started = await read_started(destination)
+    for name in filter(started.__contains__, names):
+        note = Message(f"it is left to {destination.releases[name].controller}", "left-alone")
+        apart.append(destination.contexts[name].result(request.command, (), notes=(note,)))
+    return Division([name for name in names if name not in started], {}, apart)
+
+
+async def read_started(destination: Destination) -> set[str]:
+    """The releases whose controller, or the object that generates that, is on the cluster."""
+    releases, started = [each for each in destination.releases.values() if _is_known(each.controller)], set()
+    live = await _read_controllers(destination, releases)
+    if ref := next(iter(live.unread), None):
+        raise InputError(f"cannot hand over, since {ref} cannot be read: {live.unread[ref].message}")
+    for release in releases:
+        if release.controller in live.found:
+            if (controller := controller_of(live.found[release.controller])).is_suspended and not release.suspended:
+                raise InputError(f"cannot hand over to {controller}, which is suspended; resume it, or delete it")
+            started.add(release.name)
+        elif release.generator and release.generator.ref in live.found:
+            started.add(release.name)
+    return started
 
 
 def without_unread(
@@ -125,6 +152,12 @@ def _kubectl(context: Context, commands: Sequence[tuple[list[str], Ref]], parent
     for ((verb, *words), (group, kind, namespace)), same in groupby(first + rest, key=lambda c: (c[0], c[1][:3])):
         names = [ref.name for _, ref in same]
         yield shlex.join(["kubectl", verb, f"{kind.lower()}.{group}", *names, "-n", namespace, *words, *flags])
+
+
+def _refuse_unverified(request: Request, releases: Iterable[ProjectRelease]) -> None:
+    unverified = [f"release {each.name}: {each.unverified}" for each in releases if each.unverified]
+    if unverified and request.writes and not request.recall:
+        raise InputError(first_few(unverified, MOST_NAMED, "\n"))
 
 
 def _is_known(controller: Ref | None) -> bool:

@@ -36,7 +36,7 @@ from moorage.sources.render.helm.release import decode_release
 from moorage.sources.render.helm_record import chart_and_values, deployed_release, stored, superseded
 from moorage.sources.render.traced import render
 
-HELM = "helm"  # its field manager
+_HELM = Successor("Helm", manager="helm")
 
 
 class Rendered(NamedTuple):
@@ -54,9 +54,9 @@ def export_request(release: ProjectRelease) -> Request:
 async def _to_helm(context: Context, record: Record, *, release: ProjectRelease) -> Inputs:
     inputs = await to_orphan(context, record)
     if not record.latest and await list_helm_records(context, *context.release[1:]):
-        return replace(inputs, successor=Successor("Helm", HELM))  # an export was killed while it erased the record
+        return replace(inputs, successor=_HELM)  # an export was killed while it erased the record
     deployed = await as_deployed(context, record, release)
-    successor = await helm_successor(context, record, deployed, "Helm", HELM)
+    successor = await helm_successor(context, record, deployed, _HELM)
     notes = [f"this writes Helm's record, and moorage forgets release {context.name}"]
     try:
         notes += replacement_notes(await replaced_secrets(context, deployed), "Helm's next upgrade")
@@ -89,8 +89,7 @@ async def helm_successor(
     context: Context,
     record: Record,
     deployed: Rendered,
-    name: str,
-    manager: str,
+    successor: Successor,
     storage: str = "",
     more: Sequence[Definition] = (),
 ) -> Successor:
@@ -117,11 +116,11 @@ async def helm_successor(
         records = [stored(release, history[-1]["kind"] if history else "Secret", storage), *superseded(history)]
     marks = with_helms_marks({"metadata": {}}, loaded["name"], loaded["namespace"])["metadata"]
     marked = (Marked(each.ref, marks) for each in objects if HELM_HOOK not in each.annotations)
-    return Successor(name, manager, tuple(records), tuple(marked))
+    return msgspec.structs.replace(successor, records=tuple(records), marked=tuple(marked))
 
 
-def placed_objects(context: Context, manifest: Manifest, crds: Sequence[Definition] = ()) -> list[Definition]:
-    is_namespaced = scopes(context.mapper.discovery, (*crds, *manifest.definitions))
+def placed_objects(context: Context, manifest: Manifest) -> list[Definition]:
+    is_namespaced = scopes(context.mapper.discovery, manifest.definitions)
     objects = (each for each in manifest.definitions if each.ref.group != kinds.INSTRUCTIONS)
     return [placed(each, context.release.namespace, is_namespaced) for each in objects]
 
@@ -145,7 +144,8 @@ async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hoo
         answer.set_result(msgspec.json.encode(bodies[path]))
         return answer
 
-    upgrade = replace(facts, upgrade=True, revision=max(facts.revision, 2), get=lookup)
+    # With a leap, no earlier rendering of this command can serve again.
+    upgrade = replace(facts, upgrade=True, revision=max(facts.revision, 2), leaps=1, get=lookup)
     context.redactor.learn_manifest(fresh := await asyncio.to_thread(render, source, upgrade))
     written = (d for d in fresh.definitions if runs_all_hooks or "upgrade" in d.annotations.get(HELM_HOOK, "upgrade"))
     after = secrets_in(list(written), namespace)

@@ -37,6 +37,7 @@ class Request:
     flow: FlowRun | None = None
     saved_plan: File | None = None  # the run is refused if its plan differs from this one
     save_to: File | None = None
+    hand_over: bool = False  # a repository's releases are then left to its controller
     operator: Operator | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)  # options that neither the file nor the caller can change
 
@@ -51,7 +52,7 @@ class Request:
     @property
     def gives_away(self) -> bool:
         """Whether the releases are left to another tool, which the user is asked about even if no object changes."""
-        return self.command == "export"
+        return self.command == "export" or self.hand_over
 
     @property
     def writes(self) -> bool:

@@ -34,8 +34,9 @@ async def hand_over(runs: Sequence[Run]) -> None:
             for _, rank in groupby(successor.objects, lambda each: each.rank):
                 await all_of(_create(first.context, each) for each in rank)
     if failed := next((run for run in successors if run.error), None):
+        cause = f"release {failed.name}: {failed.error}" if failed.context.in_project else failed.error
         for run in successors:
-            run.error, run.has_failed = run.error or f"not handed over, since release {failed.name} was not", True
+            run.error, run.has_failed = cause, True
 
 
 async def _transfer(run: Run, successor: Successor) -> None:

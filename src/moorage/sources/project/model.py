@@ -36,6 +36,8 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     parent: str = ""  # the release whose objects include `controller`
     definition: Definition | None = None  # of `controller`
     generator: Definition | None = None  # the object that generates `controller`, such as an ApplicationSet
+    controller_objects: tuple[Definition, ...] = ()  # those of its objects that have the controller's own kinds
+    root_objects: tuple[Definition, ...] = ()  # of an Argo CD root: all that the user's path holds
     stored_name: str = ""  # see `release_name`
     destination: str = ""  # another cluster than the one that the controller runs on
     suspended: bool = False

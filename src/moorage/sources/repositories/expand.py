@@ -56,6 +56,10 @@ class Part:
         return (self.translation and self.translation.destination) or self.cluster
 
     @property
+    def placed_objects(self) -> list[Definition]:
+        return [each.definition for each in _inputs_from(self)]
+
+    @property
     def ancestors(self) -> list["Part"]:
         return [self.parent, *self.parent.ancestors] if self.parent else []
 
@@ -118,7 +122,7 @@ class Expansion:
         return [*parts.values(), *refused]
 
     def _children(self, part: Part) -> Iterator[Part]:
-        objects = [each.definition for each in _inputs_from(part)]
+        objects = part.placed_objects
         for each in filter(self.translator.is_child, objects):
             yield Part(Child(each, objects), part, part.destination, values_within(each, part.decrypted))
 

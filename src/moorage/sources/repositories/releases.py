@@ -9,7 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
-from moorage.manifest.gitops import APPLICATION_SET
+from moorage.manifest.definition import Definition
+from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS
 from moorage.manifest.manifest import Manifest
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import Sources
@@ -34,6 +35,8 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
             parent=next((by_key[up.key] for up in part.ancestors if up.translation and up.key != part.key), ""),
             definition=definition,
             generator=part.parent.child.definition if part.parent and not part.parent.translation else None,
+            controller_objects=_controller_objects(part),
+            root_objects=_root_objects(part),
             destination=part.destination,
             unverified=next(filter(None, (each.unverified for each in (part, *part.ancestors))), ""),
             error=part.error,
@@ -57,6 +60,18 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
         releases[release.name] = release
     _refuse_cycles(releases)
     return list(releases.values())
+
+
+def _controller_objects(part: Part) -> tuple[Definition, ...]:
+    kind = CONTROLLERS.get(part.key[1].group_kind)
+    return tuple(each for each in part.placed_objects if kind and kind.is_own_kind(each.ref.group_kind))
+
+
+def _root_objects(part: Part) -> tuple[Definition, ...]:
+    """Someone has to create Argo CD's roots, and what lies beside them. Flux's root is among its own objects."""
+    if any(each.translation for each in part.ancestors) or part.key[1].group != APPLICATION_SET[0]:
+        return ()
+    return tuple([part, *part.ancestors][-1].child.siblings)
 
 
 def _is_emptied_root(part: Part) -> bool:
