@@ -5,7 +5,7 @@ import pytest
 import moorage
 from moorage.sources.render import kustomization_files
 from moorage.sources.render.helm.renderer import Renderer
-from tests.base.conftest import changed, errors, project
+from tests.base.conftest import Checkout, changed, errors, project
 from tests.builders import annotated, claim, config_map, crd, inside, thing, widget
 from tests.sources.inputs import chart
 
@@ -239,3 +239,58 @@ def test_a_renamed_application_deletes_only_with_its_finalizer(repo):
         found = renames(argocd="root.yaml")
         assert len(found) == len(finalizers)
         assert all(f"remove the finalizer `{finalizer}`" in each and "default/data" in each for each in found)
+
+
+def test_the_roots_other_objects_are_compared_too(repo):
+    def root(allowed, *others, **metadata):
+        rules = thing("argoproj.io/v1alpha1", "AppProject", "team", namespace="argocd", spec={"sourceRepos": [allowed]})
+        return {"root.yaml": [application("web", **metadata), rules, *others]}
+
+    repo.commit(root(URL, application("empty")) | {"web/a.yaml": config_map("a"), "empty/README": ""})
+    assert [each.release for each in moorage.diff_base("main", argocd="root.yaml").releases] == ["web", "empty"]
+    repo.write(root("*", finalizers=["example.com/hold"]) | {"web/a.yaml": config_map("a", v="2")})
+    assert changed(moorage.diff_base("main", argocd="root.yaml")) == {
+        "root.yaml: update team",
+        "root.yaml: delete empty",
+        "web: update web",
+        "web: update a",
+    }
+
+
+def test_a_submodule_or_a_link_that_cannot_be_read_does_not_count_as_absent(repo, tmp_path):
+    library = Checkout(tmp_path / "library")
+    old = library.commit({"values.yaml": "v: 1"})
+    repo.git("submodule", "add", "-q", library.top, "library")
+    optional = {"valueFiles": ["/library/values.yaml"], "ignoreMissingValueFiles": True}
+    root = [application("chart", helm=optional), application("web")]
+    repo.commit(named_chart("v: x{{ .Values.v }}") | {"root.yaml": root, "web/a.yaml": config_map("a")})
+    repo.git("checkout", "-qb", "change")
+    library.commit({"values.yaml": "v: 2"})
+    repo.git("-C", "library", "pull", "-q")
+    repo.commit({})
+    assert changed(moorage.diff_base("main", argocd="root.yaml")) == {"chart: update chart"}
+
+    repo.git("-C", "library", "checkout", "-q", old)
+    (repo.top / "web/b.yaml").symlink_to(library.top / "values.yaml")
+    found = errors(moorage.diff_base("main", argocd="root.yaml"))
+    assert "this branch moves the submodule library" in found["chart"]
+    assert "web/b.yaml is a link that leads outside" in found["web"]
+
+    repo.git("submodule", "deinit", "-f", "library")
+    assert "not checked out" in errors(moorage.diff_base("main", argocd="root.yaml"))["chart"]
+
+
+def test_an_unchanged_chart_is_searched_for_every_kind_of_child(repo):
+    made = thing("fluxcd.controlplane.io/v1", "ResourceSet", "tenants")
+    repo.commit(named_chart("v: x") | {"chart/templates/set.yaml": made, "cluster/a.yaml": helm_release("web")})
+    assert list(errors(moorage.diff_base("main", flux="cluster"))) == ["tenants"]
+
+
+def test_documents_are_not_lost_to_the_way_a_file_is_saved(repo):
+    files = named_chart("v: x") | {"cluster/a.yaml": [kustomization("web", targetNamespace="a"), helm_release("one")]}
+    repo.commit(files | {"web/a.yaml": [config_map("a"), config_map("b")]})
+    repo.write({"chart/Chart.yaml": f"{(repo.top / 'chart/Chart.yaml').read_text()}\n---\n"})
+    (repo.top / "web/a.yaml").write_text((repo.top / "web/a.yaml").read_text(), encoding="utf-16")
+    result = moorage.diff_base("main", flux="cluster")
+    assert (changed(result), list(errors(result))) == (set(), ["web"])
+    assert "web/a.yaml is in UTF-16" in errors(result)["web"]

@@ -81,11 +81,15 @@ class Tree:
         with self._reading(folder):
             names = sorted(entry.name for entry in self.allowed(folder).iterdir())
         if set(names) <= {".git"} and self._is_submodule(folder):
-            raise InputError(
-                f"{self.name(folder)} is a git submodule that is not checked out; "
-                "run `git submodule update --init --recursive`"
-            )
+            advice = "is a git submodule that is not checked out; run `git submodule update --init --recursive`"
+            causes = (cause for gap, cause in self.gaps if self.path(gap) == folder)
+            raise InputError(next(causes, f"{self.name(folder)} {advice}"))
         return names
+
+    def check_absent(self, path: Path) -> None:
+        """Refuses to take a path for absent if it lies in a submodule whose files are missing."""
+        if (nearest := next(filter(os.path.lexists, (path, *path.parents)))).is_dir() and self.allows(nearest):
+            self.names_in(nearest)
 
     def is_folder(self, path: Path) -> bool:
         """Unlike Path.is_dir, this refuses a link that leads nowhere, which may once have led to a folder."""

@@ -185,7 +185,12 @@ UNREADABLE = {
     "needs spec.source": application("bad"),
     "limit of 1,000 alternatives": application("bad", source=here(directory={"include": "{a,b}" * 40})),
     "the pullRequest generator": fleet(ONE, {"matrix": {"generators": [ONE, {"pullRequest": {"github": {}}}]}}),
-    "git generator's field depth": fleet({"git": {"repoURL": URL, "depth": 1}}),
+    "generators[0].git.depth": fleet({"git": {"repoURL": URL, "depth": 1}}),
+    "generators[0]: Expected object": fleet("list"),
+    "exclude: Expected bool": fleet({"git": {"repoURL": URL, "files": [{"path": "*", "exclude": "false"}]}}),
+    "values[0]: Expected str, got int; put it in quotes": fleet(
+        ONE | {"selector": {"matchExpressions": [{"key": "key", "operator": "In", "values": [1]}]}}
+    ),
     "more than one Application named a": fleet(ONE, ONE),
     f"limit of {generators.MAX_PARAMETER_SETS:,} sets": fleet({"matrix": {"generators": [MANY, MANY]}}),
     '{{ .kye }} failed: map has no entry for key "kye"': fleet(

@@ -51,7 +51,11 @@ def copies_of(path: Path, ref: str, fetcher: Fetcher) -> Iterator[Checkouts]:
         base, head = scratch.resolve() / "base", scratch.resolve() / "head"
         gaps = _write_with_submodules(top, commit, base, fetcher)
         _copy_working_tree(top, head)
-        yield Checkouts(top, commit, _confined(base, gaps), _confined(head, []))
+        stale = list(_stale_submodules(top, commit))
+        for folder, _ in stale:
+            shutil.rmtree(head / folder)
+            (head / folder).mkdir()
+        yield Checkouts(top, commit, _confined(base, gaps), _confined(head, stale))
 
 
 def _top(path: Path) -> Path:
@@ -100,9 +104,7 @@ def _write_with_submodules(repository: Path, commit: str, target: Path, fetcher:
     """A submodule that cannot be had stays an empty folder, which fails only the sources that reach it."""
     _write(repository, commit, target)
     gaps: Gaps = []
-    for pinned, path in re.findall(
-        "(?:^|\0)160000 commit (\\w+)\t([^\0]+)", _git(repository, "ls-tree", "-rz", commit)
-    ):
+    for path, pinned in _pins(repository, commit).items():
         folder = repository / path
         is_checked_out = (folder / ".git").exists()
         if is_checked_out and _commit(folder, pinned):
@@ -115,6 +117,24 @@ def _write_with_submodules(repository: Path, commit: str, target: Path, fetcher:
                 advice = f"; fetch it with `git -C {path} fetch origin {pinned}`" if is_checked_out else ""
                 gaps.append((path, f"the submodule {path} was at {pinned}, which is missing: {error}{advice}"))
     return gaps
+
+
+def _pins(repository: Path, commit: str) -> dict[str, str]:
+    """The commit of each submodule, by its path."""
+    listing = _git(repository, "ls-tree", "-rz", commit)
+    return {path: pinned for pinned, path in re.findall("(?:^|\0)160000 commit (\\w+)\t([^\0]+)", listing)}
+
+
+def _stale_submodules(top: Path, base: str) -> Iterator[tuple[str, str]]:
+    """Switching branches leaves a submodule where it was, which would hide that the branch moves it."""
+    before = _pins(top, base)
+    for path, pinned in _pins(top, "HEAD").items():
+        folder = top / path
+        if pinned == before.get(path) or folder.resolve() != folder or not (folder / ".git").exists():
+            continue
+        if _commit(folder, "HEAD") not in (pinned, _ask(top, "rev-parse", "--verify", "--quiet", f":0:{path}")):
+            advice = f"run `git submodule update {path}`, or `git add {path}` to keep it"
+            yield path, f"this branch moves the submodule {path} to {pinned}, but it is at another commit; {advice}"
 
 
 def _url_of(repository: Path, commit: str, path: str) -> str:

@@ -97,7 +97,7 @@ class Side:
         reading: dict[str, Any] = {
             "given": list(map(self._input, subject.given)),
             "mirrors": self._mirrors(subject),
-            "work_tree": replace(self.checkout, top=self.top),
+            "work_tree": replace(self.checkout, top=self.top, gaps=self.tree.gaps),
             "fetcher": self.fetcher,
             **subject.assumed,
         }

@@ -3,6 +3,7 @@
 kustomize cannot be told to stay in a folder. It runs on the copy, after every path that could lead out is refused.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -181,6 +182,8 @@ class KustomizationFiles:
                 raise InputError(f"{name}: {field} names {text}, but the source has no such file or folder")
         elif not tree.is_folder(path):
             yield from self._add_file(path, file, is_settings=field in PLUGIN_FIELDS)
+            if field != "files":  # a generator takes any bytes
+                _refuse_cut_short(self.files[path], tree.name(path))
         elif field in PLUGIN_FIELDS:
             raise InputError(f"{name}: {field} names the folder {text}, whose settings cannot be checked; name files")
         elif field in FOLDER_FIELDS:
@@ -201,6 +204,12 @@ class KustomizationFiles:
         if ("kind", "HelmChartInflationGenerator") in strings_in(settings, ""):  # its chart would bypass the fetcher
             raise InputError(f"{self._tree.name(file)}: write HelmChartInflationGenerator's chart under helmCharts")
         return settings
+
+
+def _refuse_cut_short(data: bytes, name: str) -> None:
+    """kustomize looks for the `---` between documents only in UTF-8, and silently drops what follows the first."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and read_documents(decode(data, name), name)[1:]:
+        raise InputError(f"{name} is in UTF-16, of which kustomize reads only the first document; save it as UTF-8")
 
 
 def _starts(data: bytes) -> dict[str, list[tuple[str, int]]]:

@@ -123,7 +123,7 @@ class Expansion:
 
     def _children(self, part: Part) -> Iterator[Part]:
         objects = part.placed_objects
-        for each in filter(self.translator.is_child, objects):
+        for each in (each for each in objects if each.ref.group_kind in self.translator.child_kinds):
             yield Part(Child(each, objects), part, part.destination, values_within(each, part.decrypted))
 
     def _read_once(self, part: Part, known: Known) -> Part:
@@ -139,7 +139,7 @@ class Expansion:
             if isinstance(found, Translation):
                 part = replace(part, translation=found)
                 snapshot = resolve(found.sources, self.fetcher)
-                if self._may_defer(part, snapshot):
+                if self._may_defer(snapshot):
                     part = replace(part, deferred=snapshot)
                 else:
                     part = replace(part, objects=self._render(part, found, snapshot, reading))
@@ -154,12 +154,12 @@ class Expansion:
         return self._read[part.key][-1]
 
     def _holds(self, part: Part, known: Known) -> bool:
-        is_needed = part.deferred and not self._may_defer(part, part.deferred)
+        is_needed = part.deferred and not self._may_defer(part.deferred)
         return bool(part.inputs and part.inputs.hold_in(known)) and not is_needed
 
-    def _may_defer(self, part: Part, snapshot: Snapshot) -> bool:
+    def _may_defer(self, snapshot: Snapshot) -> bool:
         """A comparison renders only the charts that changed, and those that may give children, CRDs or inputs."""
-        groups = {f"{each.key[1].group}/v" for each in (part, *part.ancestors)}
+        groups = {f"{group}/v" for group, _ in self.translator.child_kinds}
         return snapshot.is_comparison and not may_mention(snapshot, {*groups, *self._sought, kinds.CRD[1]})
 
     def _render(self, part: Part, translation: Translation, snapshot: Snapshot, reading: Reading) -> list[Definition]:

@@ -28,6 +28,8 @@ def parsed(value: Any, type_: type[T], field: str) -> T:
         problem, _, place = str(error).replace("`", "").partition(" - at $")
         if unknown := re.fullmatch("Object contains unknown field (.*)", problem):
             raise InputError(f"moorage does not implement the field {field}{place}.{unknown[1]}") from None
+        if re.fullmatch("Expected str, got (int|float|bool)", problem):
+            problem += "; put it in quotes"
         raise InputError(f"{field}{place}: {problem}") from None
 
 

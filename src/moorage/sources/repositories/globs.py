@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from moorage.errors import InputError
 
@@ -60,7 +61,12 @@ def _matches_steps(wanted: Sequence[str], steps: Sequence[str]) -> bool:
 
 
 def _matches_step(pattern: str, step: str) -> bool:
-    return fnmatchcase(step, _unescaped(pattern.replace("[^", "[!")))
+    return fnmatchcase(step, _for_fnmatch(pattern))
+
+
+@lru_cache(maxsize=1024)
+def _for_fnmatch(pattern: str) -> str:
+    return _unescaped(pattern.replace("[^", "[!"))
 
 
 def _unescaped(pattern: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from moorage.manifest.definition import Definition, Ref
+from moorage.manifest.definition import Definition, GroupKind, Ref
 from moorage.sources.fetch.remote import RemoteFile, Repository
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
@@ -106,14 +106,13 @@ class Reading:
 
 
 class Translator(Protocol):
+    child_kinds: frozenset[GroupKind]  # of the objects that the controller acts on
+
     def roots(self, path: str | Path, reading: Reading) -> tuple[Sequence[Definition], WorkTree]:
         """The objects that the user's path stands for, and the work tree with their sources noted by `with_root`.
 
         Those that are no children serve as inputs.
         """
-
-    def is_child(self, definition: Definition) -> bool:
-        """Whether the controller acts on this object."""
 
     def translate(self, child: Child, reading: Reading) -> Translation | Sequence[Definition]:
         """The object's release, or the objects that it generates. An InputError makes this part unreadable."""

@@ -22,6 +22,7 @@ class WorkTree:
     tags: frozenset[str] = frozenset()
     default_branches: frozenset[str] = frozenset({"main", "master"})  # what HEAD may be on the server
     branches: frozenset[str] = frozenset()  # those that the root names
+    gaps: tuple[tuple[str, str], ...] = ()  # what a copy lacks, as in a `Tree`
 
     @classmethod
     def around(cls, path: Path) -> Self:
@@ -40,7 +41,7 @@ class WorkTree:
 
     @property
     def tree(self) -> Tree:
-        return Tree(self.top, is_confined=True)
+        return Tree(self.top, is_confined=True, gaps=self.gaps)
 
     def has_remote(self, url: str) -> bool:
         return repository_of(url) in self.remotes

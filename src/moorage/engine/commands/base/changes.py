@@ -9,7 +9,7 @@ from msgspec import structs
 
 from moorage.engine.commands.base.renames import Renames
 from moorage.engine.commands.base.sides import Version, Versions
-from moorage.engine.commands.compare import Key, compared
+from moorage.engine.commands.compare import Key, compared, keyed
 from moorage.engine.redact import Redactor
 from moorage.engine.results import Action, Change, Outcome, Result
 from moorage.errors import first_few
@@ -41,7 +41,7 @@ class Changes:
         objects, notes = list(self._objects(old, new)), list(_notes(old, new))
         if shown.manifest is None:
             notes.append("not rendered, since the chart and its values are the same")
-        if not _writes(objects):
+        if not (_writes(objects) and release.generator):  # a set's own change says more than each Application's
             objects += self._controller_change(old, new)
         for outcome, hides_objects in _encrypted_files(old, new):
             # A chart may only test such a value, so a stand-in need not change any object.
@@ -59,6 +59,22 @@ class Changes:
             notes=tuple(map(redactor.text, notes)),
             warnings=tuple(each.changed(redactor.text) for each in warnings),
         )
+
+    def of_root(self, name: str) -> Iterator[Result]:
+        """Yields the changes, if there are any, to the root's objects that no release shows, such as an AppProject."""
+        sides = self._base, self._head
+        before, after = (keyed(next(filter(None, (v.release.root_objects for v in s.values())), ())) for s in sides)
+        if not (before and after):  # a side with no release says nothing of its root
+            return
+        changed = []
+        for key, definition in filter(self._is_selected, (before | after).items()):
+            outcome = structs.replace(compared(before.get(key), after.get(key)), origin=str(definition.origin))
+            is_listed = ("", key) in self._before or ("", key) in self._after
+            is_release = all(("", definition.ref) in side for side in sides)  # that release shows the change
+            if _writes([outcome]) and not (is_listed or is_release):
+                changed.append(self._redactor.outcome(outcome))
+        if changed:
+            yield Result("plan", tuple(changed), name, changed[0].ref.namespace or "default")
 
     @cached_property
     def _redactor(self) -> Redactor:

@@ -43,9 +43,10 @@ def diff_base(
                     each.error = each.error and side.tree.renamed_in(each.error)
             changes = Changes(base, head, commit, only)
             named = {key: [v[key].release.name for v in (head, base) if key in v] for key in (*head, *base) if key}
-            for key in (key for key, names in named.items() if subject.release in (None, *names)):
-                result = changes.of(key)
-                results.append(replace(result, context="/".join(filter(None, (place, result.context)))))
+            found = [changes.of(key) for key, names in named.items() if subject.release in (None, *names)]
+            if subject.release is None:
+                found += changes.of_root(subject.entry.as_posix())
+            results += (replace(each, context="/".join(filter(None, (place, each.context)))) for each in found)
     if not results:
         _refuse_empty(subject, projects, [read for read in (new, old) if isinstance(read, str)])
     seconds = time.monotonic() - started

@@ -9,8 +9,10 @@ from moorage.manifest.shape import checked
 from moorage.sources.repositories.argocd.files import Files
 from moorage.sources.repositories.argocd.generators import Generators, check_count, kind_of
 from moorage.sources.repositories.argocd.merging import merge_patched, with_defaults
+from moorage.sources.repositories.argocd.set_spec import SetSpec
 from moorage.sources.repositories.argocd.settings import Cluster
 from moorage.sources.repositories.argocd.templates import Templates
+from moorage.sources.repositories.fields import parsed
 from moorage.sources.yaml.reader import read_documents
 
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
@@ -24,14 +26,13 @@ def applications_of(
 ) -> list[Definition]:
     """Returns all the set's Applications. A failure in one generator fails the set, as it does in Argo CD."""
     spec = mapping_at(application_set.body, "spec")
-    if not (isinstance(spec.get("generators"), list) and isinstance(spec.get("template"), dict)):
-        raise InputError("an ApplicationSet needs spec.generators and spec.template")
-    templates = Templates(is_go=spec.get("goTemplate") is True, options=strings_at(spec, "goTemplateOptions"))
+    typed = parsed(spec, SetSpec, "spec")
+    templates = Templates(is_go=typed.go_template, options=list(typed.go_template_options))
     generators = Generators(templates, files_of, clusters)
     jobs: list[tuple[Json, Json]] = []
     for generator in mappings_at(spec, "generators"):
         template = with_defaults(mapping_at(kind_of(generator)[1], "template"), spec["template"])
-        both = {"template": template, "patch": str(spec.get("templatePatch") or "")}
+        both = {"template": template, "patch": typed.template_patch}
         jobs += ((both, parameters) for parameters in generators.run(generator))
         check_count(len(jobs))
     found = [_application(each["template"], each["patch"], application_set) for each in templates.fill(jobs)]

@@ -49,10 +49,13 @@ class GitFiles:
 
     def below(self, folder: str, *, recurse: bool = True) -> list[str]:
         path = self.tree.allowed(self.top / folder)
-        return list(self._walk(path, recurse)) if path.is_dir() and not self._is_ignored(folder) else []
+        return list(self._walk(path, recurse)) if self.has(folder) and path.is_dir() else []
 
     def has(self, path: str) -> bool:
-        return os.path.lexists(self.tree.allowed(self.top / path)) and not self._is_ignored(path)
+        if not os.path.lexists(full := self.tree.allowed(self.top / path)):
+            self.tree.check_absent(full)
+            return False
+        return not self._is_ignored(path)
 
     def text(self, path: str) -> str:
         return self.tree.text(self.top / path)
@@ -66,9 +69,10 @@ class GitFiles:
             path = folder / name
             if name == ".git" or (inner := path.relative_to(self.top).as_posix()) in self.ignored:
                 continue
-            if recurse and any(path == Path(gap) for gap, _ in self.tree.gaps):
+            is_gap = any(path == self.tree.path(gap) for gap, _ in self.tree.gaps)
+            if is_gap and recurse and not path.is_symlink():
                 self.tree.is_folder(path)  # this raises the reason why the submodule is missing
-            if path.is_file():
+            if path.is_file() or (is_gap and path.is_symlink()):  # reading such a link says that it leads outside
                 yield inner
             elif recurse and path.is_dir() and not path.is_symlink():
                 yield from self._walk(path, recurse)

@@ -28,21 +28,14 @@ _LIVE = {
     "clusterDecisionResource": "reads what another controller decides",
     "plugin": "calls a plugin",
 }
-_FIELDS = {
-    "list": {"elements", "elementsYaml"},
-    "git": {"repoURL", "revision", "directories", "files", "pathParamPrefix", "values", "requeueAfterSeconds"},
-    "clusters": {"selector", "values", "flatList"},
-    "matrix": {"generators"},
-    "merge": {"generators", "mergeKeys"},
-}
-_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+_KINDS = ("list", "git", "clusters", "matrix", "merge")
 
 Rows = list[Json]
 
 
 @dataclass
 class Generators:
-    """Runs the generators of one ApplicationSet."""
+    """Runs the generators of one ApplicationSet, whose fields have the types of `SetSpec`."""
 
     templates: Templates
     files_of: Callable[[str, str], Files]  # takes a URL and a revision
@@ -66,7 +59,7 @@ class Generators:
             row |= self._shaped({"values": StringMap(zip(values, results, strict=True))})
         results = []
         for generator, (settings, rows) in zip(generators, found, strict=True):
-            selector = _checked_selector(generator)
+            selector = mapping_at(generator, "selector")
             candidates = [{"clusters": rows}] if settings.get("flatList") else rows
             results.append([row for row in candidates if not selector or matches(selector, dict(flattened(row)))])
         return results
@@ -81,7 +74,7 @@ class Generators:
         return parameters if self.templates.is_go else dict(flattened(parameters))
 
     def _list(self, settings: Json) -> Rows:
-        elements = _mappings(settings.get("elements"), "the list generator's elements")
+        elements = mappings_at(settings, "elements")
         if not self.templates.is_go:
             for element in elements:
                 texts = [*mapping_at(element, "values").items(), *(x for x in element.items() if x[0] != "values")]
@@ -122,7 +115,7 @@ class Generators:
         return {key: folder, **dict(flattened(parts, key)), **steps}
 
     def _clusters(self, settings: Json) -> Rows:
-        selector = _checked_selector(settings)
+        selector = mapping_at(settings, "selector")
         if self._known_clusters is None and any(selector.values()):
             raise InputError(
                 "the clusters generator selects among Argo CD's cluster Secrets, and the repository defines none; "
@@ -175,13 +168,11 @@ def kind_of(generator: Json) -> tuple[str, Json]:
     """Returns the generator's kind and its settings, unless moorage cannot run it."""
     kinds = [key for key, value in generator.items() if key != "selector" and value is not None]
     if len(kinds) != 1:
-        raise InputError(f"a generator must have one of {', '.join(_FIELDS)}")
+        raise InputError(f"a generator must have one of {', '.join(_KINDS)}")
     if (kind := kinds[0]) in _LIVE:
         raise InputError(f"the {kind} generator {_LIVE[kind]}, which moorage does not do")
-    if kind not in _FIELDS:
+    if kind not in _KINDS:
         raise InputError(f"moorage does not implement the generator {kind}")
-    if unknown := sorted(mapping_at(generator, kind).keys() - _FIELDS[kind] - {"template"}):
-        raise InputError(f"moorage does not implement the {kind} generator's field {unknown[0]}")
     return kind, mapping_at(generator, kind)
 
 
@@ -232,19 +223,6 @@ def _values_of(settings: Json) -> dict[str, str]:
     if key := next((key for key, value in values.items() if not isinstance(value, str)), None):
         raise InputError(f"the generator's values.{key} is no string; put it in quotes")
     return values
-
-
-def _checked_selector(owner: Json) -> Json:
-    selector = mapping_at(owner, "selector")
-    if unknown := sorted(selector.keys() - {"matchLabels", "matchExpressions"}):
-        raise InputError(f"a selector has {unknown[0]}, where it takes matchLabels and matchExpressions")
-    expressions = mappings_at(selector, "matchExpressions")
-    if any(each.get("operator") not in _OPERATORS for each in expressions):
-        raise InputError(f"a selector's operator must be one of {', '.join(_OPERATORS)}")
-    values = [*mapping_at(selector, "matchLabels").values(), *(v for e in expressions for v in e.get("values") or ())]
-    if not all(isinstance(each, str) for each in values):
-        raise InputError("a selector's values must be strings; put them in quotes")
-    return selector
 
 
 def _folders(files: Sequence[str]) -> list[str]:

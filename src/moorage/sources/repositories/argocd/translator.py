@@ -34,11 +34,13 @@ _BRANCH = re.compile(r"[\w./-]*")  # unlike a template, or a range of versions
 
 
 class ArgoCD:
+    child_kinds = frozenset({APPLICATION, APPLICATION_SET})
+
     def roots(self, path: str | Path, reading: Reading) -> tuple[Sequence[Definition], WorkTree]:
         work_tree, snapshot = reading.work_tree, resolve(_root_sources(path, reading), Fetcher())
         rendered = render_as_written(snapshot, Facts(namespace=DEFAULT_NAMESPACE))
         reading.hide(rendered.decrypted)
-        if not (children := list(filter(self.is_child, rendered.definitions))):
+        if not (children := [each for each in rendered.definitions if each.ref.group_kind in self.child_kinds]):
             raise InputError(f"{public_name(path)} holds no Application or ApplicationSet")
         namespace = next(filter(None, (each.ref.namespace for each in children)), DEFAULT_NAMESPACE)
         reading.fetcher.once(_ROOT_NAMESPACE, lambda: namespace)
@@ -48,9 +50,6 @@ class ArgoCD:
                 work_tree = work_tree.with_root(url, ref)
         is_namespaced = is_namespaced_offline(rendered.definitions)
         return [placed(each, namespace, is_namespaced) for each in rendered.definitions], work_tree
-
-    def is_child(self, definition: Definition) -> bool:
-        return definition.ref.group_kind in (APPLICATION, APPLICATION_SET)
 
     def translate(self, child: Child, reading: Reading) -> Translation | Sequence[Definition]:
         settings = Settings.read(reading.fetcher.once(_ROOT_NAMESPACE, lambda: DEFAULT_NAMESPACE), reading.inputs)

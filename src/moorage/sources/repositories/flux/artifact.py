@@ -32,6 +32,7 @@ class Artifact:
     only: Sequence[Path] = ()  # the folders of a sparse checkout
     names: Mapping[Path, str] = field(default_factory=dict)  # where each file came from, if it is a copy
     _rules: dict[Path, list[str]] = field(default_factory=dict)
+    _stored: dict[Path, bool] = field(default_factory=dict, init=False)
 
     @property
     def top(self) -> Path:
@@ -53,13 +54,9 @@ class Artifact:
 
     def has(self, path: Path) -> bool:
         """Whether Flux stores this file, or may store files of this folder."""
-        above = [each for each in (path, *path.parents) if each.is_relative_to(self.top)]
-        if os.path.realpath(path) != str(path) or not self.absent.isdisjoint(above):
-            return False
-        if path.is_dir():
-            return path.name != ".git"
-        is_checked_out = not self.only or any(map(path.is_relative_to, self.only))
-        return path.is_file() and is_checked_out and not self._is_ignored(path, above[:0:-1])
+        if path not in self._stored:
+            self._stored[path] = self._is_stored(path)
+        return self._stored[path]
 
     def entries(self, folder: Path) -> list[Path]:
         return list(filter(self.has, (folder / name for name in self.tree.names_in(folder))))
@@ -68,16 +65,31 @@ class Artifact:
         for path in self.entries(folder):
             yield from self.files(path) if path.is_dir() else [path]
 
+    def _is_stored(self, path: Path) -> bool:
+        if not self.tree.allows(path) or os.path.realpath(path) != str(path):
+            return False
+        above = [path, *path.parents][: len(path.parts) - len(self.top.parts) + 1]
+        if not self.absent.isdisjoint(above):
+            return False
+        if not path.exists():
+            self.tree.check_absent(path)
+            return False
+        if path.is_dir():
+            return path.name != ".git"
+        is_checked_out = not self.only or any(map(path.is_relative_to, self.only))
+        return path.is_file() and is_checked_out and not self._is_ignored(path, above[:0:-1])
+
     def _is_ignored(self, file: Path, folders: Sequence[Path]) -> bool:
         """As in git, the last rule that matches decides. Unlike there, a file may come back from an ignored folder."""
         if self.ignore is None:
             return False
-        rules = [(rule, self.top) for rule in _ALWAYS]
-        rules += ((rule, folder) for folder in folders for rule in self._rules_in(folder))
-        rules += ((rule, self.top) for rule in _rules(self.ignore))
-        if last := next((rule for rule, at in reversed(rules) if _matches(rule, file.relative_to(at))), None):
+        steps = file.parts[len(self.top.parts) :]
+        rules = [(rule, steps) for rule in _ALWAYS]
+        rules += ((rule, steps[depth:]) for depth, folder in enumerate(folders) for rule in self._rules_in(folder))
+        rules += ((rule, steps) for rule in _rules(self.ignore))
+        if last := next((rule for rule, below in reversed(rules) if _matches(rule, below)), None):
             return not last.startswith("!")
-        return any(_matches(rule, file.relative_to(self.top)) for rule in _DEFAULTS) and not self._has_rules
+        return any(_matches(rule, steps) for rule in _DEFAULTS) and not self._has_rules
 
     def _rules_in(self, folder: Path) -> list[str]:
         if folder not in self._rules:
@@ -98,10 +110,10 @@ def _rules(text: str) -> list[str]:
     return [line.rstrip(" ") for line in text.splitlines() if line.strip() and not line.startswith("#")]
 
 
-def _matches(rule: str, file: Path) -> bool:
+def _matches(rule: str, steps: Sequence[str]) -> bool:
     pattern = rule.removeprefix("!").removesuffix("/")
     pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
-    return matches_below(pattern, file.parts[:-1] if rule.endswith("/") else file.parts)
+    return matches_below(pattern, steps[:-1] if rule.endswith("/") else steps)
 
 
 def written(files: Iterable[tuple[str, bytes]], name: str, fetcher: Fetcher) -> Tree:

@@ -38,7 +38,7 @@ class Chart(NamedTuple):
     def with_build(self, metadata: str) -> "Chart":
         """Returns the chart with this after the `+` of its version. All else in Chart.yaml keeps its spelling."""
         try:
-            document: Any = yaml.compose(self.read("Chart.yaml") or b"", yaml.CSafeLoader)
+            document: Any = next(yaml.compose_all(self.read("Chart.yaml") or b"", yaml.CSafeLoader))
             version = next(value for key, value in document.value if key.value == "version")
             version.value = f"{version.value.removeprefix('v').partition('+')[0]}+{metadata}"
         except (yaml.YAMLError, StopIteration, AttributeError, TypeError, ValueError):
@@ -142,7 +142,7 @@ def _only_chart(artifact: Artifact) -> Path:
 def _reader(artifact: Artifact, folder: Path) -> Callable[[str], bytes | None]:
     def read(given: str) -> bytes | None:
         path = artifact.path(posixpath.join(folder.relative_to(artifact.top), given))
-        return artifact.tree.read(path) if path.is_file() and artifact.has(path) else None
+        return artifact.tree.read(path) if artifact.has(path) and path.is_file() else None
 
     return read
 

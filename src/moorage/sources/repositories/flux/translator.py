@@ -18,11 +18,11 @@ from moorage.sources.repositories.flux.specs import spec_of
 from moorage.sources.repositories.translator import Child, Reading, Translation
 from moorage.sources.repositories.worktree import WorkTree
 
-_CHILDREN = frozenset({specs.KUSTOMIZATION, specs.HELM_RELEASE, specs.FLUX_INSTANCE, specs.RESOURCE_SET})
 _USUAL_SOURCE = Ref(specs.SOURCE_GROUP, "GitRepository", SYSTEM, SYSTEM)
 
 
 class FluxTranslator:
+    child_kinds = frozenset({specs.KUSTOMIZATION, specs.HELM_RELEASE, specs.FLUX_INSTANCE, specs.RESOURCE_SET})
     _root_source: Ref | None = None
 
     def roots(self, path: str | Path, reading: Reading) -> tuple[Sequence[Definition], WorkTree]:
@@ -39,10 +39,8 @@ class FluxTranslator:
                 if not (ref := git_ref(spec.ref))[1]:
                     work_tree = work_tree.with_root(spec.url, ref[0])
         # The root may need the folder's sources and variables before it has given them.
-        return [root, *(each for each in objects if not self.is_child(each) and "sops" not in each.body)], work_tree
-
-    def is_child(self, definition: Definition) -> bool:
-        return definition.ref.group_kind in _CHILDREN
+        inputs = (each for each in objects if each.ref.group_kind not in self.child_kinds and "sops" not in each.body)
+        return [root, *inputs], work_tree
 
     def translate(self, child: Child, reading: Reading) -> Translation | Sequence[Definition]:
         definition, sources = child.definition, SourceReader(reading, self._root_source)
