@@ -115,6 +115,7 @@ def test_settings_keep_their_meaning(write):
         ({}, {"components": ["../../out"]}, "components names ../../out, which is not inside the source"),
         ({}, {"components": ["a" * 5000], "ignoreMissingComponents": True}, "too long"),
         ({}, {"postBuild": {"substitute": {"a-b": "c"}}}, "'a-b' cannot name a variable"),
+        ({}, {"ignore": [{"paths": ["/data"], "target": {"kind": "("}}]}, "is not a regular expression"),
         ({"app/values.yaml": "replicas: 2"}, {}, "values.yaml"),
         ({"app/kustomization.yaml": {"resources": ["none.yaml"]}}, {}, "resources names none.yaml"),
         ({"app/kustomization.yaml": {"configMapGenerator": [{"files": ["a=/etc/passwd"]}]}}, {}, "not inside"),

@@ -41,6 +41,7 @@ class Part:
     decrypted: frozenset[str] = frozenset()
     translation: Translation | None = None  # None if it only generates objects, or has an error
     objects: Sequence[Definition] = ()
+    ignored: Sequence[str] = ()  # the `ignore_paths` for those objects
     error: str = ""
     lacks_key: bool = False  # this is then its only error, and it has a translation
     unverified: str = ""
@@ -142,7 +143,8 @@ class Expansion:
                 if self._may_defer(snapshot):
                     part = replace(part, deferred=snapshot)
                 else:
-                    part = replace(part, objects=self._render(part, found, snapshot, reading))
+                    objects = self._render(part, found, snapshot, reading)
+                    part = replace(part, objects=objects, ignored=found.ignored_in(objects))
                 if reading.lacking_key:
                     part = replace(_failed(part, reading.lacking_key), lacks_key=True)
             else:

@@ -44,13 +44,12 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
         if found := part.translation:
             missing = [ref for ref in found.needs if (part.cluster, ref) not in by_key]
             warnings = [f"{definition!r} depends on {ref}, which no readable part defines" for ref in missing]
-            ignored = found.ignored_in(part.objects)
             release = msgspec.structs.replace(
                 release,
                 sources=_warning(found.sources, warnings),
                 namespace=found.namespace,
                 needs=tuple(dict.fromkeys(by_key[part.cluster, ref] for ref in found.needs if ref not in missing)),
-                options={**found.options, "ignore_paths": ignored} if ignored else found.options,
+                options={**found.options, "ignore_paths": part.ignored} if part.ignored else found.options,
                 suspended=found.suspended,
             )
         elif not part.error:
