@@ -300,6 +300,6 @@ def _status_request(with_sources: bool) -> Request:
 
 @asynccontextmanager
 async def _reading(name: str, project: Project | None, options: Mapping[str, Any]) -> AsyncIterator[Context]:
-    """For the commands that only read records, and plan nothing."""
+    """Yield a release's context, for the commands that only read records and plan nothing."""
     async with connect(_alone(name, project, options), _status_request(False), options) as [destination]:
         yield destination.context

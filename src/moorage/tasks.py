@@ -20,7 +20,7 @@ async def all_of(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 async def until_set(event: asyncio.Event, seconds: float) -> None:
-    """Or until the time is up."""
+    """Wait until the event is set, or the time is up."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -217,7 +217,7 @@ def _standalone(name: str | None, settings: Settings) -> moorage.Project:
 
 
 def _lint_project(check: Check, names: Sequence[str | None], settings: Settings) -> Sequence[moorage.Finding]:
-    """Each finding once. One that only some environments have says which."""
+    """Return each finding once. A finding that only some environments have names them."""
     projects = settings.file.in_each_environment()
     if not names:
         settings.refuse_idle_namespace(projects)

@@ -70,7 +70,7 @@ class ProjectFile:
         return moorage.read_project(self._file, env=env, cluster=self._cluster, **self.reading)
 
     def _read_outline(self, path: Path) -> moorage.Project:
-        """Without -e a variable may have no value, and yet the command may need no more than the releases' names."""
+        """Read the project or, if a variable has no value without -e, its outline, which may be all that is needed."""
         try:
             return self.read()
         except moorage.InputError:

@@ -15,14 +15,14 @@ class Mapper:
         self.discovery = await self._client.discover(complete=complete)
 
     def readable(self, group_kind: GroupKind, version: str | None = None) -> Resource | None:
-        """Where to read objects of this kind today; any version will do. None means that there can be none."""
+        """Return a resource that serves this kind now, in any version, or None if no such objects can exist."""
         found = self.discovery.find(*group_kind, version) or self.discovery.find(*group_kind)
         if not found and (why := self.discovery.unavailable.get(group_kind[0])):
             raise Unreachable(f"the API group {group_kind[0]} is unavailable: {why}")
         return found
 
     async def resolve(self, resource: Resource) -> Resource:
-        """The resource, looked up again if only running the release could bring it about."""
+        """Return the resource. One whose kind was not served at planning, and so has no plural, is looked up again."""
         if resource.plural:
             return resource
         if not self.discovery.find(*resource.group_kind, resource.version):

@@ -102,7 +102,7 @@ class ProjectApplyOptions(PlanOptions, ProjectDeleteOptions, _Deploying, total=F
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """At run time every command accepts them all, so that one mapping can serve several commands."""
+    """All commands' options. Every command accepts them all, so that one mapping can serve several commands."""
 
     cluster: Cluster | None = None
     namespace: str | None = None

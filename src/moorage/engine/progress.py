@@ -32,7 +32,7 @@ class Progress:
         self._phase_follows = self._last_finished
 
     def start(self, ref: Ref, released_by: Edge | None) -> None:
-        """What has no prerequisite in its own phase waited for the end of the one before."""
+        """Note that the object has started. Without a prerequisite in its phase, it waited for the previous phase."""
         if not released_by and self._phase_follows not in (None, ref):
             assert self._phase_follows
             released_by = Edge(self._phase_follows, ref, Wait.READY, "starts after the previous phase has ended")

@@ -104,7 +104,7 @@ class Redactor:
         if about is None or about not in self._secrets:
             return self._hidden(text, *self._short)
         own = (value.strip() for value in self._secrets[about])
-        slight = words(value for value in own if not _is_telling(value) or self._is_name(value))
+        slight = words(value for value in own if not _is_distinctive(value) or self._is_name(value))
         return self._hidden(text, slight, *self._short)
 
     def value(self, value: Any, key: str = TEXT) -> Any:
@@ -161,7 +161,7 @@ class Redactor:
         if not text or not (self._secrets or self._decrypted):
             return text
         if self._unread:
-            self._index.add(part for value in self._unread for part in _parts(value) if _is_telling(part))
+            self._index.add(part for value in self._unread for part in _parts(value) if _is_distinctive(part))
             self._unread = []
         return hide(text, self._find, *finders)
 
@@ -229,7 +229,7 @@ def _wrapped_secrets(wrapper: Json) -> Iterator[Json]:
             yield value | {"apiVersion": "v1", "kind": "Secret", "metadata": mapping_at(value, "metadata")}
 
 
-def _is_telling(value: bytes) -> bool:
+def _is_distinctive(value: bytes) -> bool:
     return len(value) >= SHORTEST and not _ORDINARY.fullmatch(value)
 
 
@@ -246,7 +246,7 @@ def _parts(value: bytes) -> Iterator[bytes]:
             yield line
             continue
         key, text = setting[1], quoted[2] if (quoted := _QUOTED.fullmatch(setting[2])) else setting[2]
-        if _is_telling(text) or (_SENSITIVE.search(key) and not _ORDINARY.fullmatch(text)):
+        if _is_distinctive(text) or (_SENSITIVE.search(key) and not _ORDINARY.fullmatch(text)):
             yield line
         if _is_private(key, text):
             yield from (text, text.partition(b" #")[0].strip())

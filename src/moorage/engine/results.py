@@ -112,7 +112,7 @@ class ProjectResult:
     command: Command
     releases: tuple[Result, ...] = field(repr=False)
     env: str = ""
-    warnings: tuple[Message, ...] = ()  # those about no one release
+    warnings: tuple[Message, ...] = ()  # the warnings that are about no single release
     seconds: float = 0.0
     graphs: Mapping[str, Graph] = field(default_factory=dict, repr=False)  # by context, each over all its releases
     standalone: bool = False  # from `diff_base`: it is about one release, outside any project

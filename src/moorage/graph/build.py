@@ -145,7 +145,7 @@ def _shared(releases: Sequence[_Release], nodes: Mapping[Ref, Node]) -> tuple[se
 def _staged(
     orderings: Mapping[Ref, Ordering], moments: Mapping[Ref, Sequence[int]], index: Index
 ) -> tuple[dict[Ref, Stage], dict[Ref, Ref]]:
-    """Each node's stage, and for each further appearance of a hook, the object behind it."""
+    """Return each node's stage, and the object behind each node that repeats a hook."""
     stages: dict[Ref, Stage] = {}
     repeats: dict[Ref, Ref] = {}
     for ref, ordering in orderings.items():

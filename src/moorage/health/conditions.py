@@ -33,7 +33,7 @@ def given_up(obj: Json, conditions: dict[str, Condition]) -> Health | None:
 
 
 def condition_findings(obj: Json, conditions: dict[str, Condition], *, once: bool = False) -> Iterator[Health]:
-    """What each telling condition says, the summary first. `once` is for a kind that runs to an end."""
+    """What each meaningful condition says, the summary first. `once` is for a kind that runs to an end."""
     summary = summary_of(conditions)
     if summary:
         yield outdated(obj, summary.generation, summary.type) or _of_summary(summary, once)
@@ -46,7 +46,7 @@ def condition_findings(obj: Json, conditions: dict[str, Condition], *, once: boo
 
 
 def _in_force(conditions: dict[str, Condition], summary: Condition | None) -> list[Condition]:
-    """All but the summary. A list of only true conditions may be a log, where the summary ends what came before."""
+    """Return the conditions beside the summary. If all are true they may be a log, so older ones are left out."""
     others = [condition for condition in conditions.values() if condition is not summary]
     if summary and all(condition.true for condition in conditions.values()):
         return [

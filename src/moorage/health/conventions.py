@@ -1,6 +1,6 @@
 """Readiness of a custom resource by the conventions that operators share.
 
-Every telling field of a status gives a finding. The object is ready if some finding says so and none objects.
+Every meaningful field of a status gives a finding. The object is ready if some finding says so and none objects.
 """
 
 import re
@@ -186,7 +186,7 @@ def _nested(status: Json) -> Iterator[tuple[str, Json]]:
 
 
 def _last_resort(status: Json, once: bool) -> Health | None:
-    """With no verdict in it, a status may still hold a complaint, or results such as an address or an ID."""
+    """Judge a status that has no verdict by its complaint, or by results such as an address or an ID."""
     message = text_at(status, "message") or text_at(status, "reason")
     if message:  # prose may object, but is too loose to vouch
         return progressing(message) if sense_of(message) in (Sense.BAD, Sense.BUSY) else None

@@ -75,7 +75,7 @@ class Meter:
             raise CostError
 
     def _items(self, scope: Mapping[str, Size], times: int) -> list[Size]:
-        """Of what commas separate, through the closing bracket. No operator gives more than its operands together."""
+        """Size the comma-separated items up to the closing bracket. No operator gives more than its operands do."""
         items: list[Size] = [()]
         while (token := self._tokens.pop()) not in (")", "]", "}"):
             self.spend(times)

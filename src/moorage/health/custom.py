@@ -57,8 +57,8 @@ def _switched_off(group: str, obj: Json) -> Health | None:
 
 def _paused(obj: Json, conditions: dict[str, Condition]) -> Health | None:
     for condition in conditions.values():
-        telling = condition.type if condition.true else condition.reason if condition.type in _PAUSABLE else ""
-        if sense_of(telling) is Sense.PAUSED and not outdated(obj, condition.generation):
+        word = condition.type if condition.true else condition.reason if condition.type in _PAUSABLE else ""
+        if sense_of(word) is Sense.PAUSED and not outdated(obj, condition.generation):
             return Health(State.SUSPENDED, condition.cause)
     return None
 

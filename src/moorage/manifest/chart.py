@@ -85,7 +85,7 @@ def paths_in(values: Json) -> tuple[tuple[str, ...], ...]:
 
 
 def hook_name(definition: Definition) -> str:
-    """Empty for an object that is no Helm hook."""
+    """Name a Helm hook with its moments, or return "" for any other object."""
     marks = definition.annotations
     return f"{definition.ref} at {marks[HELM_HOOK]}" if HELM_HOOK in marks else ""
 

@@ -111,7 +111,7 @@ def _is_allowed(value: Any, schema: Json | None) -> bool:
 
 
 def _schema_at(key: str, parent: Json) -> Json | None:
-    """None means that anything goes, and an empty one that the parent has no place for the key."""
+    """Return the key's schema. It is None if anything goes, and empty if the parent has no place for the key."""
     if key == "metadata" and parent.get("x-kubernetes-embedded-resource"):
         return {}
     return (

@@ -39,7 +39,7 @@ def has_new_images(stored: Manifest, rendering: Manifest) -> bool:
 
 
 def _images(manifest: Manifest) -> dict[str, list[str]]:
-    """By kind and moment, since the names of objects and of their containers may be generated."""
+    """Group the images by kind and hook moment, since the names of objects and containers may be generated."""
     found: dict[str, list[str]] = {}
     for each in manifest.definitions:
         images = (container["image"] for container in containers_in(each.body))
@@ -48,7 +48,7 @@ def _images(manifest: Manifest) -> dict[str, list[str]]:
 
 
 def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:
-    """Of what `lookup` found, all that could tell a chart something new.
+    """Return the part of what `lookup` found that could tell a chart something new.
 
     The release's own objects change with each revision. They count only by the addresses that they were given.
     """

@@ -57,7 +57,7 @@ def strategically_merged(body: Json, patch: Json) -> Any:
 
 
 def merged(value: Any, patch: Json) -> Any:
-    """The same for a value of no known type. Every list of named items merges, and new items go last."""
+    """Merge a patch into a value of no known type. Every list of named items merges, and new items go last."""
     return _merged(value, patch, _UNTYPED)
 
 

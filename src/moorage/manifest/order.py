@@ -36,7 +36,7 @@ def canonical_key(definition: Definition) -> Key:
 
 
 def distinct(definitions: Iterable[Definition]) -> list[Definition]:
-    """These in canonical order, with equal copies collapsed. Copies that differ are an InputError."""
+    """Sort the definitions canonically, and collapse equal copies. Copies that differ are an InputError."""
     seen: dict[Key, Definition] = {}
     for definition in definitions:
         first = seen.setdefault(canonical_key(definition), definition)

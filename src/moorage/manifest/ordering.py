@@ -176,7 +176,7 @@ def _kpt(text: str) -> Prerequisite:
 
 
 def _group_rule(key: str, text: str) -> GroupRule | None:
-    """None for a rule that orders a write against a delete: pruning always comes last."""
+    """Parse a kapp change rule. One that orders a write against a delete gives None, as pruning comes last."""
     if not (found := _KAPP_RULE.fullmatch(text.strip())):
         raise InputError(f"{key} cannot read {text!r}; write upsert|delete before|after upserting|deleting GROUP")
     verb, when, other, group = found.groups()

@@ -11,7 +11,7 @@ _SUFFIXES = {
 
 
 def parse_quantity(value: object) -> Quantity:
-    """Of a value that the API server has accepted as one."""
+    """Parse a quantity that the API server has already accepted."""
     text = str(value)
     suffix = next((suffix for suffix in _SUFFIXES if text.endswith(suffix)), "")
     return Fraction(text.removesuffix(suffix)) * _SUFFIXES.get(suffix, 1)

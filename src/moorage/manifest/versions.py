@@ -22,7 +22,7 @@ class Assumed(NamedTuple):
 
     @classmethod
     def of(cls, kube_version: str | None, api_versions: Iterable[str] | None) -> Self:
-        """From what a user gave. As in Helm, one of `api_versions` may hold several, with commas."""
+        """Parse what a user gave. As in Helm, one of `api_versions` may hold several, with commas."""
         given = [api_versions] if isinstance(api_versions, str) else api_versions or ()
         names = frozenset(name.strip() for each in given for name in str(each).split(","))
         if bad := sorted(name for name in names if not _CAPABILITY.fullmatch(name)):
@@ -119,13 +119,13 @@ def _retirement(api_version: str, kind: str) -> Retirement | None:
 
 
 def removal(api_version: str, kind: str) -> Retirement | None:
-    """If any release has removed it."""
+    """Return the API version's retirement, if any release of Kubernetes has removed it."""
     found = _retirement(api_version, kind)
     return found if found and found.removed else None
 
 
 def version_faults(api_version: str, kind: str, minor: int | None) -> Iterator[Fault]:
-    """With no release to judge by, only what any has removed."""
+    """Yield the API version's faults in that minor release. Without a release, report only a removal."""
     field = ("apiVersion",)
     if minor is not None and minor < (arrival := _ARRIVALS.get((api_version, kind), 0)):
         yield Fault("unknown-api", field, f"{api_version} has no {kind} before Kubernetes 1.{arrival}")

@@ -36,7 +36,7 @@ class Context:
         self.notifier = Notifier(settings, self.recorder)
         self.informers = Informers(settings.cluster_as)
         self.fetches = Fetches(settings)
-        self.running: dict[tuple[str, Key], Key] = {}  # the Install at work, by its namespace and the release
+        self.running: dict[tuple[str, Key], Key] = {}  # by an Install's namespace and a release, the Install at work
         self.sync_pool = Pool(settings.workers)
         self.repair_pool = Pool(settings.workers)  # separate, so that drift never queues behind a flood of Installs
 

@@ -65,7 +65,7 @@ class Informer:
                 listener(event)
 
     def _notify_all(self) -> None:
-        if self.started.is_set():  # those who joined before the start wait for it, and then read the cluster
+        if self.started.is_set():  # listeners that joined before the start wait for it, and then read the cluster
             for listener in set().union(*self.listeners.values()):
                 listener(None)
         self.started.set()

@@ -10,7 +10,7 @@ MOST_VISITED = 200  # Installs that the search for a cycle reads
 
 
 async def unmet_dependency(client: Client, install: Install) -> Condition | None:
-    """Why the Install must wait, if so. Dependencies are read from the server, as they may be another shard's."""
+    """Says why the Install must wait, if so. It reads dependencies from the server, as another shard may own them."""
     found = {key: await Install.read(client, key) for key in install.dependencies}
     unready = [key for key, each in found.items() if not (each and each.is_ready)]
     if not unready:

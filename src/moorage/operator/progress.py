@@ -27,12 +27,12 @@ class Progress:
     def __init__(
         self, install: Install, on_progress: Callable[[], None], latest: Mapping[Key, int] | None = None
     ) -> None:
-        self.digests: dict[Key, str] = {}  # of the definitions that each release is being brought to
+        self.digests: dict[Key, str] = {}  # the digest of the definitions that each release is being brought to
         self.is_revising = False  # some release gets a new revision
         self._install, self._on_progress, self._latest = install, on_progress, latest or {}
         self._outcomes: dict[Key, dict[Ref, Outcome]] = {}
         self._keys: dict[str, Key] = {}  # by the name that events give
-        self._volumes: dict[Ref, bool] = {}  # those that were deleted, and whether each has its Event yet
+        self._volumes: dict[Ref, bool] = {}  # the deleted volumes, and whether each has its Event yet
         self._wake = asyncio.Event()
 
     def __call__(self, event: Event) -> None:
@@ -81,7 +81,7 @@ class Progress:
             await recorder.record_event(self._install, Condition("Warning", "VolumeDeleted", f"deleted {what} data"))
 
     def _on_plan(self, plan: Result) -> None:
-        """Takes in a plan. That comes under the lock and before the first write, so raising here undoes nothing."""
+        """Notes a plan, which arrives under the lock and before the first write, so raising here undoes nothing."""
         key = Key.of(plan)
         if key not in self.digests and key in self._latest:  # a second plan is a rollback's
             if (plan.revision or 0) > self._latest[key] + 1:

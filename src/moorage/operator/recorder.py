@@ -18,7 +18,7 @@ from moorage.version import __version__
 
 
 class Recorder:
-    """Each write is conditional on the Install as it was just read, so none undoes another controller's."""
+    """Writes to Installs, each time conditionally on a fresh read, so that no other controller's write is undone."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings

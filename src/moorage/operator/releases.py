@@ -51,7 +51,7 @@ class Releases:
         return await self._context.is_namespace_gone(key.namespace)
 
     async def taken(self, wanted: Collection[Key], project: str) -> dict[Key, str]:
-        """Those of the releases that belong to another, each with its refusal."""
+        """Returns the wanted releases that someone else deploys, each with its refusal."""
         install, taken = self._install, dict[Key, str]()
         deployer, adopt = install.deployer(project), install.spec.adopt
         for key in wanted:

@@ -37,7 +37,7 @@ _Get = Callable[[Remote, Pin | None], Awaitable[remote.Fetched]]
 class Fetched(NamedTuple):
     sources: Sources
     project: Project | None
-    digest: str  # of the files, and of all in the spec that bears on how they deploy
+    digest: str  # covers the files, and all in the spec that bears on how they deploy
     version: int  # the resourceVersion of a source ConfigMap
 
 
@@ -67,11 +67,11 @@ async def fetched(
     named = spec.source.git or spec.source.chart
     login = await references.login(tenant, install, named.secret_ref if named else None)
     values, age_key = await references.values(tenant, install), await references.age_key(tenant, install)
-    kept: list[remote.Fetched] = []  # or the checkouts could be removed
+    kept: list[remote.Fetched] = []  # holding these keeps their checkouts from being removed
 
     async def get(wanted: Remote, pin: Pin | None) -> remote.Fetched:
         try:
-            found = await fetches.get(wanted, pin, login if _is_lent(spec.source, wanted) else None, since=since)
+            found = await fetches.get(wanted, pin, login if _takes_login(spec.source, wanted) else None, since=since)
         except git.CredentialsError as error:
             raise InputError(f"{error}; see source.git.secretRef") from None
         kept.append(found)
@@ -107,7 +107,7 @@ async def fetched(
             raise
 
 
-def _is_lent(source: Source, wanted: Remote) -> bool:
+def _takes_login(source: Source, wanted: Remote) -> bool:
     """Whether the source's login goes with this fetch. It also serves other repositories on the source's host."""
     with suppress(ValueError, IndexError):
         if source.git and isinstance(wanted, Repository):

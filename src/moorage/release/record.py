@@ -91,7 +91,7 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
         return cls(inputs, lookups, origins, (*map(str, warnings),), manifest.empty_sources, (*map(str, notes),), codes)
 
     def coded(self, texts: Sequence[str]) -> tuple[Message, ...]:
-        """Its `warnings` or `notes` as they were before they were stored. An earlier version stored no codes."""
+        """Give stored `warnings` or `notes` their codes back. An earlier version stored no codes."""
         stored = ((text, *self.codes.get(text, ("other", {}))) for text in texts)
         return tuple(Message(text, code, **fields) for text, code, fields in stored)
 
@@ -188,7 +188,7 @@ class Record:
         return next(good, None)
 
     def trimmed(self, keep: int) -> Self:
-        """With only the newest revisions, and the last good one, which a run of failures must not push out."""
+        """Keep only the newest revisions, and the last good one, which a run of failures must not push out."""
         kept = tuple(r for r in self.revisions if r in self.revisions[-keep:] or r is self.last_good())
         return replace(self, revisions=kept, contents={r.digest: self.contents[r.digest] for r in kept})
 

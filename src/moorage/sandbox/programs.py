@@ -58,7 +58,7 @@ def fetch(name: str, *packages: str) -> Path:
 
 
 def _run_aside(work: Coroutine[None, None, None]) -> None:
-    """In a thread, since the caller may be inside an event loop. Ctrl-C cancels it."""
+    """Run the coroutine in a thread, since the caller may be inside an event loop. Ctrl-C cancels it."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor() as thread:
         task = loop.create_task(work)
         try:

@@ -42,7 +42,7 @@ class Schemas:
         self._custom: dict[tuple[str, str], Json] = {}
 
     def faults(self, definition: Definition, is_template: bool) -> Iterator[Fault]:
-        """Those of its API version too."""
+        """Yield the definition's faults against its schema, and those of its API version."""
         api_version, kind = definition.body["apiVersion"], definition.ref.kind
         if crd := self._crds.get(definition.ref.group_kind):
             yield from self._against_crd(definition, crd, is_template)
@@ -51,7 +51,8 @@ class Schemas:
         if any(each.severity == "error" for each in listed):
             return
         if schema := self._built_in.schema(api_version, kind):
-            yield from () if listed else self._leaving(api_version, kind)
+            if not listed:
+                yield from self._leaving(api_version, kind)
             yield from _against(definition, schema, None, is_template)
         elif not _is_built_in(definition.ref.group) or (self._minor < self._nearest and not _is_stable(api_version)):
             yield Fault(NO_SCHEMA, (), "has no schema", "warning")

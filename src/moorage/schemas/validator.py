@@ -24,7 +24,7 @@ _UNITS = {"Length": "character", "Items": "item", "Properties": "key"}
 
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> Any:
-    """By RE2, since the server's patterns are Go's. None if it is not one."""
+    """Compile the pattern with RE2, since the server's patterns are Go's. Return None if it is invalid."""
     options = re2.Options()
     options.log_errors = False
     try:

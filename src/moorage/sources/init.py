@@ -163,10 +163,10 @@ def _names(home: Path, root: Path) -> Iterator[str]:
     """Names for the release in this folder, the best first."""
     words = [root.name, *home.relative_to(root).parts]
     words = [word for word in words if word not in _VARIANTS] or words
-    telling = [word for word in words if word not in _GENERIC] or words
+    specific = [word for word in words if word not in _GENERIC] or words
     names = [
         re.sub("[^a-z0-9]+", "-", text.lower())[-40:].strip("-") or "app"
-        for text in (telling[-1], "-".join(words[-2:]))
+        for text in (specific[-1], "-".join(words[-2:]))
     ]
     yield from names
     yield from (f"{names[0]}-{number}" for number in count(2))

@@ -36,7 +36,7 @@ class OfflineRelease(NamedTuple):
 
 
 class OfflineProject:
-    """A selected release is rendered with its siblings, for their kinds. A sibling that is broken is left out."""
+    """Renders a project's releases. A selected one is rendered with its siblings, for their kinds, if they work."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class OfflineProject:
         *,
         is_lenient: bool = False,
     ) -> None:
-        """If `is_lenient`, a chosen release that is broken is left out too."""
+        """A chosen release that is broken is an error, unless `is_lenient` leaves it out like a broken sibling."""
         self._project, self._keywords, self._assumed, self._fetcher = project, keywords, assumed, fetcher
         self._releases = {each.name: each for each in project.on(context)}
         self.chosen = [] if is_lenient else [each.name for each in project.chosen(context)]
@@ -96,7 +96,7 @@ class OfflineProject:
         return manifests
 
     def bundles(self, manifests: Mapping[str, Manifest], fallback: str) -> dict[str, Bundle]:
-        """`fallback` is the namespace of a release that names none."""
+        """Expands each release's manifest. `fallback` is the namespace of a release that names none."""
         is_namespaced = is_namespaced_offline(crd for each in manifests.values() for crd in crds_in(each.definitions))
         bundles = {}
         for name, manifest in manifests.items():

@@ -28,7 +28,7 @@ class Recorded(NamedTuple):
 class Records(NamedTuple):
     chosen: dict[str, Recorded]  # the releases that the command acts on
     idle: dict[str, Recorded]  # the file's other releases, the disabled ones too
-    left: list[Recorded]  # those that the project has deployed, and that its file no longer lists
+    left: list[Recorded]  # the releases that the project has deployed, and that its file no longer lists
     label: str = ""  # the label that the project's records share
 
 

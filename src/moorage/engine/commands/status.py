@@ -43,7 +43,7 @@ class Watch:
         self._clusters: dict[str, tuple[Informers, Diagnosis]] = {}
 
     async def follow(self, plans: Sequence[Planned]) -> None:
-        """Start on what these plans name. The status that is taken next covers all changes up to now."""
+        """Watch the objects that these plans name. The status that is taken next covers all changes up to now."""
         topics = []
         for planned in plans:
             if planned.proposals and planned.destination.place not in self._clusters:

@@ -119,7 +119,7 @@ def _needs(family: _Family, objects: Mapping[str, Sequence[Definition]]) -> Iter
 
 
 def _edges(index: Index) -> Iterator[Edge]:
-    """Without these, the server refuses an object or its pods cannot start. Other edges only spare a retry."""
+    """Yield the edges without which the server refuses an object or its pods cannot start."""
     for rule in inferred.REQUIRED:
         yield from rule(index)
     yield from (edge for edge in inferred.named_objects(index) if edge.child.group_kind in kinds.POD_TEMPLATES)

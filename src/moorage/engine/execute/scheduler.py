@@ -79,7 +79,7 @@ class Scheduler:
         return dict(held)
 
     def blockers(self, nodes: Set[Ref]) -> dict[Ref, Ref]:
-        """For each of these nodes that never started, a node that it still waited for when the run ended."""
+        """Map each of these nodes that never started to a node that it still waited for when the run ended."""
         return {node: self._blockers[node] for node in sorted(nodes) if node in self._blockers}
 
     @cached_property

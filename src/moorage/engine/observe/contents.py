@@ -59,7 +59,7 @@ class ContentsReader:
         return await retry(lambda: self._client.list(resource, metadata_only=True))
 
     async def _objects_in(self, namespace: str, members: Collection[Ref], doomed: Collection[Ref]) -> list[Json]:
-        """All that is stored there. Of the derived kinds, only members count."""
+        """List all that is stored in the namespace. Objects of the derived kinds count only if they are members."""
         discovery = self._context.mapper.discovery
         # Discovery goes on naming a group for a while after its APIService is deleted.
         withdrawn = {ref.name.partition(".")[2] for ref in doomed if ref.group_kind == kinds.API_SERVICE}

@@ -24,7 +24,7 @@ class Installs:
         self._listed: dict[str, list[Json]] = {}
 
     async def keeper(self, install: str, namespace: str, name: str) -> Keeper | None:
-        """None if that Install has gone, or has let the release go. One that cannot be read is taken to keep it."""
+        """Return how the Install keeps the release, or None if it does not. An unreadable one counts as keeping it."""
         try:
             found = await self._client.get(INSTALLS, *install.split("/"))
         except ApiError as error:

@@ -29,13 +29,13 @@ _ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "nodePo
 
 
 def conforming(desired: Desired, live: Json, ownership: Ownership, release_id: str) -> Member:
-    """The inventory entry that lets the next run see, from metadata alone, that nothing has changed."""
+    """Return the inventory entry that lets the next run see, from metadata alone, that nothing has changed."""
     evidence, borrowed = stamp(live, manager_for(ownership, release_id)), ownership is not Ownership.OWNED
     return replace(desired.member, uid=uid_of(live), digest=desired.digest, stamp=evidence, borrowed=borrowed)
 
 
 def from_inventory(desired: Desired, live: Json | None, member: Member | None, release_id: str) -> Step | None:
-    """The step that metadata and the inventory decide, or None if it takes a dry-run to tell."""
+    """Return the step that metadata and the inventory decide, or None if it takes a dry-run to tell."""
     if desired.policy.write == "never":
         return Step(desired, Action.KEEP, live, member=member)
     if live is None or is_terminating(live):
@@ -64,7 +64,7 @@ def is_switched_off(live: Json) -> bool:
 
 
 def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
-    """The step for an object whose conformance was in doubt."""
+    """Return the step for an object whose conformance was in doubt."""
     desired, live, refusal = dry_run.desired, dry_run.live, dry_run.refusal
     member, release_id = guard.members.get(desired.ref), guard.release.id
     if live is None and refusal:
@@ -125,7 +125,7 @@ def _replacement(step: Step, live: Json, dry_run: DryRun, guard: Guard) -> Step:
 
 
 def _changed_fields_note(step: Step, live: Json) -> tuple[str, ...]:
-    """A note that names the changed fields. The server may name only a whole template, and a refusal shows no diff."""
+    """Name the changed fields, since the server may name only a whole template, and a refusal shows no diff."""
     if not step.refusal:
         return ()
     refused = tuple(f"{'.'.join(path)}." for path in step.refusal.fields)

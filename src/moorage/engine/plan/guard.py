@@ -34,14 +34,14 @@ _AGGREGATOR = "clusterrole-aggregation-controller"
 
 class Purpose(Enum):
     PRUNE = auto()
-    DELETE = auto()  # of the release
+    DELETE = auto()  # the whole release is deleted
     REPLACE = auto()  # to change an immutable field
     RETRY = auto()
     HOOK = auto()  # before it is made afresh, or once it has run
 
 
 def holds_data(live: Json) -> bool:
-    """Whether deleting it deletes a volume. For a StatefulSet, that takes its spec."""
+    """Whether deleting the object deletes a volume. A StatefulSet has to be given with its spec."""
     kind = Ref.of(live).group_kind
     if kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates"):
         return bool(dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete")
@@ -49,7 +49,7 @@ def holds_data(live: Json) -> bool:
 
 
 def leaves_claims(live: Json) -> bool:
-    """Whether it is a StatefulSet whose claims outlive it."""
+    """Whether the object is a StatefulSet whose claims outlive it."""
     has_claims = Ref.of(live).group_kind == kinds.STATEFUL_SET and dig(live, "spec", "volumeClaimTemplates")
     return bool(has_claims) and not holds_data(live)
 
@@ -60,22 +60,22 @@ def is_resurrected(live: Json) -> bool:
 
 @dataclass(frozen=True)
 class Guard:
-    """`doomed` holds the members that are to go. Whoever learns that one stays takes it out."""
+    """Decides whether an object may be deleted. Whoever learns that a member stays takes it out of `doomed`."""
 
     release: Release
     options: Options
     members: Mapping[Ref, Member]
     proven: int  # the revision up to which adoptions stand
     purpose: Purpose = Purpose.PRUNE
-    doomed: Set[Ref] = frozenset()
+    doomed: Set[Ref] = frozenset()  # the members that are to be deleted
     rolling: Set[Ref] = frozenset()  # workloads that are yet to be written, so their pods say nothing
-    policy: Policy = DEFAULT_POLICY  # of the definition that is to take the object's place
+    policy: Policy = DEFAULT_POLICY  # the policy of the definition that is to take the object's place
     orphans: bool = False  # its dependants will be left alone
     in_project: bool = False  # `project` is complete
     done_with: Set[Ref] = frozenset()  # the members that the release drops, be they deleted or not
-    project: Sequence["Guard"] = ()  # of every release. What these delete in the same run is no reason to keep
-    name: str = ""  # of the release in its project, if that is known
-    flags: str = ""  # that a command needs to reach the release again
+    project: Sequence["Guard"] = ()  # every release's guard; what they delete in this run is no reason to keep
+    name: str = ""  # the release's name in its project, if that is known
+    flags: str = ""  # the flags that a command needs to reach the release again
 
     def remaking(self, ref: Ref, policy: Policy, purpose: Purpose, *, orphans: bool = False) -> "Guard":
         return replace(self, purpose=purpose, doomed={ref}, policy=policy, orphans=orphans, project=())
@@ -198,7 +198,7 @@ class Guard:
         return None
 
     def _for_its_contents(self, ref: Ref, contents: Contents) -> Keep | None:
-        """Deleting a Namespace or a CRD deletes all that it holds. What cannot be looked at is kept."""
+        """Keep a Namespace or a CRD if deleting it would delete something that matters, or that cannot be read."""
         for item in sorted(contents.items, key=lambda item: bool(owner_references(item))):
             if self._matters(item, contents):
                 return Keep(f"it holds {Ref.of(item)}")
@@ -209,11 +209,11 @@ class Guard:
         return Keep(f"release {borrower} defines it too", let_go=True) if borrower else None
 
     def _is_dropped_by_all(self, ref: Ref) -> bool:
-        """After a move that failed, the giver still has its entry, and may define the object again."""
+        """Whether no sibling may define the object again, as the giver of a move that failed may."""
         return self.in_project and all(each is self or ref in each.done_with for each in self._holders(ref))
 
     def _giver_without_uid(self, live: Json) -> str:
-        """A run killed during the create recorded no UID, so the object gets that release's label back."""
+        """Return the release whose label the object gets back, if a run killed during the create recorded no UID."""
         ref = Ref.of(live)
         givers = [each for each in self._holders(ref) if each is not self and ref not in each.done_with]
         if any(each.members[ref].uid == uid_of(live) for each in givers):
@@ -238,7 +238,7 @@ class Guard:
         return any(ref in each.doomed and not each._for_itself(live) for each in self.everyone)
 
     def _stays(self, item: Json) -> bool:
-        """Whether it is a member that does not go, or else is marked to be kept, or was ever a release's."""
+        """Whether the object is a member that is not deleted, has a keep marker, or was ever a release's."""
         if self._holders(Ref.of(item)):
             return not self._goes(item)
         is_anothers = PART_OF in labels_of(item) and not self._by_label(item)
@@ -258,7 +258,7 @@ class Guard:
         return not self._stems_from_doomed(item, contents)
 
     def _stems_from_doomed(self, item: Json, contents: Contents, depth: int = 0) -> bool:
-        """Whether a controller made it for members that go."""
+        """Whether a controller made the object for members that are being deleted."""
         if not (references := owner_references(item)):
             return _is_by_controllers(item) and self._names_doomed(item)
 
@@ -273,7 +273,7 @@ class Guard:
         return depth < OWNER_DEPTH and all(goes_or_is_gone(reference["uid"]) for reference in references)
 
     def _names_doomed(self, item: Json) -> bool:
-        """In place of an owner, some controllers name the resource, and some copy its labels."""
+        """Whether an object without an owner reference names a doomed member, or has copied the labels of one."""
         for key, kind in products.MADE_FOR.items():
             if name := annotations_of(item).get(key):
                 return self._is_doomed(Ref(*kind, Ref.of(item).namespace, name))
@@ -295,7 +295,7 @@ class Guard:
 
     @cached_property
     def _by_uid(self) -> Mapping[str, list[Ref]]:
-        """One object is two members while it moves to another API group."""
+        """The members by UID. One object is two members while it moves to another API group."""
         index = defaultdict(list)
         for ref, member in self.members.items():
             index[member.uid].append(ref)
@@ -303,7 +303,7 @@ class Guard:
 
 
 def _is_by_controllers(item: Json) -> bool:
-    """A person's copy of an object has its labels and annotations too."""
+    """Whether only controllers have written the object. A person's copy of it would have the same labels."""
     managers = [entry.get("manager", "") for entry in entries(item)]
     return bool(managers) and all(is_controller(name) and not name.startswith(MANAGER) for name in managers)
 

@@ -36,14 +36,14 @@ def used_by(pod: Json) -> set[Ref]:
 
 @dataclass(frozen=True)
 class Dependants:
-    """What a deletion could take with it, or leave without."""
+    """The objects that a deletion could take with it, and the pods that use what it deletes."""
 
     owned: Sequence[Json] = ()  # the members, and whatever holds data, that have an owner
     pods: Sequence[Json] = ()  # the running pods that use something which is to go
-    owners: Mapping[str, Json | None] = field(default_factory=dict)  # of all those, by UID; None if gone
+    owners: Mapping[str, Json | None] = field(default_factory=dict)  # their owners by UID; None if gone
 
     def owned_by(self, live: Json) -> Sequence[Json]:
-        """What the garbage collector would go on to delete, directly or not."""
+        """Return the objects that the garbage collector would delete with this one, directly or not."""
         return self._by_owner.get(uid_of(live), ())
 
     def users_of(self, ref: Ref) -> Sequence[Json]:
@@ -94,8 +94,8 @@ class DryRun:
     after: Json | None = None
     takeover: Takeover | None = None
     refusal: Refusal | None = None
-    # If only a new object can be as desired:
-    successor: Refusal | None = None  # of that, or of growing its claims
+    # The next fields are set if the object can only be brought to its definition by replacing it.
+    successor: Refusal | None = None  # the refusal of the new object, or of growing its claims
     dependants: Dependants = field(default_factory=Dependants)
     resizes: tuple[Resize, ...] = ()
 
@@ -103,12 +103,12 @@ class DryRun:
 @dataclass(frozen=True)
 class Observed:
     live: LiveObjects = field(default_factory=LiveObjects)
-    dry_runs: Mapping[Ref, DryRun] = field(default_factory=dict)  # of the objects whose conformance was in doubt
-    refusals: Mapping[Ref, Refusal] = field(default_factory=dict)  # of the creates and deletes that were dry-run
+    dry_runs: Mapping[Ref, DryRun] = field(default_factory=dict)  # for the objects whose conformance was in doubt
+    refusals: Mapping[Ref, Refusal] = field(default_factory=dict)  # for the creates and deletes that were dry-run
     dependants: Dependants = field(default_factory=Dependants)
     contents: Mapping[Ref, Contents] = field(default_factory=dict)
     previous: Bundle | None = None  # the definitions that are being replaced
     lazy_classes: frozenset[str] | None = frozenset()
-    namespace: Literal["present", "missing", "terminating"] = "present"  # the release's own
-    missing_namespaces: Set[str] = frozenset()  # that one, and those that it defines
+    namespace: Literal["present", "missing", "terminating"] = "present"  # the state of the release's namespace
+    missing_namespaces: Set[str] = frozenset()  # the run's own and defined namespaces that do not exist
     has_content: bool = False  # the record holds these very definitions, intact

@@ -82,7 +82,7 @@ def _sets_replicas(step: Step) -> bool:
 
 
 def _freed_addresses(steps: Mapping[Ref, Step], going: Mapping[Ref, Json]) -> dict[Ref, dict[Ref, str]]:
-    """For each Service that asks for addresses which this run frees: the Services that hold them now, and which."""
+    """Map each Service that asks for addresses which this run frees to their holders, each with its addresses."""
     writing = {ref: step for ref, step in steps.items() if ref.group_kind == kinds.SERVICE and step.action.writes}
     wanted = {ref: set(addresses(step.desired.body).values()) for ref, step in writing.items()}
     leaving = {ref: set(addresses(live).values()) for ref, live in going.items() if ref.group_kind == kinds.SERVICE}

@@ -22,7 +22,7 @@ def is_unchecked(note: str) -> bool:
 
 
 def standing(step: Step, health: HealthCheck) -> Health:
-    """An object's health counts only once it conforms."""
+    """Return where the object stands before the run. Its health counts only once it conforms to its definition."""
     if step.action is Action.KEEP:
         return Health(State.SUSPENDED, "; ".join(step.notes) or "a marker says to leave it alone")
     if step.refusal and _is_undecided(step):
@@ -83,7 +83,7 @@ def of_deletion(deletion: Deletion, reason: str = "") -> Outcome:
 
 
 def _is_undecided(step: Step) -> bool:
-    """Without the server's word, a difference may be just its defaulting, unless someone else set the field."""
+    """Whether drift is unknown. Without a dry-run, a field that nobody else set may differ just by defaulting."""
     unanswered = step.refusal is not None and (step.refusal.cause is Cause.FORBIDDEN or step.refusal.is_transient)
     return not step.is_new and (step.live is None or (unanswered and not any(c.manager for c in step.changes)))
 

@@ -15,7 +15,7 @@ from moorage.manifest.versions import removal
 
 
 def scopes(discovery: Discovery, definitions: Sequence[Definition]) -> Callable[[GroupKind], bool]:
-    """Whether a kind is namespaced."""
+    """Return a function that says whether a kind is namespaced."""
     served = {resource.group_kind: resource.namespaced for resource in discovery.resources}
     otherwise = is_namespaced_offline(definitions)
     return lambda kind: served[kind] if kind in served else otherwise(kind)
@@ -57,7 +57,7 @@ class Resources:
         }
 
     def served_crds(self) -> frozenset[str]:
-        """In any version: another's CRD, which is used as it is, may have others than its definition here."""
+        """Return the release's CRDs that are served in any version, since a borrowed one may have other versions."""
         return frozenset(
             crd["metadata"]["name"]
             for kind, crd in self.crds.items()
@@ -66,13 +66,12 @@ class Resources:
         )
 
     def outside(self, ref: Ref, namespace: str) -> tuple[Ref, Resource]:
-        """An object outside the release, which the user may have named by its kind alone."""
+        """Resolve an object outside the release, which the user may have named without its API group."""
         known = self.discovery.resources
         named = [r for r in known if r.kind.lower() == ref.kind.lower() and ref.group in (r.group, "?")]
         if found := next(iter(named), None):
-            return Ref(
-                found.group, found.kind, (ref.namespace or namespace) if found.namespaced else "", ref.name
-            ), found
+            home = (ref.namespace or namespace) if found.namespaced else ""
+            return Ref(found.group, found.kind, home, ref.name), found
         for (group, kind), crd in self.crds.items():
             if kind.lower() == ref.kind.lower() and ref.group in (group, "?"):
                 version, plural = next(iter(served_versions(crd)), ""), dig(crd, "spec", "names", "plural")

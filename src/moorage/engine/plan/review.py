@@ -53,7 +53,7 @@ class Digests:
         return hmac.new(self.key, msgspec.json.encode(values, order="sorted"), "sha256").hexdigest()[:20]
 
     def marks(self, about: Any, values: Iterable[tuple[str, Any]]) -> Marks:
-        """With what they are `about`, equal values in two places do not show."""
+        """Digest each value together with what it is `about`, so that equal values in two places do not show."""
         return {self.digest(about, name): Mark(self.hide(name), self.digest(about, name, v)) for name, v in values}
 
     @cached_property

@@ -34,7 +34,7 @@ _FREE_IN_SCHEMA = {"default", "enum", "example"}
 
 
 def evident_steps(state: DesiredState, objects: Mapping[Ref, Desired], live: LiveObjects) -> dict[Ref, Step | None]:
-    """Each object's step as far as metadata and the inventory decide it. None calls for a dry-run."""
+    """Return each object's step as far as metadata and the inventory decide it. None calls for a dry-run."""
     going = [desired for ref, desired in objects.items() if is_terminating(live.found.get(ref))]
     namespaces = {each.ref.name for each in going if each.ref.group_kind == kinds.NAMESPACE}
     custom_kinds = {defined_kind(each.body) for each in going if each.ref.group_kind == kinds.CRD}

@@ -62,7 +62,7 @@ _CONFINED = "a confined source is read from its own files alone, not from a URL 
 
 
 def fetcher_for(sources: Sources, fetcher: Fetcher) -> Fetcher:
-    """A repository's sources keep the fetcher that read them, and a tenant's use the one that the operator lends."""
+    """Returns the sources' own fetcher if they come from a repository or a tenant, or else the given one."""
     if sources.translated and isinstance(sources.translated.fetcher, Fetcher):
         return sources.translated.fetcher
     return sources.tenant if isinstance(sources.tenant, Fetcher) else fetcher
@@ -164,7 +164,7 @@ def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
 
 
 def _refuse_sparse_checkout(folder: Path) -> None:
-    """A sparse checkout, as pipelines often make, may hold only part of the folder."""
+    """Refuses a folder that a sparse checkout, as pipelines often make, holds only in part."""
     real = folder.resolve()
     if any(os.path.lexists(top / ".git/info/sparse-checkout") for top in (real, *real.parents)):
         listed = Runner().run(["git", "-C", real, "ls-files", "-t", "-z"], what=f"{folder}: git")

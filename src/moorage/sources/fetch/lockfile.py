@@ -72,11 +72,10 @@ def read_lock(path: Path) -> Pins | None:
 def _checked(listed: list[Pin]) -> Pins:
     pins: Pins = {}
     for pin in listed:
-        form, given, other = (
-            (_COMMIT, pin.commit, pin.digest) if pin.kind == "git" else (_DIGEST, pin.digest, pin.commit)
-        )
-        if not form.fullmatch(given) or other:  # these name files of the cache
-            raise ValueError(f"{pin} has no valid {'commit' if pin.kind == 'git' else 'digest'}")
+        is_git = pin.kind == "git"
+        form, given, other = (_COMMIT, pin.commit, pin.digest) if is_git else (_DIGEST, pin.digest, pin.commit)
+        if not form.fullmatch(given) or other:  # a commit or a digest names a file of the cache
+            raise ValueError(f"{pin} has no valid {'commit' if is_git else 'digest'}")
         if pins.setdefault(pin.asked, pin) != pin:
             raise ValueError(f"{pin} is pinned twice")
     return pins

@@ -72,6 +72,9 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     paths = tuple(Resolved(_shown(given, sources), tuple(map(reader.part, found))) for given, found in located)
     patches = tuple((patch, reader.patch_file(patch)) for patch in sources.patches)
     commits = sources.commit, *(source.commit for _, found in located for source in found)
+    warnings: tuple[str, ...] = tuple(_unused_options(sources, located))
+    if sources.translated:
+        warnings += sources.translated.warnings
     return Snapshot(
         sources,
         fetcher.shared.once,
@@ -79,7 +82,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         patches,
         commits=tuple(dict.fromkeys(filter(None, commits))),
         decrypted=frozenset(reader.decrypted),
-        warnings=(*_unused_options(sources, located), *(sources.translated.warnings if sources.translated else ())),
+        warnings=warnings,
         secrets=reader.secrets,
         encrypted=reader.encrypted,
         is_comparison=fetcher.policy.is_comparison,

@@ -36,7 +36,7 @@ def decrypted(data: bytes, name: str, sources: Sources) -> Plain | None:
             {key for key, value in SETTING.findall(text) if is_hidden(value)},
         )
         settings = SETTING.findall(plain.decode(errors="replace"))
-        return Plain(plain, frozenset(_telling((key, value) for key, value in settings if key in keys)))
+        return Plain(plain, frozenset(_worth_hiding((key, value) for key, value in settings if key in keys)))
     parts = [_Part(part, line, _documents(part)) for part, line in split(text)]
     if not any(part.mac for part in parts):
         return None
@@ -87,7 +87,7 @@ def _file(parts: list[_Part], name: str, sources: Sources) -> Plain:
             "encrypt it with `sops --encrypt --encrypted-suffix Templates`"
         )
     values = (value for pair in zip(written, plain, strict=False) for value in _encrypted(*pair))
-    return Plain(data, frozenset(_telling(values)), lines)
+    return Plain(data, frozenset(_worth_hiding(values)), lines)
 
 
 def _whole(data: bytes) -> Plain:
@@ -97,7 +97,7 @@ def _whole(data: bytes) -> Plain:
     values = [value for each in documents for value in _encrypted(None, each)]
     if not any(dig(each, "kind") for each in documents):
         values.append(("", text))
-    return Plain(data, frozenset(_telling(values)))
+    return Plain(data, frozenset(_worth_hiding(values)))
 
 
 def is_encrypted(data: bytes) -> bool:
@@ -128,7 +128,7 @@ def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
 
 def secrets_in(value: Any) -> frozenset[SecretValue]:
     """Returns the scalars to hide in a value that is secret as a whole."""
-    return frozenset(_telling(_encrypted(None, value)))
+    return frozenset(_worth_hiding(_encrypted(None, value)))
 
 
 def is_hidden(value: Any) -> bool:
@@ -156,8 +156,8 @@ def _is_comment(item: Any) -> bool:
     return is_hidden(item) and item.endswith("type:comment]")
 
 
-def _telling(values: Iterable[tuple[str, Any]]) -> Iterator[SecretValue]:
-    """A gap in place of every `true` or `3` would garble all output."""
+def _worth_hiding(values: Iterable[tuple[str, Any]]) -> Iterator[SecretValue]:
+    """Yields the values that are not trivial, since a mask in place of every `true` or `3` would garble all output."""
     for key, value in values:
         is_trivial = isinstance(value, int | float) and len(str(value)) < _SHORTEST_NUMBER
         if value is not None and not is_trivial and str(value).strip().lower() not in ("", "true", "false"):

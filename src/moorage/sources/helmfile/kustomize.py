@@ -42,7 +42,7 @@ def merge_patch(patch: Json, note: Note) -> Json:
 
 
 def json_patch(operations: list[Any]) -> list[Any]:
-    """The same for a JSON patch."""
+    """Returns a JSON patch with which moorage gives what kustomize gave with this one."""
     return [
         each | {"value": _as_text(each["value"])}
         if str(dig(each, "path")).startswith("/metadata/annotations") and "value" in each

@@ -31,7 +31,7 @@ def nearest(name: str, known: list[str]) -> str:
 
 
 class Environment:
-    """`project` is the file's checked value. With the name "", nothing is laid over the releases."""
+    """Fills in the releases of the file's checked value for one environment, or for none if the name is ""."""
 
     def __init__(self, file: SettingsFile, project: Json, name: str, read: ReadRepository | None = None) -> None:
         self._file, self._name, self._read = file, name, read
@@ -41,7 +41,7 @@ class Environment:
         self._everywhere: list[ProjectRelease] | None = None  # the releases, once they are known not to use ${context}
 
     def stages(self) -> list[dict[str, Field]]:
-        """Each stage's contexts, with their places. There is none if the environment names no context."""
+        """Returns each stage's contexts with their places in the file, or no stage if the environment names none."""
         file, at = self._file, (*self._at, "contexts")
         if "contexts" not in self._own:
             if self._name and "contexts" in (file.value["environments"][self._name] or ()):
@@ -62,7 +62,7 @@ class Environment:
         return stages
 
     def releases(self, context: str, current: Callable[[], str]) -> list[ProjectRelease]:
-        """The releases on one context. If that is "", `current` gives the value of the variable."""
+        """Returns the releases on one context. If the context is "", `current` gives the value of ${context}."""
         if (releases := self._everywhere) is None:
             variables = Variables(self._file, self._project, self._name, partial(str, context) if context else current)
             releases = self._releases(variables, context)
@@ -125,7 +125,7 @@ class Environment:
             raise self._file.error(at, f"{name!r} cannot name a {what}: {rule}")
 
     def _overrides(self, variables: Variables, names: list[str]) -> dict[str, list[Layer]]:
-        """This environment's, by release. The others' are checked too, unless variables decide the names."""
+        """Returns this environment's overrides by release, and checks the others' unless variables decide the names."""
         overrides: dict[str, list[Layer]] = {}
         is_fixed = names == [each["name"] for each in self._project["releases"]]
         known = set(names)
@@ -140,7 +140,7 @@ class Environment:
         return overrides
 
     def _filled(self, layers: list[Layer], variables: Variables) -> list[Layer]:
-        """A variable may be missing where its value is not used: in what is replaced, or in a disabled release."""
+        """Fills in the layers' variables. One may be missing in a value that is replaced, or in a disabled release."""
         filled = [Layer(layer.at, {}) for layer in layers]
         merged: Json = {}
         for key in dict.fromkeys(chain(["enabled"], *(layer.settings for layer in layers))):
@@ -173,7 +173,7 @@ class Environment:
     def _order(
         self, releases: dict[str, ProjectRelease], needs: dict[str, dict[str, Field]]
     ) -> dict[str, tuple[str, ...]]:
-        """What each release needs, of those that are enabled."""
+        """Returns the enabled releases that each release needs, and refuses an unknown one or a cycle."""
         for name, needed in needs.items():
             for need, at in needed.items():
                 if need not in releases:

@@ -172,7 +172,7 @@ def _entry(node: Any, name: str | int, seen: set[int]) -> tuple[Any, Any] | None
 
 
 def _shown(key: str | int) -> str | int:
-    """With no space after its colon, a key holds its value too."""
+    """Cuts a key off at a colon or an equals sign, since a mistyped key may hold its value too."""
     return re.sub("(?s)([:=]).+", r"\1…", key) if isinstance(key, str) else key
 
 

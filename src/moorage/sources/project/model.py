@@ -121,7 +121,7 @@ class Project:
                 return release
             return msgspec.structs.replace(release, sources=Sources(()), error=causes[release.name])
 
-        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(changed, self.releases_on(place)))))
+        return self._with_each(changed)
 
     def without_keys(self) -> Self:
         """The project with a digest for each value that cannot be decrypted. This is for comparing, not deploying."""
@@ -129,7 +129,10 @@ class Project:
         def changed(release: ProjectRelease) -> ProjectRelease:
             return msgspec.structs.replace(release, sources=release.keyless, error="") if release.keyless else release
 
-        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(changed, self.releases_on(place)))))
+        return self._with_each(changed)
+
+    def _with_each(self, change: Callable[[ProjectRelease], ProjectRelease]) -> Self:
+        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(change, self.releases_on(place)))))
 
     def contexts_to_visit(self) -> Iterator[str]:
         """The contexts on which the selected release is enabled, or all if there is no such context."""
@@ -150,8 +153,7 @@ class Project:
             own = sources_with(release.sources, **sources)
             return msgspec.structs.replace(release, name=name, sources=own, namespace=namespace or release.namespace)
 
-        releases_on = cache(lambda context: [changed(each) for each in self.releases_on(context)])
-        return dataclasses.replace(self, releases_on=releases_on, selected=name)
+        return dataclasses.replace(self._with_each(changed), selected=name)
 
     def alone(self, name: str, source: Sources | Manifest | None = None, namespace: str | None = None) -> Self:
         """The project of just that release, for a command on one cluster. The file need not have the release."""

@@ -250,7 +250,7 @@ _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def _check(spec: Sources | ChartSource | GitSource) -> None:
-    """Also makes a tuple of each of its lists, or of the one item that was given instead."""
+    """Checks the types of the lists and the repository's URL, and makes a tuple of each list or lone item."""
     for name in filter(vars(spec).__contains__, _LISTS):
         given, (types, expected) = getattr(spec, name), _LISTS[name]
         is_lone = isinstance(given, str | Mapping) or not isinstance(given, Iterable | None)

@@ -20,7 +20,7 @@ _ESCAPE = "for a literal ${, write $${"
 
 
 class Variables:
-    """Those of one environment on one context. Each is worked out when it is first used."""
+    """The variables of one environment on one context. Each is worked out when it is first used."""
 
     def __init__(self, file: SettingsFile, project: Json, env: str, context: Callable[[], str] | None) -> None:
         self._file, self._env, self._context = file, env, context
@@ -43,7 +43,7 @@ class Variables:
         return "context" in self._values
 
     def filled(self, value: Any, at: Field) -> Any:
-        """The value with its variables replaced, to be `checked` next. A string that is only one takes its type."""
+        """Replaces the value's variables, before it is `checked`. A string that is just one variable takes its type."""
         if isinstance(value, dict):
             return {self.text(key, (*at, key)): self.filled(item, (*at, key)) for key, item in value.items()}
         if isinstance(value, list):

@@ -75,7 +75,7 @@ def with_decoys(snapshot: Snapshot) -> Snapshot:
         return msgspec.structs.replace(file, data=text.encode())
 
     def in_flag(flag: str) -> str:
-        """Only a repository's own objects can have put a secret value in a flag."""
+        """Puts a decoy for a secret value in a flag, where only a repository's own objects can have put one."""
         translated = snapshot.sources.translated
         *name, value = flag.split("=", 2)
         if name and translated and any(is_within(each, value) for each in translated.decrypted):

@@ -119,7 +119,7 @@ def _inside(folder: Path, path: str, tree: Tree) -> Path:
 
 
 def _described(archive: ChartArchive, own: list[bytes]) -> Chart:
-    """With this, the engine keeps the values that the chart generates, as it does for any chart."""
+    """Describes a kustomization's chart, so that the engine keeps its generated values as it does any chart's."""
     inputs = digest_of(msgspec.msgpack.encode([archive.checksums, own]))
     asks = asked_about([*own, *(data for path, data in archive.files.items() if not CRDS.match(path))])
     return Chart(str(dig(archive.metadata, "name")), archive.version, inputs, asks=asks)

@@ -48,7 +48,7 @@ def _phase(path: tuple[str, ...], schema: Json, *, once: bool) -> Json:
 
 
 def _fitted(value: Any, schema: Json) -> Any:
-    """With the fields that the schema requires. The server drops those that it has no place for."""
+    """Add the fields that the schema requires. The server itself drops those that the schema has no place for."""
     if isinstance(value, list):
         return [_fitted(item, mapping_at(schema, "items")) for item in value]
     if not isinstance(value, dict):
