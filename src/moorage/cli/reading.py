@@ -57,7 +57,8 @@ def plan(
       moorage diff shop --revisions 3 5
       moorage diff --flux clusters/prod --base main -o markdown
     """
-    finish = partial(session.show, output=output, page=page, full=full, if_changed=session.CHANGES_FOUND * exit_code)
+    if_changed = session.CHANGES_FOUND if exit_code else 0
+    finish = partial(session.show, output=output, page=page, full=full, if_changed=if_changed)
     session.refuse_unwritable(out, "plan")
     if hand_over and (base is not None or revisions):
         raise moorage.InputError("--hand-over is for a plan against a cluster, so it takes no --base or --revisions")

@@ -20,8 +20,11 @@ from moorage.release.store import PARENT_TYPE, Store
 
 # Nobody's data: Kubernetes and controllers derive these from other objects.
 _DERIVED_KINDS = {
-    *(("", "Event"), ("events.k8s.io", "Event"), ("", "Endpoints"), ("discovery.k8s.io", "EndpointSlice")),
-    *(("coordination.k8s.io", "Lease"),),
+    ("", "Event"),
+    ("events.k8s.io", "Event"),
+    ("", "Endpoints"),
+    ("discovery.k8s.io", "EndpointSlice"),
+    ("coordination.k8s.io", "Lease"),
 }
 _DERIVED_GROUPS = {"metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"}
 
@@ -80,7 +83,7 @@ class ContentsReader:
         return [item for items in await self._context.tasks.gather(map(listed, resources)) for item in items]
 
     async def _read_borrowers(self) -> dict[Ref, list[str]]:
-        """Which releases borrow what. Only their records tell: a borrower may never write to it."""
+        """Read which releases borrow each object. Only their records tell, as a borrower may never write to it."""
         release, is_shared = self._context.release, self._context.in_project
 
         async def parents_in(namespace: str) -> list[Json]:

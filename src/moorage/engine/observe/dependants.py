@@ -25,7 +25,10 @@ from moorage.release.record import Member
 async def read_dependants(
     context: Context, members: Mapping[Ref, Member], doomed: Set[Ref], reader: LiveReader | None = None
 ) -> Dependants:
-    """What the account may not read counts as absent. `reader` may have listed the members already."""
+    """Read what depends on the doomed members. What the account may not read counts as absent.
+
+    `reader` may have listed the members already.
+    """
 
     async def listed(resource: Resource, namespaces: Iterable[str], *, whole: bool = False) -> list[Json]:
         return await unless_forbidden(list_across(context, resource, namespaces, whole=whole), [])
@@ -50,16 +53,15 @@ async def read_dependants(
 
 
 async def read_owners(context: Context, items: Sequence[Json], known: Iterable[Json] = ()) -> dict[str, Json | None]:
-    """Their owners by UID, and the owners of those. One whose kind cannot be read is left out."""
+    """Read the items' owners by UID, and theirs in turn. An owner whose kind cannot be read is left out."""
     owners: dict[str, Json | None] = {uid_of(item): item for item in (*items, *known)}
     asked = set[str]()
 
     async def read(reference: Json, namespace: str) -> Json | None:
         uid, group_kind = reference["uid"], (reference["apiVersion"].rpartition("/")[0], reference["kind"])
         if uid not in owners and (resource := context.mapper.readable(group_kind)):
-            reading = context.client.get(
-                resource, namespace * resource.namespaced, reference["name"], metadata_only=True
-            )
+            home = namespace if resource.namespaced else ""
+            reading = context.client.get(resource, home, reference["name"], metadata_only=True)
             if (live := await unless_forbidden(reading, Json())) != {}:
                 owners[uid] = live if live and uid_of(live) == uid else None
         return owners.get(uid)

@@ -15,7 +15,7 @@ from moorage.release.record import DamagedRecordError, Record
 
 
 async def read_earlier(context: Context, record: Record, *, resumes: bool = False) -> Earlier:
-    """A run that `resumes` a failed revision goes on with that revision's values, as if it had been deployed."""
+    """Read the release's generated values. A run that `resumes` a failed revision treats that one as deployed."""
     loop, latest, stored = asyncio.get_running_loop(), record.latest, Manifest()
     with suppress(DamagedRecordError):
         reading = read_content(context, record, latest) if latest else context.store.deleted_content(record)
@@ -47,7 +47,7 @@ async def _read_secrets(context: Context, record: Record) -> list[Definition]:
 
 
 async def _read_live(context: Context, ref: Ref) -> Definition | None:
-    """An account that may not read an object cannot overwrite its values either."""
+    """Read the live object. An unreadable one counts as absent, since the account cannot overwrite it either."""
     if not (ref.name and (resource := context.mapper.readable(ref.group_kind))):
         return None
     namespace = ref.namespace if resource.namespaced else ""

@@ -102,13 +102,13 @@ class Digests:
         return SavedObject(name, parts, step.action, *self._overwritten(definition, step), checked, deleted)
 
     def _content(self, ref: Ref, live: Json) -> Marks:
-        """What goes with an object that is deleted. Its replicas are left out, since an autoscaler may set them."""
+        """Digest the content of an object that is deleted, without its replicas, which an autoscaler may set."""
         content = {key: value for key, value in live.items() if key not in ("apiVersion", "metadata", "status")}
         parts = [(path, value) for path, value in _parts(content) if path != REPLICAS]
         return self.marks(("deleted", ref), [("metadata.uid", uid_of(live)), *parts])
 
     def _overwritten(self, definition: Steady, step: Step) -> tuple[Marks, Marks]:
-        """The live values, and apart from them those that a generated one replaces."""
+        """Digest the live values that the step overwrites, keeping apart those that generated values replace."""
         live = step.live
         after = live and self.plan and predicted(step.desired, live, step.ownership, self.plan.release.id)
         values = {show_path(each.path): each.before for each in differences(live, after)}
@@ -120,7 +120,7 @@ class Digests:
         return is_inside or (path == _CONFIG_DIGEST and self._generates)
 
     def _change(self, old: SavedObject, new: SavedObject, definition: Steady | None) -> str:
-        """What has become of an object whose definition is as it was reviewed."""
+        """Describe how an object's plan has changed since the review, although its definition has not."""
         step, fields = definition and self._steps.get(definition.ref), new.fields
         passed_over = old.generated.keys() ^ new.generated.keys()
         if old.deleted is not None and new.deleted is not None and (names := differing(old.deleted, new.deleted)):
@@ -144,7 +144,7 @@ class Digests:
 
 
 def differing(old: Marks, new: Marks, but: Container[str] = ()) -> list[str]:
-    """The names of those that only one has, or that have another digest."""
+    """Return the names of the marks that only one side has, or whose digests differ."""
     old_digests, new_digests = ({key: mark.digest for key, mark in each.items()} for each in (old, new))
     return [m.name for key, m in (old | new).items() if key not in but and old_digests.get(key) != new_digests.get(key)]
 
@@ -160,7 +160,7 @@ def _edited(fields: Sequence[str]) -> str:
 
 
 def _parts(body: Json) -> Iterator[tuple[str, Any]]:
-    """Two levels are enough to say where it differs."""
+    """Yield the body's top two levels of fields, which are enough to say where it differs."""
     for key, value in body.items():
         if isinstance(value, dict) and value:
             yield from ((show_path((key, inner)), item) for inner, item in value.items())

@@ -26,7 +26,7 @@ class SavedObject(Struct, frozen=True, omit_defaults=True):
     definition: Marks = {}  # its parts, less what a chart generates
     action: Action = Action.UNCHANGED
     fields: Marks = {}  # the live values that the action overwrites, as predicted without the server
-    generated: Marks = {}  # the same, where a chart generates the new value
+    generated: Marks = {}  # the live values that it overwrites with generated ones
     checked: Marks | None = None  # the fields that the server said would change, if it was asked
     deleted: Marks | None = None  # the content of an object that is deleted or replaced
 
@@ -87,7 +87,7 @@ def encode(plan: SavedPlan) -> bytes:
 
 
 def decode(data: bytes, name: str) -> SavedPlan:
-    """No message quotes the data: a file that was given by mistake may hold anything."""
+    """Decode a saved plan. No error quotes the data, since a file that was given by mistake may hold anything."""
     try:
         header = msgspec.json.decode(data, type=_Header)
         if header.kind == KIND and header.format > FORMAT:
