@@ -14,11 +14,18 @@ from moorage.engine.commands.hand_over import announced, hand_over_request, refu
 from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
 from moorage.engine.commands.locks import create_namespaces, locked
 from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
-from moorage.engine.commands.records import read_records
+from moorage.engine.commands.records import chosen_names, read_records
 from moorage.engine.commands.regenerating import refuse_unknown
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.review import Review, StalePlanError, save
-from moorage.engine.commands.rounds import held_back, needed_by, waiting_until_ready
+from moorage.engine.commands.rounds import (
+    held_back,
+    held_for_inputs,
+    lacking_inputs,
+    needed_by,
+    waiting_until_ready,
+    with_inputs,
+)
 from moorage.engine.commands.siblings import settle
 from moorage.engine.commands.status import Watch, statuses
 from moorage.engine.context import Context
@@ -67,9 +74,20 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         return _finish(request, rollouts)
 
 
-async def plan(destination: Destination, request: Request) -> Planned:
-    """Plan the chosen releases on one cluster, each for the tool that deploys it. Nothing is written."""
-    own, controlled, apart = await divide(destination, request)
+async def plan(destination: Destination, request: Request, only: Sequence[str] = ()) -> Planned:
+    """Plan the chosen releases on one cluster, or `only` those of a later round. Nothing is written."""
+    names, lacking = only or chosen_names(destination, request), lacking_inputs(destination, request)
+    waiting, rest = [name for name in names if name in lacking], [name for name in names if name not in lacking]
+    if waiting and rest:
+        planned = await _plan_divided(destination, request, rest)
+        if held := held_for_inputs(planned, waiting, is_later_round=bool(only)):
+            return held
+    return await _plan_divided(destination, request, names)
+
+
+async def _plan_divided(destination: Destination, request: Request, names: Sequence[str]) -> Planned:
+    """Plan each of these releases for the tool that deploys it."""
+    own, controlled, apart = await divide(destination, request, names)
     planned = Planned(destination, [], [], [], {})
     if own or not (apart or controlled):
         planned = await _plan_own(destination, request, own)
@@ -210,6 +228,7 @@ class _Rollout:
             if not self._only:
                 return
             try:
+                await self._await_inputs()
                 await self._plan_again()
                 await self._lock_and_execute()
             except MoorageError as error:  # earlier rounds have written, so report a result
@@ -267,9 +286,18 @@ class _Rollout:
             for proposal in self._round.writing:
                 self._runs[proposal.context.name].error = str(error)
 
+    async def _await_inputs(self) -> None:
+        """Wait while every release that is left lacks an input. One that can then be read may bring children."""
+        while lacking_inputs(before := self.planned.destination, self._request).issuperset(self._only):
+            destination = await with_inputs(before, self._only)
+            children = [name for name in destination.releases if name not in before.releases]
+            self._only += children
+            chosen = [destination.contexts[name] for name in (*(each.name for each in self.planned.chosen), *children)]
+            held = {**self.planned.held, **dict.fromkeys(children, "")}
+            self.planned = self.planned._replace(destination=destination, chosen=chosen, held=held)
+
     async def _plan_again(self) -> None:
-        destination, request = self.planned.destination, self._request
-        planned = await (_plan_own(destination, request, self._only) if self._only else plan(destination, request))
+        planned = await plan(self.planned.destination, self._request, self._only)
         if self.planned.proposals and not planned.proposals:
             planned.refuse_absent()
         await self._review.approve_again(planned, is_later_round=bool(self._only))

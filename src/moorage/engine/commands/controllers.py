@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
-from moorage.engine.commands.records import Records, chosen_names
+from moorage.engine.commands.records import Records
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.observe.controllers import read_ancestors
@@ -33,9 +33,9 @@ class Division(NamedTuple):
     apart: list[Result]  # of the chosen releases that are not planned
 
 
-async def divide(destination: Destination, request: Request) -> Division:
+async def divide(destination: Destination, request: Request, names: Sequence[str]) -> Division:
     """Sort the chosen releases, and refuse a command that would write to one that is not moorage's to write."""
-    chosen = [destination.releases[name] for name in chosen_names(destination, request)]
+    chosen = [destination.releases[name] for name in names]
     apart = {each.name: result for each in chosen if (result := _set_aside(destination, request, each))}
     if unreadable := [each for each in apart.values() if each.error and (request.writes or request.is_delete)]:
         lines = [f"release {each.release} cannot be read: {each.error}" for each in unreadable]

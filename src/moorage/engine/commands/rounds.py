@@ -1,14 +1,20 @@
-"""Which releases have to wait for a later round, because a chart looks up what a needed release is about to change."""
+"""Which releases wait for a later round, because they read what a needed release is about to change."""
 
+import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from moorage.engine.commands.clusters import Destination
-from moorage.engine.commands.plan import Proposal
+from moorage.engine.commands.plan import Planned, Proposal
 from moorage.engine.commands.records import Records
+from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
-from moorage.errors import first_few
+from moorage.engine.events import Notice
+from moorage.errors import ClusterError, first_few
+from moorage.kube.retry import FIRST_PAUSE, LONGEST_PAUSE
 from moorage.manifest.definition import Ref
+from moorage.messages import Message
+from moorage.tasks import all_of
 
 
 def needed_by(destination: Destination, names: Iterable[str]) -> set[str]:
@@ -36,6 +42,63 @@ def held_back(
     while more := _followers(destination, planned, records.chosen.keys() - held.keys(), held.keys(), changing):
         held |= more
     return held
+
+
+def lacking_inputs(destination: Destination, request: Request) -> set[str]:
+    """A repository's releases that lack an input which another release may bring about, and those that need them."""
+    project, releases = destination.project, destination.releases
+    is_whole = not (project.selected or project.standalone or project.destinations)
+    is_saved = request.saved_plan or request.save_to  # a saved plan has to know every release
+    if request.verb not in ("apply", "plan") or request.recall or is_saved or not (is_whole and project.read_again):
+        return set()
+    lacking = {name for name, each in releases.items() if each.awaited and each.needs and not each.destination}
+    readable = (name for name, each in releases.items() if not each.error)
+    return lacking | {name for name in readable if not lacking.isdisjoint(needed_by(destination, [name]))}
+
+
+def held_for_inputs(planned: Planned, lacking: Collection[str], *, is_later_round: bool) -> Planned | None:
+    """The plans with those releases held back. None if an input is missing although nothing before it changes."""
+    destination, held = planned.destination, dict(planned.held)
+    own = (each for each in planned.proposals if not each.context.is_controlled)
+    changing = {each.context.name for each in own if _is_changing(each)} | held.keys() | {*lacking}
+    for name in lacking:
+        needed = needed_by(destination, [name])
+        if not (first := sorted(needed if is_later_round else needed & changing)):
+            return None
+        held[name] = f"its objects are not known until release {first_few(first)} has run"
+        if awaited := destination.releases[name].awaited:
+            held[name] += f", since it reads {awaited}"
+    return planned._replace(chosen=[*planned.chosen, *map(destination.contexts.__getitem__, lacking)], held=held)
+
+
+async def with_inputs(destination: Destination, names: Iterable[str]) -> Destination:
+    """Wait until one of the inputs that these releases lack exists, and then read the repository again."""
+    context, read_again = destination.context, destination.project.read_again
+    awaited = {name: ref for name in names if (ref := destination.releases[name].awaited)}
+    refs, seconds = sorted(set(awaited.values())), max(destination.contexts[name].options.timeout for name in awaited)
+    context.events.emit(Notice(Message(f"waiting for {first_few(list(map(str, refs)))}", "awaiting-input")))
+
+    async def exists(ref: Ref) -> bool:
+        resource = context.mapper.readable(ref.group_kind)
+        return bool(resource and await context.client.get(resource, *ref[2:], metadata_only=True))
+
+    try:
+        async with asyncio.timeout(seconds):
+            pause = FIRST_PAUSE
+            while not any(await all_of(map(exists, refs))):
+                await asyncio.sleep(pause := min(pause * 1.5, LONGEST_PAUSE))
+    except TimeoutError:
+        raise ClusterError(f"timed out after {seconds:g} s waiting for {first_few(list(map(str, refs)))}") from None
+    assert read_again
+    project = await asyncio.to_thread(read_again)
+    fresh = {each.name: each for each in await asyncio.to_thread(project.releases_on, destination.place)}
+    # A child that has only now been read may share a name with a release that has run, which renames both.
+    if lost := sorted(destination.releases.keys() - fresh.keys()):
+        raise ClusterError(f"release {first_few(lost)} has another name now that more can be read; run this again")
+    changed = {name: each for name, each in fresh.items() if each.controller}
+    contexts = {name: destination.context_of(each) for name, each in changed.items()}
+    releases, contexts = {**destination.releases, **changed}, destination.contexts | contexts
+    return replace(destination, project=project, releases=releases, contexts=contexts)
 
 
 def waiting_until_ready(destination: Destination, records: Records, held: Collection[str]) -> Records:

@@ -42,6 +42,7 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     destination: str = ""  # another cluster than the one that the controller runs on
     suspended: bool = False
     error: str = ""  # why the release cannot be read, in which case it has no sources
+    awaited: Ref | None = None  # the ConfigMap or Secret whose absence is that error
     unverified: str = ""  # says which object asks for a source's signature to be verified, which nothing has done
     keyless: Sources | None = None  # if only a SOPS key is missing: the sources, with a digest for each such value
 
@@ -66,6 +67,7 @@ class Project:
     selected: str | None = None  # commands act on this release alone
     standalone: bool = False  # it is about one release, and does not know what other releases there are
     destinations: Mapping[str, str] = field(default_factory=dict)  # the context for each release's `destination`
+    read_again: Callable[[], Self] | None = field(default=None, repr=False)  # with the cluster's inputs as they are now
 
     @classmethod
     def of(cls, name: str, source: Sources | Manifest | None = None) -> Self:

@@ -45,6 +45,8 @@ class Part:
     error: str = ""
     lacks_key: bool = False  # this is then its only error, and it has a translation
     unverified: str = ""
+    awaited: Ref | None = None  # the missing input that is its error
+    needs: Sequence[Ref] = ()  # as far as they are known without a translation
     inputs: Inputs | None = None
     deferred: Snapshot | None = None  # of charts that were not rendered, since no other part could depend on them
 
@@ -151,7 +153,7 @@ class Expansion:
                 part = replace(part, objects=found)
         except (InputError, OSError) as error:  # the latter for a path that the system refuses, such as a long one
             part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
-        part.unverified = reading.unverified
+        part.unverified, part.awaited, part.needs = reading.unverified, reading.awaited, reading.needs
         self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
         return self._read[part.key][-1]
 

@@ -55,14 +55,24 @@ def read_project(
         on = replace(own, context=context or own.context) if live else None
         return releases_in(tool, entry, on, (file if file.is_dir() else file.parent) / LOCK_FILE)
 
+    def read_again() -> Project:
+        places = {"argocd": argocd, "flux": flux, "given": given, "mirrors": mirrors, "destinations": destinations}
+        return read_project(path, env=env, release=release, cluster=cluster, live=live, **places)  # type: ignore[arg-type]
+
+    again = read_again if live else None
     file, own, versions = Path(path or PROJECT_FILE), cluster or Cluster(), tuple(api_versions)
     if not (entry := argocd or flux):
         project = read.read_project(file, env=env, release=release, cluster=cluster, read_repository=from_file)
-        return replace(project, destinations=destinations or {})
+        return replace(project, destinations=destinations or {}, read_again=again)
     if path or env or (argocd and flux):
         raise InputError("--argocd, --flux and a project's file or environment exclude each other; give one")
     form = "argocd" if argocd else "flux"
     releases = releases_in(form, entry, own if live else None, None)
     return Project(
-        releases_on=lambda _: releases, path=Path(entry), form=form, selected=release, destinations=destinations or {}
+        releases_on=lambda _: releases,
+        path=Path(entry),
+        form=form,
+        selected=release,
+        destinations=destinations or {},
+        read_again=again,
     )

@@ -9,9 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
-from moorage.manifest.definition import Definition
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.products import SECRET_MAKERS
+from moorage.manifest.references import made_secret
 from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import Sources
 from moorage.sources.repositories.expand import Part
@@ -52,6 +54,9 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
                 options={**found.options, "ignore_paths": part.ignored} if part.ignored else found.options,
                 suspended=found.suspended,
             )
+        elif part.awaited:
+            needs = (by_key[part.cluster, ref] for ref in _bringing(part, parts) if (part.cluster, ref) in by_key)
+            release = msgspec.structs.replace(release, awaited=part.awaited, needs=tuple(dict.fromkeys(needs)))
         elif not part.error:
             release = msgspec.structs.replace(release, manifest=Manifest())
         if part.lacks_key:
@@ -59,6 +64,16 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
         releases[release.name] = release
     _refuse_cycles(releases)
     return list(releases.values())
+
+
+def _bringing(part: Part, parts: Sequence[Part]) -> Iterator[Ref]:
+    """The releases that may bring a part's missing input about: those that it follows, and those that ask for it."""
+    for each in part, *part.ancestors:
+        yield from each.needs
+    for each in parts:
+        makers = (maker for maker in each.placed_objects if maker.ref.group_kind in SECRET_MAKERS)
+        if each.destination == part.cluster and part.awaited in set(map(made_secret, makers)):
+            yield each.key[1]
 
 
 def _controller_objects(part: Part) -> tuple[Definition, ...]:

@@ -61,6 +61,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     lacking_key: str = ""  # why the release can be compared, but not deployed
     unverified: str = ""  # says which object asks for a signature to be verified
+    awaited: Ref | None = None  # a missing input that running the releases in `needs` may bring about
+    needs: Sequence[Ref] = ()
 
     def git(self, url: str, ref: str | None, is_range: bool = False) -> Files:
         """The files of a git source: the working tree if the source is this repository, or else a checkout."""

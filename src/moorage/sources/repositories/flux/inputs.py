@@ -29,6 +29,7 @@ def referenced(given: VariablesRef, owner: Ref, reading: Reading, own: Iterable[
     if found := reading.inputs.find(ref) or next((each for each in own if each.ref == ref), None):
         return found
     if not given.optional:
+        reading.awaited = ref
         raise missing(ref, reading)
     if not reading.inputs.is_live:
         reading.warnings.append(f"{owner} is rendered without the optional {ref}; if it exists, give it with --given")

@@ -35,6 +35,7 @@ _LONGEST_NAME = 53  # of a Helm release
 
 def kustomization_release(owner: Ref, spec: specs.Kustomization, sources: SourceReader) -> Translation:
     reading, source = sources.reading, sources.artifact(spec.source_ref.seen_from(owner))
+    reading.needs = _needs(owner, spec)
     objects = build(spec, source, reading)
     if spec.decryption:
         objects = [decrypt_object(each, reading) for each in objects]
@@ -56,6 +57,7 @@ def kustomization_release(owner: Ref, spec: specs.Kustomization, sources: Source
 
 def helm_release(owner: Ref, spec: specs.HelmRelease, sources: SourceReader) -> Translation:
     reading, install, upgrade = sources.reading, spec.install, spec.upgrade
+    reading.needs = _needs(owner, spec)
     if upgrade.preserve_values:
         raise InputError("moorage does not implement spec.upgrade.preserveValues, whose values only the cluster knows")
     values, chart, name = values_of(spec, owner, reading), chart_of(spec, owner, sources), _release_name(owner, spec)
@@ -82,6 +84,10 @@ def helm_release(owner: Ref, spec: specs.HelmRelease, sources: SourceReader) -> 
     return found._replace(options=options, release_name=name)
 
 
+def _needs(owner: Ref, spec: specs.Reconciled) -> list[Ref]:
+    return [owner._replace(namespace=each.namespace or owner.namespace, name=each.name) for each in spec.depends_on]
+
+
 def _translation(
     owner: Ref, spec: specs.Reconciled, sources: Sources, namespace: str, ignore: Sequence[specs.Ignore]
 ) -> Translation:
@@ -95,7 +101,7 @@ def _translation(
     return Translation(
         sources,
         namespace,
-        needs=[owner._replace(namespace=each.namespace or owner.namespace, name=each.name) for each in spec.depends_on],
+        needs=_needs(owner, spec),
         options=options,
         destination=other.name if other else "",
         suspended=spec.suspend,

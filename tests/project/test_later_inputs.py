@@ -1,0 +1,61 @@
+"""A repository's release may read a Secret or a ConfigMap that only exists once another release runs."""
+
+import asyncio
+
+import pytest
+
+from moorage import InputError
+from tests.builders import config_map, secret
+from tests.helm.charts import write_chart
+from tests.project.repositories import Repository
+from tests.sandbox.waiting import eventually
+
+VALUE = "Made-at-run-time"
+READING = {"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "made"}]}}
+SPECS = {"apps": READING | {"dependsOn": [{"name": "infra"}]}, "last": {"dependsOn": [{"name": "apps"}]}}
+
+
+@pytest.fixture
+def repository(release, tools, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Repository(release, tmp_path)
+
+
+async def test_an_input_is_waited_for_and_then_the_release_and_its_children_are_deployed(repository, release):
+    write_chart(repository.folder / "chart", config_map("web", k="{{ .Values.k }}", more="{{ .Values.more }}"))
+    more = {"kind": "ConfigMap", "name": "later", "valuesKey": "more", "targetPath": "more"}
+    web = repository.helm_release("web", values={"k": "${KEY}"}, valuesFrom=[more])
+    repository.write_flux(SPECS, infra=[config_map("infra")], apps=[web, config_map("apps")], last=[config_map("last")])
+    plan = await repository.run("plan")
+    notes = {each.release: " ".join(each.notes) for each in plan.releases}
+    assert plan.ok
+    assert f"until release infra has run, since it reads Secret {release.namespace}/made" in notes["apps"]
+
+    async def act_as_controllers():
+        await eventually(lambda: release.live(config_map("infra")))
+        assert not await release.live(config_map("last"))
+        await release.outsider_applies(secret("made", KEY=VALUE))
+        await eventually(lambda: release.live(config_map("apps")))
+        await release.outsider_applies(config_map("later", more="second"))
+
+    result, _ = await asyncio.gather(repository.apply(), act_as_controllers())
+    assert {each.release for each in result.releases} == {"root", "infra", "apps", "last", "web"}
+    assert (await release.live(config_map("web")))["data"] == {"k": VALUE, "more": "second"}
+    assert await release.live(config_map("last"))
+    assert VALUE not in repr([each.objects for each in result.releases])
+    assert not (await repository.apply()).changed
+
+
+async def test_an_input_that_nothing_brings_is_refused_or_times_out(repository, release):
+    folders = {"infra": [config_map("infra")], "apps": [config_map("apps")]}
+    repository.write_flux({"apps": READING}, **folders)
+    with pytest.raises(InputError, match="release apps cannot be read"):
+        await repository.apply()
+    assert not release.writes()
+
+    repository.write_flux(SPECS, **folders)
+    results = {each.release: each for each in (await repository.run("apply", timeout=4)).releases}
+    assert results["infra"].ok
+    assert f"waiting for Secret {release.namespace}/made" in results["apps"].error
+    with pytest.raises(InputError, match="release apps cannot be read"):  # now that infra changes nothing
+        await repository.apply()
