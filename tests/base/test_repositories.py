@@ -1,5 +1,7 @@
 """`diff --base`, and lint's advice, on Argo CD and Flux repositories."""
 
+import shutil
+
 import pytest
 
 import moorage
@@ -294,3 +296,22 @@ def test_documents_are_not_lost_to_the_way_a_file_is_saved(repo):
     result = moorage.diff_base("main", flux="cluster")
     assert (changed(result), list(errors(result))) == (set(), ["web"])
     assert "web/a.yaml is in UTF-16" in errors(result)["web"]
+
+
+@pytest.mark.parametrize("ref", ["staging", "origin/staging"])
+def test_a_source_that_follows_the_base_branch_is_the_working_tree(repo, tmp_path, ref):
+    root = [application("prod"), application("web", targetRevision="staging")]
+    commit = repo.commit({"root.yaml": root, "prod/a.yaml": config_map("prod"), "web/a.yaml": config_map("a")})
+    repo.git("update-ref", "refs/remotes/origin/staging", commit)
+    shutil.copytree(repo.top, tmp_path / "server")
+    repo.write({"web/a.yaml": config_map("a", v="2")})
+    assert changed(moorage.diff_base(ref, argocd="root.yaml", mirrors={URL: tmp_path / "server"})) == {"web: update a"}
+
+
+def test_a_fork_is_warned_even_if_no_chart_is_rendered(repo, tmp_path):
+    repo.git("remote", "set-url", "origin", "https://git.example.com/someone/fleet.git")
+    repo.commit(named_chart("v: x") | {"root.yaml": application("chart")})
+    shutil.copytree(repo.top, tmp_path / "upstream")
+    [release] = moorage.diff_base("main", argocd="root.yaml", mirrors={URL: tmp_path / "upstream"}).releases
+    assert not release.objects
+    assert [f"--mirror {URL}=." in each for each in release.warnings] == [True]

@@ -3,6 +3,8 @@ apiVersion: argoproj.io/v1alpha1
 kind: ApplicationSet
 metadata:
   name: shops
+  annotations:
+    argocd.argoproj.io/sync-wave: "1"  # after the Application that makes their Namespace
 spec:
   goTemplate: true
   goTemplateOptions: [missingkey=error]

@@ -38,6 +38,7 @@ Gaps = list[tuple[str, str]]
 class Checkouts(NamedTuple):
     top: Path  # of the user's checkout
     commit: str  # the merge base
+    branch: str  # the one that the ref names, as the server calls it, or else HEAD
     base: Tree
     head: Tree
 
@@ -55,7 +56,7 @@ def copies_of(path: Path, ref: str, fetcher: Fetcher) -> Iterator[Checkouts]:
         for folder, _ in stale:
             shutil.rmtree(head / folder)
             (head / folder).mkdir()
-        yield Checkouts(top, commit, _confined(base, gaps), _confined(head, stale))
+        yield Checkouts(top, commit, _branch(top, ref), _confined(base, gaps), _confined(head, stale))
 
 
 def _top(path: Path) -> Path:
@@ -82,6 +83,13 @@ def _merge_base(top: Path, ref: str) -> str:
     if is_shallow:
         raise InputError(f"this clone is too shallow to hold the merge base with {ref}; fetch it with `{fetch}`")
     raise InputError(f"HEAD and {ref} have no commit in common")
+
+
+def _branch(top: Path, ref: str) -> str:
+    full = _ask(top, "rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options", ref)
+    if found := re.fullmatch("refs/(?:heads|remotes/[^/]+)/(.+)", full):
+        return found[1] if ref != "HEAD" else ref
+    return "HEAD" if _commit(top, ref) else ref  # only the remote has it
 
 
 def _commit(folder: Path, ref: str) -> str:

@@ -22,6 +22,7 @@ class WorkTree:
     tags: frozenset[str] = frozenset()
     default_branches: frozenset[str] = frozenset({"main", "master"})  # what HEAD may be on the server
     branches: frozenset[str] = frozenset()  # those that the root names
+    target: str = "HEAD"  # the branch that a comparison takes the working tree to be merged into
     gaps: tuple[tuple[str, str], ...] = ()  # what a copy lacks, as in a `Tree`
 
     @classmethod
@@ -59,7 +60,7 @@ class WorkTree:
         return replace(self, remotes=self.remotes | {repository_of(url)}, branches=self.branches | branches)
 
     def is_named_by(self, url: str, ref: str | None) -> bool:
-        return self.has_remote(url) and _short(ref) in {"HEAD", *(self.branches or self.default_branches)}
+        return self.has_remote(url) and _short(ref) in {"HEAD", self.target, *(self.branches or self.default_branches)}
 
 
 def _short(ref: str | None) -> str:

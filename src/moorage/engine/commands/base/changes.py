@@ -16,7 +16,7 @@ from moorage.errors import first_few
 from moorage.health.state import State
 from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.secrets import MASK
-from moorage.messages import Message
+from moorage.messages import Message, as_message
 from moorage.sources.fetch.sops_stand_ins import Encrypted
 
 _NOT_ENCRYPTED = Encrypted({})
@@ -53,6 +53,8 @@ class Changes:
         if new and new.manifest is not None:
             warnings += new.manifest.warnings
             warnings += (Message(f"{name} gives no objects", "empty-source") for name in new.manifest.empty_sources)
+        elif new and new.snapshot:  # these may say why the chart seems to be the same
+            warnings += map(as_message, new.snapshot.warnings)
         return replace(
             result,
             objects=tuple(map(redactor.outcome, objects)),

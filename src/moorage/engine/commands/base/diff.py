@@ -29,7 +29,7 @@ def diff_base(
     started, fetcher = time.monotonic(), Fetcher(Policy(is_comparison=True))
     rendering = Rendering(keywords, Assumed.of(**subject.assumed), fetcher, subject.release)
     with copies_of(subject.entry, ref, MirroredFetcher(subject.mirrors, fetcher)) as copies:
-        checkout, commit = WorkTree.around(copies.top), copies.commit[:12]
+        checkout, commit = replace(WorkTree.around(copies.top), target=copies.branch), copies.commit[:12]
         sides = [Side(tree, copies.head, checkout, fetcher) for tree in (copies.base, copies.head)]
         old, new = (_read(side, subject) for side in sides)
         projects = [each for read in (new, old) if not isinstance(read, str) for each in read.values()]
