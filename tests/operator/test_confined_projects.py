@@ -289,3 +289,19 @@ def test_an_old_helm_is_named_at_the_start(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PATH", str(tmp_path))
     check_helm()
     assert caplog.messages == ["charts need Helm 3.16 or later, and the helm on PATH is v3.9"]
+
+
+async def test_a_repository_stays_in_its_source_and_on_the_allow_list(read, server, sandbox, tmp_path):
+    def root(url):
+        source, destination = {"repoURL": url, "path": "web"}, {"name": "in-cluster", "namespace": "shop"}
+        spec = {"project": "default", "source": source, "destination": destination}
+        return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "web"}, "spec": spec}
+
+    read.secrets.cluster = sandbox.cluster
+    files = {"moorage.yaml": {"argocd": "root.yaml"}, "web/a.yaml": config("own", "k: v")}
+    assert await read(files | {"root.yaml": root(f"{server.url}/open/app")}) == {"own": {"k": "v"}}
+    assert "allow" in await refusal(read(files | {"root.yaml": root(f"{server.url}/shut/app")}))
+    (outside := tmp_path / "root.yaml").write_text(json.dumps(root(f"{server.url}/open/app")))
+    for key in "argocd", "flux":
+        assert "outside" in await refusal(read(files | {"moorage.yaml": {key: str(outside)}}))
+    assert "no such file" in await refusal(read(files | {"moorage.yaml": {"argocd": f"{server.url}/shut/root.yaml"}}))

@@ -13,8 +13,9 @@ import yaml
 import moorage
 from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from tests.builders import DEPLOYMENTS, claim, config_map, job, secret, workload
+from tests.builders import DEPLOYMENTS, claim, config_map, inside, job, secret, workload
 from tests.operator.running import RBAC, until_allowed
+from tests.repositories.flux import objects as flux
 from tests.sandbox.waiting import eventually
 from tests.sources.inputs import chart
 
@@ -52,6 +53,50 @@ def at(commit):
 
 def states(install):
     return {each["name"]: each["state"] for each in install.status_json["releases"]}
+
+
+async def test_a_flux_repository_is_run_with_the_installs_rights_and_key(
+    tenant, new_tenant, repository, operator, encrypt, tools
+):
+    other, stranger = await new_tenant(), await new_tenant()
+    await tenant.grant(namespace=other.namespace)
+    await tenant.put(SECRETS, secret("sops", **{"age.key": Path(os.environ["SOPS_AGE_KEY_FILE"]).read_text()}))
+    await tenant.put(CONFIG_MAPS, config_map("live", LEVEL="warn"))
+    await stranger.put(CONFIG_MAPS, config_map("live", LEVEL="theirs"))
+    own = {"namespace": tenant.namespace, "sourceRef": {"kind": "GitRepository", "name": "own"}}
+    reading = {"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "live"}]}}
+    web = flux.kustomization("web", **own, **reading, decryption={"provider": "sops"})
+    in_chart = {"sourceRef": own["sourceRef"] | {"namespace": tenant.namespace}}
+    release = flux.helm_release("web", namespace=other.namespace, chart=in_chart, values={"level": "${LEVEL}"})
+    root = [flux.kustomization("root", "cluster", **own), flux.kustomization("idle", **own, suspend=True), web]
+    login = text(inside(tenant.namespace, config_map("login", password="hunter2-hunter2")))
+    files = chart("chart", "level: {{ .Values.level }}") | {
+        "moorage.yaml": {"flux": "cluster"},
+        "cluster/all.yaml": text(*root),
+        "idle/a.yaml": text(inside(tenant.namespace, config_map("idle"))),
+        "web/release.yaml": text(release),
+        "web/login.yaml": encrypt(login, "--encrypted-regex=^data$"),
+    }
+    first = repository(files)
+    await tenant.install(
+        source=repository.source, project={}, decryption={"secretRef": {"name": "sops"}}, interval="1s"
+    )
+    listed = (await tenant.until(at(first))).status_json["releases"]
+    assert {(each["namespace"], each["name"]) for each in listed} == {
+        (tenant.namespace, "root"),
+        (tenant.namespace, "web"),
+        (other.namespace, "web"),
+    }
+    await tenant.has("login", password="hunter2-hunter2")
+    [made] = await other.client.list(CONFIG_MAPS, other.namespace, labels="helm.toolkit.fluxcd.io/name=web")
+    assert made["data"]["level"] == "warn"
+
+    source = own["sourceRef"] | {"namespace": tenant.namespace}
+    prying = flux.kustomization("prying", "idle", namespace=stranger.namespace, sourceRef=source, **reading)
+    repository(files | {"cluster/all.yaml": text(*root, prying)})
+    await tenant.reports("SourceFailed", saying="forbidden")
+    await tenant.uninstall()
+    assert not await other.client.get(CONFIG_MAPS, other.namespace, made["metadata"]["name"])
 
 
 async def test_a_project_is_run_kept_and_removed_in_reverse_without_its_source(

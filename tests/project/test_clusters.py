@@ -9,6 +9,7 @@ import yaml
 import moorage
 from moorage import InputError, State
 from tests.builders import config_map, inside, job, workload
+from tests.project.repositories import Repository
 from tests.releases import Release
 
 CONTEXTS = ["canary", "eu", "us", "unnamed"]
@@ -133,3 +134,31 @@ async def test_a_delete_in_one_namespace_leaves_the_clusters_that_lack_it(projec
     await project.write(app=[config_map("where")]).apply(env="prod")
     await project.delete(env="prod", namespace=clusters["eu"].namespace)
     assert [bool(await clusters[name].live(config_map("where"))) for name in CONTEXTS[:3]] == [True, False, True]
+
+
+async def test_a_repository_has_stages_saved_plans_and_rollbacks(project, clusters, tools, monkeypatch):
+    monkeypatch.chdir(project.folder)
+
+    def write(value):
+        for name in "canary", "eu", "us":
+            repository = Repository(clusters[name], project.folder)
+            source = {"sourceRef": {"kind": "GitRepository", "name": "undefined"}}
+            own = [repository.kustomization("root", name, **source), config_map("where", k=value)]
+            repository.write({f"{name}/all.yaml": own})
+
+    (project.folder / "moorage.yaml").write_text(json.dumps({"flux": "${context}", **project.top, "defaults": {}}))
+    write("first")
+    assert (await project.run("plan", env="prod", out="saved.plan")).ok
+    canary, eu, us = (await project.apply(env="prod", plan="saved.plan")).releases
+    assert canary.objects[-1].finished <= min(eu.objects[0].started, us.objects[0].started)
+    write("second")
+    with pytest.raises(InputError, match="not the plan that was saved"):
+        await project.apply(env="prod", plan="saved.plan")
+    await project.apply(env="prod")
+    cluster = moorage.Cluster(project.cluster.kubeconfig, "eu")
+    in_eu = moorage.read_project(project.folder, env="prod", cluster=cluster)
+    assert (await moorage.aio.rollback("root", project=in_eu, cluster=cluster)).ok
+    values = [(await clusters[name].live(config_map("where")))["data"]["k"] for name in ("eu", "us")]
+    assert values == ["first", "second"]
+    await project.delete(env="prod")
+    assert not await clusters["us"].live(config_map("where"))

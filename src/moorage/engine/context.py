@@ -157,7 +157,7 @@ class Context:
         fields |= {"context": self.events.context, "controller": self.controller if self.is_controlled else None}
         fields |= {key: tuple(map(self.redactor.text, fields[key])) for key in fields.keys() & {"warnings", "notes"}}
         fields["error"] = self.redactor.text(fields.get("error", ""))
-        name, (server, namespace, _) = self.name, self.release
+        name, (server, namespace, fields["release_name"]) = self.name, self.release
         return Result(command, tuple(objects), name, namespace, server=server, seconds=self.clock.now(), **fields)
 
 

@@ -78,6 +78,7 @@ class Result:
     chart_notes: str = ""  # the charts' NOTES.txt, after a successful install or upgrade
     context: str = ""  # the kubeconfig's name for the cluster, in a project's run
     base: str = ""  # from `diff_base`: the start of the id of the commit that it compares with
+    release_name: str = ""  # on the cluster, which in a repository may differ from `release`
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease that will act, if moorage will not
     incomplete: bool = False  # some or all of the release could not be compared, so more may change than is shown
 

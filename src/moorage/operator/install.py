@@ -32,7 +32,7 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> Self:
-        return cls(result.namespace, result.release)
+        return cls(result.namespace, result.release_name)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

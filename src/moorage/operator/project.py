@@ -1,11 +1,13 @@
 """An Install's project file, as the engine is to run it: on this cluster, with every release confined."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.errors import InputError
+from moorage.errors import InputError, first_few
+from moorage.kube.client import Client
 from moorage.manifest.definition import blaming
 from moorage.operator.config import Settings
 from moorage.operator.install import Install
@@ -14,23 +16,32 @@ from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.options import merged, sources_with
 from moorage.sources.project.read import read_confined
+from moorage.sources.project.release import LOCK_FILE
 from moorage.sources.project.sources import Sources
+from moorage.sources.repositories.repository import RepositoryReader
+from moorage.sources.repositories.worktree import WorkTree
+from moorage.sources.urls import repository_of
 
 
 class ProjectError(InputError):
     """The source was fetched, and its project file is wrong."""
 
 
-def read_project(install: Install, sources: Sources, settings: Settings) -> Project:
+def read_project(install: Install, sources: Sources, settings: Settings, client: Client) -> Project:
     """Reads the project in the Install's source, and blocks until all that its file names has been fetched."""
     wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
     assert wanted and sources.root and isinstance(tenant, Fetcher)
     try:
         if "\0" in str(path):
             raise InputError(f"{str(path)!r} is not a path")
-        project = read_confined(sources.root / path, sources.root, env=wanted.env, context=wanted.context)
+        file = sources.root / path
+        lock = (file if file.is_dir() else file.parent) / LOCK_FILE
+        read = partial(_from_repository, install, sources, client, lock)
+        project = read_confined(file, sources.root, env=wanted.env, context=wanted.context, read_repository=read)
         if not (written := project.on("")):
             raise InputError(f"{path} has no release that is enabled")
+        if unreadable := [f"release {each.name} cannot be read: {each.error}" for each in written if each.error]:
+            raise InputError(first_few(unreadable, 3, "; "))
     except InputError as error:
         raise ProjectError(str(error)) from None
     releases = [_confined(each, install, sources, settings) for each in written]
@@ -44,8 +55,24 @@ def read_project(install: Install, sources: Sources, settings: Settings) -> Proj
     return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False)
 
 
+def _from_repository(
+    install: Install, sources: Sources, client: Client, lock: Path, tool: str, entry: Path, _: str
+) -> list[ProjectRelease]:
+    """Reads an Argo CD or Flux repository through the tenant's fetcher, and its inputs as the tenant's account."""
+    if not (git := install.spec.source.git):
+        raise InputError("an Install reads an Argo CD or Flux repository only from a git source")
+    assert sources.root and isinstance(sources.tenant, Fetcher)
+    work_tree = WorkTree(sources.root, sources.commit, frozenset({repository_of(git.url)})).with_root(git.url, git.ref)
+    if "\0" in str(entry) or not work_tree.tree.allowed(entry).exists():
+        raise InputError("the source has no such file or folder")
+    reader = RepositoryReader((), {}, None, (), work_tree, sources.tenant)
+    return reader.releases(tool, entry.resolve(), client.cluster, lock)
+
+
 def _confined(release: ProjectRelease, install: Install, given: Sources, settings: Settings) -> ProjectRelease:
     namespace, timeout = release.namespace or install.target, release.options.get("timeout", settings.timeout)
+    if release.controller:  # its sources are confined already, and its values are the repository's alone
+        return replace(release, options={**release.options, "timeout": min(timeout, settings.timeout)})
     options = merged(
         {"create_namespace": namespace == install.target}, release.options, {"timeout": min(timeout, settings.timeout)}
     )

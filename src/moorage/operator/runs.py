@@ -36,7 +36,13 @@ def project_of(install: Install, source: Fetched) -> Project:
 
 def releases_of(install: Install, source: Fetched) -> dict[Key, tuple[str, ...]]:
     """The releases that the source has, each with its needs."""
-    return {Key(r.namespace or install.target, r.name): r.needs for r in project_of(install, source).releases}
+    releases = {r.name: r for r in project_of(install, source).releases if not (r.suspended or r.destination)}
+    return {
+        Key(each.namespace or install.target, each.release_name): tuple(
+            releases[need].release_name for need in each.needs if need in releases
+        )
+        for each in releases.values()
+    }
 
 
 async def plan(context: Context, install: Install, source: Fetched) -> Ran:
@@ -86,7 +92,9 @@ async def _run_source(
     if not source.project:
         return Ran(result.releases, result.releases[0].warnings)
     own = (f"release {each.release}: {warning}" for each in result.releases for warning in each.warnings)
-    return Ran(result.releases, [*result.warnings, *own])
+    wanted = releases_of(install, source)  # a repository's other releases are suspended, or for another cluster
+    aside = (f"release {r.release}: {note}" for r in result.releases if Key.of(r) not in wanted for note in r.notes)
+    return Ran([each for each in result.releases if Key.of(each) in wanted], [*result.warnings, *own, *aside])
 
 
 def _spec_options(install: Install) -> Mapping[str, Any]:

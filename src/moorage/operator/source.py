@@ -96,7 +96,9 @@ async def fetched(
             tenant=lent,
         )
         try:
-            project = await asyncio.to_thread(read_project, install, sources, settings) if spec.project else None
+            project = (
+                await asyncio.to_thread(read_project, install, sources, settings, tenant) if spec.project else None
+            )
             if spec.source.chart:
                 await asyncio.to_thread(prefetch, [sources], lent)
             digest = source_digest(install, files.digest, values.versions, lent.fetched_pins())

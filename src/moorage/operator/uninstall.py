@@ -1,5 +1,6 @@
 """What the deletion of an Install does. It needs the status and the releases' records, and not the source."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from moorage.engine.observe.installs import Installs
@@ -82,9 +83,15 @@ async def _remove(
             await context.report(install, Report(condition, objects))
 
     await show({})
-    names = {key.name for key in ours}
+    # A repository may have releases of one name in several namespaces. A need of that name is then left to the graph.
+    counts = Counter(key.name for key in ours)
     releases = [
-        ProjectRelease(name=key.name, namespace=key.namespace, needs=tuple(filter(names.__contains__, each.needs)))
+        ProjectRelease(
+            name=key.name if counts[key.name] == 1 else str(key),
+            stored_name=key.name,
+            namespace=key.namespace,
+            needs=tuple(need for need in each.needs if counts[need] == 1 and need != key.name),
+        )
         for key, each in ours.items()
     ]
     progress = Progress(install, on_progress)

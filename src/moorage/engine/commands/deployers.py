@@ -93,7 +93,7 @@ def _continued(own: Deployer | None, record: Record, ours: Deployer) -> Deployer
 async def _check(destination: Destination, request: Request, release: Recorded, installs: Installs) -> Deployer | None:
     (context, record), project, ours = release, destination.project, destination.deployer
     _, namespace, name = context.release
-    if name not in destination.releases and destination.options.get("namespace") and not project.env:
+    if context.name not in destination.releases and destination.options.get("namespace") and not project.env:
         ours = Deployer()  # the file does not list this release, so the command counts as run by hand
     try:
         deployer = await next_deployer(installs, namespace, name, record, ours, adopt=destination.adopts)

@@ -4,7 +4,7 @@ The controller's objects are created only when every release is ready for them. 
 killed one got: a release whose controller is live has only to be forgotten, and any other is applied again.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -76,7 +76,7 @@ async def hand_over_request(destination: Destination) -> Request:
     """The request that follows a successful apply."""
     await destination.context.mapper.refresh()
     started = await read_started(destination)
-    objects = tuple(sorted(_own_objects(destination, started), key=lambda each: each.rank))
+    objects = tuple(_own_objects(destination, started))
     return Request("export", "orphan", partial(_to_controller, destination, started, objects))
 
 
@@ -128,24 +128,22 @@ def _controller(release: ProjectRelease) -> Controller | None:
     return controller_of(definition.body) if definition and definition.ref.group_kind in CONTROLLERS else None
 
 
-def _own_objects(destination: Destination, started: Collection[str]) -> Iterator[Created]:
+def _own_objects(destination: Destination, started: Collection[str]) -> list[Created]:
     """Sources and settings come first. Controllers follow from the deepest up, so none starts before its children."""
-    releases = {name: each for name, each in destination.releases.items() if each.controller and not each.destination}
-    roots = {ref for each in destination.releases.values() if not each.parent for ref in _starters(each)}
-    found: dict[Ref, Created] = {}
-    for release in destination.releases.values():
+    releases, found = destination.releases.values(), dict[Ref, Created]()
+    roots = {ref for each in releases if not each.parent for ref in _starters(each)}
+    for release in releases:
         if not (controller := _controller(release)):
             continue
-        own = release.controller_objects if release.name in releases else ()
+        own = () if release.destination else release.controller_objects
         for each in (*own, *release.root_objects):
-            is_controller = each.ref.group_kind in CONTROLLERS
-            rank = len(destination.releases) + 1 - _depth(destination, release) if is_controller else 0
-            rank += each.ref in roots
-            body = _as_written_by(controller, release, each)
-            found.setdefault(
-                each.ref, Created(body, controller.manager, rank, is_controller or release.name in started)
-            )
-    yield from found.values()
+            kind, body = each.ref.group_kind, _as_written_by(controller, release, each)
+            rank = 0
+            if kind in CONTROLLERS:
+                rank = len(releases) + 1 if each.ref in roots else len(releases) - _depth(destination, release)
+            may_update = controller.is_own_kind(kind) and kind not in CONTROLLERS and release.name not in started
+            found.setdefault(each.ref, Created(body, controller.manager, rank, if_absent=not may_update))
+    return sorted(found.values(), key=lambda each: each.rank)
 
 
 def _as_written_by(controller: Controller, release: ProjectRelease, definition: Definition) -> Json:

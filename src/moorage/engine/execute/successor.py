@@ -83,7 +83,7 @@ async def _write(context: Context, resource: Resource, body: Json, manager: str)
     client, ref = context.client, Ref.of(body)
     try:
         if ref.namespace and not await unless_forbidden(client.get(NAMESPACES, "", ref.namespace), True):
-            await client.apply(NAMESPACES, NAMESPACES.identify({"metadata": {"name": ref.namespace}}), manager=manager)
+            await client.apply(NAMESPACES, NAMESPACES.identify({"metadata": {"name": ref.namespace}}), manager=MANAGER)
         await retry(partial(client.apply, resource, body, manager=manager, metadata_only=True))
     except ClusterError as error:
         raise ClusterError(f"cannot write {ref}: {error}") from None

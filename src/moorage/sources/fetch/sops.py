@@ -108,10 +108,11 @@ def is_encrypted(data: bytes) -> bool:
 
 
 def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
-    tenant, variables, root, flags = sources.tenant, {}, sources.root, []
+    tenant, variables, root = sources.tenant, {}, sources.root
+    flags = ["--ignore-mac"] if sources.translated else []  # kustomize has invalidated the MAC
     if sources.translated and not tenant:
-        # The user's own keys serve, but no key service that a pull request names. kustomize has invalidated the MAC.
-        text, root, flags = with_recipients(AGE_AND_PGP, text, form, name), None, ["--ignore-mac"]
+        # The user's own keys serve, but no key service that a pull request names.
+        text, root = with_recipients(AGE_AND_PGP, text, form, name), None
     elif root:  # sops is kept from this process's keys, and from every key service
         if not (tenant and tenant.age_key):
             advice = "; see decryption.secretRef" if tenant else ""

@@ -58,7 +58,7 @@ def read_contexts(path: Path, env: str) -> list[str]:
     return [context for stage in _outline(_opened(path), env)[1].stages() for context in stage] if env else []
 
 
-def read_confined(path: Path, root: Path, *, env: str, context: str) -> Project:
+def read_confined(path: Path, root: Path, *, env: str, context: str, read_repository: ReadRepository) -> Project:
     """A tenant's project, for the operator's own cluster. No kubeconfig is read.
 
     `context` is only the value of that variable.
@@ -66,7 +66,7 @@ def read_confined(path: Path, root: Path, *, env: str, context: str) -> Project:
     file = _opened(path / PROJECT_FILE if path.is_dir() else path, root)
     if _has_one_release(file):
         return _one_release(file, env)
-    project, environment = _outline(file, env)
+    project, environment = _outline(file, env, read_repository)
     if project.environments and not env:
         raise file.error(("environments",), f"choose one with project.env: {first_few(project.environments, 10)}")
 

@@ -1,12 +1,13 @@
 """What the reader of a repository asks of a translator, and what it lends to one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from moorage.manifest.definition import Definition, GroupKind, Ref
 from moorage.sources.fetch.remote import RemoteFile, Repository
+from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.project.sources import Given, Sources, Step, Translated
@@ -104,7 +105,9 @@ class Reading:
         """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""
         translated = Translated(self.fetcher, tuple(steps), frozenset(self.inputs.decrypted), tuple(self.warnings))
         top, lock = self.work_tree.top, self.lock
-        return Sources(paths, root=top, lock=lock, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
+        sources = Sources(paths, root=top, lock=lock, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
+        # An Install's repository is decrypted with the Install's key, and never with one of the operator's.
+        return replace(sources, tenant=tenant) if isinstance(tenant := self.fetcher.shared, Tenant) else sources
 
 
 class Translator(Protocol):
