@@ -41,6 +41,7 @@ OPTIONS = {
     "allow_replace": False,
     "ignore_paths": (),
     "roll_on_config": False,
+    "regenerate": (),
     "on_failure": "continue",
     "only": None,
     "platform": "auto",
