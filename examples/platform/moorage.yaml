@@ -1,4 +1,4 @@
-# Try `moorage plan -e dev`, `moorage apply -e dev`, and then `moorage plan -e prod`.
+# Try `moorage plan -e dev`, `moorage apply -e dev`, and then `moorage plan -e prod --adopt`.
 # No release has `needs`: moorage sees that the shop's Database waits for the operator's CRD.
 defaults: {createNamespace: true, timeout: 2m}
 vars: {replicas: 1}
@@ -20,7 +20,8 @@ releases:
     namespace: databases
     sources: [operator/]
 
-# Both are on the sandbox here. A real one would name its clusters, such as [canary, [eu, us]].
+# Both are on the sandbox here, so prod needs --adopt to take dev's releases over.
+# A real environment would name its own clusters, such as [canary, [eu, us]].
 environments:
   dev:
     contexts: [moorage-sandbox]

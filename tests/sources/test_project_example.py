@@ -17,7 +17,7 @@ def test_the_platform_goes_from_dev_to_prod(sandbox, namespace, tools, tmp_path)
     assert [each.release for each in installed.releases] == ["shop", "operator"]
     assert not moorage.plan_project(dev, cluster=cluster).changed
 
-    assert moorage.apply_project(prod, cluster=cluster).ok
+    assert moorage.apply_project(prod, cluster=cluster, adopt=True).ok
     shop = {each["kind"]: each for each in moorage.show("shop", cluster=cluster, namespace=namespace)}
     web = shop["Deployment"]["spec"]
     assert (web["replicas"], web["template"]["spec"]["containers"][0]["image"]) == (3, "nginx:1.29")
