@@ -47,6 +47,7 @@ async def managers(release, body):
 async def test_helm_goes_on_with_the_record_as_written(release, helm, chart):
     farewell = hook(config_map("farewell"), "pre-delete", weight=-1)
     write_chart(chart, files={"templates/hook.yaml": farewell, "crds/a.yaml": (widgets := crd(release.group))})
+    write_chart(chart, files={"crds/b.yaml": config_map("beside-the-crds")})
     sources = await deploy(release, chart, "data.a=mine", "data.b=dropped")
     session, web = await release.live(SESSION), await release.live(WEB)
     result = succeeded(await export(release, sources))

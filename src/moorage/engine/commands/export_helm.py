@@ -21,7 +21,7 @@ from moorage.engine.plan.resources import scopes
 from moorage.errors import InputError, first_few
 from moorage.manifest import kinds
 from moorage.manifest.calls import Place
-from moorage.manifest.chart import generated_places, is_watched, with_helms_marks
+from moorage.manifest.chart import Chart, generated_places, is_watched, with_helms_marks
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
@@ -101,8 +101,7 @@ async def helm_successor(
     assert record.latest
     loaded = await asyncio.to_thread(chart_and_values, part, source, replace(facts.told(part.told), get=facts.get))
     [chart], storage = manifest.charts, storage or loaded["namespace"]
-    everything = placed_objects(context, manifest)
-    objects = [d for d in everything if d.ref.group_kind != kinds.CRD or d.ref.name not in chart.crds] + list(more)
+    objects = [*(each for each in placed_objects(context, manifest) if not _is_from_crds(each, chart)), *more]
 
     # The description tells a later run that the record has been written, whatever Helm has done since.
     description = f"Exported from moorage's revision {record.latest.number} ({record.latest.digest})"
@@ -117,6 +116,13 @@ async def helm_successor(
     marks = with_helms_marks({"metadata": {}}, loaded["name"], loaded["namespace"])["metadata"]
     marked = (Marked(each.ref, marks) for each in objects if HELM_HOOK not in each.annotations)
     return msgspec.structs.replace(successor, records=tuple(records), marked=tuple(marked))
+
+
+def _is_from_crds(definition: Definition, chart: Chart) -> bool:
+    """Helm leaves all of crds/ out of its record. An upgrade would delete such an object if it were there."""
+    folders = definition.origin.file.split("/")
+    is_crd = definition.ref.group_kind == kinds.CRD and definition.ref.name in chart.crds
+    return is_crd or ("crds" in folders and "templates" not in folders)
 
 
 def placed_objects(context: Context, manifest: Manifest) -> list[Definition]:
