@@ -47,7 +47,7 @@ def _images(manifest: Manifest) -> dict[str, list[str]]:
     return {key: sorted(images) for key, images in found.items()}
 
 
-def telling(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:
+def relevant_lookups(found: Iterable[Json], rendered: Sequence[Definition], release: str, namespace: str) -> Json:
     """Return the part of what `lookup` found that could tell a chart something new.
 
     The release's own objects change with each revision. They count only by the addresses that they were given.

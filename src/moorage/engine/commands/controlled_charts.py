@@ -8,8 +8,8 @@ from moorage.engine.commands.inputs import Read, other_renderings
 from moorage.engine.commands.records import Recorded
 from moorage.engine.context import Context
 from moorage.engine.observe.controllers import Deployed
+from moorage.engine.plan.renderings import with_deployed_values
 from moorage.engine.plan.resources import scopes
-from moorage.engine.plan.steady import with_deployed_values
 from moorage.engine.ssa.diff import differences
 from moorage.manifest.chart import calls_of, is_watched
 from moorage.manifest.definition import Definition, Json, Ref
@@ -49,9 +49,9 @@ async def with_live_values(
     definitions = with_deployed_values([definitions, *map(objects, others)], known)
     if deployed.helm_revision and not _is_as_deployed(definitions, deployed, known, live):
         upgrade = Recorded(context, Record(helm_revision=deployed.helm_revision))
-        leaps = (0, 1, 2) if may_generate else (0,)
+        shifts = (0, 1, 2) if may_generate else (0,)
         async with destination.slots, context.in_time():
-            manifest, *others = await other_renderings(destination, upgrade, read, leaps)
+            manifest, *others = await other_renderings(destination, upgrade, read, shifts)
         definitions = with_deployed_values(list(map(objects, (manifest, *others))), known)
     inputs = replace(read.inputs, manifest=manifest.with_definitions(definitions))
     return Read(inputs, inputs, read.crds)

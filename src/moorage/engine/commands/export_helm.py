@@ -151,7 +151,7 @@ async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hoo
         return answer
 
     # With a leap, no earlier rendering of this command can serve again.
-    upgrade = replace(facts, upgrade=True, revision=max(facts.revision, 2), leaps=1, get=lookup)
+    upgrade = replace(facts, upgrade=True, revision=max(facts.revision, 2), clock_shifts=1, get=lookup)
     context.redactor.learn_manifest(fresh := await asyncio.to_thread(render, source, upgrade))
     written = (d for d in fresh.definitions if runs_all_hooks or "upgrade" in d.annotations.get(HELM_HOOK, "upgrade"))
     after = secrets_in(list(written), namespace)

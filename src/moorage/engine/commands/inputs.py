@@ -145,13 +145,13 @@ async def renderings(
 
 
 async def other_renderings(
-    destination: Destination, release: Recorded, read: Read, leaps: Iterable[int]
+    destination: Destination, release: Recorded, read: Read, shifts: Iterable[int]
 ) -> list[Manifest]:
-    """Render the release's sources again for each number of leaps, with the templates' clocks set back that far."""
+    """Render the release's sources again for each number, with the templates' clocks set back that many times."""
     context, record = release
     source = await source_of(context, destination.releases[context.name])
     again = Rendering(context, source, record, if_deployed=True, crds=read.crds)
-    return [await again.with_shifted_clock(each) for each in leaps]
+    return [await again.with_shifted_clock(each) for each in shifts]
 
 
 async def source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:

@@ -20,7 +20,7 @@ Regenerate = Sequence[str] | Mapping[str, str]
 
 
 def due_secrets(regenerate: Regenerate, stored: Manifest) -> frozenset[str]:
-    """A Secret that comes with a token gets new values once for that token. A first install only notes the tokens."""
+    """Return the Secrets that get new values. A token does so only once, and a first install only notes it."""
     if not isinstance(regenerate, Mapping):
         return frozenset(regenerate)
     used = tokens_of(stored.charts)
@@ -36,7 +36,7 @@ def tokens_after(regenerate: Regenerate, stored: Manifest, rendered: Manifest) -
 
 
 def refuse_unknown(regenerate: Regenerate, manifests: Iterable[Manifest]) -> None:
-    """A token that has been used may stay, whatever becomes of its Secret."""
+    """Refuse a Secret into which no chart generates a value, unless its token has been used before."""
     charts = [chart for manifest in manifests for chart in manifest.charts]
     known = {place.secret for place in generated_places(charts)}
     used = tokens_of(charts) if isinstance(regenerate, Mapping) else {}

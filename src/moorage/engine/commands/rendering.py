@@ -75,15 +75,15 @@ class Rendering:
             taken = msgspec.structs.replace(taken, due=int(min(dates)))
         return Inputs(manifest, settings, notes=notes + anew, fingerprint=taken)
 
-    async def with_shifted_clock(self, leaps: int) -> Manifest:
+    async def with_shifted_clock(self, shifts: int) -> Manifest:
         """Render again with the templates' clocks set back, so that every generated value differs."""
-        return (await self._render(as_stored=False, leaps=leaps))[0]
+        return (await self._render(as_stored=False, shifts=shifts))[0]
 
     async def plain_facts(self) -> Facts:
         """The facts for a tool that keeps no generated value."""
         if isinstance(self._source, Manifest):
             return Facts()
-        return replace(await self._facts(self._source, as_stored=False, leaps=0), earlier=None)
+        return replace(await self._facts(self._source, as_stored=False, shifts=0), earlier=None)
 
     async def _reused(self, files: str, settings: Settings) -> Inputs | None:
         if not (content := await self._content) or not (taken := content.fingerprint):
@@ -151,7 +151,7 @@ class Rendering:
             await refuse_lost_values(self._context, earlier.stored, first)
         anew = tuple(renewal_notes(earlier.stored, first, earlier.namespace, roll_on_config=settings.roll_on_config))
         if self._record.is_installed and _varies(first):
-            second, _ = await self._render(as_stored=False, leaps=1, replayed=first.charts)
+            second, _ = await self._render(as_stored=False, shifts=1, replayed=first.charts)
             anew += tuple(generated_anew(first, second))
         tokens = tokens_after(self._context.options.regenerate, earlier.stored, first)
         charts = [_as_deployed(chart, options, tokens) for chart in first.charts]
@@ -173,7 +173,7 @@ class Rendering:
         while not is_reproduced(stored, renderings):
             if is_replay or len(renderings) == MOST_RENDERINGS:
                 return False
-            renderings.append((await self._render(as_stored=True, leaps=len(renderings)))[0])
+            renderings.append((await self._render(as_stored=True, shifts=len(renderings)))[0])
         return True
 
     async def _earlier(self) -> Earlier:
@@ -183,16 +183,16 @@ class Rendering:
 
         return await self._context.tasks.once(self._key, read)
 
-    async def _render(self, *, as_stored: bool, leaps: int = 0, replayed: tuple[Chart, ...] = ()) -> Configured:
+    async def _render(self, *, as_stored: bool, shifts: int = 0, replayed: tuple[Chart, ...] = ()) -> Configured:
         """Render the sources, and configure the result for the platform.
 
         With `as_stored`, an unchanged chart gets the .Release and the random values that it was deployed with. With
-        `leaps`, every generated value is fresh, apart from those that the `replayed` charts keep.
+        `shifts`, every generated value is fresh, apart from those that the `replayed` charts keep.
         """
         context, written = self._context, self._source
         if isinstance(written, Snapshot):
-            facts = await self._facts(written, as_stored, leaps)
-            keeps = bool(replayed) or not leaps
+            facts = await self._facts(written, as_stored, shifts)
+            keeps = bool(replayed) or not shifts
             written = await self._render_snapshot(written, replace(facts, replayed=replayed), keeps=keeps)
         context.redactor.learn_manifest(written)
         if context.controller and not context.is_controlled:
@@ -209,14 +209,14 @@ class Rendering:
         if not (keeps and manifest.charts and needs_comparison(manifest, earlier := await self._earlier())):
             return manifest
         other = await asyncio.to_thread(
-            render, snapshot, replace(facts, leaps=MOST_RENDERINGS, replayed=manifest.charts)
+            render, snapshot, replace(facts, clock_shifts=MOST_RENDERINGS, replayed=manifest.charts)
         )
         return await asyncio.to_thread(with_kept_values, manifest, other, earlier)
 
-    async def _facts(self, snapshot: Snapshot, as_stored: bool, leaps: int) -> Facts:
+    async def _facts(self, snapshot: Snapshot, as_stored: bool, shifts: int) -> Facts:
         _, namespace, name = self._context.release
         if not snapshot.has_charts:
-            return Facts(name, namespace, leaps=leaps)
+            return Facts(name, namespace, clock_shifts=shifts)
         record, latest = self._record, await self._read_content(if_deployed=False)
         return Facts(
             name,
@@ -228,8 +228,8 @@ class Rendering:
             upgrade=record.is_installed,
             revision=record.next_number,
             deployed=content.charts if as_stored and (content := await self._content) else (),
-            leaps=leaps,
-            earlier=None if leaps else await self._earlier(),
+            clock_shifts=shifts,
+            earlier=None if shifts else await self._earlier(),
             get=self._lookups.get,
         )
 

@@ -14,9 +14,9 @@ from moorage.engine.commands.records import Recorded
 from moorage.engine.commands.request import File
 from moorage.engine.context import Context, naming
 from moorage.engine.plan.outcomes import is_unchecked
+from moorage.engine.plan.renderings import common_definitions
 from moorage.engine.plan.review import Digests, differing
 from moorage.engine.plan.saved import Marks, Order, SavedPlan, SavedRelease, Witness, decode, encode
-from moorage.engine.plan.steady import steady
 from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
@@ -186,7 +186,7 @@ async def _digests(planned: Planned, proposal: Proposal, key: str) -> Digests:
     context, plan, record, summary, read = proposal
     rendered = await renderings(planned.destination, Recorded(context, record), read, is_new=bool(plan.operation))
     unchecked = {o.ref for o in summary.objects if any(map(is_unchecked, o.notes))}
-    return Digests(key.encode(), context.redactor.text, plan, list(steady(rendered)), unchecked)
+    return Digests(key.encode(), context.redactor.text, plan, list(common_definitions(rendered)), unchecked)
 
 
 def _inputs(digests: Digests, proposal: Proposal) -> Marks:

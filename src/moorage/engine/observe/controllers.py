@@ -72,11 +72,12 @@ async def try_for_controller(context: Context, state: DesiredState, desired: Des
 
 
 async def read_managers(context: Context, objects: Collection[Json]) -> dict[Ref, Controller]:
-    """The unsuspended controller of each object that has one. Only a controller's traces cost a request."""
+    """Find the unsuspended controller of each object that has one. Only a controller's traces cost a request."""
     found: dict[Ref, Controller] = {}
     for kind, row in CONTROLLERS.items():
-        marked = [each for each in objects if row.namespace_named_by(each) or _has_written(row, each)]
-        for controller in await _list(context, kind, marked) if marked else []:
+        if not (marked := [each for each in objects if row.namespace_named_by(each) or _has_written(row, each)]):
+            continue
+        for controller in await _list(context, kind, marked):
             if not (controller.is_suspended or controller.is_remote):
                 found |= {Ref.of(each): controller for each in marked if controller.manages(each)}
     return found

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from moorage.engine.plan.model import Plan, Step
 from moorage.engine.plan.objects import CONFIG_DIGEST
+from moorage.engine.plan.renderings import CommonDefinition
 from moorage.engine.plan.saved import Mark, Marks, SavedObject
-from moorage.engine.plan.steady import Steady
 from moorage.engine.results import Action
 from moorage.engine.ssa.diff import differences
 from moorage.engine.ssa.ignored import REPLICAS
@@ -46,7 +46,7 @@ class Digests:
     key: bytes
     hide: Callable[[str], str]
     plan: Plan | None  # None if the release cannot be rendered yet
-    definitions: Sequence[Steady]
+    definitions: Sequence[CommonDefinition]
     unchecked: Container[Ref]
 
     def digest(self, *values: Any) -> str:
@@ -89,7 +89,7 @@ class Digests:
     def _generates(self) -> bool:
         return any(each.generated for each in self.definitions)
 
-    def _defined(self, definition: Steady) -> SavedObject:
+    def _defined(self, definition: CommonDefinition) -> SavedObject:
         identity, step = definition.identity, self._steps.get(definition.ref)
         name, parts = self.hide(str(identity[0])), self.marks(identity, _parts(definition.body))
         if not (step and step.action.writes):
@@ -107,7 +107,7 @@ class Digests:
         parts = [(path, value) for path, value in _parts(content) if path != REPLICAS]
         return self.marks(("deleted", ref), [("metadata.uid", uid_of(live)), *parts])
 
-    def _overwritten(self, definition: Steady, step: Step) -> tuple[Marks, Marks]:
+    def _overwritten(self, definition: CommonDefinition, step: Step) -> tuple[Marks, Marks]:
         """Digest the live values that the step overwrites, keeping apart those that generated values replace."""
         live = step.live
         after = live and self.plan and predicted(step.desired, live, step.ownership, self.plan.release.id)
@@ -115,11 +115,11 @@ class Digests:
         generated = {path: values.pop(path) for path in list(values) if self._is_generated(definition, path)}
         return self.marks(definition.identity, values.items()), self.marks(definition.identity, generated.items())
 
-    def _is_generated(self, definition: Steady, path: str) -> bool:
+    def _is_generated(self, definition: CommonDefinition, path: str) -> bool:
         is_inside = any(f"{path}.".startswith((f"{each}.", f"{each}[")) for each in definition.generated)
         return is_inside or (path == _CONFIG_DIGEST and self._generates)
 
-    def _change(self, old: SavedObject, new: SavedObject, definition: Steady | None) -> str:
+    def _change(self, old: SavedObject, new: SavedObject, definition: CommonDefinition | None) -> str:
         """Describe how an object's plan has changed since the review, although its definition has not."""
         step, fields = definition and self._steps.get(definition.ref), new.fields
         passed_over = old.generated.keys() ^ new.generated.keys()

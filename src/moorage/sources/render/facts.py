@@ -23,7 +23,7 @@ class Facts:
     upgrade: bool = False
     revision: int = 1
     deployed: tuple[Chart, ...] = ()  # a chart among these is given the .Release that it had then
-    leaps: int = 0  # how far templates' clocks are set back, in a rendering that is only compared
+    clock_shifts: int = 0  # how often templates' clocks are set back, in a rendering that is only compared
     earlier: Earlier | None = None  # holds the generated values to keep; without it, all are fresh
     replayed: tuple[Chart, ...] = ()  # another rendering's charts, whose generated values this one gets again
     # What `lookup` finds in place of these Secrets, by their namespace and name.

@@ -54,7 +54,7 @@ def build_with_charts(
         filled.files = copy.files | {
             _inside(folder, path, tree): data
             for folder, archive, _ in charts
-            for path, data in backdated(archive.files, facts.leaps).items()
+            for path, data in backdated(archive.files, facts.clock_shifts).items()
         }
         given.add(list(_values_in(copy, tree)))
         helm = find(part.tree.name(part.folder), "helm", package="kubernetes-helm")
@@ -65,7 +65,7 @@ def build_with_charts(
             is_restricted = not part.edits or part.edits.is_restricted
             return filled.build(plain, "--enable-helm", f"--helm-command={script}", is_restricted=is_restricted)
 
-    return snapshot.once((part, *flags, facts.leaps), build), [chart for _, _, chart in charts]
+    return snapshot.once((part, *flags, facts.clock_shifts), build), [chart for _, _, chart in charts]
 
 
 def _copy(

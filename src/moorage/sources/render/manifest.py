@@ -142,7 +142,7 @@ def _render_part(
             inside = replace(runner, tree=part.tree)
             environment = open_environment(part.entry, snapshot.sources, inside)
             program = msgspec.structs.replace(environment.objects, is_comparison=snapshot.is_comparison)
-            return render_environment(replace(environment, objects=program), inside, facts.leaps)
+            return render_environment(replace(environment, objects=program), inside, facts.clock_shifts)
 
 
 def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArchive:

@@ -38,7 +38,7 @@ def render_traced(snapshot: Snapshot, facts: Facts) -> Rendered:
     """Renders a second time only if there is a secret input, and the result is not just to be compared."""
     lookups = _Lookups(facts.get)
     rendered = _render_once(snapshot, facts, lookups)
-    if facts.leaps or not (snapshot.decrypted or lookups.secrets()):
+    if facts.clock_shifts or not (snapshot.decrypted or lookups.secrets()):
         return rendered
     trace = _Trace(snapshot, _as_rendered(facts, rendered.charts), lookups)
     return replace(rendered, derived=frozenset(trace.derived_in(rendered)))

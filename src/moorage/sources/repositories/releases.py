@@ -138,13 +138,12 @@ _ASPECTS: tuple[Callable[[Part], str], ...] = (
 
 
 def _stored_names(parts: Sequence[Part]) -> list[str]:
-    """In a collision, a release that has a name of its own on the cluster keeps it, as a Helm release does."""
+    """Names each release on its cluster. In a collision, one with a name of its own, such as Helm's, keeps it."""
 
     def wanted(part: Part) -> tuple[Hashable, str]:
         found, ref = part.translation, part.key[1]
-        return (part.destination, found.namespace if found else ref.namespace), (
-            found and found.release_name
-        ) or ref.name
+        place = part.destination, found.namespace if found else ref.namespace
+        return place, (found and found.release_name) or ref.name
 
     counts = Counter(map(wanted, parts))
 

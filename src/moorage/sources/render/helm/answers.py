@@ -14,7 +14,7 @@ from moorage.manifest.calls import LOST, Call, CallId
 from moorage.manifest.credentials import due_at, is_certificate_for, is_hash_of
 from moorage.sources.render.helm.rewriting import rewritten_argument
 
-LEAP = (((400 * 24 + 5) * 60 + 7) * 60) + 11  # seconds that change every part of a date
+CLOCK_SHIFT = (((400 * 24 + 5) * 60 + 7) * 60) + 11  # seconds that change every part of a date
 
 
 class Answers:
@@ -64,7 +64,7 @@ class Answers:
             return Call(*identity, value["Cert"], value["Key"])
         call, avoided = Call(*identity, str(value)), self._avoided.get(identity)
         if avoided and call.function == "now":
-            return replace(call, value=(datetime.fromisoformat(value) - timedelta(seconds=LEAP)).isoformat())
+            return replace(call, value=(datetime.fromisoformat(value) - timedelta(seconds=CLOCK_SHIFT)).isoformat())
         if not (avoided and call.value and avoided.value.lower() == call.value.lower()):
             return call
         if call.function == "randInt":

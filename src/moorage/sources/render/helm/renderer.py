@@ -18,7 +18,7 @@ from moorage.manifest import kinds
 from moorage.manifest.calls import Generated
 from moorage.manifest.chart import ANY_API, Chart, hook_name, paths_in
 from moorage.manifest.definition import Definition, Json, Ref
-from moorage.manifest.generated import telling
+from moorage.manifest.generated import relevant_lookups
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import secrets_in, spellings, swapped
 from moorage.sources.fetch.chart_archive import CRDS, TEMPLATES, ChartArchive, read_archive, write_archive
@@ -26,7 +26,7 @@ from moorage.sources.fetch.snapshot import ChartFolder, HelmChart
 from moorage.sources.process import Runner, find, piped, scratch_folder
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, without_values
-from moorage.sources.render.helm.answers import LEAP, Answers
+from moorage.sources.render.helm.answers import CLOCK_SHIFT, Answers
 from moorage.sources.render.helm.keeping import Keeper, Settled
 from moorage.sources.render.helm.release import HelmRelease, by_template, template_objects
 from moorage.sources.render.helm.rewriting import Rewritten, may_generate, rewritten
@@ -85,7 +85,7 @@ class Renderer:
         self._asks = asked_about(self._texts)
 
     def render(self, facts: Facts, crds: list[Definition]) -> RenderedChart:
-        """A chart that is as it was deployed is rendered for the revision that it was rendered for then.
+        """Renders the chart. An unchanged chart is given the revision that it was deployed with.
 
         `crds` is what `own_crds` returned.
         """
@@ -130,7 +130,7 @@ class Renderer:
             notes=release.info.notes.strip() if release else "",
             hooks=tuple(filter(None, map(hook_name, objects))) if facts.get else (),
             asks=self._asks,
-            found=_digest(telling(found, [*crds, *objects], facts.release, facts.namespace)),
+            found=_digest(relevant_lookups(found, [*crds, *objects], facts.release, facts.namespace)),
             checksums=tuple(sorted(checksums)),
             generated=generated,
             given=paths_in(release.config) if release else (),
@@ -144,9 +144,9 @@ class Renderer:
         if facts.earlier and not facts.replayed:
             return self._regenerated(facts) if facts.earlier.regenerated else self._kept(facts)
         generated = self._generated_by(facts.replayed)
-        fresh = [call for call in generated.calls if facts.leaps and not call.kept]
+        fresh = [call for call in generated.calls if facts.clock_shifts and not call.kept]
         answers = Answers((call for call in generated.calls if call not in fresh), fresh)
-        objects, printed = self._answered(replace(facts, leaps=0), answers)
+        objects, printed = self._answered(replace(facts, clock_shifts=0), answers)
         return Settled(swapped(objects, generated.swaps, facts.namespace), printed, generated, set())
 
     def _kept(self, facts: Facts) -> Settled[_Printed]:
@@ -160,7 +160,7 @@ class Renderer:
         return settled._replace(generated=msgspec.structs.replace(settled.generated, looks_up=True))
 
     def _regenerated(self, facts: Facts) -> Settled[_Printed]:
-        """A chart that keeps a value by `lookup` makes a new one while its Secret seems absent, and then finds that."""
+        """Renders as if the Secrets were absent, so that `lookup` keeps no value, and then again with the new ones."""
         assert facts.earlier
         absent = replace(facts, secrets=dict.fromkeys(facts.earlier.regenerated))
         try:
@@ -184,7 +184,7 @@ class Renderer:
         return second._replace(generated=msgspec.structs.replace(second.generated, renewed=first.generated.renewed))
 
     def _generated_by(self, charts: Sequence[Chart]) -> Generated:
-        """What this chart generated, as far as it can be told from the others."""
+        """Returns what this chart generated, if it can be told from the other charts."""
         alike = [chart for chart in charts if chart.inputs == self._inputs]
         alike = alike or [chart for chart in charts if chart.name == self._archive.metadata["name"]]
         return (alike[0].generated if len(alike) == 1 else None) or Generated()
@@ -217,7 +217,7 @@ class Renderer:
         return sorted(by_template(decode(printed, self._name))[1:], key=lambda each: each[0].split("/"))
 
     def _crd_files(self, chart: Mapping[str, bytes], facts: Facts) -> Output:
-        """As files, since a CRD's text may have `# Source:` lines of its own. No value gets into them."""
+        """Has Helm write the CRDs as files, since a CRD's text may have `# Source:` lines of its own."""
         with scratch_folder() as folder:
             output = []
             self._run([*templating(facts), _WITH_CRDS, f"--output-dir={folder}"], chart, facts)
@@ -228,7 +228,7 @@ class Renderer:
         return output
 
     def _release(self, shape: type, facts: Facts, chart: Mapping[str, bytes], kubeconfig: bytes) -> Any:
-        """With its releases in memory, Helm renders as ever, but checks no object against the cluster."""
+        """Dry-runs an install or upgrade. With its releases in memory, Helm checks no object against the cluster."""
         earlier = {
             "name": facts.release,
             "namespace": facts.namespace,
@@ -256,7 +256,7 @@ class Renderer:
             raise InputError(f"{self._name}: helm did not print a release: {error}") from None
 
     def _run(self, command: Sequence[str], chart: Mapping[str, bytes], facts: Facts, **variables: str) -> bytes:
-        """Values reach Helm through pipes, since they may have been decrypted."""
+        """Runs Helm on the chart. Values reach Helm through pipes, since they may have been decrypted."""
         flags = [flag for flag in self._flags if flag != _WITH_CRDS]
         if self._runner.tree.is_confined:
             flags.append("--skip-schema-validation")  # a schema's $ref can name any file or URL
@@ -265,7 +265,7 @@ class Renderer:
         with scratch_folder() as scratch, ExitStack() as stack:
             pipes = [stack.enter_context(piped(data)) for _, data in given]
             flags += [f"{flag}=/dev/fd/{pipe}" for (flag, _), pipe in zip(given, pipes, strict=True)]
-            write_archive(file := scratch / "chart.tgz", backdated(chart, facts.leaps))
+            write_archive(file := scratch / "chart.tgz", backdated(chart, facts.clock_shifts))
             last = f"--namespace={facts.namespace or 'default'}", "--", facts.release, str(file)
             return run_helm([*command, *flags, *last], self._runner, self._name, pipes, **variables)
 
@@ -291,14 +291,14 @@ def templating(facts: Facts) -> list[str]:
     return command
 
 
-def backdated(chart: Mapping[str, bytes], leaps: int) -> Mapping[str, bytes]:
+def backdated(chart: Mapping[str, bytes], shifts: int) -> Mapping[str, bytes]:
     """Sets back `now` in the templates by years. Two renderings agree on today's date, which hides that it varies."""
-    then = b"(dateModify `-%ds` now)" % (leaps * LEAP)
+    then = b"(dateModify `-%ds` now)" % (shifts * CLOCK_SHIFT)
 
     def changed(action: re.Match[bytes]) -> bytes:
         return _NOW.sub(lambda word: then if word[1] else word[0], action[0])
 
-    dated = (path for path, data in chart.items() if leaps and TEMPLATES.match(path) and b"now" in data)
+    dated = (path for path, data in chart.items() if shifts and TEMPLATES.match(path) and b"now" in data)
     return {**chart, **{path: _ACTION.sub(changed, chart[path]) for path in dated}}
 
 

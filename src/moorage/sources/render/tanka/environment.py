@@ -57,9 +57,9 @@ class Environment:
     objects: Program
 
 
-def render_environment(environment: Environment, runner: Runner, leaps: int) -> tuple[list[Definition], list[Chart]]:
+def render_environment(environment: Environment, runner: Runner, shifts: int) -> tuple[list[Definition], list[Chart]]:
     """Returns the environment's objects, and the charts that it rendered."""
-    value, charts = evaluate(environment.objects, runner, leaps)
+    value, charts = evaluate(environment.objects, runner, shifts)
     found = list(_objects(value, environment.name, ""))
     is_namespaced = is_namespaced_offline(found)
     return [_with_defaults(each, environment.spec, is_namespaced) for each in found], charts

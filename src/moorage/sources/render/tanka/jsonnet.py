@@ -52,11 +52,11 @@ class Evaluation(msgspec.Struct):
     error: str = ""  # in place of the others, from a child process
 
 
-def evaluate(program: Program, runner: Runner, leaps: int = 0) -> tuple[Any, list[Chart]]:
+def evaluate(program: Program, runner: Runner, shifts: int = 0) -> tuple[Any, list[Chart]]:
     """Returns the program's value, and the charts that it rendered."""
     name = runner.tree.name(Path(program.entry))
     is_limited = runner.tree.is_confined or runner.time_limit is not None
-    found = _in_child(program, name, runner, leaps) if is_limited else _in_process(program, name, runner, leaps)
+    found = _in_child(program, name, runner, shifts) if is_limited else _in_process(program, name, runner, shifts)
     count_values(found.text, runner.budget, name)
     try:
         value = next(json_values(found.text))[0]
@@ -67,7 +67,7 @@ def evaluate(program: Program, runner: Runner, leaps: int = 0) -> tuple[Any, lis
     return value, found.charts
 
 
-def _in_process(program: Program, name: str, runner: Runner, leaps: int) -> Evaluation:
+def _in_process(program: Program, name: str, runner: Runner, shifts: int) -> Evaluation:
     try:
         import rjsonnet
 
@@ -84,7 +84,7 @@ def _in_process(program: Program, name: str, runner: Runner, leaps: int) -> Eval
             ext_vars=program.ext_str | {f"tla:{key}": value for key, value in program.tla_str.items()},
             ext_codes=program.ext_code | {f"tla:{key}": value for key, value in program.tla_code.items()},
             import_callback=partial(_import, program, runner),
-            native_callbacks=natives(runner, charts, leaps, program.is_comparison),
+            native_callbacks=natives(runner, charts, shifts, program.is_comparison),
         )
     except RuntimeError as error:
         lines = [line for line in str(error).replace("InputError: ", "").splitlines() if "<moorage>" not in line]
@@ -124,8 +124,8 @@ def _is_file(path: Path) -> bool:
     return os.path.lexists(path) and not path.is_dir()
 
 
-def _in_child(program: Program, name: str, runner: Runner, leaps: int) -> Evaluation:
-    request = msgspec.json.encode((program, runner.tree, leaps), enc_hook=str)
+def _in_child(program: Program, name: str, runner: Runner, shifts: int) -> Evaluation:
+    request = msgspec.json.encode((program, runner.tree, shifts), enc_hook=str)
     variables = {"PATH": os.environ.get("PATH", ""), "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
     command = [sys.executable, "-P", "-m", __name__]
     output = runner.run(command, what=f"{name}: Jsonnet", stdin=request, variables=variables)
@@ -136,9 +136,9 @@ def _in_child(program: Program, name: str, runner: Runner, leaps: int) -> Evalua
 
 def _serve_parent() -> None:
     request = sys.stdin.buffer.read()
-    program, tree, leaps = msgspec.json.decode(request, type=tuple[Program, Tree, int], dec_hook=lambda _, x: Path(x))
+    program, tree, shifts = msgspec.json.decode(request, type=tuple[Program, Tree, int], dec_hook=lambda _, x: Path(x))
     try:
-        answer = _in_process(program, tree.name(Path(program.entry)), Runner(tree), leaps)
+        answer = _in_process(program, tree.name(Path(program.entry)), Runner(tree), shifts)
     except InputError as error:
         answer = Evaluation(error=str(error))
     sys.stdout.buffer.write(msgspec.json.encode(answer))

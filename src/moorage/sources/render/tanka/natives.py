@@ -49,7 +49,7 @@ class _Options(msgspec.Struct, rename=lambda name: name.replace("_", "")):
 
 
 def natives(
-    runner: Runner, charts: list[Chart], leaps: int, is_comparison: bool
+    runner: Runner, charts: list[Chart], shifts: int, is_comparison: bool
 ) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
     """Returns each function with the names of its parameters. Each chart that is rendered is added to `charts`."""
     functions: dict[str, Callable[..., Any]] = {
@@ -61,7 +61,7 @@ def natives(
         "regexMatch": lambda regex, string: _compiled(regex).search(string) is not None,
         "regexSubst": _substitute,
         "sha256": lambda str: hashlib.sha256(str.encode()).hexdigest(),
-        "helmTemplate": partial(_helm_template, runner, charts, leaps, is_comparison),
+        "helmTemplate": partial(_helm_template, runner, charts, shifts, is_comparison),
         "kustomizeBuild": partial(_kustomize_build, runner),
     }
     return {name: (tuple(inspect.signature(function).parameters), function) for name, function in functions.items()}
@@ -97,7 +97,7 @@ def _group(groups: dict[str, str | None], reference: re.Match[str]) -> str:
 
 
 def _helm_template(
-    runner: Runner, charts: list[Chart], leaps: int, is_comparison: bool, name: str, chart: str, opts: Json
+    runner: Runner, charts: list[Chart], shifts: int, is_comparison: bool, name: str, chart: str, opts: Json
 ) -> Json:
     options = _options(opts)
     path = _beside_caller(chart, options, runner.tree)
@@ -113,7 +113,7 @@ def _helm_template(
     hiding = replace(runner, hide=lambda message: runner.hide(given.hidden_in(message)))
     archive = unpacked(content, runner, source.name)
     renderer = Renderer(source, with_stand_ins(archive, source.given) if is_comparison else archive, hiding, given)
-    facts = Facts(name, options.namespace, options.kube_version, options.api_versions, leaps=leaps)
+    facts = Facts(name, options.namespace, options.kube_version, options.api_versions, clock_shifts=shifts)
     rendered = renderer.render(facts, renderer.own_crds(facts))
     charts.append(rendered.chart)
     return _keyed(rendered.objects, options)

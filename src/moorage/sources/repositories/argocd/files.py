@@ -64,7 +64,7 @@ class GitFiles:
         return self.tree.name(self.top / path)
 
     def _walk(self, folder: Path, recurse: bool) -> Iterator[str]:
-        """As in Go, names are in order, and a link to a folder is not followed."""
+        """Yields the folder's files. As in Go, names are in order, and a link to a folder is not followed."""
         for name in self.tree.names_in(folder):
             path = folder / name
             if name == ".git" or (inner := path.relative_to(self.top).as_posix()) in self.ignored:

@@ -191,5 +191,5 @@ def _decoded(result: str) -> str:
 
 
 def _shortened(template: str) -> str:
-    """Only the actions are shown, since the text around them may be a chart's values."""
+    """Shortens a template to its actions, since the text around them may be a chart's values."""
     return textwrap.shorten(" ".join(found[0] for found in _ACTION.finditer(template)), 120) or "with {{"

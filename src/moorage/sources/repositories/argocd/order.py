@@ -41,6 +41,6 @@ def _rank(application: Definition, steps: Sequence[Json] | None) -> int:
 
 
 def wave_of(application: Definition) -> int:
-    """As in Argo CD, what is no number counts as 0."""
+    """Returns the sync wave. As in Argo CD, a wave that is no number counts as 0."""
     text = str(application.annotations.get(WAVE))
     return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else 0

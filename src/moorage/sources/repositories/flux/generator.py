@@ -71,7 +71,7 @@ class Copying:
 
 
 def _selected(source: Artifact, pattern: str, base: str, *, is_deep: bool) -> list[Path]:
-    """Only for `Extract` does `**` cross folders. Otherwise it is `*`, and a folder that matches is copied whole."""
+    """Returns the paths that match. With `is_deep`, `**` crosses folders; otherwise a folder matches as a whole."""
     start = source.path(base)
     if not source.has(start):
         return []

@@ -17,7 +17,7 @@ from moorage.sources.yaml.writer import to_yaml
 
 
 def labelled(definition: Definition, *layers: Metadata) -> Definition:
-    """Only the object's own metadata changes, and no selector or template."""
+    """Adds labels and annotations to the object's own metadata, and to no selector or template."""
     labels, annotations = definition.labels, definition.annotations
     for layer in layers:
         labels, annotations = labels | layer.labels, annotations | layer.annotations

@@ -15,20 +15,20 @@ GENERATED = "(generated)"
 Identity = tuple[Ref, int]  # several objects of one kind may have a generated name
 
 
-class Steady(NamedTuple):
+class CommonDefinition(NamedTuple):
     identity: Identity
     ref: Ref  # in the first rendering
     body: Json
     generated: frozenset[str]  # paths
 
 
-def steady(renderings: Sequence[Sequence[Definition]]) -> Iterator[Steady]:
+def common_definitions(renderings: Sequence[Sequence[Definition]]) -> Iterator[CommonDefinition]:
     refs = set.intersection(*({each.ref for each in rendering} for rendering in renderings))
     first, *others = (dict(_identified(rendering, refs)) for rendering in renderings)
     for identity, definition in first.items():
         bodies = [other[identity].body for other in others if identity in other]
         paths = frozenset(show_path(d.path) for body in bodies for d in differences(definition.body, body))
-        yield Steady(identity, definition.ref, _common(definition.body, bodies), paths)
+        yield CommonDefinition(identity, definition.ref, _common(definition.body, bodies), paths)
 
 
 def _identified(rendering: Sequence[Definition], fixed: Container[Ref]) -> Iterator[tuple[Identity, Definition]]:
