@@ -59,3 +59,12 @@ async def test_an_input_that_nothing_brings_is_refused_or_times_out(repository, 
     assert f"waiting for Secret {release.namespace}/made" in results["apps"].error
     with pytest.raises(InputError, match="release apps cannot be read"):  # now that infra changes nothing
         await repository.apply()
+
+
+async def test_what_depends_on_a_child_that_cannot_be_read_yet_waits_too(repository):
+    child = repository.kustomization("child", "infra")
+    specs = SPECS | {"last": {"dependsOn": [{"name": "child"}]}}
+    repository.write_flux(specs, infra=[config_map("infra")], apps=[child], last=[config_map("last")])
+    [last] = (each for each in (await repository.run("plan")).releases if each.release == "last")
+    assert not last.objects
+    assert "not known until release apps" in " ".join(last.notes)

@@ -14,17 +14,12 @@ from moorage.errors import ClusterError, first_few
 from moorage.kube.retry import FIRST_PAUSE, LONGEST_PAUSE
 from moorage.manifest.definition import Ref
 from moorage.messages import Message
+from moorage.sources.project.model import needed_in
 from moorage.tasks import all_of
 
 
 def needed_by(destination: Destination, names: Iterable[str]) -> set[str]:
-    """Return the releases that the named ones need, directly or through others."""
-    found, waiting = set[str](), list(names)
-    while waiting:
-        if release := destination.releases.get(waiting.pop()):
-            waiting += (each for each in release.needs if each not in found)
-            found.update(release.needs)
-    return found
+    return needed_in(destination.releases, names)
 
 
 def held_back(

@@ -1,7 +1,7 @@
 """A project as data: its releases in one environment, with every default and variable filled in."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -169,6 +169,16 @@ class Project:
         is_ours = self.env or any(each.name in (name, "") for each in self.releases_on(contexts[0]))
         alone = dataclasses.replace(self, releases_on=lambda _: [release], stages=(contexts,), selected=None)
         return dataclasses.replace(alone, standalone=True, path=self.path if is_ours or self.environments else None)
+
+
+def needed_in(releases: Mapping[str, ProjectRelease], names: Iterable[str]) -> set[str]:
+    """Return the releases that the named ones need, directly or through others."""
+    found, waiting = set[str](), list(names)
+    while waiting:
+        if release := releases.get(waiting.pop()):
+            waiting += (each for each in release.needs if each not in found)
+            found.update(release.needs)
+    return found
 
 
 def _with_source(release: ProjectRelease, source: Sources | Manifest | None) -> ProjectRelease:

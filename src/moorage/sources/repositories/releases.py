@@ -14,7 +14,7 @@ from moorage.manifest.gitops import APPLICATION_SET, CONTROLLERS
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.products import SECRET_MAKERS
 from moorage.manifest.references import made_secret
-from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.model import ProjectRelease, needed_in
 from moorage.sources.project.sources import Sources
 from moorage.sources.repositories.expand import Part
 
@@ -62,8 +62,19 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
         if part.lacks_key:
             release = msgspec.structs.replace(release, sources=Sources(()), keyless=release.sources)
         releases[release.name] = release
+    for part in parts:
+        if part.translation and any((part.cluster, ref) not in by_key for ref in part.needs):
+            _follow_awaiting(releases, names[part])
     _refuse_cycles(releases)
     return list(releases.values())
+
+
+def _follow_awaiting(releases: dict[str, ProjectRelease], name: str) -> None:
+    """A dependency that nothing defines may be the child of a release that still lacks an input."""
+    for other in [each.name for each in releases.values() if each.awaited]:
+        if name not in needed_in(releases, [other]):
+            needs = dict.fromkeys((*releases[name].needs, other))
+            releases[name] = msgspec.structs.replace(releases[name], needs=tuple(needs))
 
 
 def _bringing(part: Part, parts: Sequence[Part]) -> Iterator[Ref]:
