@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import os
 import time
 
 import bcrypt
@@ -17,9 +18,9 @@ from tests.helm.charts import write_chart
 from tests.releases import succeeded
 
 pytestmark = pytest.mark.usefixtures("tools")
+in_the_soak = pytest.mark.skipif("MOORAGE_SOAK_ROUNDS" not in os.environ, reason="it is slow, so `make soak` runs it")
 
-SHOP = """{{- $password := .Values.password | default (randAlphaNum 16) }}
-{{- $hidden := randAlpha 20 | lower }}
+LOGIN = """{{- $password := .Values.password | default (randAlphaNum 16) }}
 apiVersion: v1
 kind: Secret
 metadata: {name: db}
@@ -33,6 +34,10 @@ kind: Secret
 metadata: {name: app}
 stringData:
   url: postgres://app:{{ $password }}@{{ .Values.host }}/shop
+"""
+SHOP = (
+    LOGIN
+    + """{{- $hidden := randAlpha 20 | lower }}
   packed: {{ printf "%s %s" .Values.host uuidv4 | b64enc }}
   lower: {{ $hidden }}
   inside: "host={{ .Values.host }} token={{ $hidden }}"
@@ -41,6 +46,7 @@ stringData:
 data:
   raw: {{ randBytes 24 }}
 """
+)
 USERS = """apiVersion: v1
 kind: Secret
 metadata: {name: users}
@@ -74,7 +80,17 @@ apiVersion: v1
 kind: Secret
 metadata: {name: db}
 data:
-  password: {{ if $old }}{{ $old.data.password }}{{ else }}{{ randAlpha 12 | b64enc }}{{ end }}
+  password: {{ if $old }}{{ $old.data.password }}{{ else }}{{ randAlpha 12 | b64enc | quote }}{{ end }}
+"""
+RENAMED = """apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Values.name }} }
+stringData:
+  {{- range list "ann" "bob" }}
+  {{ . }}: {{ randAlpha 12 }}
+  {{- end }}
+  given: {{ .Values.given | default (randAlpha 12) }}
+  nested: {{ tpl .Values.outer . }}
 """
 PLAIN = secret("db", password="{{ randAlphaNum 16 }}")
 LEVEL = config_map("level", v="{{ .Values.v }}")
@@ -126,12 +142,11 @@ def renderings(monkeypatch):
 
 
 def moved(values, old, new):
-    packed = base64.b64decode(values["packed"]).decode().replace(f"{old} ", f"{new} ")
-    return values | {
-        "url": values["url"].replace(f"@{old}/", f"@{new}/"),
-        "inside": values["inside"].replace(f"={old} ", f"={new} "),
-        "packed": base64.b64encode(packed.encode()).decode(),
-    }
+    found = {key: text.replace(f"@{old}/", f"@{new}/").replace(f"={old} ", f"={new} ") for key, text in values.items()}
+    if "packed" in values:
+        packed = base64.b64decode(values["packed"]).decode().replace(f"{old} ", f"{new} ")
+        found["packed"] = base64.b64encode(packed.encode()).decode()
+    return found
 
 
 def follows_its_password(values):
@@ -166,8 +181,9 @@ async def test_values_are_recovered_from_the_live_secrets(app):
     assert await app.secrets("db", "app") == moved(first, "one", "two")
 
 
-async def test_a_given_or_regenerated_value_wins_and_then_stays(app):
-    app.write(SHOP, LEVEL, host="one", template="t")
+@pytest.mark.parametrize("template", [LOGIN, pytest.param(SHOP, marks=in_the_soak)], ids=["login", "shop"])
+async def test_a_given_or_regenerated_value_wins_and_then_stays(app, template):
+    app.write(template, host="one", template="t")
     await app.apply()
     first = await app.secrets("db", "app")
     await app.apply({"regenerate": ["db"]})
@@ -219,6 +235,76 @@ async def test_a_value_follows_its_call_through_a_changed_template(app):
     await app.apply()
     values = await app.secrets("renamed")
     assert values["password"] == password != values["first"]
+    app.write(LEVEL, secret("moved", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"))
+    await app.apply()
+    assert await app.secrets("moved") == values
+
+
+async def test_values_go_with_a_renamed_secret_and_back(app):
+    app.write(RENAMED, outer="{{ tpl .Values.inner . }}", inner="{{ randAlpha 12 }}")
+    await app.apply(name="old", given="Given-password-1")
+    first = await app.secrets("old")
+    await app.apply(name="new")
+    assert await app.secrets("new") == first
+    await app.apply({"regenerate": ["new"]}, name="new")
+    second = await app.secrets("new")
+    succeeded(await app.release.rollback(1))
+    assert await app.secrets("old") == second | {"given": "Given-password-1"} != first
+
+
+@in_the_soak
+async def test_a_secret_for_each_user_goes_to_no_other_user(app):
+    each = json.dumps(secret("{{ $.Values.prefix }}-{{ . }}", password="{{ randAlpha 12 }}"))
+    app.write(f"{{{{ range .Values.users }}}}\n---\n{each}\n{{{{ end }}}}", prefix="a")
+    await app.apply(users=["bob"])
+    bob = await app.secrets("a-bob")
+    await app.apply(users=["ann"])
+    assert (ann := await app.secrets("a-ann")) != bob
+    await app.apply(users=["ann", "bob"])
+    await app.apply(users=["bob", "ann"], prefix="z")
+    assert (await app.secrets("z-ann"), await app.secrets("z-bob")) == (ann, bob)
+
+
+@in_the_soak
+async def test_each_alias_of_a_subchart_has_its_own_values(app):
+    aliases = [{"name": "db", "version": "1.0.0", "alias": name, "condition": f"{name}.enabled"} for name in "ab"]
+    metadata = {"apiVersion": "v2", "name": "app", "version": "1.0.0", "dependencies": aliases}
+    write_chart(app.folder, LEVEL, files={"Chart.yaml": metadata})
+    own = secret("{{ .Chart.Name }}", password="{{ randAlpha 12 }}", token="t{{ randAlpha 12 | sha1sum }}")
+    write_chart(app.folder / "charts" / "db", own)
+    await app.apply()
+    a, b = await app.secrets("a"), await app.secrets("b")
+    await app.apply(a={"enabled": False})
+    assert await app.secrets("b") == b != a
+    await app.apply(b={"enabled": False})
+    assert await app.secrets("a") == a
+
+
+@in_the_soak
+async def test_a_value_that_cannot_be_seen_stays_with_its_key_and_its_hash(app):
+    password = "{{ $password := randAlpha 12 | lower }}\n"
+    keys = {"password": "{{ $password }}", "users": "{{ htpasswd `admin` $password }}"}
+    app.write(password + json.dumps(secret("db", **keys)))
+    await app.apply()
+    first = await app.secrets("db")
+    app.write("{{ $new := randAlpha 12 | lower }}" + password + json.dumps(secret("db", new="{{ $new }}", **keys)))
+    await app.apply()
+    second = await app.secrets("db")
+    assert first.items() < second.items() and second["new"] != first["password"]
+    await app.apply(v=2)
+    assert await app.secrets("db") == second
+
+
+@in_the_soak
+async def test_a_passwords_helper_gives_new_values_outside_secrets(app):
+    helper = "{{ define `random` }}{{ randAlpha 12 }}{{ end }}"
+    run = config_map("level", v="{{ .Values.v }}", run="{{ include `random` . | lower }}")
+    app.write(helper, secret("db", password="{{ include `random` . }}"), run)
+    await app.apply()
+    first, before = await app.secrets("db"), await app.release.live(LEVEL)
+    await app.apply(v=2)
+    assert await app.secrets("db") == first
+    assert (await app.release.live(LEVEL))["data"]["run"] != before["data"]["run"]
 
 
 async def test_a_certificate_follows_its_names_and_is_renewed_in_time(app, monkeypatch):
@@ -244,30 +330,39 @@ async def test_a_certificate_follows_its_names_and_is_renewed_in_time(app, monke
     assert set(await deployed(host="two")).isdisjoint(second)  # the authority's key went with the record
 
 
-async def test_a_chart_that_keeps_its_password_by_lookup_can_regenerate_it(app, tmp_path):
+async def test_a_chart_that_keeps_its_password_by_lookup_can_regenerate_it(app):
     uses = {"container": {"envFrom": [{"secretRef": {"name": "db"}}]}}
     rolls = workload("rolls", pods=uses)
     rolls["spec"]["template"] = annotated(rolls["spec"]["template"], CHECKSUM)
     app.write(LOOKED_UP, annotated(LEVEL, CHECKSUM), workload("stays", pods=uses), rolls)
     await app.apply()
     first, checksum = await app.secrets("db"), await app.checksum()
-    await app.apply(v=2)
+    app.write(LOOKED_UP, annotated(LEVEL, CHECKSUM), workload("stays", pods=uses), rolls, workload("new"))
+    await app.apply()
     assert await app.checksum() == checksum
 
-    with pytest.raises(InputError, match=r"cannot regenerate dbb: .*did you mean db\?"):
-        await app.apply({"regenerate": ["dbb"]}, v=2)
-    saved = tmp_path / "saved.plan"
-    plan = await app.apply({"regenerate": ["db"], "out": saved}, moorage.aio.plan, v=2)
-    assert set(plan.notes) == {
+    assert set((await app.apply({"regenerate": ["db"]})).notes) == {
         "Secret db: password is generated anew",
         "Deployment rolls restarts with the new value of Secret db",
         "Deployment stays does not restart, so its pods may keep the old value of Secret db",
     }
-    with pytest.raises(InputError, match="not the plan that was saved"):
-        await app.apply({"plan": saved}, v=2)
-    await app.apply({"regenerate": ["db"], "plan": saved}, v=2)
     assert await app.secrets("db") != first and await app.checksum() != checksum
-    assert not (await app.apply(v=2)).changed
+    assert not (await app.apply()).changed
+
+
+@pytest.mark.parametrize("template", [PLAIN, pytest.param(LOOKED_UP, marks=in_the_soak)], ids=["plain", "lookup"])
+async def test_regenerating_needs_a_known_secret_and_is_part_of_a_saved_plan(app, tmp_path, template):
+    app.write(template)
+    await app.apply()
+    first, saved = await app.secrets("db"), tmp_path / "saved.plan"
+    with pytest.raises(InputError, match=r"cannot regenerate dbb: .*did you mean db\?"):
+        await app.apply({"regenerate": ["dbb"]})
+    plan = await app.apply({"regenerate": ["db"], "out": saved}, moorage.aio.plan)
+    assert plan.notes == ("Secret db: password is generated anew",)
+    with pytest.raises(InputError, match="not the plan that was saved"):
+        await app.apply({"plan": saved})
+    await app.apply({"regenerate": ["db"], "plan": saved})
+    assert await app.secrets("db") != first
 
 
 async def test_a_token_regenerates_once(app):
@@ -283,6 +378,7 @@ async def test_a_token_regenerates_once(app):
     assert await after("b", v=2) == second
 
 
+@in_the_soak
 async def test_the_live_secret_wins_after_a_failure_and_the_rollback_keeps_it(app):
     refused = "{{ if .Values.fail }}" + json.dumps(job("fails", pods={"node": {"fail": "Error"}})) + "{{ end }}"
     app.write(PLAIN, refused)
@@ -314,27 +410,30 @@ async def test_the_password_outlives_a_delete_as_long_as_the_claims_do(app):
     assert await app.secrets("db") != first
 
 
-async def test_a_secret_that_comes_back_has_its_password_again(app):
+async def test_a_secret_or_a_key_that_comes_back_has_its_password_again(app):
     app.write(PLAIN, LEVEL)
     await app.apply()
     first = await app.secrets("db")
     app.write(LEVEL)
     await app.apply()
     assert not await app.release.live(PLAIN)
+    app.write(secret("db", other="key"), LEVEL)
+    await app.apply()
     app.write(PLAIN, LEVEL)
     await app.apply()
     assert await app.secrets("db") == first
 
 
 async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm):
-    app.write(PLAIN, LEVEL)
+    app.write(PLAIN, annotated(LEVEL, CHECKSUM))
     await helm(app.release, "install", app.release.name, app.folder, "--set=v=theirs")
-    first = await app.secrets("db")
+    first = await app.secrets("db"), await app.checksum()
     succeeded(await moorage.aio.import_helm(app.release.name, **app.release.options()))
     with pytest.raises(InputError, match=f"was given v, .* helm get values {app.release.name}"):
         await app.apply(other=1)
-    await app.apply(v="ours")
-    assert await app.secrets("db") == first
+    for v in "theirs", "ours":
+        await app.apply(v=v)
+        assert (await app.secrets("db"), await app.checksum()) == first
 
 
 async def test_an_error_quotes_the_template_as_it_was_written(app):
@@ -351,7 +450,8 @@ async def test_an_image_for_randomly_named_jobs_is_a_change(app):
     assert (await moorage.aio.apply(app.release.name, sources, **app.release.options(wait=False))).revision == 2
 
 
-async def test_values_stay_under_kustomize_too(app, tmp_path):
+@pytest.mark.parametrize("is_long", [False, pytest.param(True, marks=in_the_soak)])
+async def test_values_stay_under_kustomize_too(app, tmp_path, is_long):
     async def deployed(options=None, **values):
         entry = {"name": "app", "releaseName": "app", "valuesInline": {"template": "t"} | values}
         (tmp_path / "kustomization.yaml").write_text(json.dumps({"helmCharts": [entry]}))
@@ -363,7 +463,9 @@ async def test_values_stay_under_kustomize_too(app, tmp_path):
     app.folder = tmp_path / "charts" / "app"
     app.write(SHOP.replace("\n  packed:", "\n  # packed:"), TLS)
     _, first, *certificates = await deployed(host="one")
-    assert await deployed(host="one") == (1, first, *certificates)
+    assert await deployed(host="one", v=2) == (2, first, *certificates)
+    if not is_long:
+        return
     assert await deployed(host="one", v=2) == (2, first, *certificates)
     _, second, pair, bundle = await deployed({"regenerate": ["db"]}, host="two")
     assert second["password"] != first["password"] and second["lower"] == first["lower"]

@@ -2,8 +2,9 @@
 
 import pytest
 
-from moorage.manifest.alignment import Missing, holes_of, line_up
-from moorage.manifest.calls import Call
+from moorage.manifest.alignment import Missing, holes_of, line_up, swaps_for
+from moorage.manifest.calls import Call, Place
+from moorage.manifest.renames import renames_between
 from moorage.sources.render.helm.rewriting import may_generate, rewritten, rewritten_argument
 
 NEW, OTHER, THIRD = "NewValue01", "NewValue02", "NewValue03"
@@ -49,6 +50,7 @@ def test_a_site_is_looped_if_a_range_can_reach_it():
     ("text", "earlier", "is_looped", "expected"),
     [
         (NEW, "any thing", False, ["any thing"]),
+        (NEW, f"password={NEW}", False, [NEW]),
         (NEW, "", False, [Missing.NEW]),
         (f"db://a:{NEW}@two", "db://a:OldValue01@one", False, ["OldValue01"]),
         (f"db://a:{NEW}@two", "db://a:given-by-hand@one", False, ["given-by-hand"]),
@@ -70,3 +72,33 @@ def test_a_value_is_lined_up_by_what_surrounds_it(text, earlier, is_looped, expe
     calls = [Call(site, 0, value) for site, value in zip(sites, (NEW, OTHER, THIRD), strict=True)]
     holes = [hole for hole, _, _ in holes_of(calls, text, sites if is_looped else ())]
     assert line_up(text, holes, earlier) == expected
+
+
+@pytest.mark.parametrize(
+    ("form", "values"),
+    [
+        ('{{"p":"{}"}}', ["aa!a*a(a", "bb#b%b", 'cc\\"c&c']),
+        ("admin:$2a$10${}", ["a" * 26 + "." + "a" * 26, "b" * 26 + "." + "b" * 26, "c" * 52 + "."]),
+    ],
+)
+def test_a_swap_restores_a_value_that_has_punctuation(form, values):
+    text, other, earlier = map(form.format, values)
+    (swap,) = swaps_for(Place("", "db", "key"), text, other, earlier)
+    assert text.replace(swap.made, swap.kept) == earlier
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("db/a db/b", "x/a x/b", {"db": "x"}),
+        ("db/a db/b", "x/a", {}),
+        ("db/a", "db/a x/a", {}),
+        ("db/a", "x/a y/a", {}),
+        ("u-bob/a", "u-ann/a", {}),
+        ("u-ann/a u-bob/a", "v-bob/a v-ann/a", {"u-ann": "v-ann", "u-bob": "v-bob"}),
+        ("u-ann/a u-bob/a", "u-cy/a u-di/a", {}),
+    ],
+)
+def test_a_renamed_secret_is_known_by_its_keys_and_its_label(old, new, expected):
+    old, new = ([Place("", *each.split("/")) for each in text.split()] for text in (old, new))
+    assert {a: b for (_, a), (_, b) in renames_between(old, new, [("", "db")]).items()} == expected

@@ -12,11 +12,11 @@ from moorage.manifest.places import is_binary, spellings
 
 _ALPHABETS = {"randAlphaNum": "[A-Za-z0-9]", "randAlpha": "[A-Za-z]", "randNumeric": "[0-9]"}
 _BCRYPT = r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}"
-_SHAPES = {"uuidv4": "[0-9a-f-]{36}", "bcrypt": _BCRYPT, "htpasswd": rf"[^\s:\"']*:{_BCRYPT}"}
+_SHAPES = {"uuidv4": "[0-9a-f-]{36}", "htpasswd": rf"[^\s:\"']*:{_BCRYPT}"}
 _PEM = "-----BEGIN [A-Z ]*{0}-----[A-Za-z0-9+/=\n]+-----END [A-Z ]*{0}-----"
 BCRYPT, CERTIFICATE, PRIVATE_KEY = map(re.compile, (_BCRYPT, _PEM.format("CERTIFICATE"), _PEM.format("PRIVATE KEY")))
 _WORD = re.compile(r"[\w.@-]+")
-_TOKEN = re.compile(r"([\w+/-]+=*)")
+_TOKEN = re.compile(rf"({_BCRYPT}|[\w+/-]+=*)")
 _REACH = 400  # characters on each side of a value that can say whose it is
 
 
@@ -38,6 +38,8 @@ class Hole(NamedTuple):
 def shape_of(function: str, text: str) -> str:
     if text.startswith("-----BEGIN "):
         return (CERTIFICATE if CERTIFICATE.match(text) else PRIVATE_KEY).pattern
+    if BCRYPT.fullmatch(text):
+        return _BCRYPT
     alphabet = _ALPHABETS.get(function, r"[\w+/=-]" if _TOKEN.fullmatch(text) else ".")
     return _SHAPES.get(function, f"{alphabet}{{{len(text)}}}")
 
@@ -64,8 +66,8 @@ def differing_spans(text: str, other: str) -> list[tuple[int, int]]:
     if ours[::2] == theirs[::2]:
         words = zip(_TOKEN.finditer(text), theirs[1::2], strict=True)
         return [word.span() for word, changed in words if word[0] != changed]
-    head = _shared(ours, theirs)
-    tail = _shared(ours[head:][::-1], theirs[head:][::-1])
+    head = common_length(ours, theirs)
+    tail = common_length(ours[head:][::-1], theirs[head:][::-1])
     return [(len("".join(ours[:head])), len("".join(ours[: len(ours) - tail])))]
 
 
@@ -105,7 +107,7 @@ def line_up(text: str, holes: Sequence[Hole], earlier: str) -> list[str | Missin
     if not holes:
         return []
     if [hole[:2] for hole in holes] == [(0, len(text))]:
-        return [earlier]
+        return [text if len(text) >= SHORTEST and text in earlier else earlier]
     for pattern in _whole_patterns(text, holes):
         if found := re.fullmatch(pattern, earlier):
             return list(found.groups())
@@ -132,6 +134,8 @@ def _whole_patterns(text: str, holes: Sequence[Hole]) -> Iterator[str]:
     yield first + "".join(f"({hole.shape}){after}" for hole, after in zip(holes, fixed, strict=True))
     if all(fixed[:-1]):
         yield first + "".join(f"({_any_value(text, hole)}){after}" for hole, after in zip(holes, fixed, strict=True))
+    if len(holes) == 1 and holes[0].shape.startswith(".") and not holes[0].is_looped:
+        yield f"{first}(.+){fixed[0]}"  # randAscii's values may hold the character that follows them
 
 
 def _any_value(text: str, hole: Hole) -> str:
@@ -154,7 +158,7 @@ def _candidates(text: str, holes: Sequence[Hole], earlier: str) -> list[re.Match
 def _by_context(text: str, hole: Hole, earlier: str, candidates: Sequence[re.Match[str]]) -> str | Missing:
     """Finds a value that the chart makes once, by the words before it."""
     before, own = _words(text, hole[:2])[0], text[hole.start : hole.end]
-    scores = [(_shared(before, _words(earlier, each.span())[0]), each[0]) for each in candidates]
+    scores = [(common_length(before, _words(earlier, each.span())[0]), each[0]) for each in candidates]
     best = max(scores, default=(0, ""))[0]
     values = {value for score, value in scores if score == best}
     if best and len(values) == 1:
@@ -179,7 +183,7 @@ def _by_label(text: str, holes: Sequence[Hole], earlier: str, found: Sequence[re
         return [Missing.NEW] * len(holes)
     if len(ours) == len(theirs) == 1:
         is_same = ours[0][0][:2] == theirs[0][0][:2]
-        return [found[0][0] if is_same else Missing.UNKNOWN if _shared(ours[0][0], theirs[0][0]) else Missing.NEW]
+        return [found[0][0] if is_same else Missing.UNKNOWN if common_length(ours[0][0], theirs[0][0]) else Missing.NEW]
     values = {text[hole.start : hole.end] for hole in holes} | {each[0] for each in found}
     if not (label := _label(ours if len(ours) > 1 else theirs, values)):
         return [Missing.UNKNOWN] * len(holes)
@@ -193,7 +197,7 @@ def _label(contexts: Sequence[tuple[list[str], list[str]]], values: set[str]) ->
     """The side and the distance of a word that differs for each value, while the words up to it are the same."""
     found = []
     for side in 0, 1:
-        distance = _shared(*(each[side] for each in contexts))
+        distance = common_length(*(each[side] for each in contexts))
         labels = {word for each in contexts for word in each[side][distance : distance + 1]}
         if len(labels - values) == len(contexts):
             found.append((distance, side))
@@ -206,6 +210,6 @@ def _words(text: str, span: tuple[int, int]) -> tuple[list[str], list[str]]:
     return _WORD.findall(text[max(0, start - _REACH) : start])[::-1], _WORD.findall(text[end : end + _REACH])
 
 
-def _shared(*lists: list[str]) -> int:
-    """How many words they all begin with."""
+def common_length(*lists: Sequence[str]) -> int:
+    """How many words or characters they all begin with."""
     return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*lists, strict=False))))

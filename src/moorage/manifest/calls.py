@@ -8,6 +8,7 @@ SHORTEST = 6  # a shorter value also turns up in other text by chance
 LOST = "moorage-lost-"  # begins what stands in for a part of a certificate's pair that was in no object
 
 CallId = tuple[str, int]
+SecretId = tuple[str, str]  # a namespace and a name
 
 
 class Place(NamedTuple):
@@ -16,6 +17,9 @@ class Place(NamedTuple):
     namespace: str
     secret: str
     key: str
+
+
+OUTSIDE = Place("", "", "")  # stands for any field that is not a Secret's key
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -76,5 +80,10 @@ class Generated(msgspec.Struct, frozen=True, omit_defaults=True):
     swaps: tuple[Swap, ...] = ()
     renewed: tuple[Place, ...] = ()  # where a new value replaced an earlier one
     tokens: tuple[tuple[str, str], ...] = ()  # each Secret's name, with the token that it was last regenerated for
+    singles: tuple[SecretId, ...] = ()  # the chart's Secrets that are not one of several, such as one for each user
     looks_up: bool = False  # the chart reads its own Secrets, so it may keep values that it no longer calls for
     is_compared: bool = False  # the calls were not watched, and stand for what differed between two renderings
+
+    @property
+    def sites(self) -> set[str]:
+        return {call.site for call in self.calls}

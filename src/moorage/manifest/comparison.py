@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from moorage.manifest.alignment import BCRYPT, CERTIFICATE, PRIVATE_KEY, differing_spans, refuse, swaps_for
-from moorage.manifest.calls import LOST, Call, Generated, Place, Swap
+from moorage.manifest.calls import LOST, OUTSIDE, Call, Generated, Place, Swap
 from moorage.manifest.chart import generated_places, is_watched
 from moorage.manifest.credentials import due_at, is_pair, names_of, verifies
 from moorage.manifest.derived import carried_over
@@ -18,7 +18,6 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import Secrets, is_binary, secrets_in, spellings, swapped, text_outside
 
 _SITE = "compared:{}:1"
-_OUTSIDE = Place("", "", "")
 
 
 def needs_comparison(manifest: Manifest, earlier: Earlier) -> bool:
@@ -68,7 +67,7 @@ def _pem_blocks(
     texts = [(place, text, held.get(place, "")) for place, text in made.items()]
     for each in manifest.definitions:
         if _new_blocks(text := text_outside([each]), steady):
-            texts.append((_OUTSIDE, text, next((text_outside([old]) for old in earlier.objects([each])), "")))
+            texts.append((OUTSIDE, text, next((text_outside([old]) for old in earlier.objects([each])), "")))
     same = {*_blocks("\n".join([steady, *secrets_in(other.definitions, earlier.namespace).values()]))}
     pairs: dict[str, Swap] = {}
     for place, new, old in texts:

@@ -1,7 +1,7 @@
 """Where a release's generated values are to be found: in its revisions, and in the cluster."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from moorage.manifest import kinds
@@ -10,6 +10,7 @@ from moorage.manifest.chart import hook_name
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import Secrets, secrets_in
+from moorage.manifest.renames import Renames
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,11 +30,25 @@ class Earlier:
         lives = (self.read(Ref(*kinds.SECRET, *secret)) for secret in sorted(doubtful))
         found = self._stored | secrets_in(filter(None, lives), self.namespace)
         found |= self._settled if self.is_deployed else {}
-        present = {place[:2] for place in found}
-        if doubtful - present:  # a rollback may have pruned the Secret, and left its volume
-            older = secrets_in(self.read_older(), self.namespace)
-            found |= {place: value for place, value in older.items() if place[:2] not in present}
+        if not found.keys() >= set(places):  # a revision may have dropped the key or its Secret, and left the volume
+            found = secrets_in(self.read_older(), self.namespace) | found
         return {place: found[place] for place in places if place in found}
+
+    def with_renames(self, renames: Renames) -> "Earlier":
+        """Returns this as if the stored Secrets had their new names already."""
+        definitions = []
+        for each in self.stored.definitions:
+            new = renames.get((each.ref.namespace or self.namespace, each.ref.name))
+            if new and each.ref.group_kind == kinds.SECRET:
+                metadata = each.body["metadata"] | {"namespace": new[0], "name": new[1]}
+                each = Definition.of(each.body | {"metadata": metadata})
+            definitions.append(each)
+        return replace(self, stored=Manifest(definitions, charts=self.stored.charts))
+
+    @property
+    def places(self) -> Collection[Place]:
+        """The keys of the stored Secrets."""
+        return self._stored.keys()
 
     def is_stored(self, place: Place, value: str) -> bool:
         return self._stored.get(place) == value

@@ -16,6 +16,7 @@ from moorage.manifest.images import containers_in
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.ordering import HELM_HOOK
 from moorage.manifest.paths import Field, show_field, value_at, without
+from moorage.manifest.places import secrets_in
 from moorage.messages import Message
 
 _CHECKSUM = re.compile("[0-9a-f]{8,}")
@@ -81,11 +82,34 @@ def could_be_generated(value: Any, rendered: Sequence[Any], *, is_encoded: bool 
 
 def checksums_in(definitions: Iterable[Definition]) -> set[str]:
     """The annotations of objects and of their pods that look like checksums."""
-    values = []
+    return set(_checksums(definitions).values())
+
+
+def idly_moved_checksums(stored: Sequence[Definition], rendered: Sequence[Definition]) -> dict[str, str]:
+    """Maps each new checksum to the one that it replaces, provided that no Secret or ConfigMap has other content."""
+    if not _contents(rendered).items() <= _contents(stored).items():
+        return {}
+    old, new = _checksums(stored), _checksums(rendered)
+    return {value: old[field] for field, value in new.items() if field in old and value not in old.values()}
+
+
+def _checksums(definitions: Iterable[Definition]) -> dict[Field, str]:
+    found: dict[Field, str] = {}
     for each in definitions:
-        template = kinds.POD_TEMPLATES.get(each.ref.group_kind, ())
-        values += [*each.annotations.values(), *mapping_at(each.body, *template, "metadata", "annotations").values()]
-    return {value for value in values if isinstance(value, str) and _CHECKSUM.fullmatch(value)}
+        for path in (), kinds.POD_TEMPLATES.get(each.ref.group_kind, ()):
+            for key, value in mapping_at(each.body, *path, "metadata", "annotations").items():
+                if isinstance(value, str) and _CHECKSUM.fullmatch(value):
+                    found[each.ref.kind, each.ref.name, *path, key] = value
+    return found
+
+
+def _contents(definitions: Iterable[Definition]) -> dict[Field, Any]:
+    found: dict[Field, Any] = {}
+    for each in (each for each in definitions if not hook_name(each)):
+        if each.ref.group_kind == kinds.CONFIG_MAP:
+            found[each.ref.name, ""] = [mapping_at(each.body, field) for field in ("data", "binaryData")]
+        found |= {(place.secret, place.key): value for place, value in secrets_in([each], "").items()}
+    return found
 
 
 def differ_only_in_checksums(first: Sequence[Definition], second: Sequence[Definition]) -> bool:

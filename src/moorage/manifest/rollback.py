@@ -1,5 +1,6 @@
 """Giving an older revision the generated values of today, so that a rollback brings back no old password."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
 
@@ -13,12 +14,14 @@ from moorage.manifest.derived import carried_over
 from moorage.manifest.earlier import Earlier
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import Secrets, secrets_in, spellings, swapped
+from moorage.manifest.renames import places_in, renamed, renames_between
 
 
 def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
     """A rollback has no chart to render, so the values are replaced wherever the objects show them."""
-    old_calls, new_calls = _calls(older.charts), _calls(today.stored.charts)
     old = secrets_in(older.definitions, today.namespace)
+    today = _with_older_names(today, older.charts, old)
+    old_calls, new_calls = _calls(older.charts), _calls(today.stored.charts)
     new = today.secrets({place for call in (*old_calls, *new_calls) for place in call.places})
     if all(chart.generated for chart in older.charts):
         swaps = list(_lined_up(old_calls, old, new))
@@ -33,6 +36,18 @@ def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
     definitions = swapped(older.definitions, swaps, today.namespace)
     derived = carried_over(older.derived, older.definitions, definitions)
     return Manifest(older.with_definitions(definitions, charts=charts), derived=derived)
+
+
+def _with_older_names(today: Earlier, older: Sequence[Chart], old: Secrets) -> Earlier:
+    """Returns today's values under the names that the older revision has for their Secrets."""
+    charts = []
+    for chart in today.stored.charts:
+        before = next((each.generated for each in older if each.name == chart.name), None)
+        if before and (now := chart.generated) and now.sites == before.sites:
+            renames = renames_between(places_in(today.places, now), places_in(old, before), now.singles)
+            today, chart = today.with_renames(renames), replace(chart, generated=renamed(now, renames))
+        charts.append(chart)
+    return dataclasses.replace(today, stored=Manifest(today.stored.definitions, charts=charts))
 
 
 def _calls(charts: Sequence[Chart]) -> list[Call]:

@@ -13,14 +13,17 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from moorage.manifest import kinds
 from moorage.manifest.alignment import CERTIFICATE, Missing, holes_of, line_up, refuse, swaps_for
-from moorage.manifest.calls import LOST, Call, CallId, Generated, Place
+from moorage.manifest.calls import LOST, OUTSIDE, Call, CallId, Generated, Place, SecretId, Swap
 from moorage.manifest.credentials import has_issued, is_pair
-from moorage.manifest.definition import Definition
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.earlier import Earlier
-from moorage.manifest.generated import checksums_in, differ_only_in_checksums
+from moorage.manifest.generated import checksums_in, differ_only_in_checksums, idly_moved_checksums
 from moorage.manifest.places import Secrets, is_binary, secrets_in, spellings, swapped, text_outside
+from moorage.manifest.renames import places_in, renamed, renames_between, singles_in
 from moorage.sources.render.helm.answers import Answers, suits
+from moorage.sources.render.helm.rewriting import SECRETS, Rewritten
 
 T = TypeVar("T")
 
@@ -75,48 +78,58 @@ class Settled(NamedTuple, Generic[T]):
 
 
 class Keeper(Generic[T]):
-    """Settles one chart's generated values. `looped` holds the sites that a `range` may reach."""
+    """Settles one chart's generated values."""
 
     def __init__(
         self,
         helm: Callable[[Answers], tuple[list[Definition], T]],
-        looped: Collection[str],
+        chart: Rewritten,
         stored: Generated,
         earlier: Earlier,
     ) -> None:
-        self._helm, self._looped, self._earlier, self._namespace = helm, set(looped), earlier, earlier.namespace
+        self._helm, self._looped, self._earlier, self._namespace = helm, set(chart.looped), earlier, earlier.namespace
+        self._sites = chart.sites
         self._printed: dict[Answers, T] = {}
-        self._stored = {call.id: call for call in stored.calls}
-        self._swaps = [each for each in stored.swaps if not self._is_regenerated([each.place])]
+        self._start_from(stored)
         self._held: Secrets = {}  # the earlier values of the keys that the chart renders
         self._read: set[Place] = set()
         self._spent: set[CallId] = set()
         self._forgotten: set[str] = set()  # the sites whose stored values are no longer tried
         self._fresh: set[str] = set()  # the values that Sprig has made
 
+    def _start_from(self, stored: Generated) -> None:
+        self._generated, self._stored = stored, {call.id: call for call in stored.calls}
+        self._swaps = [each for each in stored.swaps if not self._is_regenerated([each.place])]
+
     def settle(self, *, is_unchanged: bool) -> Settled[T]:
         """A chart that `is_unchanged` also gets its stored values outside Secrets."""
         known = [call for call in self._stored.values() if call.kept or is_unchanged]
         self._forgotten = {call.site for call in known if self._is_regenerated(call.places)}
         run = self._run(call for call in known if call.site not in self._forgotten)
+        if self._follow_renames(run) and self._generated.swaps:
+            run = self._run(run.calls.values())
         if shifted := self._shifted(run):
             self._forgotten |= shifted
             run = self._run(call for call in run.calls.values() if call.site not in shifted)
         run, unsteady = self._with_visible_values(run)
+        visible = run.places  # a swap hides the hash of a password that it replaces
         run, hidden = self._with_hidden_values(run, unsteady)
         unmirrored = run
         run, twins = self._with_twins(unmirrored, hidden)
-        places = run.places | hidden
+        places = visible | run.places | hidden
         kept = run.inputs_of(places) | twins
         calls = [replace(c, places=tuple(places.get(c.id, ())), kept=c.id in kept) for c in run.calls.values()]
         changed = {place for place, value in run.secrets.items() if self._held.get(place, "") not in ("", value)}
         changed -= {each.place for each in self._swaps}
         renewed = {place for call in calls if call.value in self._fresh for place in call.places} & changed
         swaps = [each for each in self._swaps if each.kept in "\n".join(spellings(run.secrets.get(each.place, "")))]
-        generated = Generated((*calls, *self._looked_up(run)), tuple(swaps), tuple(sorted(renewed)))
-        return Settled(
-            run.objects, self._printed[run.answers], generated, self._unsteady_checksums(run, unmirrored, twins)
+        swaps += (each for each in self._swaps if each.place == OUTSIDE and each.kept in run.outside)
+        steadied = self._checksum_swaps(run)
+        generated = Generated(
+            (*calls, *self._looked_up(run)), (*swaps, *steadied), tuple(sorted(renewed)), singles=self._singles(run)
         )
+        objects = swapped(run.objects, steadied, self._namespace)
+        return Settled(objects, self._printed[run.answers], generated, self._unsteady_checksums(run, unmirrored, twins))
 
     def _run(self, known: Iterable[Call], avoided: Iterable[Call] = ()) -> Run:
         known = [call for call in known if call.id not in self._spent]
@@ -138,6 +151,34 @@ class Keeper(Generic[T]):
     def _varied(self, run: Run, calls: Collection[CallId]) -> Run:
         """Another run, which differs from this one in all that depends on these calls."""
         return self._run((c for c in run.calls.values() if c.id not in calls), [run.calls[each] for each in calls])
+
+    def _singles(self, run: Run) -> tuple[SecretId, ...]:
+        if SECRETS in self._looped and any(site in self._looped for site, _ in run.calls):
+            return ()
+        return singles_in(run.secrets, self._generated)
+
+    def _follow_renames(self, run: Run) -> bool:
+        """Moves all that is known of each renamed Secret to its new name, and says whether there was one."""
+        earlier, stored, sites = self._earlier, self._generated, {site for site, _ in run.calls}
+        removed = {site for site in stored.sites if site.partition(">")[0] not in self._sites}
+        if [chart.inputs for chart in earlier.stored.charts] == [""]:  # all of an imported release is one chart's
+            old = list(earlier.places)
+            singles = [place[:2] for place in old if self._singles(run)]
+        elif sites <= stored.sites:
+            old, singles = places_in(earlier.places, stored), list(stored.singles)
+        else:  # a new site belongs to a part of the chart that was off, unless it has come from a renamed template
+            moved = {place[:2] for call in stored.calls if call.site in removed for place in call.places}
+            old, singles = [place for place in earlier.places if place[:2] in moved], list(stored.singles)
+        off = {place[:2] for call in stored.calls if call.site not in sites | removed for place in call.places}
+        renames = {
+            before: now
+            for before, now in renames_between(old, run.secrets, singles).items()
+            if before not in off and not earlier.read(Ref(*kinds.SECRET, *now))
+        }
+        if renames:
+            self._earlier = earlier.with_renames(renames)
+            self._start_from(renamed(stored, renames))
+        return bool(renames)
 
     def _shifted(self, run: Run) -> set[str]:
         """The sites whose stored values may have gone to other calls, since those are no longer as many."""
@@ -271,7 +312,9 @@ class Keeper(Generic[T]):
         for site, probe, places in list(self._reach(run, unseen)):
             calls = [call for call in unseen if call.site == site]
             hidden |= {call.id: places for call in calls}
-            if (changed.isdisjoint(places) and not self._is_regenerated(places)) or self._is_trusted(calls, places):
+            if (changed.isdisjoint(places) and not self._is_regenerated(places)) or self._is_trusted(
+                run, calls, places
+            ):
                 continue
             if any(call.value not in self._fresh for call in calls):
                 run = self._run(call for call in run.calls.values() if call not in calls)
@@ -292,9 +335,11 @@ class Keeper(Generic[T]):
         for half in sites[: len(sites) // 2], sites[len(sites) // 2 :]:
             yield from self._reach(run, [call for call in calls if call.site in half])
 
-    def _is_trusted(self, calls: Sequence[Call], places: Sequence[Place]) -> bool:
+    def _is_trusted(self, run: Run, calls: Sequence[Call], places: Sequence[Place]) -> bool:
         """Whether these calls have the values that the earlier Secrets were made from, so a change is the chart's."""
         stored = {place for call in calls for place in self._stored.get(call.id, call).places}
+        if stored.isdisjoint(places) and (stored & run.secrets.keys() or self._held.keys() & places):
+            return False  # the site now fills another key than the one that its value was made for
         site, held = calls[0].site, stored & self._held.keys()
         is_alike = site not in self._looped and site not in self._forgotten and (len(calls) == 1 or stored == {*places})
         return bool(stored) and is_alike and all(self._earlier.is_stored(place, self._held[place]) for place in held)
@@ -333,9 +378,15 @@ class Keeper(Generic[T]):
         if not is_new or all(run.calls[each].value == mirrored[each].value for each in twins):
             return run, twins
         again = self._run(mirrored.values())
-        if not differ_only_in_checksums(run.objects, again.objects) or again.secrets != run.secrets:
-            return run, twins
-        return again, twins
+        if differ_only_in_checksums(run.objects, again.objects) and again.secrets == run.secrets:
+            return again, twins
+        fresh = (each for each in twins if run.calls[each].value in self._fresh)
+        return run, twins - {each for each in fresh if self._shows_only_outside(run, each)}
+
+    def _shows_only_outside(self, run: Run, call: CallId) -> bool:
+        """Whether a call changes more than checksums but no Secret, as when a password's helper also names a Job."""
+        other = self._varied(run, [call])
+        return other.secrets == run.secrets and not differ_only_in_checksums(run.objects, other.objects)
 
     def _unsteady_checksums(self, run: Run, before: Run, twins: Collection[CallId]) -> set[str]:
         """A chart that keeps its password with `lookup` hashes a twin only once, and what it finds from then on."""
@@ -344,6 +395,18 @@ class Keeper(Generic[T]):
         checksums = checksums_in(run.objects)
         other = self._varied(before, twins) if apart and checksums else before
         return checksums - checksums_in(other.objects)
+
+    def _checksum_swaps(self, run: Run) -> list[Swap]:
+        """Keeps the checksums that were taken of twins, by Helm or at an install, since moving one restarts pods."""
+        stored = self._earlier.stored
+        if not (moved := idly_moved_checksums(stored.definitions, run.objects)):
+            return []
+        unsteady = {checksum for chart in stored.charts for checksum in chart.checksums}
+        if run.places and not all(chart.generated for chart in stored.charts):
+            sites = {site for site, _ in run.inputs_of(run.places)}
+            steady = checksums_in(self._varied(run, [each for each in run.calls if each[0] in sites]).objects)
+            unsteady |= {old for new, old in moved.items() if new not in steady}
+        return [Swap(OUTSIDE, new, old) for new, old in moved.items() if old in unsteady]
 
     def _looked_up(self, run: Run) -> Iterator[Call]:
         """The stored calls that the chart no longer makes, since it takes their values from its Secrets."""

@@ -152,7 +152,7 @@ class Renderer:
     def _kept(self, facts: Facts) -> Settled[_Printed]:
         assert facts.earlier and self._rewritten
         stored = self._generated_by(facts.earlier.stored.charts)
-        keeper = Keeper(partial(self._answered, facts), self._rewritten.looped, stored, facts.earlier)
+        keeper = Keeper(partial(self._answered, facts), self._rewritten, stored, facts.earlier)
         settled = keeper.settle(is_unchanged=bool(facts.deployed))
         own = {place[:2] for place in secrets_in(settled.objects, facts.namespace)}
         if not settled.generated or own.isdisjoint(settled.printed.secrets):

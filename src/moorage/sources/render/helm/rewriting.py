@@ -13,6 +13,7 @@ from typing import NamedTuple
 from moorage.sources.fetch.chart_archive import TEMPLATES
 
 API_VERSION = "generators.moorage.dev/v1"
+SECRETS = "kind: Secret"  # is among the looped sites if a `range` may make several Secrets
 
 # Sprig's functions that give another result each time, with how many arguments each takes.
 _GENERATORS = {
@@ -37,11 +38,13 @@ _CALL = re.compile(rf"(?<![\w.$])(?:{_NAMES})\b")
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`|'(?:[^'\\\n]|\\.)*+'"""
 _ACTION = re.compile(rf"""\{{\{{(?:-\s)?(?:/\*(?s:.*?)\*/|((?:{_QUOTED}|[^"`'{{}}])*?))(?:\s-)?\}}\}}""")
 _TOKEN = re.compile(rf"{_QUOTED}|[\w.$]+|[()|]")
+_SECRET = re.compile(r"""\bkind["']?: *["']?Secret\b""")
 _BLOCKS = ("if", "with", "range", "define", "block")
 
 
 class Rewritten(NamedTuple):
     files: Mapping[str, bytes]
+    sites: frozenset[str]
     looped: frozenset[str]  # the sites that a `range` may reach more than once
 
 
@@ -67,7 +70,7 @@ def rewritten(chart: Mapping[str, bytes]) -> Rewritten:
         files[path] = text.encode(errors="surrogateescape")
     top = next(iter(chart)).partition("/")[0]
     files[f"{top}/templates/_moorage.tpl"] = "".join(_named_templates()).encode()
-    return Rewritten(files, rewriter.looped())
+    return Rewritten(files, frozenset(rewriter.sites), rewriter.looped())
 
 
 def rewritten_argument(text: str, site: str) -> tuple[str, frozenset[str]]:
@@ -78,7 +81,8 @@ def rewritten_argument(text: str, site: str) -> tuple[str, frozenset[str]]:
 
 class _Rewriter:
     def __init__(self) -> None:
-        self._sites: dict[str, _Scope] = {}
+        self.sites: dict[str, _Scope] = {}
+        self._secrets: set[_Scope] = set()  # where a Secret begins
         self._callers: defaultdict[str, set[_Scope]] = defaultdict(set)  # by the name of the template that is called
 
     def rewrite(self, text: str, file: str) -> str:
@@ -87,11 +91,14 @@ class _Rewriter:
         def site_of(function: str) -> str:
             numbers[function] += 1
             site = f"{file}:{function}:{numbers[function]}"
-            self._sites[site] = scopes[-1]
+            self.sites[site] = scopes[-1]
             return site
 
-        edits = []
+        edits, done = [], 0
         for action in _ACTION.finditer(text):
+            if _SECRET.search(text, done, action.start()):
+                self._secrets.add(scopes[-1])
+            done = action.end()
             if not action[1]:
                 continue
             tokens = list(_TOKEN.finditer(text, *action.span(1)))
@@ -115,7 +122,8 @@ class _Rewriter:
 
         while more := {name for name, scopes in self._callers.items() if any(map(is_looped, scopes))} - repeated - {""}:
             repeated |= more
-        return frozenset(site for site, scope in self._sites.items() if is_looped(scope))
+        sites = [*self.sites.items(), *((SECRETS, scope) for scope in self._secrets)]
+        return frozenset(site for site, scope in sites if is_looped(scope))
 
 
 def _follow(scopes: list[_Scope], words: list[str]) -> None:
@@ -151,7 +159,7 @@ def _named_templates() -> Iterator[str]:
     yield _define(
         "tpl",
         "$text := index . 1",
-        f"if regexMatch `\\b({_NAMES})\\b` $text",
+        f"if regexMatch `\\b(tpl|{_NAMES})\\b` $text",
         '$text = list "rewrite" (first .) $text | include "moorage.ask"',
         "end",
         "tpl $text (index . 2)",
