@@ -229,13 +229,16 @@ async def test_a_value_follows_its_call_through_a_changed_template(app):
     app.write(PLAIN)
     await app.apply()
     password = (await app.secrets("db"))["password"]
-    app.write(secret("renamed", password="{{ randAlphaNum 32 }}"))
+    app.write(LEVEL, secret("db", url="db://app:{{ randAlphaNum 32 }}@host"))
     await app.apply()
-    app.write(secret("renamed", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"))
+    assert await app.secrets("db") == {"url": f"db://app:{password}@host"}
+    app.write(LEVEL, secret("renamed", password="{{ randAlphaNum 32 }}"))
+    await app.apply()
+    app.write(LEVEL, secret("renamed", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"))
     await app.apply()
     values = await app.secrets("renamed")
     assert values["password"] == password != values["first"]
-    app.write(LEVEL, secret("moved", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"))
+    app.write(secret("moved", first="{{ randAlphaNum 16 }}", password="{{ randAlphaNum 32 }}"), LEVEL)
     await app.apply()
     assert await app.secrets("moved") == values
 
@@ -425,7 +428,7 @@ async def test_a_secret_or_a_key_that_comes_back_has_its_password_again(app):
 
 
 async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm):
-    app.write(PLAIN, annotated(LEVEL, CHECKSUM))
+    app.write(PLAIN, annotated(LEVEL, CHECKSUM), annotated(config_map("other"), CHECKSUM))
     await helm(app.release, "install", app.release.name, app.folder, "--set=v=theirs")
     first = await app.secrets("db"), await app.checksum()
     succeeded(await moorage.aio.import_helm(app.release.name, **app.release.options()))

@@ -62,12 +62,13 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return f"<Call {self.number} of {self.site}>"
 
 
-class Swap(msgspec.Struct, frozen=True):
+class Swap(msgspec.Struct, frozen=True, omit_defaults=True):
     """The chart derives `made` from a generated value that is lost, and `kept` is deployed in its place."""
 
     place: Place
     made: str
     kept: str
+    holder: tuple[str, ...] = ()  # the kind and the name of the only object to change, if the value is a checksum
 
     def __repr__(self) -> str:
         return f"<Swap in {self.place}>"

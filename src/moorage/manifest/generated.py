@@ -10,6 +10,7 @@ from operator import and_
 from typing import Any
 
 from moorage.manifest import kinds
+from moorage.manifest.calls import OUTSIDE, Swap
 from moorage.manifest.chart import helms_marks, hook_name
 from moorage.manifest.definition import Definition, Json, Ref, annotations_of, dig, mapping_at
 from moorage.manifest.images import containers_in
@@ -85,16 +86,17 @@ def checksums_in(definitions: Iterable[Definition]) -> set[str]:
     return set(_checksums(definitions).values())
 
 
-def idly_moved_checksums(stored: Sequence[Definition], rendered: Sequence[Definition]) -> dict[str, str]:
-    """Maps each new checksum to the one that it replaces, provided that no Secret or ConfigMap has other content."""
+def idly_moved_checksums(stored: Sequence[Definition], rendered: Sequence[Definition]) -> list[Swap]:
+    """The swaps that would put each moved checksum back, provided that no Secret or ConfigMap has other content."""
     if not _contents(rendered).items() <= _contents(stored).items():
-        return {}
+        return []
     old, new = _checksums(stored), _checksums(rendered)
-    return {value: old[field] for field, value in new.items() if field in old and value not in old.values()}
+    moved = (field for field, value in new.items() if old.get(field, value) != value)
+    return [Swap(OUTSIDE, new[field], old[field], field[:2]) for field in moved]
 
 
-def _checksums(definitions: Iterable[Definition]) -> dict[Field, str]:
-    found: dict[Field, str] = {}
+def _checksums(definitions: Iterable[Definition]) -> dict[tuple[str, ...], str]:
+    found: dict[tuple[str, ...], str] = {}
     for each in definitions:
         for path in (), kinds.POD_TEMPLATES.get(each.ref.group_kind, ()):
             for key, value in mapping_at(each.body, *path, "metadata", "annotations").items():

@@ -41,9 +41,10 @@ def swapped(definitions: Sequence[Definition], swaps: Sequence[Swap], namespace:
     """A value that is too short to recognise is replaced only where it is the whole of its own key."""
     if not swaps:
         return list(definitions)
-    pairs = [(each.made, each.kept) for each in swaps if len(each.made) >= SHORTEST]
+    long = [swap for swap in swaps if len(swap.made) >= SHORTEST]
     found = []
     for each in definitions:
+        pairs = [(swap.made, swap.kept) for swap in long if swap.holder in ((), (each.ref.kind, each.ref.name))]
         body = _replaced(each.body, pairs) if each.ref.group_kind != kinds.CRD else each.body
         values = secrets_in([each], namespace)
         for swap in swaps:

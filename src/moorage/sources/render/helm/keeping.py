@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from moorage.manifest import kinds
 from moorage.manifest.alignment import CERTIFICATE, Missing, holes_of, line_up, refuse, swaps_for
-from moorage.manifest.calls import LOST, OUTSIDE, Call, CallId, Generated, Place, SecretId, Swap
+from moorage.manifest.calls import LOST, Call, CallId, Generated, Place, SecretId, Swap
 from moorage.manifest.credentials import has_issued, is_pair
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.earlier import Earlier
@@ -108,6 +108,8 @@ class Keeper(Generic[T]):
         run = self._run(call for call in known if call.site not in self._forgotten)
         if self._follow_renames(run) and self._generated.swaps:
             run = self._run(run.calls.values())
+        if moved := self._follow_moves(run):
+            run = self._run([*run.calls.values(), *moved])
         if shifted := self._shifted(run):
             self._forgotten |= shifted
             run = self._run(call for call in run.calls.values() if call.site not in shifted)
@@ -123,7 +125,7 @@ class Keeper(Generic[T]):
         changed -= {each.place for each in self._swaps}
         renewed = {place for call in calls if call.value in self._fresh for place in call.places} & changed
         swaps = [each for each in self._swaps if each.kept in "\n".join(spellings(run.secrets.get(each.place, "")))]
-        swaps += (each for each in self._swaps if each.place == OUTSIDE and each.kept in run.outside)
+        swaps += (each for each in self._swaps if each.holder and each.kept in run.outside)
         steadied = self._checksum_swaps(run)
         generated = Generated(
             (*calls, *self._looked_up(run)), (*swaps, *steadied), tuple(sorted(renewed)), singles=self._singles(run)
@@ -160,7 +162,7 @@ class Keeper(Generic[T]):
     def _follow_renames(self, run: Run) -> bool:
         """Moves all that is known of each renamed Secret to its new name, and says whether there was one."""
         earlier, stored, sites = self._earlier, self._generated, {site for site, _ in run.calls}
-        removed = {site for site in stored.sites if site.partition(">")[0] not in self._sites}
+        removed = self._removed_sites()
         if [chart.inputs for chart in earlier.stored.charts] == [""]:  # all of an imported release is one chart's
             old = list(earlier.places)
             singles = [place[:2] for place in old if self._singles(run)]
@@ -179,6 +181,23 @@ class Keeper(Generic[T]):
             self._earlier = earlier.with_renames(renames)
             self._start_from(renamed(stored, renames))
         return bool(renames)
+
+    def _removed_sites(self) -> set[str]:
+        return {site for site in self._generated.sites if site.partition(">")[0] not in self._sites}
+
+    def _follow_moves(self, run: Run) -> list[Call]:
+        """Gives a new site the value of a removed one, if each is the only one of its function in the same Secret."""
+        removed, stored, old, new = self._removed_sites(), self._generated.sites, defaultdict(list), defaultdict(list)
+        for call in self._stored.values():
+            if call.site in removed and call.places and not self._is_regenerated(call.places):
+                old[call.function, frozenset(place[:2] for place in call.places)].append(call)
+        for identity, places in run.places.items():
+            if (call := run.calls[identity]).site not in stored and call.site not in self._looped:
+                new[call.function, frozenset(place[:2] for place in places)].append(call)
+        pairs = [(*old[key], *new[key]) for key in old if len(old[key]) == len(new[key]) == 1]
+        moved = {before.id: replace(before, site=now.site, number=now.number) for before, now in pairs}
+        self._stored = {call.id: call for call in (self._stored | moved).values()}
+        return list(moved.values())
 
     def _shifted(self, run: Run) -> set[str]:
         """The sites whose stored values may have gone to other calls, since those are no longer as many."""
@@ -405,8 +424,8 @@ class Keeper(Generic[T]):
         if run.places and not all(chart.generated for chart in stored.charts):
             sites = {site for site, _ in run.inputs_of(run.places)}
             steady = checksums_in(self._varied(run, [each for each in run.calls if each[0] in sites]).objects)
-            unsteady |= {old for new, old in moved.items() if new not in steady}
-        return [Swap(OUTSIDE, new, old) for new, old in moved.items() if old in unsteady]
+            unsteady |= {each.kept for each in moved if each.made not in steady}
+        return [each for each in moved if each.kept in unsteady]
 
     def _looked_up(self, run: Run) -> Iterator[Call]:
         """The stored calls that the chart no longer makes, since it takes their values from its Secrets."""
