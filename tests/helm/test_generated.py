@@ -427,8 +427,9 @@ async def test_a_secret_or_a_key_that_comes_back_has_its_password_again(app):
     assert await app.secrets("db") == first
 
 
-async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm):
-    app.write(PLAIN, annotated(LEVEL, CHECKSUM), annotated(config_map("other"), CHECKSUM))
+@pytest.mark.parametrize("template", [PLAIN, pytest.param(LOOKED_UP, marks=in_the_soak)], ids=["plain", "lookup"])
+async def test_an_import_keeps_the_password_and_insists_on_helms_values(app, helm, template):
+    app.write(template, annotated(LEVEL, CHECKSUM), annotated(config_map("other"), CHECKSUM))
     await helm(app.release, "install", app.release.name, app.folder, "--set=v=theirs")
     first = await app.secrets("db"), await app.checksum()
     succeeded(await moorage.aio.import_helm(app.release.name, **app.release.options()))

@@ -75,8 +75,8 @@ def _derived(
     swaps = [each for each in swaps if each.made != each.kept]
     for each in swaps:
         for algorithm in "sha1", "sha256", "sha512":
-            digests = (hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
-            yield Swap(each.place, *digests)
+            made, kept = (hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
+            yield Swap(each.place, made, kept)
     for before in (call for call in old_calls if call.is_hash and call.places):
         for now in (call for call in new_calls if call.is_hash and call.places == before.places):
             follows = (verifies(each.made, before.value) and verifies(each.kept, now.value) for each in swaps)

@@ -6,6 +6,7 @@ its key when nothing was stored, when a template has changed, or when a loop has
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -13,6 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.alignment import CERTIFICATE, Missing, holes_of, line_up, refuse, swaps_for
 from moorage.manifest.calls import LOST, Call, CallId, Generated, Place, SecretId, Swap
@@ -78,17 +80,18 @@ class Settled(NamedTuple, Generic[T]):
 
 
 class Keeper(Generic[T]):
-    """Settles one chart's generated values."""
+    """Settles one chart's generated values. `install` renders it as a first install that finds some Secrets absent."""
 
     def __init__(
         self,
         helm: Callable[[Answers], tuple[list[Definition], T]],
+        install: Callable[[Answers, Collection[SecretId]], list[Definition]],
         chart: Rewritten,
         stored: Generated,
         earlier: Earlier,
     ) -> None:
         self._helm, self._looped, self._earlier, self._namespace = helm, set(chart.looped), earlier, earlier.namespace
-        self._sites = chart.sites
+        self._install, self._sites = install, chart.sites
         self._printed: dict[Answers, T] = {}
         self._start_from(stored)
         self._held: Secrets = {}  # the earlier values of the keys that the chart renders
@@ -331,9 +334,8 @@ class Keeper(Generic[T]):
         for site, probe, places in list(self._reach(run, unseen)):
             calls = [call for call in unseen if call.site == site]
             hidden |= {call.id: places for call in calls}
-            if (changed.isdisjoint(places) and not self._is_regenerated(places)) or self._is_trusted(
-                run, calls, places
-            ):
+            is_untouched = changed.isdisjoint(places) and not self._is_regenerated(places)
+            if is_untouched or self._is_trusted(run, calls, places):
                 continue
             if any(call.value not in self._fresh for call in calls):
                 run = self._run(call for call in run.calls.values() if call not in calls)
@@ -421,10 +423,12 @@ class Keeper(Generic[T]):
         if not (moved := idly_moved_checksums(stored.definitions, run.objects)):
             return []
         unsteady = {checksum for chart in stored.charts for checksum in chart.checksums}
-        if run.places and not all(chart.generated for chart in stored.charts):
+        if not all(chart.generated for chart in stored.charts):
             sites = {site for site, _ in run.inputs_of(run.places)}
-            steady = checksums_in(self._varied(run, [each for each in run.calls if each[0] in sites]).objects)
-            unsteady |= {each.kept for each in moved if each.made not in steady}
+            answers = Answers(call for call in run.calls.values() if call.site not in sites)
+            with suppress(InputError):  # the chart may refuse to be installed over what it has made
+                steady = checksums_in(self._install(answers, {place[:2] for place in run.secrets}))
+                unsteady |= {each.kept for each in moved if each.made not in steady}
         return [each for each in moved if each.kept in unsteady]
 
     def _looked_up(self, run: Run) -> Iterator[Call]:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +15,7 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest import kinds
-from moorage.manifest.calls import Generated
+from moorage.manifest.calls import Generated, SecretId
 from moorage.manifest.chart import ANY_API, Chart, hook_name, paths_in
 from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.generated import relevant_lookups
@@ -152,7 +152,11 @@ class Renderer:
     def _kept(self, facts: Facts) -> Settled[_Printed]:
         assert facts.earlier and self._rewritten
         stored = self._generated_by(facts.earlier.stored.charts)
-        keeper = Keeper(partial(self._answered, facts), self._rewritten, stored, facts.earlier)
+
+        def install(answers: Answers, absent: Collection[SecretId]) -> list[Definition]:
+            return self._answered(replace(facts, upgrade=False, secrets=dict.fromkeys(absent)), answers)[0]
+
+        keeper = Keeper(partial(self._answered, facts), install, self._rewritten, stored, facts.earlier)
         settled = keeper.settle(is_unchanged=bool(facts.deployed))
         own = {place[:2] for place in secrets_in(settled.objects, facts.namespace)}
         if not settled.generated or own.isdisjoint(settled.printed.secrets):
