@@ -291,7 +291,7 @@ def test_an_old_helm_is_named_at_the_start(tmp_path, monkeypatch, caplog):
     assert caplog.messages == ["charts need Helm 3.16 or later, and the helm on PATH is v3.9"]
 
 
-async def test_a_repository_stays_in_its_source_and_on_the_allow_list(read, server, sandbox, tmp_path):
+async def test_a_repository_stays_in_its_source_and_within_its_limits(read, server, sandbox, tmp_path, monkeypatch):
     def root(url):
         source, destination = {"repoURL": url, "path": "web"}, {"name": "in-cluster", "namespace": "shop"}
         spec = {"project": "default", "source": source, "destination": destination}
@@ -305,3 +305,8 @@ async def test_a_repository_stays_in_its_source_and_on_the_allow_list(read, serv
     for key in "argocd", "flux":
         assert "outside" in await refusal(read(files | {"moorage.yaml": {key: str(outside)}}))
     assert "no such file" in await refusal(read(files | {"moorage.yaml": {"argocd": f"{server.url}/shut/root.yaml"}}))
+
+    monkeypatch.setattr("moorage.operator.project.READ_SECONDS", 0.5)
+    endless = chart("web", "k: v{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}")
+    slow = files | endless | {"root.yaml": root(f"{server.url}/open/app")}
+    assert "reading the repository took longer than the limit of 0.5 s" in await refusal(read(slow))

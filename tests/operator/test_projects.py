@@ -99,6 +99,30 @@ async def test_a_flux_repository_is_run_with_the_installs_rights_and_key(
     assert not await other.client.get(CONFIG_MAPS, other.namespace, made["metadata"]["name"])
 
 
+async def test_an_input_that_a_release_brings_about_is_waited_for(tenant, repository, operator, tools):
+    own = {"namespace": tenant.namespace, "sourceRef": {"kind": "GitRepository", "name": "own"}}
+    reading = {"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "made"}]}, "dependsOn": [{"name": "infra"}]}
+    root = [flux.kustomization("root", "cluster", **own), flux.kustomization("infra", **own)]
+    child = flux.kustomization("child", **own, postBuild={"substitute": {"KEY": "${KEY}"}})
+    commit = repository(
+        {
+            "moorage.yaml": {"flux": "cluster"},
+            "cluster/all.yaml": text(*root, flux.kustomization("apps", **own, **reading)),
+            "infra/a.yaml": text(inside(tenant.namespace, config_map("infra", k="v"))),
+            "apps/a.yaml": text(child),
+            "child/a.yaml": text(inside(tenant.namespace, config_map("child", k="${KEY}"))),
+        }
+    )
+    await tenant.install(source=repository.source, project={}, interval="1h")
+    await tenant.has("infra", k="v")
+    await tenant.put(SECRETS, secret("made", KEY="made-at-run-time"))
+    listed = (await tenant.until(at(commit))).status_json["releases"]
+    assert {each["name"] for each in listed} == {"root", "infra", "apps", "child"}
+    await tenant.has("child", k="made-at-run-time")
+    await tenant.uninstall()
+    assert not await tenant.client.get(CONFIG_MAPS, tenant.namespace, "child")
+
+
 async def test_a_project_is_run_kept_and_removed_in_reverse_without_its_source(
     tenant, new_tenant, repository, server, operator, encrypt, tools
 ):

@@ -15,7 +15,7 @@ from tests.builders import config_map, crd, secret, thing, workload
 from tests.helm.charts import write_chart
 from tests.kills import cut_short
 from tests.project.gitops import ARGO, HELM, KUSTOMIZE, GitOps
-from tests.project.repositories import Repository
+from tests.project.repositories import URL, Repository
 
 SOURCE = "source.toolkit.fluxcd.io"
 KINDS = [
@@ -143,6 +143,28 @@ async def test_nothing_is_written_if_the_hand_over_cannot_be_whole(repository, r
     with pytest.raises(InputError, match="does not define Kustomization flux-system/flux-system"):
         await repository.apply(hand_over=True)
     assert not release.writes()
+
+
+async def test_a_rejected_object_of_the_controller_forgets_nothing(repository, release):
+    def write(namespace, name):
+        repository.write_flux(apps=[config_map("plain")])
+        source = thing(f"{SOURCE}/v1", "GitRepository", name, namespace=namespace, spec={"url": URL})
+        (repository.folder / "apps/source.yaml").write_text(moorage.to_yaml([source]))
+
+    write(release.namespace, "Not_A_Name")
+    with pytest.raises(InputError, match=r"server rejects .*\nGitRepository \S+/Not_A_Name: .*Invalid value"):
+        await repository.apply(hand_over=True)
+    assert not release.writes()
+
+    # The server checks nothing in a namespace that does not exist yet.
+    write(f"{release.namespace}-later", "Not_A_Name")
+    failed = await repository.run("apply", hand_over=True)
+    assert all("cannot write GitRepository" in each.error and "Invalid value" in each.error for each in failed.releases)
+    assert {each.release for each in await moorage.aio.releases(**release.options())} == {"root", "apps"}
+    write(f"{release.namespace}-later", "a-name")
+    await repository.apply(hand_over=True)
+    assert not await moorage.aio.releases(**release.options())
+    assert await owners(release, config_map("plain")) == {"kustomize-controller"}
 
 
 async def test_argo_cd_gets_what_lies_beside_its_root_and_can_drop_a_field(repository, release):

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+import moorage
 from moorage import InputError
-from tests.builders import config_map, secret
+from moorage.kube.resources import CRDS, SECRETS
+from tests.builders import config_map, crd, secret, thing
 from tests.helm.charts import write_chart
 from tests.project.repositories import Repository
 from tests.sandbox.waiting import eventually
@@ -68,3 +70,31 @@ async def test_what_depends_on_a_child_that_cannot_be_read_yet_waits_too(reposit
     [last] = (each for each in (await repository.run("plan")).releases if each.release == "last")
     assert not last.objects
     assert "not known until release apps" in " ".join(last.notes)
+
+
+async def test_a_secret_that_a_sealed_secret_makes_is_waited_for_but_no_plan_is_saved_before(repository, release):
+    sealed = thing("bitnami.com/v1", "SealedSecret", "sealed", spec={"template": {"metadata": {"name": "made"}}})
+    folders = {"infra": [sealed], "apps": [config_map("apps", k="${KEY}")]}
+    repository.write_flux({"apps": READING}, **folders)  # no `dependsOn` says where the Secret comes from
+    definition = crd("bitnami.com", kind="SealedSecret")
+    (repository.folder / "infra/crd.yaml").write_text(moorage.to_yaml([definition]))
+    with pytest.raises(InputError, match=r"cannot be saved.*\nrelease apps: .* until release infra has run"):
+        await repository.run("plan", out="saved.plan")
+    assert not (repository.folder / "saved.plan").exists()
+
+    async def unseal():
+        await eventually(lambda: any(call["objectRef"]["resource"] == "sealedsecrets" for call in release.writes()))
+        await release.outsider_applies(secret("made", KEY=VALUE))
+
+    try:
+        await asyncio.gather(repository.apply(), unseal())
+        assert (await release.live(config_map("apps")))["data"] == {"k": VALUE}
+        assert (await repository.run("plan", out="saved.plan")).ok
+
+        await release.client.delete(SECRETS, release.namespace, "made")
+        repository.write({"infra/more.yaml": [config_map("more")]})
+        with pytest.raises(InputError, match=r"saved.plan cannot be checked.*\nrelease apps: "):
+            await repository.apply(plan="saved.plan")
+        assert not await release.live(config_map("more"))
+    finally:
+        await release.client.delete(CRDS, "", definition["metadata"]["name"])

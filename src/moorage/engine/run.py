@@ -23,6 +23,7 @@ from moorage.engine.commands.rounds import (
     held_for_inputs,
     lacking_inputs,
     needed_by,
+    refuse_saved_plan,
     waiting_until_ready,
     with_inputs,
 )
@@ -81,6 +82,7 @@ async def plan(destination: Destination, request: Request, only: Sequence[str] =
     if waiting and rest:
         planned = await _plan_divided(destination, request, rest)
         if held := held_for_inputs(planned, waiting, is_later_round=bool(only)):
+            refuse_saved_plan(held, request)
             return held
     return await _plan_divided(destination, request, names)
 
@@ -290,6 +292,8 @@ class _Rollout:
         """Wait while every release that is left lacks an input. One that can then be read may bring children."""
         while lacking_inputs(before := self.planned.destination, self._request).issuperset(self._only):
             destination = await with_inputs(before, self._only)
+            if (operator := self._request.operator) and operator.on_read_again:
+                await operator.on_read_again(destination.project)
             children = [name for name in destination.releases if name not in before.releases]
             self._only += children
             chosen = [destination.contexts[name] for name in (*(each.name for each in self.planned.chosen), *children)]

@@ -22,6 +22,7 @@ REMOTES = 200
 REDIRECTS = 5
 FETCH_SECONDS = 60.0
 RENDER_SECONDS = 30.0
+READ_SECONDS = 300.0  # for all the releases of an Argo CD or Flux repository together
 
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
 

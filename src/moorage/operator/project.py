@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.errors import InputError, first_few
 from moorage.kube.client import Client
 from moorage.manifest.definition import blaming
-from moorage.operator.config import Settings
+from moorage.operator.config import READ_SECONDS, Settings
 from moorage.operator.install import Install
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
@@ -40,7 +40,8 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
         project = read_confined(file, sources.root, env=wanted.env, context=wanted.context, read_repository=read)
         if not (written := project.on("")):
             raise InputError(f"{path} has no release that is enabled")
-        if unreadable := [f"release {each.name} cannot be read: {each.error}" for each in written if each.error]:
+        failed = (each for each in written if each.error and not each.may_become_readable)
+        if unreadable := [f"release {each.name} cannot be read: {each.error}" for each in failed]:
             raise InputError(first_few(unreadable, 3, "; "))
     except InputError as error:
         raise ProjectError(str(error)) from None
@@ -52,7 +53,8 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
             with blaming(f"{each.origin}: release {each.name}"):
                 prefetch([each.sources], tenant)
         raise
-    return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False)
+    again = partial(read_project, install, sources, settings, client)
+    return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False, read_again=again)
 
 
 def _from_repository(
@@ -65,7 +67,7 @@ def _from_repository(
     work_tree = WorkTree(sources.root, sources.commit, frozenset({repository_of(git.url)})).with_root(git.url, git.ref)
     if "\0" in str(entry) or not work_tree.tree.allowed(entry).exists():
         raise InputError("the source has no such file or folder")
-    reader = RepositoryReader((), {}, None, (), work_tree, sources.tenant)
+    reader = RepositoryReader((), {}, None, (), work_tree, sources.tenant, READ_SECONDS)
     return reader.releases(tool, entry.resolve(), client.cluster, lock)
 
 

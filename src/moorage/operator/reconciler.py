@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from msgspec import structs
 
+from moorage.engine.commands.deployers import ReleaseTakenError
 from moorage.engine.results import Result
 from moorage.errors import MoorageError, first_few
 from moorage.kube.client import Client
@@ -104,6 +105,7 @@ class _Reconciler:
     ) -> None:
         self._context, self._state, self._install, self._tenant = context, state, install, tenant
         self._releases, self._on_progress = Releases(context, install, tenant), on_progress
+        self._running: set[Key] = set()  # the releases that this reconcile has marked in the context
 
     async def repair(self, last: Report) -> Report | None:
         """Restores the recorded revisions, which needs no source. Gives None if another run has made a revision."""
@@ -164,28 +166,49 @@ class _Reconciler:
             plans, warnings = await runs.plan(context, install, source)
             unseen = [f"the flow {install.spec.flow} is not previewed"] if install.spec.flow else []
             return replace(preview_of(plans), warnings=(*unseen, *warnings))
-        context.running.update(marks := {(install.key.namespace, key): install.key for key in wanted})
+        self._mark_running(wanted)
         try:
             return await self._apply(source, wanted, is_new=not is_known)
         finally:
-            for mark in marks:
-                del context.running[mark]
+            for key in self._running:
+                del context.running[install.key.namespace, key]
+
+    def _mark_running(self, keys: Collection[Key]) -> None:
+        self._running.update(keys)
+        self._context.running.update({(self._install.key.namespace, key): self._install.key for key in keys})
+
+    async def _claim(self, source: Fetched, wanted: _Wanted) -> None:
+        """Lists the releases in the status before any is written, so that an uninstall finds them all."""
+        state, install, releases = self._state, self._install, self._releases
+        listed = dict(wanted)
+        if source.project and source.project.unreadable:  # such a release's children are unknown, and have not left
+            listed |= {key: state.releases[key].needs for key in state.kept if key in releases.records.keys() - wanted}
+        if state.claim(listed):
+            await self._context.report(install, state.reporting(INSTALLING))
+        for key in state.releases.keys() - state.kept:  # a release that has left the source is listed while it exists
+            if await releases.is_gone(key):
+                del state.releases[key]
+        for key in wanted:
+            await releases.break_stale_lock(key)
+
+    async def _claim_more(self, source: Fetched) -> None:
+        """Checks and claims the releases that could only be read once an input had arrived during the run."""
+        wanted = runs.releases_of(self._install, source)
+        await self._releases.read(new := wanted.keys() - self._running)
+        if taken := await self._releases.taken(new, runs.project_of(self._install, source).id):
+            raise ReleaseTakenError(first_few(list(taken.values()), 3, "; "))
+        self._mark_running(new)
+        await self._claim(source, wanted)
 
     async def _apply(self, source: Fetched, wanted: _Wanted, *, is_new: bool) -> Report:
         context, state, install, releases = self._context, self._state, self._install, self._releases
         if FINALIZER not in install.finalizers and not await context.recorder.set_finalizer(install, present=True):
             return Report(INSTALLING)  # the Install has just gone
         state.status.source_digest, state.status.rolled_back = source.digest, ""
-        if state.claim(wanted):
-            await context.report(install, state.reporting(INSTALLING))
-        for key in state.releases.keys() - state.kept:  # a release that has left the source is listed while it exists
-            if await releases.is_gone(key):
-                del state.releases[key]
-        for key in wanted:
-            await releases.break_stale_lock(key)
+        await self._claim(source, wanted)
         deployed = {key: releases.deployed(key) for key in wanted}
         results, warnings = await self._run(source, wanted, is_new=is_new)
-        await self._after_run(wanted)
+        await self._after_run(self._running)
         condition = self._conclude(results, source.sources.commit)
         await self._record_repairs(each for each in results if each.revision == deployed.get(Key.of(each)))
         return state.reporting(condition, [*state.left_warnings(), *warnings])
@@ -209,7 +232,8 @@ class _Reconciler:
 
         polling = asyncio.create_task(self._poll_source(source, progress))
         try:
-            return await progress.follow(runs.apply(context, install, source, progress), context.recorder, show)
+            run = runs.apply(context, install, source, progress, self._claim_more)
+            return await progress.follow(run, context.recorder, show)
         finally:
             polling.cancel()
             await asyncio.gather(polling, return_exceptions=True)

@@ -1,6 +1,6 @@
 """The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from moorage.sources.project.model import Project, ProjectRelease
 
 # A repair makes no revision, so it drops none.
 _REPAIRING = {"prune": False, "wait": False, "keep_revisions": MAX_REVISIONS}
+
+_OnRead = Callable[[Fetched], Awaitable[None]]
 
 
 class Ran(NamedTuple):
@@ -49,8 +51,9 @@ async def plan(context: Context, install: Install, source: Fetched) -> Ran:
     return await _run_source(context, install, source, Request("plan", "plan"), None)
 
 
-async def apply(context: Context, install: Install, source: Fetched, on_event: Listener) -> Ran:
-    return await _run_source(context, install, source, _applying(install), on_event)
+async def apply(context: Context, install: Install, source: Fetched, on_event: Listener, on_read_again: _OnRead) -> Ran:
+    """`on_read_again` gets the source whenever an input has arrived, since the source may then have more releases."""
+    return await _run_source(context, install, source, _applying(install), on_event, on_read_again)
 
 
 async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
@@ -78,23 +81,34 @@ def _applying(install: Install) -> Request:
 
 
 async def _run_source(
-    context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None
+    context: Context,
+    install: Install,
+    source: Fetched,
+    request: Request,
+    on_event: Listener | None,
+    on_read_again: _OnRead | None = None,
 ) -> Ran:
+    async def take_in(fresh: Project) -> None:
+        nonlocal source
+        source = source._replace(project=fresh)
+        if on_read_again:
+            await on_read_again(source)
+
     project = project_of(install, source)
     options = {**context.options(install, on_event), **_spec_options(install)}
     if source.project:
         del options["timeout"]  # it would override each release's own timeout
     else:
         options["create_namespace"] = True
-    result = await run(
-        project, replace(request, operator=Operator(install.deployer(project.id), context.client)), options
-    )
+    operator = Operator(install.deployer(project.id), context.client, take_in)
+    result = await run(project, replace(request, operator=operator), options)
     if not source.project:
         return Ran(result.releases, result.releases[0].warnings)
     own = (f"release {each.release}: {warning}" for each in result.releases for warning in each.warnings)
     wanted = releases_of(install, source)  # a repository's other releases are suspended, or for another cluster
     aside = (f"release {r.release}: {note}" for r in result.releases if Key.of(r) not in wanted for note in r.notes)
-    return Ran([each for each in result.releases if Key.of(each) in wanted], [*result.warnings, *own, *aside])
+    counted = [each for each in result.releases if Key.of(each) in wanted or not each.ok]
+    return Ran(counted, [*result.warnings, *own, *aside])
 
 
 def _spec_options(install: Install) -> Mapping[str, Any]:

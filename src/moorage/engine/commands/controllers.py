@@ -39,7 +39,7 @@ async def divide(destination: Destination, request: Request, names: Sequence[str
     apart = {each.name: result for each in chosen if (result := _set_aside(destination, request, each))}
     if unreadable := [each for each in apart.values() if each.error and (request.writes or request.is_delete)]:
         lines = [f"release {each.release} cannot be read: {each.error}" for each in unreadable]
-        way = "" if destination.project.selected else "\nto go on without it, name another release"
+        way = "" if destination.project.selected or request.operator else "\nto go on without it, name another release"
         raise InputError(first_few(lines, MOST_NAMED, "\n") + way)
     names = [each.name for each in chosen if each.name not in apart]
     _refuse_unverified(request, [destination.releases[name] for name in names])

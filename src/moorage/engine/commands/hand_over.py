@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
-from moorage.engine.commands.controllers import read_started
+from moorage.engine.commands.controllers import MOST_NAMED, read_started
 from moorage.engine.commands.delete import to_orphan
 from moorage.engine.commands.export_helm import (
     Rendered,
@@ -30,7 +30,9 @@ from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import Created, Marked, Successor
-from moorage.errors import InputError, first_few
+from moorage.errors import ClusterError, InputError, first_few
+from moorage.kube.refusals import Cause, classify
+from moorage.manifest import kinds
 from moorage.manifest.calls import Place
 from moorage.manifest.chart import with_helms_marks
 from moorage.manifest.definition import Definition, Json, Ref, annotations_of
@@ -60,12 +62,13 @@ async def announced(planned: Planned, *, is_preview: bool) -> Planned:
     _refuse_undefined_roots(destination, started)
     crds = [crd for each in planned.proposals for crd in crds_in(each.read.whole.manifest.definitions)]
     served = destination.context.mapper.discovery.api_versions | served_by(crd.body for crd in crds)
-    kinds = {f"{each.body['apiVersion']}/{each.body['kind']}" for each in _own_objects(destination, started)}
-    if missing := sorted(kinds - served):
+    objects = _own_objects(destination, started)
+    if missing := sorted({f"{each.body['apiVersion']}/{each.body['kind']}" for each in objects} - served):
         raise InputError(
             f"cannot hand over, since neither the cluster nor the repository has the CRD of {first_few(missing)}; "
             "install the controller first, or add it to the repository"
         )
+    await _refuse_rejected(planned, objects)
     proposals = await all_of(_announced(destination, each) for each in planned.proposals)
     if not is_preview:
         refuse(InputError(f"release {p.context.name}: {p.summary.error}") for p in proposals if p.summary.error)
@@ -78,6 +81,34 @@ async def hand_over_request(destination: Destination) -> Request:
     started = await read_started(destination)
     objects = tuple(_own_objects(destination, started))
     return Request("export", "orphan", partial(_to_controller, destination, started, objects))
+
+
+async def _refuse_rejected(planned: Planned, objects: Sequence[Created]) -> None:
+    """Dry-run the controller's objects, except those of a group whose CRDs the apply is about to change."""
+    context = planned.destination.context
+    outcomes = (outcome for each in planned.proposals for outcome in each.summary.objects)
+    written = (each.ref for each in outcomes if each.action and each.action.writes)
+    changing = {ref.name.partition(".")[2] for ref in written if ref.group_kind == kinds.CRD}
+    context.redactor.learn(each.body for each in objects)
+    async with context.in_time():
+        found = await all_of(_rejection(context, each) for each in objects if Ref.of(each.body).group not in changing)
+    if rejections := [context.redactor.text(each) for each in found if each]:
+        heading = "cannot hand over, since the server rejects what the controller needs"
+        raise InputError(f"{heading}\n" + first_few(rejections, MOST_NAMED, "\n"))
+
+
+async def _rejection(context: Context, created: Created) -> str:
+    """Only a verdict on the object counts. The apply may yet bring a namespace, a right or a webhook's server."""
+    ref, client = Ref.of(created.body), context.client
+    if not (resource := context.mapper.discovery.find(*ref.group_kind, created.body["apiVersion"].rpartition("/")[2])):
+        return ""
+    try:
+        if not (created.if_absent and await client.get(resource, *ref[2:], metadata_only=True)):
+            await client.apply(resource, created.body, manager=created.manager, dry_run=True, metadata_only=True)
+    except ClusterError as error:
+        if (refusal := classify(error)).cause in (Cause.INVALID, Cause.MALFORMED, Cause.IMMUTABLE, Cause.DENIED):
+            return f"{ref}: {refusal.message}"
+    return ""
 
 
 async def _announced(destination: Destination, proposal: Proposal) -> Proposal:

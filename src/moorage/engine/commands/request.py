@@ -11,6 +11,7 @@ from moorage.engine.results import Command
 from moorage.kube.client import Client
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
+from moorage.sources.project.model import Project
 
 File = str | os.PathLike[str]
 Recall = Callable[[Context, Record], Awaitable[Inputs]]
@@ -27,6 +28,7 @@ class Operator(NamedTuple):
 
     deployer: Deployer
     client: Client
+    on_read_again: Callable[[Project], Awaitable[None]] | None = None  # awaited before any newly read release runs
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.controllers import MOST_NAMED
 from moorage.engine.commands.plan import Planned, Proposal
 from moorage.engine.commands.records import Records
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.events import Notice
-from moorage.errors import ClusterError, first_few
+from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.retry import FIRST_PAUSE, LONGEST_PAUSE
 from moorage.manifest.definition import Ref
 from moorage.messages import Message
@@ -43,10 +44,9 @@ def lacking_inputs(destination: Destination, request: Request) -> set[str]:
     """A repository's releases that lack an input which another release may bring about, and those that need them."""
     project, releases = destination.project, destination.releases
     is_whole = not (project.selected or project.standalone or project.destinations)
-    is_saved = request.saved_plan or request.save_to  # a saved plan has to know every release
-    if request.verb not in ("apply", "plan") or request.recall or is_saved or not (is_whole and project.read_again):
+    if request.verb not in ("apply", "plan") or request.recall or not (is_whole and project.read_again):
         return set()
-    lacking = {name for name, each in releases.items() if each.awaited and each.needs and not each.destination}
+    lacking = {name for name, each in releases.items() if each.may_become_readable}
     readable = (name for name, each in releases.items() if not each.error)
     return lacking | {name for name in readable if not lacking.isdisjoint(needed_by(destination, [name]))}
 
@@ -64,6 +64,17 @@ def held_for_inputs(planned: Planned, lacking: Collection[str], *, is_later_roun
         if awaited := destination.releases[name].awaited:
             held[name] += f", since it reads {awaited}"
     return planned._replace(chosen=[*planned.chosen, *map(destination.contexts.__getitem__, lacking)], held=held)
+
+
+def refuse_saved_plan(planned: Planned, request: Request) -> None:
+    """A saved plan holds a waiting release to its sources, and one that lacks an input has no known sources yet."""
+    if request.saved_plan is None and request.save_to is None:
+        return
+    releases = planned.destination.releases
+    lines = [f"release {name}: {note}" for name, note in sorted(planned.held.items()) if releases[name].awaited]
+    what = "this plan cannot be saved" if request.is_preview else f"the plan in {request.saved_plan} cannot be checked"
+    heading = f"{what}, since a release cannot be reviewed yet; first apply what it needs, by name, and plan again"
+    raise InputError(f"{heading}\n" + first_few(lines, MOST_NAMED, "\n"))
 
 
 async def with_inputs(destination: Destination, names: Iterable[str]) -> Destination:

@@ -51,6 +51,11 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
         """The name of the release on a cluster, which is valid there and unique in its namespace."""
         return self.stored_name or self.name
 
+    @property
+    def may_become_readable(self) -> bool:
+        """Whether the release only lacks an input, which a release that it needs may bring about."""
+        return bool(self.awaited and self.needs and not self.destination)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Project:

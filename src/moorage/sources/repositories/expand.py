@@ -1,5 +1,7 @@
 """The loop that renders a release, finds its children in the output, and goes on."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +78,8 @@ class Expansion:
     live: Live | None
     facts: Facts
     lock: Path | None = None
+    time_limit: float = math.inf
+    _began: float = field(default_factory=time.monotonic)
     _read: dict[Key, list[Part]] = field(default_factory=lambda: defaultdict(list))
     _sought: set[str] = field(default_factory=set)
 
@@ -135,13 +139,14 @@ class Expansion:
             is_same = earlier.child == part.child and part.decrypted <= earlier.decrypted
             if is_same and self._holds(earlier, known):
                 return replace(earlier, parent=part.parent)
+        self._check_time()
         reading = self._reading(known, part.cluster)
         reading.hide(part.decrypted)
         try:
             found = self.translator.translate(part.child, reading)
             if isinstance(found, Translation):
                 part = replace(part, translation=found)
-                snapshot = resolve(found.sources, self.fetcher)
+                snapshot = resolve(replace(found.sources, time_limit=reading.time_limit), self.fetcher)
                 if self._may_defer(snapshot):
                     part = replace(part, deferred=snapshot)
                 else:
@@ -153,9 +158,14 @@ class Expansion:
                 part = replace(part, objects=found)
         except (InputError, OSError) as error:  # the latter for a path that the system refuses, such as a long one
             part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
+        self._check_time()  # a program that the deadline has stopped is no fault of this part
         part.unverified, part.awaited, part.needs = reading.unverified, reading.awaited, reading.needs
         self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
         return self._read[part.key][-1]
+
+    def _check_time(self) -> None:
+        if time.monotonic() >= self._began + self.time_limit:
+            raise InputError(f"reading the repository took longer than the limit of {self.time_limit:g} s")
 
     def _holds(self, part: Part, known: Known) -> bool:
         is_needed = part.deferred and not self._may_defer(part.deferred)
@@ -183,9 +193,8 @@ class Expansion:
         return rendered.definitions
 
     def _reading(self, known: Known, cluster: str) -> Reading:
-        return Reading(
-            self.work_tree, self.fetcher, Inputs(known, self.given, None if cluster else self.live), self.lock
-        )
+        inputs = Inputs(known, self.given, None if cluster else self.live)
+        return Reading(self.work_tree, self.fetcher, inputs, self.lock, self._began + self.time_limit)
 
 
 def _failed(part: Part, cause: str) -> Part:

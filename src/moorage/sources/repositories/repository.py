@@ -1,5 +1,6 @@
 """Reading one repository, with all that the user has said about it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ class RepositoryReader:
     api_versions: Sequence[str]
     work_tree: WorkTree | None
     fetcher: Fetcher | None = None
+    time_limit: float = math.inf  # in seconds, for the whole repository
 
     def releases(self, tool: str, path: str | Path, cluster: Cluster | None, lock: Path | None) -> list[ProjectRelease]:
         translator: Translator = FluxTranslator() if tool == "flux" else ArgoCD()
@@ -43,9 +45,8 @@ class RepositoryReader:
 
                 live = stack.enter_context(live_inputs(cluster))
                 facts = replace(facts, kube_version=live.kube_version, api_versions=live.api_versions)
-            expansion = Expansion(
-                translator, work_tree, MirroredFetcher(self.mirrors, self.fetcher), given, live, facts, lock
-            )
+            fetcher = MirroredFetcher(self.mirrors, self.fetcher)
+            expansion = Expansion(translator, work_tree, fetcher, given, live, facts, lock, self.time_limit)
             return releases_of(expansion.parts(path))
 
     def _given(self) -> Iterator[Input]:

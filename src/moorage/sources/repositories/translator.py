@@ -1,5 +1,7 @@
 """What the reader of a repository asks of a translator, and what it lends to one."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,11 +61,17 @@ class Reading:
     fetcher: MirroredFetcher
     inputs: Inputs
     lock: Path | None = None
+    deadline: float = math.inf  # for the whole repository, on the monotonic clock
     warnings: list[str] = field(default_factory=list)
     lacking_key: str = ""  # why the release can be compared, but not deployed
     unverified: str = ""  # says which object asks for a signature to be verified
     awaited: Ref | None = None  # a missing input that running the releases in `needs` may bring about
     needs: Sequence[Ref] = ()
+
+    @property
+    def time_limit(self) -> float:
+        """The seconds that a rendering which starts now may take."""
+        return max(min(RENDER_SECONDS, self.deadline - time.monotonic()), 0)
 
     def git(self, url: str, ref: str | None, is_range: bool = False) -> Files:
         """The files of a git source: the working tree if the source is this repository, or else a checkout."""
@@ -99,7 +107,7 @@ class Reading:
         self.inputs.decrypted.update(values)
 
     def runner(self, tree: Tree) -> Runner:
-        return Runner(tree, RENDER_SECONDS, hide=GivenValues(Sources(()), self.inputs.decrypted).hidden_in)
+        return Runner(tree, self.time_limit, hide=GivenValues(Sources(()), self.inputs.decrypted).hidden_in)
 
     def sources(self, paths: Sequence[Given], steps: Sequence[Step] = (), commit: str = "") -> Sources:
         """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""
