@@ -11,7 +11,7 @@ from moorage import InputError
 from moorage.kube.client import connect
 from moorage.kube.resources import CRDS, SECRETS
 from moorage.release.applyset import PART_OF
-from tests.builders import config_map, crd, secret, thing, workload
+from tests.builders import claim, config_map, crd, secret, thing, workload
 from tests.helm.charts import write_chart
 from tests.kills import cut_short
 from tests.project.gitops import ARGO, HELM, KUSTOMIZE, GitOps
@@ -130,6 +130,28 @@ async def test_a_password_that_the_controller_would_replace_has_to_be_given(repo
     assert not release.writes()
     write(password="given-by-the-user")
     await repository.apply(hand_over=True)
+
+
+async def test_a_password_that_the_first_upgrade_would_delete_is_refused(repository, release):
+    once = "{{ if .Release.IsInstall }}\n" + json.dumps(PASSWORD) + "\n{{ end }}"
+    write_chart(repository.folder / "chart", once, config_map("web"))
+    repository.write_flux(apps=[repository.helm_release("web")])
+    with pytest.raises(InputError, match=f"first upgrade would delete Secret {release.namespace}/login"):
+        await repository.apply(hand_over=True)
+    assert not release.writes()
+
+
+async def test_argo_cd_is_not_left_to_prune_a_volume_that_the_apply_has_kept(repository, release):
+    web = repository.application("web", "web")
+    web["spec"]["syncPolicy"] = {"automated": {"prune": True}}
+    repository.write_argocd(web)
+    repository.write({"web/a.yaml": [config_map("web"), claim("data")]})
+    await repository.apply()
+    repository.write({"web/a.yaml": [config_map("web")]})
+    await repository.apply(hand_over=True)
+    annotations = (await release.live(claim("data")))["metadata"]["annotations"]
+    assert annotations == {f"argocd.{ARGO}/sync-options": "Prune=false,Delete=false"}
+    assert f"argocd.{ARGO}/tracking-id" in (await release.live(config_map("web")))["metadata"]["annotations"]
 
 
 async def test_nothing_is_written_if_the_hand_over_cannot_be_whole(repository, release):

@@ -161,6 +161,11 @@ class Application(_Argo):
         option = next((each for each in options if each.startswith("Delete=" if is_removed else "Prune=")), "")
         return f"the sync option {option} holds for it" if option.endswith(("=false", "=confirm")) else ""
 
+    @property
+    def untracking(self) -> dict[str, str | None]:
+        """The annotations that keep it from deleting an object. The sync options serve where it tracks by a label."""
+        return {_TRACKING_ID: None, f"{_ARGO}/sync-options": "Prune=false,Delete=false"}
+
     def has_option(self, option: str) -> bool:
         return option in strings_at(self.body, "spec", "syncPolicy", "syncOptions")
 

@@ -38,6 +38,8 @@ from moorage.sources.render.traced import render
 
 _HELM = Successor("Helm", manager="helm")
 
+Replaced = dict[Place, str | None]  # each generated value that would be lost, or None where its Secret is deleted
+
 
 class Rendered(NamedTuple):
     """A release's objects, and all that another tool needs to render its sources."""
@@ -131,7 +133,7 @@ def placed_objects(context: Context, manifest: Manifest) -> list[Definition]:
     return [placed(each, context.release.namespace, is_namespaced) for each in objects]
 
 
-async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hooks: bool = False) -> dict[Place, str]:
+async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hooks: bool = False) -> Replaced:
     """The generated values that an upgrade by a tool which keeps none would replace, by their places."""
     (manifest, source, facts), namespace = rendered, context.release.namespace
     today = secrets_in(manifest.definitions, namespace)
@@ -139,7 +141,7 @@ async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hoo
         today = {place: today[place] for place in generated_places(manifest.charts) & today.keys()}
     if not (today and isinstance(source, Snapshot) and (get := facts.get)):
         return {}
-    secrets = (each for each in placed_objects(context, manifest) if each.ref.group_kind == kinds.SECRET)
+    secrets = [each for each in placed_objects(context, manifest) if each.ref.group_kind == kinds.SECRET]
     bodies = {f"/api/v1/namespaces/{each.ref.namespace}/secrets/{each.ref.name}": each.body for each in secrets}
 
     def lookup(path: str) -> Future[bytes]:
@@ -155,11 +157,23 @@ async def replaced_secrets(context: Context, rendered: Rendered, *, runs_all_hoo
     context.redactor.learn_manifest(fresh := await asyncio.to_thread(render, source, upgrade))
     written = (d for d in fresh.definitions if runs_all_hooks or "upgrade" in d.annotations.get(HELM_HOOK, "upgrade"))
     after = secrets_in(list(written), namespace)
-    return {place: value for place, value in sorted(today.items()) if after.get(place, value) != value}
+    staying = {each.ref for each in placed_objects(context, fresh)}
+    deleted = {each.ref[2:] for each in secrets if each.ref not in staying and not _outlasts_upgrade(each)}
+    replaced: Replaced = {place: value for place, value in sorted(today.items()) if after.get(place, value) != value}
+    return replaced | {place: None for place in sorted(today) if place[:2] in deleted}
 
 
-def replacement_notes(replaced: dict[Place, str], actor: str) -> Iterator[Message]:
+def _outlasts_upgrade(definition: Definition) -> bool:
+    """Whether Helm leaves the object when an upgrade no longer renders it."""
+    return HELM_HOOK in definition.annotations or definition.annotations.get("helm.sh/resource-policy") == "keep"
+
+
+def replacement_notes(replaced: Replaced, actor: str) -> Iterator[Message]:
     for namespace, name in dict.fromkeys(place[:2] for place in replaced):
         keys = ", ".join(place.key for place in replaced if place[:2] == (namespace, name))
         text = f"Secret {name}: {actor} will replace the generated {keys}, unless the chart is given today's value"
+        if any(value is None for place, value in replaced.items() if place[:2] == (namespace, name)):
+            text = (
+                f"Secret {name}: {actor} will delete it with the generated {keys}, since the chart renders it only once"
+            )
         yield Message(text, "generated-anew", object=Ref(*kinds.SECRET, namespace, name))

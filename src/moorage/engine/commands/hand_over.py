@@ -16,6 +16,7 @@ from moorage.engine.commands.controllers import MOST_NAMED, read_started
 from moorage.engine.commands.delete import to_orphan
 from moorage.engine.commands.export_helm import (
     Rendered,
+    Replaced,
     as_deployed,
     helm_successor,
     placed_objects,
@@ -148,7 +149,10 @@ async def _to_controller(
                     successor = await helm_successor(context, record, deployed, successor, place[0], more)
         if isinstance(controller, Application):
             defined = placed_objects(context, manifest)
-            marked = (Marked(each.ref, {"annotations": controller.last_applied(each.body)}) for each in defined)
+            marked = [Marked(each.ref, {"annotations": controller.last_applied(each.body)}) for each in defined]
+            # Argo CD would prune what git has dropped and the apply has kept, such as a volume.
+            kept = record.inventory.keys() - {each.ref for each in defined}
+            marked += (Marked(ref, {"annotations": controller.untracking}) for ref in sorted(kept))
             successor = msgspec.structs.replace(successor, marked=tuple(marked))
     return replace(inputs, successor=msgspec.structs.replace(successor, objects=objects))
 
@@ -205,7 +209,7 @@ def _refuse_undefined_roots(destination: Destination, started: Collection[str]) 
             )
 
 
-async def _replaced(context: Context, controller: Controller, rendered: Rendered) -> dict[Place, str]:
+async def _replaced(context: Context, controller: Controller, rendered: Rendered) -> Replaced:
     """Argo CD runs every hook at every sync. It leaves an ignored field alone only if it is told to."""
     replaced = await replaced_secrets(context, rendered, runs_all_hooks=not controller.helm_record)
     if isinstance(controller, Application) and controller.has_option("RespectIgnoreDifferences=true"):
@@ -220,9 +224,14 @@ def _is_ignored(place: Place, rules: Sequence[str]) -> bool:
     return any(parse_path(each) in (("data",), ("data", place.key)) for each in paths)
 
 
-def _about_passwords(controller: Controller, replaced: Mapping[Place, str]) -> str:
+def _about_passwords(controller: Controller, replaced: Replaced) -> str:
     """A new certificate loses nothing, but a new password may lock a workload out of its data."""
-    passwords = [place for place, value in replaced.items() if not value.lstrip().startswith("-----BEGIN ")]
+    if deleted := sorted({f"{each.namespace}/{each.secret}" for each, value in replaced.items() if value is None}):
+        return (
+            f"cannot hand over, since {controller.tool}'s first upgrade would delete Secret {first_few(deleted)}, "
+            "which the chart renders only once; have the chart annotate it with helm.sh/resource-policy: keep"
+        )
+    passwords = [place for place, value in replaced.items() if not str(value).lstrip().startswith("-----BEGIN ")]
     if not passwords:
         return ""
     keys = first_few([f"{each.key} of Secret {each.namespace}/{each.secret}" for each in passwords])

@@ -59,7 +59,7 @@ async def _give(context: Context, member: Member, manager: str, marks: Json) -> 
         annotations = {} if HELM_HOOK in annotations_of(live) else marks.get("annotations", {})
         if any(labels_of(live).get(key) != value for key, value in labels.items()):
             metadata["labels"] = labels
-        if not annotations.items() <= annotations_of(live).items():
+        if any(annotations_of(live).get(key) != value for key, value in annotations.items()):
             metadata["annotations"] = annotations
     ours = {manager_for(Ownership.BORROWED, release)} | ({MANAGER} if ownership is Ownership.OWNED else set())
     if managed := handed_over(live, ours, manager):
