@@ -164,7 +164,7 @@ async def test_values_stay_in_every_written_form_while_the_text_around_them_chan
     first, checksum = await app.secrets("db", "app"), await app.checksum()
     renderings.clear()
     result = await app.apply(v=2)
-    assert (len(renderings), result.notes) == (1, ())
+    assert (len(renderings), result.notes) == (2, ())  # the second has decoys, to find what to hide
     assert (await app.secrets("db", "app"), await app.checksum()) == (first, checksum)
     await app.apply(host="two")
     assert await app.secrets("db", "app") == moved(first, "one", "two")

@@ -135,6 +135,18 @@ async def test_a_second_apply_of_derived_and_random_values_writes_nothing(releas
     assert len(release.writes()) == before
 
 
+async def test_what_a_chart_makes_of_a_generated_password_is_hidden(release, tmp_path):
+    objects = (
+        secret("login", password="{{ $p }}"),
+        config_map("a", loud="{{ upper $p }}", coded="{{ b32enc $p }}", port="80"),
+    )
+    template = "{{ $p := randAlphaNum 16 }}\n" + "\n---\n".join(map(json.dumps, objects))
+    sources = Sources([write_chart(tmp_path / "app", template)])
+    succeeded(await moorage.aio.apply(release.name, sources, **release.options()))
+    shown = {each["kind"]: each for each in await moorage.aio.show(release.name, **release.options())}
+    assert shown["ConfigMap"]["data"] == {"loud": "(hidden)", "coded": "(hidden)", "port": "80"}
+
+
 async def test_a_salted_hash_of_a_secret_input_is_hidden(release, encrypt, tmp_path):
     hashes = {"users": "{{ htpasswd `ann` .Values.t }}", "sealed": "{{ encryptAES `key` .Values.t }}"}
     write_chart(app := tmp_path / "app", config_map("a", **hashes))

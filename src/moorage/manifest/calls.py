@@ -49,6 +49,12 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return self.function in ("bcrypt", "htpasswd", "encryptAES")
 
     @property
+    def is_password(self) -> bool:
+        """Whether the value is random text that went into a Secret."""
+        is_random = self.function.startswith(("rand", "uuid", "shuffle")) and self.function != "randInt"
+        return self.kept and is_random and len(self.value) >= SHORTEST
+
+    @property
     def parts(self) -> dict[str, str]:
         """The texts to look for in objects, by their fields. Charts often trim the last newline of a PEM block."""
         texts = {"value": self.value.removesuffix("\n"), "private_key": self.private_key.removesuffix("\n")}

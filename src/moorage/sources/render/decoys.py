@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Json, mapping_at
 from moorage.manifest.derived import SEPARATORS, is_within
 from moorage.manifest.secrets import COPIES
@@ -94,6 +95,15 @@ def with_decoys(snapshot: Snapshot) -> Snapshot:
         paths=tuple(Resolved(name, tuple(map(in_part, parts))) for name, parts in snapshot.paths),
         patches=tuple((patch, file and in_file(file)) for patch, file in snapshot.patches),
     )
+
+
+def with_decoy_passwords(chart: Chart) -> Chart:
+    """Returns the chart with a decoy for each password that it generated."""
+    if not chart.generated:
+        return chart
+    edited = msgspec.structs.replace
+    calls = (edited(call, value=decoy(call.value)) if call.is_password else call for call in chart.generated.calls)
+    return edited(chart, generated=edited(chart.generated, calls=tuple(calls)))
 
 
 def _replaced(value: Any, secrets: Set[SecretValue], key: str = "") -> Any:

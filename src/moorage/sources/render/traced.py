@@ -12,7 +12,7 @@ from functools import cached_property
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.chart import Chart
+from moorage.manifest.chart import Chart, calls_of
 from moorage.manifest.definition import Definition, Json, mapping_at
 from moorage.manifest.derived import TEXT, Comparison, Derived, Masks, content_of, spelled, tokens_in
 from moorage.manifest.manifest import Manifest
@@ -21,7 +21,7 @@ from moorage.sources.fetch.chart_archive import CRDS
 from moorage.sources.fetch.snapshot import HelmChart, Resolved, Snapshot
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
-from moorage.sources.render.decoys import from_base64, replace_data, secrets_in_reply, with_decoys
+from moorage.sources.render.decoys import from_base64, replace_data, secrets_in_reply, with_decoy_passwords, with_decoys
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.manifest import Rendered, archive_of, render_as_written
 
@@ -35,12 +35,13 @@ def render(snapshot: Snapshot, facts: Facts) -> Manifest:
 
 
 def render_traced(snapshot: Snapshot, facts: Facts) -> Rendered:
-    """Renders a second time only if there is a secret input, and the result is not just to be compared."""
+    """Renders again only if there is a secret input or a generated password, and the result may be shown."""
     lookups = _Lookups(facts.get)
     rendered = _render_once(snapshot, facts, lookups)
-    if facts.clock_shifts or not (snapshot.decrypted or lookups.secrets()):
+    passwords = [call.value for call in calls_of(rendered.charts) if call.is_password]
+    if facts.clock_shifts or not (snapshot.decrypted or lookups.secrets() or passwords):
         return rendered
-    trace = _Trace(snapshot, _as_rendered(facts, rendered.charts), lookups)
+    trace = _Trace(snapshot, _as_rendered(facts, rendered.charts), lookups, passwords)
     return replace(rendered, derived=frozenset(trace.derived_in(rendered)))
 
 
@@ -59,8 +60,8 @@ def _render_once(snapshot: Snapshot, facts: Facts, lookups: "_Lookups") -> Rende
 
 
 def _as_rendered(facts: Facts, charts: Sequence[Chart]) -> Facts:
-    """Returns facts that give a chart with decoys the same .Release and generated values as the real rendering."""
-    facts = replace(facts, replayed=tuple(charts) if facts.get else ())
+    """Returns facts that repeat the real rendering's .Release, and its generated values but passwords."""
+    facts = replace(facts, replayed=tuple(map(with_decoy_passwords, charts)) if facts.get else ())
     deployed = {chart.inputs for chart in facts.deployed}
     chart = next((chart for chart in charts if chart.inputs in deployed), None)
     return replace(facts, revision=chart.revision, upgrade=chart.upgrade) if chart else facts
@@ -104,12 +105,12 @@ class _Lookups:
 class _Trace:
     """Compares what a snapshot gave with what it gives with decoys."""
 
-    def __init__(self, snapshot: Snapshot, facts: Facts, lookups: _Lookups) -> None:
+    def __init__(self, snapshot: Snapshot, facts: Facts, lookups: _Lookups, passwords: Sequence[str] = ()) -> None:
         self._snapshot = with_decoys(snapshot)
         self._facts = replace(facts, get=facts.get and lookups.get_decoy)
         stored = lookups.secrets()
         given = [*snapshot.decrypted, *(base64.b64decode(each).decode(errors="replace") for each in stored)]
-        self._secrets = [*stored, *given, *map(from_base64, given)]
+        self._secrets = [*stored, *given, *map(from_base64, given), *passwords]
 
     def derived_in(self, rendered: Rendered) -> Iterator[Derived]:
         """Yields what was made from secrets. If the decoys are refused, every word counts that no source spells out."""
