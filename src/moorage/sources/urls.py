@@ -15,6 +15,8 @@ _SCP = re.compile(rf"(?:[^/]*@)?(?P<host>{_GIT_HOST}):(?P<path>.*)")  # as in gi
 _HOST_PREFIX = re.compile(r"^(www|ssh|altssh)\.")
 _PATH_PARTS = re.compile(r"^(v3|scm)/|(?<=/)_git/")
 
+COMMIT = re.compile("[0-9a-f]{7,40}")  # a git ref that may be a commit, whole or abbreviated
+
 
 def public_name(location: object) -> str:
     """The URL without its user, password and query. An ordinary path stays as it is."""

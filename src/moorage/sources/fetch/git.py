@@ -16,11 +16,10 @@ from moorage.sources.fetch.allowlist import allowed
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.limits import too_large
 from moorage.sources.process import started
-from moorage.sources.urls import public_name, without_credentials
+from moorage.sources.urls import COMMIT, public_name, without_credentials
 
 # These are the rules of `git check-ref-format --branch`, so a ref is neither an option nor a refspec.
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$")
-_COMMIT = re.compile("[0-9a-f]{7,40}")
 _ON_DISK = re.compile(r"file://.*|[^:/]*(/.*)?", re.DOTALL)  # any other URL has a colon before its first slash
 _INHERITED = re.compile(r"PATH|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)|(https?|no)_proxy", re.IGNORECASE)
 # In a git hook, these point into the user's own repository.
@@ -69,7 +68,7 @@ class Git:
             # Not every server hands out a commit by its id, or part of a history, and none knows a shortened id.
             if "shallow" in str(error):
                 await self._ask_server(_FETCH, refspec)
-            elif _COMMIT.fullmatch(self._ref) and re.search("remote ref|not our ref|unadvertised", str(error)):
+            elif COMMIT.fullmatch(self._ref) and re.search("remote ref|not our ref|unadvertised", str(error)):
                 await self._ask_server(_FETCH, "refs/heads/*:refs/all/heads/*", "refs/tags/*:refs/all/*")
                 return await self.id_of(f"{self._ref}^{{commit}}")
             else:

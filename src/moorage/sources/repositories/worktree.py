@@ -7,9 +7,7 @@ from typing import Self
 
 from moorage.sources.files import Tree
 from moorage.sources.project.checkout import ask_git, checkout_of
-from moorage.sources.urls import repository_of
-
-_COMMIT = re.compile("[0-9a-f]{7,40}")
+from moorage.sources.urls import COMMIT, repository_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class WorkTree:
     def with_root(self, url: str, ref: str | None) -> Self:
         """Notes a source of the root as this repository. A tag or a commit never means the working tree."""
         branch = _short(ref)
-        if branch in self.tags or branch.startswith("refs/tags/") or _COMMIT.fullmatch(branch):
+        if branch in self.tags or branch.startswith("refs/tags/") or COMMIT.fullmatch(branch):
             return self
         branches = self.default_branches if branch == "HEAD" else {branch}
         return replace(self, remotes=self.remotes | {repository_of(url)}, branches=self.branches | branches)
