@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from moorage import State
-from moorage.kube.resources import PODS
+from moorage import ClusterError, State
+from moorage.kube.resources import PODS, SERVICE_ACCOUNTS
 from tests.builders import annotated, config_map, crd, inside, job, pod, service, thing, webhook, widget, workload
-from tests.releases import finished_before, outcome
+from tests.releases import finished_before, is_told, outcome
 from tests.sandbox.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io"
@@ -93,8 +93,25 @@ async def test_parallel_creates_get_through_a_quota(release):
 
 
 async def test_a_pod_in_a_new_namespace_waits_for_its_default_account(release):
-    name = f"{release.namespace}-new"
-    await release.apply(inside(name, pod("early")), thing("v1", "Namespace", name))
+    """A webhook that never answers keeps Kubernetes from making the account, until the pod has been refused."""
+    name, hook = f"{release.namespace}-new", webhook(release.namespace, "", "serviceaccounts")
+    among = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [release.namespace, name]}
+    hook["webhooks"][0]["namespaceSelector"] = {"matchExpressions": [among]}
+    await release.outsider_applies(hook)
+
+    async def is_blocking():
+        account = inside(release.namespace, thing("v1", "ServiceAccount", "probe"))
+        try:
+            await release.client.create(SERVICE_ACCOUNTS, account, dry_run=True)
+        except ClusterError:
+            return True
+
+    await eventually(is_blocking)
+    run = asyncio.create_task(release.apply(inside(name, pod("early")), thing("v1", "Namespace", name)))
+    await eventually(lambda: is_told(release, "error looking up service account"))
+    await release.outsider_deletes(hook)
+    await run
+    assert await release.live(inside(name, pod("early")))
 
 
 async def test_the_release_may_live_in_a_namespace_that_it_defines(release):

@@ -245,16 +245,18 @@ async def test_an_instance_is_updated_when_its_crd_moves_to_another_version(rele
     instance = widget(release.group, a=2, b=2) | {"apiVersion": f"{release.group}/v2"}
     options = {"ignore_paths": ["Widget/w:spec.b"]}
     await release.apply(crd(release.group), widget(release.group, a=1, b=1), **options)
-    get, misses = Client.get, [None]
+    get, missed = Client.get, []
 
     async def lagging(self, resource, *place, **more):
-        """For a moment the server serves neither version."""
-        is_new = resource.api_version == instance["apiVersion"]
-        return misses.pop() if is_new and misses else await get(self, resource, *place, **more)
+        """Once the CRD has changed, the server serves neither version until it has been asked for the new one."""
+        if resource.kind == "Widget" and "v2" not in missed and (await release.live(moved))["spec"]["versions"][1:]:
+            missed.append(resource.version)
+            return None
+        return await get(self, resource, *place, **more)
 
     monkeypatch.setattr(Client, "get", lagging)
     assert outcome(await release.apply(moved, instance, **options), instance).action is Action.UPDATE
-    misses.clear()  # it is unused if the server still served the old version
+    assert "v2" in missed
     assert (await release.live(instance))["spec"] == {"a": 2, "b": 1}
 
 
