@@ -101,6 +101,23 @@ async def test_a_successor_may_have_the_old_object_s_address_and_quota(release):
     assert outcome(await release.plan(quota, changed, allow_replace=True), changed).action is Action.REPLACE
 
 
+async def test_nothing_is_deleted_for_a_successor_that_only_a_second_quota_refuses(release):
+    def sized(cpu):
+        made = pod("p")
+        made["spec"]["containers"][0]["resources"] = {"requests": {"cpu": cpu}}
+        return made
+
+    quotas = [thing("v1", "ResourceQuota", f"count-{n}", spec={"hard": {"pods": "1"}}) for n in range(8)]
+    quotas.append(thing("v1", "ResourceQuota", "size", spec={"hard": {"requests.cpu": "1"}}))
+    await release.apply(*quotas, sized("500m"))
+    uid = await release.uid(pod("p"))
+    with pytest.raises(InputError, match="exceeded quota: size"):
+        await release.attempt(*quotas, sized("2"), allow_replace=True)
+    assert await release.uid(pod("p")) == uid
+    await release.apply(*quotas, sized("1"), allow_replace=True)
+    assert await release.uid(pod("p")) != uid
+
+
 async def test_the_plan_shows_a_key_that_leaves_a_selector(release):
     old, new = workload("web", replicas=0), workload("web", replicas=0)
     old["spec"]["selector"]["matchLabels"]["tier"] = old["spec"]["template"]["metadata"]["labels"]["tier"] = "a"

@@ -15,7 +15,7 @@ from moorage.engine.ssa.request import Desired, new_object
 from moorage.errors import ClusterError
 from moorage.kube.errors import ApiError
 from moorage.kube.refusals import Cause, Refusal, classify
-from moorage.kube.resources import AUTOSCALERS, CLAIMS
+from moorage.kube.resources import AUTOSCALERS, CLAIMS, QUOTAS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, Ref, dig, mapping_at
@@ -114,6 +114,10 @@ async def try_create(context: Context, desired: Desired, old: Json | None = None
         refusal = classify(error)
         if replacement.outlasts(refusal, old) if old else refusal.cause is not Cause.ALREADY_EXISTS:
             raise
+        if old and refusal.cause is Cause.QUOTA:  # the server names only the first quota that is full
+            quotas = await unless_forbidden(context.client.list(QUOTAS, desired.ref.namespace), list[Json]())
+            if message := next(replacement.overdrawn(quotas, old, body), None):
+                raise ApiError(403, "Forbidden", message, known_cause=Cause.QUOTA) from None
     await _check_cluster_ips(context, body)
 
 

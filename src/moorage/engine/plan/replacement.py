@@ -47,6 +47,17 @@ def outlasts(refusal: Refusal, old: Json) -> bool:
     )
 
 
+def overdrawn(quotas: Iterable[Json], old: Json, new: Json) -> Iterator[str]:
+    """Yield a refusal for each quota that has no room for what the new object takes beyond the old one."""
+    for quota in quotas:
+        if dig(quota, "spec", "scopes") or dig(quota, "spec", "scopeSelector"):
+            continue  # such a quota may not cover the object
+        for resource, limit in mapping_at(quota, "status", "hard").items():
+            used, wanted = parse_quantity(dig(quota, "status", "used", resource) or 0), _usage(new, resource)
+            if wanted > _usage(old, resource) and _used_by_others(used, old, resource) + wanted > parse_quantity(limit):
+                yield f"exceeded quota: {Ref.of(quota).name}, which limits {resource} to {limit}"
+
+
 def _used_by_others(used: Quantity, old: Json, resource: str) -> Quantity:
     """The quota's usage without the old object's share. A usage below that share lags, and does not include it yet."""
     share = _usage(old, resource)
@@ -62,7 +73,8 @@ def _usage(live: Json, resource: str) -> Quantity:
             return Quantity(0)
         return parse_quantity(value_at(live, _SIZE)) if resource == "requests.storage" else Quantity(1)
     if kind == kinds.SERVICE and resource == "services.nodeports":
-        return Quantity(sum("nodePort" in port for port in mappings_at(spec, "ports")))
+        has_all = spec.get("type") in ("NodePort", "LoadBalancer") and spec.get("allocateLoadBalancerNodePorts", True)
+        return Quantity(sum(has_all or "nodePort" in port for port in mappings_at(spec, "ports")))
     if kind == kinds.SERVICE and resource == "services.loadbalancers":
         return Quantity(spec.get("type") == "LoadBalancer")
     if kind == kinds.POD and resource not in ("pods", "count/pods"):
