@@ -38,6 +38,7 @@ OPTIONS = {
     "adopt": False,
     "create_namespace": False,
     "prune_volumes": False,
+    "keep_on_delete": False,
     "allow_replace": False,
     "ignore_paths": (),
     "roll_on_config": False,

@@ -68,6 +68,22 @@ def test_only_what_is_readable_and_needs_no_verification_is_applied(cli, flags, 
     assert cli(f"delete good {flags} --yes").code == 0
 
 
+@pytest.mark.parametrize(
+    ("flags", "child", "keeping"),
+    [
+        (FLUX, kustomization, {"deletionPolicy": "Orphan"}),
+        (ARGOCD, application, {"syncPolicy": {"syncOptions": ["Delete=false"]}}),
+    ],
+)
+def test_delete_keeps_what_the_repository_says_to_keep(cli, namespace, flags, child, keeping):  # noqa: F811
+    good = child("good", namespace)
+    good["spec"] |= keeping
+    write("cluster/all.yaml", good)
+    assert cli(f"apply good {flags}").code == 0
+    [release] = cli(f"delete good {flags} --yes -o json").json["releases"]
+    assert [each["action"] for each in release["objects"]] == ["keep"]
+
+
 def test_a_root_set_that_generates_nothing_is_an_empty_release(cli):  # noqa: F811
     template = {"metadata": {"name": "{{name}}"}, "spec": application("good", "default")["spec"]}
     spec = {"generators": [{"list": {"elements": []}}], "template": template}

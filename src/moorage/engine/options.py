@@ -72,6 +72,7 @@ class ExportOptions(ImportOptions, total=False):
 
 class _Deleting(TestOptions, _Removing, total=False):
     wait: bool
+    keep_on_delete: bool
 
 
 class _Deploying(_Deleting, _Owning, total=False):
@@ -114,6 +115,7 @@ class Options:
     adopt: bool = False
     create_namespace: bool = False
     prune_volumes: bool = False
+    keep_on_delete: bool = False
     allow_replace: bool = False
     ignore_paths: Sequence[str] = ()
     roll_on_config: bool = False

@@ -116,6 +116,8 @@ class Guard:
             return Keep("it has a keep marker")
         if self._is_marked(self.members[ref]):
             return Keep("its last definition has a keep marker")
+        if self.purpose is Purpose.DELETE and self.options.keep_on_delete:
+            return Keep("its whole release is marked to be kept")
         homes = self.everyone if ref.group_kind == kinds.NAMESPACE else ()
         if home := next((each for each in homes if each.release.namespace == ref.name), None):
             whose = "the release's own namespace" if home is self else f"the namespace of release {home.release.name}"

@@ -121,6 +121,7 @@ def _options(policy: SyncPolicy) -> Json:
     prunes = bool(automated and automated.enabled and automated.prune)
     prunes = prunes and chosen.isdisjoint({"Prune=false", "Prune=confirm"})
     switches = {
+        "keep_on_delete": chosen & {"Delete=false", "Delete=confirm"},
         "allow_empty": automated and automated.allow_empty,
         "create_namespace": "CreateNamespace=true" in chosen,
         "allow_replace": "Force=true" in chosen,

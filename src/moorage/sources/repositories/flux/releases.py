@@ -52,6 +52,8 @@ def kustomization_release(owner: Ref, spec: specs.Kustomization, sources: Source
     options = {"prune": spec.prune, **found.options}
     if spec.force:
         options["allow_replace"] = True
+    if spec.deletion_policy == "Orphan":
+        options["keep_on_delete"] = True
     return found._replace(options=options)
 
 
