@@ -4,13 +4,14 @@ The forms look like the shell's, but differ: `:+` and `:?` give a default too, a
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
 from moorage.errors import InputError, did_you_mean
 
 NAME = re.compile("[_A-Za-z][_A-Za-z0-9]*")
+SWITCH = "kustomize.toolkit.fluxcd.io/substitute"  # an object whose label or annotation says "disabled" is left alone
 MAX_NESTING = 50
 MAX_VALUE = 1 << 20  # characters; no object can hold more
 
@@ -41,12 +42,20 @@ def substitute(
 
     Unless `is_strict`, an undefined variable is empty. `on_use` gets each variable's name, and what it turned into.
     """
-    reader, parts = _Reader(text, variables, is_strict, on_use), []
+    return "".join(piece for _, piece in pieces(text, variables, is_strict=is_strict, on_use=on_use))
+
+
+def pieces(
+    text: str, variables: Mapping[str, str], *, is_strict: bool = True, on_use: Callable[[str, str], object]
+) -> Iterator[tuple[int, str]]:
+    """Yields plain text and an expression's value by turns, each with the offset at which it ends in the text."""
+    reader = _Reader(text, variables, is_strict, on_use)
     while found := _START.search(text, reader.at):
-        parts.append(text[reader.at : found.start()])
+        yield found.start(), text[reader.at : found.start()]
         reader.at = found.end()
-        parts.append("$" if found[0] == "$$" else reader.expression(0))
-    return "".join(parts) + text[reader.at :]
+        value = "$" if found[0] == "$$" else reader.expression(0)
+        yield reader.at, value
+    yield len(text), text[reader.at :]
 
 
 class _Reader:

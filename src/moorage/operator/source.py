@@ -28,7 +28,7 @@ from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.project.model import Project
-from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, Sources
+from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, InlineValues, Sources
 
 _GZIP = b"\x1f\x8b"
 _Get = Callable[[Remote, Pin | None], Awaitable[remote.Fetched]]
@@ -89,7 +89,7 @@ async def fetched(
         stack.callback(lent.stop)
         sources = Sources(
             files.paths,
-            values=values.mappings,
+            values=[InlineValues(each, lambda _: f"Install {install.key}") for each in values.mappings],
             root=files.root,
             time_limit=config.RENDER_SECONDS,
             commit=files.commit,

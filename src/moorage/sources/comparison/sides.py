@@ -19,6 +19,7 @@ from moorage.sources.project.read import read_contexts, read_outline
 from moorage.sources.project.sources import (
     ChartSource,
     GitSource,
+    OptionalFile,
     Sources,
     Translated,
     assigned_files,
@@ -155,6 +156,8 @@ class Side:
     def _file(self, given: Any) -> Any:
         if given == "-":
             raise InputError("--base compares files in git, so it cannot read standard input")
+        if isinstance(given, OptionalFile):
+            return OptionalFile(self._file(given.path))
         if isinstance(given, Mapping) or is_remote(given):
             return given
         inner = self._inside(given).relative_to(self.top)

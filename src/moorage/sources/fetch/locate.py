@@ -153,7 +153,7 @@ def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
         if not tree.is_folder(path):
             return [_file(path, tree)]
         if not tree.top:
-            _refuse_sparse_checkout(path)
+            refuse_sparse_checkout(path)
         return list(_search(path, tree, set()))
     if isinstance(given, str) and (sources.translated or not tree.top) and is_repository_chart(given, tree.path("")):
         return [Source(Form.REMOTE_CHART, given, tree)]
@@ -163,11 +163,12 @@ def _locate(given: str | Path, sources: Sources, tree: Tree) -> list[Source]:
     raise InputError(f"{public_name(shown)}: no such file or folder{did_you_mean(path.name, names)}")
 
 
-def _refuse_sparse_checkout(folder: Path) -> None:
-    """Refuses a folder that a sparse checkout, as pipelines often make, holds only in part."""
-    real = folder.resolve()
+def refuse_sparse_checkout(wanted: Path) -> None:
+    """Refuses a folder or a file that a sparse checkout, as pipelines often make, holds in part or not at all."""
+    folder = next(filter(Path.is_dir, (wanted, *wanted.parents)))
+    real, inner = folder.resolve(), f":(literal){wanted.relative_to(folder)}"
     if any(os.path.lexists(top / ".git/info/sparse-checkout") for top in (real, *real.parents)):
-        listed = Runner().run(["git", "-C", real, "ls-files", "-t", "-z"], what=f"{folder}: git")
+        listed = Runner().run(["git", "-C", real, "ls-files", "-t", "-z", "--", inner], what=f"{folder}: git")
         for entry in map(os.fsdecode, listed.split(b"\0")):
             if entry.startswith("S ") and not os.path.lexists(path := folder / entry[2:]):
                 raise InputError(f"{path} is left out by git's sparse checkout; check out all of {folder}")

@@ -1,11 +1,11 @@
 """From a release's sources to a snapshot. This is where files, standard input, downloads and keys are used."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -19,7 +19,17 @@ from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.chart_folder import read_folder
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.kustomize_charts import NamedChart, named_charts
-from moorage.sources.fetch.locate import CHARTS, VALUES, Form, Source, fetch, fetcher_for, locate, settings_of
+from moorage.sources.fetch.locate import (
+    CHARTS,
+    VALUES,
+    Form,
+    Source,
+    fetch,
+    fetcher_for,
+    locate,
+    refuse_sparse_checkout,
+    settings_of,
+)
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
 from moorage.sources.fetch.snapshot import (
     ChartFolder,
@@ -34,6 +44,7 @@ from moorage.sources.fetch.snapshot import (
 from moorage.sources.fetch.sops import decrypted, is_encrypted, secrets_in
 from moorage.sources.fetch.sops_stand_ins import Encrypted, missing_key, stand_in_file
 from moorage.sources.fetch.subcharts import LocalCharts
+from moorage.sources.fetch.substitute import Substitution
 from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
 from moorage.sources.limits import Budget
 from moorage.sources.project.sources import (
@@ -42,13 +53,15 @@ from moorage.sources.project.sources import (
     EditedKustomization,
     GitSource,
     Given,
+    OptionalFile,
     SecretValue,
     Sources,
+    Values,
     assigned_files,
     is_remote,
 )
 from moorage.sources.urls import public_name
-from moorage.sources.yaml.reader import read_documents
+from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import to_yaml
 
 AT_ONCE = 16
@@ -166,11 +179,11 @@ class _Reader:
     def part(self, source: Source) -> Part:
         match source.form:
             case Form.FILE:
-                return self._file(Path(source.where), source.tree)
+                return self._filled(self._file(Path(source.where), source.tree))
             case Form.STDIN:
-                return self._stdin()
+                return self._filled(self._stdin())
             case Form.URL:
-                return self._download(source.where)
+                return self._filled(self._download(source.where))
             case Form.KUSTOMIZE:
                 return self._kustomization(source)
             case Form.TANKA:
@@ -185,7 +198,7 @@ class _Reader:
         if not isinstance(patch.patch, Path):
             return None
         with blaming(patch.origin or "a patch"):
-            return self._file(self._tree.path(patch.patch), self._tree)
+            return self._filled(self._file(self._tree.path(patch.patch), self._tree))
 
     def _kustomization(self, source: Source) -> Kustomization:
         def content(chart: NamedChart) -> ChartFolder | bytes:
@@ -200,10 +213,8 @@ class _Reader:
     def _chart(self, source: Source) -> HelmChart:
         sources, fetcher, path = self._sources, self._fetcher, Path(source.where)
         settings = settings_of(source, sources)
-        values = tuple(map(self._values, settings.values))
-        files = tuple(
-            (key, self._values(file).data) for each in settings.set_file for key, file in assigned_files(each)
-        )
+        values = tuple(filter(None, map(self._values, settings.values)))
+        files = tuple((key, self._named(file).data) for each in settings.set_file for key, file in assigned_files(each))
         assignments = {"--set-json": settings.set_json, "--set": settings.set, "--set-string": settings.set_string}
         flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
         if not settings.skip_crds:
@@ -218,13 +229,34 @@ class _Reader:
         content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
         return HelmChart(source.tree.name(path), content, *inputs)
 
-    def _values(self, given: str | Path | Mapping[str, Any]) -> File:
-        """Reads one source of values. Its path is the user's own, also for a chart in a git repository."""
+    def _values(self, given: Values) -> File | None:
+        """Reads one source of values, unless it is an optional file that is absent."""
         if isinstance(given, Mapping):
             values = as_json(given, Origin("values"))
             file = File("values", to_yaml([values]).encode())
             self._note(file.data, frozenset(filter(self._is_secret, secrets_in(values))))
             return file
+        if not isinstance(given, OptionalFile):
+            return self._filled(self._named(given))
+        path = self._tree.path(given.path)
+        with self._sources.blaming(path):
+            is_present = self._fetcher.once(("exists", path, self._tree), lambda: _is_present(path, self._tree))
+        return self._filled(self._named(given.path)) if is_present else None
+
+    def _filled(self, file: File) -> File:
+        """Fills in the release's variables, if it asks for that. A decrypted value stays as it is."""
+        variables = self._sources.substitute
+        if variables is None or b"$" not in file.data:
+            return file
+        secrets = self.secrets.get(file.data, frozenset())
+        name = file.name if file.lines is None else f"{file.name}, as decrypted"
+        substitution = Substitution(variables, self._sources.written.unavailable, self.budget)
+        data = substitution.in_text(decode(file.data, file.name), name, {each.text for each in secrets}).encode()
+        self._note(data, secrets)
+        return msgspec.structs.replace(file, data=data)
+
+    def _named(self, given: str | Path) -> File:
+        """Reads a file for a chart. Its path is the user's own, also for a chart in a git repository."""
         if given != "-" and not is_remote(given):
             return self._file(self._tree.path(given), self._tree)
         if not self._sources.may_fetch or (self._tree.is_confined and given == "-"):
@@ -282,6 +314,16 @@ class _Reader:
     def _note(self, data: bytes, values: frozenset[SecretValue]) -> None:
         if values:
             self.secrets[data] = values.union(self.secrets.get(data, ()))
+
+
+def _is_present(path: Path, tree: Tree) -> bool:
+    """Whether an optional file exists. A broken link counts, and a checkout that lacks the file is refused."""
+    if os.path.lexists(tree.allowed(path)):
+        return True
+    tree.check_absent(path)
+    if not tree.top:
+        refuse_sparse_checkout(path)
+    return False
 
 
 def _remote_chart(settings: ChartSource) -> RemoteChart:

@@ -97,7 +97,7 @@ class Environment:
         needs: dict[str, dict[str, Field]] = {}
         for (name, at), given in zip(places.items(), self._project["releases"], strict=True):
             layers = self._filled([*defaults, Layer(at, given), *overrides.get(name, ())], variables)
-            releases[name] = self._release(name, layers, at)
+            releases[name] = self._release(name, layers, at, variables)
             # What all releases need by default cannot need itself.
             needs[name] = {need: place for need, place in items(layers[:2], "needs") if need != name}
             needs[name] |= dict(items(layers[2:], "needs"))
@@ -157,8 +157,8 @@ class Environment:
                 merged |= checked
         return filled
 
-    def _release(self, name: str, layers: list[Layer], at: Field) -> ProjectRelease:
-        release = replace(release_of(self._file, layers, at), name=name)
+    def _release(self, name: str, layers: list[Layer], at: Field, variables: Variables) -> ProjectRelease:
+        release = replace(release_of(self._file, layers, at, variables), name=name)
         for namespace, place in written(layers, "namespace"):
             self._check_name(namespace, "namespace", DNS_LABEL, place)
         for source, place in items(layers, "sources"):

@@ -134,6 +134,8 @@ class SettingsFile:
             raise self.wrong(at, f"expected {' or '.join(names)}, not {type_name(value)}{quote}")
         if not (isinstance(value, dict) and fitting[1:]):
             return fitting[0]
+        if "required" not in fitting[-1]:  # any mapping will do, unless it has exactly another form's keys
+            return next((each for each in fitting if value.keys() == set(each.get("required", ()))), fitting[-1])
         keys = [each["required"][0] for each in fitting]
         if len(given := [key for key in keys if key in value]) == 1:
             return fitting[keys.index(given[0])]

@@ -1,7 +1,7 @@
 """From what a file says of one release, in several places, to its Sources and the keywords of `apply`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,18 @@ from moorage.sources.project.sources import (
     ChartSource,
     GitSource,
     Given,
+    InlineValues,
+    OptionalFile,
     Sources,
+    Values,
     Written,
+    as_values,
     assigned_files,
     is_chart_name,
     is_remote,
     is_repository_chart,
 )
+from moorage.sources.project.variables import Variables
 from moorage.sources.yaml.reader import read_documents
 
 LOCK_FILE = "moorage.lock"
@@ -55,16 +60,24 @@ def items(layers: Sequence[Layer], key: str) -> Iterator[tuple[Any, Field]]:
     return ((item, (*at, index)) for value, at in written(layers, key) for index, item in enumerate(value))
 
 
-def release_of(file: SettingsFile, layers: Sequence[Layer], at: Field) -> ProjectRelease:
+def release_of(
+    file: SettingsFile, layers: Sequence[Layer], at: Field, variables: Variables | None = None
+) -> ProjectRelease:
     """Returns the release that these layers describe. They are checked and filled in, and the weakest comes first."""
     merged = options.merged(*(_converted(file, layer) for layer in layers))
     paths = [_source(file, each, place, merged.get("repo")) for each, place in items(layers, "sources")]
     origins = {named: file.origin(place) for named, place in _places(file.path.parent, layers, paths)}
     own = {key for layer in layers if not layer.is_default for key in _keywords(layer.settings, RENDERING)}
     settings, lock = _keywords(merged, RENDERING), file.path.parent / LOCK_FILE
+    notes = Written(origins, frozenset(settings) - own)
+    if merged.get("substitute"):
+        if not variables:
+            raise file.error(("substitute",), "only a project has variables; list the release under the key releases")
+        settings["substitute"], unavailable = variables.for_files
+        notes = notes._replace(unavailable=unavailable)
     return ProjectRelease(
         name=merged.get("name", ""),
-        sources=Sources(paths, lock=lock, written=Written(origins, frozenset(settings) - own), **settings),
+        sources=Sources(paths, lock=lock, written=notes, **settings),
         namespace=merged.get("namespace"),
         needs=tuple(dict.fromkeys(merged.get("needs", ()))),
         enabled=merged.get("enabled", True),
@@ -84,7 +97,9 @@ def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iter
     for path, (_, at) in zip(paths, sources, strict=True):
         yield path.chart if isinstance(path, ChartSource) else path, at
     layers = [*layers, *(Layer(at, each) for each, at in sources if isinstance(each, dict))]
-    files = [(each, at) for each, at in items(layers, "values") if isinstance(each, str)]
+    values = ((as_values(each), at) for each, at in items(layers, "values"))
+    named = ((each.path if isinstance(each, OptionalFile) else each, at) for each, at in values)
+    files = [(each, at) for each, at in named if isinstance(each, str)]
     files += ((path, at) for each, at in items(layers, "setFile") for _, path in assigned_files(each))
     yield from ((path if is_remote(path) else base / path, at) for path, at in files)
 
@@ -126,8 +141,8 @@ def _value(base: Path, key: str, value: Any) -> Any:
 def _item(file: SettingsFile, key: str, item: Any, at: Field) -> list[Any]:
     base = file.path.parent
     match key:
-        case "values" if isinstance(item, str) and not is_remote(item):
-            return [base / item]
+        case "values":
+            return [_values(file, item, at)]
         case "setFile":
             with file.blaming(at):
                 return [_assignment(name, path, base) for name, path in assigned_files(item)]
@@ -136,6 +151,16 @@ def _item(file: SettingsFile, key: str, item: Any, at: Field) -> list[Any]:
         case "patches":
             return _patches(file, {"path": item} if isinstance(item, str) else item, at)
     return [item]
+
+
+def _values(file: SettingsFile, item: str | Json, at: Field) -> Values:
+    with file.blaming(at):
+        given = as_values(item)
+    if isinstance(given, OptionalFile):
+        return OptionalFile(file.path.parent / given.path)
+    if isinstance(given, Mapping):
+        return InlineValues(given, lambda field: file.origin((*at, *field)))
+    return given if is_remote(given) else file.path.parent / given
 
 
 def _assignment(key: str, file: str, base: Path) -> str:

@@ -45,8 +45,13 @@ def _of(kind: str, description: str = "", **more: Any) -> Json:
 
 
 _PATH = _text(minLength=1)
+_OPTIONAL_FILE = _keys(
+    {"path": _text("A values file.", minLength=1), "optional": _switch("If true, the file may be absent.")},
+    "A values file that need not exist. A mapping with any other keys is values itself.",
+    required=["path", "optional"],
+)
 _HELM = {
-    "values": _list(_either(_PATH, _map({})), "Helm values, as files or mappings; later ones win."),
+    "values": _list(_either(_PATH, _OPTIONAL_FILE, _map({})), "Helm values, as files or mappings; later ones win."),
     "set": _list(_text(), "Helm --set expressions, such as image.tag=1.4."),
     "setString": _list(_text(), "The same, with every value a string."),
     "setFile": _list(_text(), "Helm values read from files, as KEY=FILE."),
@@ -137,6 +142,7 @@ _SETTINGS = {
     "sources": _list(_SOURCE, "Files, folders, URLs, charts and git repositories."),
     "needs": _list(_text(), "Releases that must be ready before this one starts."),
     "enabled": _switch("If false, commands pass over the release. Default: true."),
+    "substitute": _switch("Fill in the project's variables in manifests and values files too, as Flux does."),
     **RENDERING,
     **APPLYING,
 }
@@ -147,7 +153,7 @@ REPOSITORIES = {
     "flux": _text("The folder of a Flux cluster, whose Kustomizations and HelmReleases become releases.", minLength=1),
 }
 _ANCHORS = {"^x-": {"description": "Ignored: a place for YAML anchors."}}
-_VARS = _map({}, "Values for ${name} in this file's strings.")
+_VARS = _map({}, "Values for ${name} in this file's strings, and in the files of releases with substitute.")
 CONTEXTS = _list(
     _either(_text(minLength=1), _list(_text(minLength=1), minItems=1)),
     "The kubeconfig's contexts, one stage after another. Those in an inner list go at once.",

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, blaming
 from moorage.manifest.patches import Patch
+from moorage.manifest.paths import Field
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 
@@ -33,6 +34,36 @@ class Told(NamedTuple):
 
 
 @dataclass(frozen=True)
+class OptionalFile:
+    """Internal: a values file that may be absent, which users write as a mapping of `path` and `optional`."""
+
+    path: str | Path
+
+
+class InlineValues(dict[str, Any]):
+    """Internal: values that are never taken for an optional file, and that know where each was written."""
+
+    def __init__(self, values: Mapping[str, Any], origin_of: Callable[[Field], str]) -> None:
+        super().__init__(values)
+        self.origin_of = origin_of
+
+
+Values = str | Path | Mapping[str, Any] | OptionalFile
+
+
+def as_values(given: Values) -> Values:
+    """Returns the file that a mapping of exactly `path` and `optional` names. Any other mapping is values itself."""
+    if not isinstance(given, Mapping) or isinstance(given, InlineValues) or given.keys() != {"path", "optional"}:
+        return given
+    path, is_optional = given["path"], given["optional"]
+    if not (path and isinstance(path, str | Path) and isinstance(is_optional, bool)):
+        raise InputError("in values, path names a file, and optional is true or false")
+    if is_optional and (path == "-" or is_remote(path)):
+        raise InputError("only a local values file can be optional")
+    return OptionalFile(path) if is_optional else path
+
+
+@dataclass(frozen=True)
 class ChartSource:
     """A chart with settings of its own. The values and the version of the Sources around it come after these."""
 
@@ -41,7 +72,7 @@ class ChartSource:
     _: KW_ONLY
     repo: str | None = field(default=None, repr=False)
     version: str | None = None
-    values: Sequence[str | Path | Mapping[str, Any]] = field(default=(), repr=False, hash=False)
+    values: Sequence[Values] = field(default=(), repr=False, hash=False)
     set: Sequence[str] = field(default=(), repr=False)
     set_string: Sequence[str] = field(default=(), repr=False)
     set_file: Sequence[str] = field(default=(), repr=False)
@@ -69,7 +100,7 @@ class GitSource:
     ref: str | None = None
     """A branch, a tag or a commit. The default is the repository's HEAD."""
     path: str = "."
-    values: Sequence[str | Path | Mapping[str, Any]] = field(default=(), repr=False, hash=False)
+    values: Sequence[Values] = field(default=(), repr=False, hash=False)
     """For the charts that it holds."""
 
     def __post_init__(self) -> None:
@@ -161,6 +192,7 @@ class Written(NamedTuple):
 
     origins: Mapping[Given, str] = {}  # the file:line of each path, URL, chart's name and git source
     defaults: frozenset[str] = frozenset()  # settings that were only given for all releases, and need not suit each
+    unavailable: Mapping[str, str] = {}  # why each of these variables has no value in this environment or context
 
 
 @dataclass(frozen=True)
@@ -174,8 +206,8 @@ class Sources:
 
     paths: Sequence[Given]
     _: KW_ONLY
-    values: Sequence[str | Path | Mapping[str, Any]] = field(default=(), repr=False)
-    """Helm's values, as files or mappings; later ones win."""
+    values: Sequence[Values] = field(default=(), repr=False)
+    """Helm's values, as files or mappings; later ones win. `{"path": FILE, "optional": True}` may be absent."""
     set: Sequence[str] = field(default=(), repr=False)
     """Helm's `--set` expressions, such as `image.tag=1.4`."""
     set_string: Sequence[str] = field(default=(), repr=False)
@@ -198,6 +230,8 @@ class Sources:
     tla_code: Mapping[str, str] = field(default_factory=dict, repr=False)
     environment: str | None = None
     """Which of several inline Tanka environments to take."""
+    substitute: Mapping[str, Any] | None = field(default=None, repr=False)
+    """Variables for each `${name}` in manifests, values files, patch files and what kustomize builds."""
     patches: Sequence[Patch] = ()
     images: Mapping[str, str] = field(default_factory=dict)
     """From an image's name to `:tag`, `@digest` or a whole new reference. These act after the patches."""
@@ -223,6 +257,8 @@ class Sources:
             given = getattr(self, name)
             if not (isinstance(given, Mapping) and all(isinstance(each, str) for each in chain(*given.items()))):
                 raise InputError(f"Sources: {name} takes a mapping of names to strings")
+        if not isinstance(self.substitute, Mapping | None):
+            raise InputError("Sources: substitute takes a mapping of variables' names to their values")
 
     @property
     def may_fetch(self) -> bool:
@@ -241,7 +277,7 @@ _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
         "paths and URLs; for objects, use Manifest",
     ),
     "patches": ((Patch,), "Patch objects"),
-    "values": ((str, PathLike, Mapping), "files and mappings"),
+    "values": ((str, PathLike, Mapping, OptionalFile), "files and mappings"),
     "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),
     "set_string": ((str,), "strings such as image.tag=1.40"),
     "set_file": ((str,), "strings such as script=run.sh"),
@@ -257,6 +293,7 @@ def _check(spec: Sources | ChartSource | GitSource) -> None:
         object.__setattr__(spec, name, items := (given,) if is_lone else tuple(given or ()))
         if not all(isinstance(item, types) for item in items):
             raise InputError(f"{type(spec).__name__}: {name} takes {expected}")
+    object.__setattr__(spec, "values", tuple(map(as_values, spec.values)))
     repo = getattr(spec, "repo", None)
     if repo is not None and not (isinstance(repo, str) and re.match(r"\w+://", repo)):
         raise InputError("the chart repository must be a URL, such as https://charts.example.com")

@@ -1,11 +1,12 @@
-"""`${name}` in the project file's own strings."""
+"""The project's variables, and `${name}` in the project file's own strings."""
 
 import json
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from moorage.errors import InputError, did_you_mean, first_few
+from moorage.errors import InputError, MoorageError, did_you_mean, first_few
 from moorage.manifest.definition import Json
 from moorage.manifest.paths import Field
 from moorage.manifest.shape import type_name
@@ -41,6 +42,20 @@ class Variables:
     @property
     def used_context(self) -> bool:
         return "context" in self._values
+
+    @cached_property
+    def for_files(self) -> tuple[Json, dict[str, str]]:
+        """Returns every variable's value, and why each of the others has none. That matters only if a file uses it."""
+        names = [*self._written, *_BUILT_IN]
+        if not self._env:
+            names += (name for each in self._environments.values() for name in each.get("vars", ()))
+        values, unavailable = {}, {}
+        for name in names:
+            try:
+                values[name] = self._value(name, ())
+            except MoorageError as error:
+                unavailable[name] = str(error).removeprefix(f"{self._file.origin(())}: ")
+        return values, unavailable
 
     def filled(self, value: Any, at: Field) -> Any:
         """Replaces the value's variables, before it is `checked`. A string that is just one variable takes its type."""

@@ -23,6 +23,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import Form, locate
 from moorage.sources.fetch.remote import digest_of
 from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Part, Snapshot, TankaEnvironment
+from moorage.sources.fetch.substitute import Substitution
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner
@@ -71,6 +72,9 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
         for part in dict.fromkeys(snapshot.parts):
             objects[part], used = _render_part(part, snapshot, facts, runner, given)
             charts += used
+            if isinstance(part, Kustomization) and sources.substitute is not None:
+                substitution = Substitution(sources.substitute, sources.written.unavailable, runner.budget)
+                objects[part] = list(map(substitution.in_object, objects[part]))
         written = list(chain(*objects.values()))
         written += _crds_brought_if_absent(written, snapshot, facts, runner, given)
         if sources.translated and sources.translated.steps:

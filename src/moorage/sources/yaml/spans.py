@@ -1,15 +1,18 @@
 """Where each value stands in the text of a YAML or JSON file."""
 
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import yaml
 
+from moorage.manifest.definition import Origin
 from moorage.manifest.paths import Field
 from moorage.sources.yaml.reader import json_values, split
 
@@ -58,11 +61,11 @@ class Part:
     @cached_property
     def roots(self) -> list[Span]:
         """A span for each document that is a mapping or a list; none at all if libyaml can't follow the text."""
-        pieces = [(0, len(self.text))]
+        pieces, is_json = [(0, len(self.text))], False
         with suppress(ValueError):  # JSON values may follow one another, which YAML forbids
-            pieces = [(start, end) for _, start, end in json_values(self.text)]
+            pieces, is_json = [(start, end) for _, start, end in json_values(self.text)], True
         try:
-            roots = (root for start, end in pieces for root in _documents(self.text[start:end], start))
+            roots = (root for start, end in pieces for root in _documents(self.text[start:end], start, is_json))
             return [root for root in roots if root.entries or root.items]
         except yaml.YAMLError:
             return []
@@ -97,10 +100,16 @@ def parts(text: str) -> Iterator[Part]:
         yield Part(text[start:end], start, line)
 
 
-def _documents(text: str, offset: int) -> Iterator[Span]:
+def origin_in(text: str, name: str, document_line: int, path: Field) -> str:
+    """Returns `file:line` of a field of the document that begins on this line."""
+    *_, part = takewhile(lambda each: each.line <= document_line, parts(text))
+    return str(Origin(name, part.line_of(document_line, path)))
+
+
+def _documents(text: str, offset: int, is_json: bool) -> Iterator[Span]:
     starts = [0, *(found.end() for found in _YAML_BREAK.finditer(text)), len(text)]
     # libyaml refuses JSON's surrogate pairs. Any other escape of the same length stands in the same place.
-    events: Iterator[Any] = yaml.parse(_SURROGATE_ESCAPE.sub("0", text), yaml.CBaseLoader)
+    events: Iterator[Any] = yaml.parse(_SURROGATE_ESCAPE.sub("0", text) if is_json else text, yaml.CBaseLoader)
 
     def at(mark: Any) -> int:
         return int(min(starts[mark.line] + mark.column, len(text)))
@@ -109,7 +118,8 @@ def _documents(text: str, offset: int) -> Iterator[Span]:
         start, end = at(event.start_mark), at(event.end_mark)
         if not isinstance(event, yaml.CollectionStartEvent):
             written = text[start:end].rstrip(" \t\r\n")  # a block of text takes the blank lines after it
-            return Span(offset + start, offset + start + len(written), getattr(event, "value", ""))
+            value = json.loads(written) if is_json and "\\u" in written else getattr(event, "value", "")
+            return Span(offset + start, offset + start + len(written), value)
         inner = []
         while not isinstance(last := next(events), yaml.CollectionEndEvent):
             inner.append(span_of(last))

@@ -22,8 +22,16 @@ def to_yaml(objects: Iterable[Json]) -> str:
 
     Control characters and direction marks are escaped.
     """
-    text = "---\n".join(document(body, quoted=INVISIBLE) for body in objects)
-    return text if text.isascii() else INVISIBLE.sub(lambda found: _escaped(ord(found[0])), text)
+    return _visible("---\n".join(document(body, quoted=INVISIBLE) for body in objects))
+
+
+def one_line(value: Any) -> str:
+    """The value as JSON that YAML reads alike."""
+    return _visible(json.dumps(value, ensure_ascii=False))
+
+
+def _visible(text: str) -> str:
+    return text if text.isascii() and "\x7f" not in text else INVISIBLE.sub(lambda found: _escaped(ord(found[0])), text)
 
 
 def _escaped(code: int) -> str:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from moorage.errors import InputError
-from moorage.sources.project.sources import ChartSource, Told, is_remote
+from moorage.sources.project.sources import ChartSource, InlineValues, Told, is_remote
 from moorage.sources.repositories.argocd.application import Helm, substituted
 from moorage.sources.repositories.argocd.files import Files, joined
 from moorage.sources.repositories.globs import fixed_folder, matching_files
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import read_documents
+from moorage.sources.yaml.spans import origin_in
 
 Values = str | Mapping[str, Any]  # a URL, or the values themselves
 
@@ -40,7 +42,7 @@ def with_options(chart: ChartSource, options: Helm, paths: ValueFiles, name: str
         raise InputError(f"helm.version is {options.version}, which Argo CD does not support")
     values = list(_value_files(options, paths))
     if options.values_object is not None:
-        values.append(options.values_object)
+        values.append(InlineValues(options.values_object, lambda _: "helm.valuesObject"))
     else:
         values += _mappings_in(options.values, "helm.values")
     typed, strings = (
@@ -100,7 +102,7 @@ def _mappings_in(text: str, name: str) -> Iterator[Values]:
     for document in read_documents(text, name):
         if not isinstance(document.value, dict):
             raise InputError(f"{name}:{document.line}: values must be a mapping")
-        yield document.value
+        yield InlineValues(document.value, partial(origin_in, text, name, document.line))
 
 
 def _escaped(value: str) -> str:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Ref, blaming
 from moorage.manifest.shape import checked
-from moorage.manifest.substitution import NAME, UndefinedVariableError, substitute
+from moorage.manifest.substitution import NAME, SWITCH, UndefinedVariableError, substitute
 from moorage.sources.fetch.sops import secrets_in
 from moorage.sources.repositories.flux import inputs
-from moorage.sources.repositories.flux.specs import KUSTOMIZE_GROUP, PostBuild
+from moorage.sources.repositories.flux.specs import PostBuild
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.writer import as_kustomize_prints
-
-_SWITCH = f"{KUSTOMIZE_GROUP}/substitute"
 
 
 def substituted(objects: Sequence[Definition], spec: PostBuild, owner: Ref, reading: Reading) -> list[Definition]:
@@ -27,7 +25,7 @@ def substituted(objects: Sequence[Definition], spec: PostBuild, owner: Ref, read
             reading.hide(each.text for each in secrets_in([variables[name], result, _as_yaml(result)]))
 
     def filled(definition: Definition) -> Definition:
-        if "disabled" in (definition.labels.get(_SWITCH), definition.annotations.get(_SWITCH)):
+        if "disabled" in (definition.labels.get(SWITCH), definition.annotations.get(SWITCH)):
             return definition
         if "$" not in (text := as_kustomize_prints(definition.body)):
             return definition

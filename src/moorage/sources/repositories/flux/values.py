@@ -8,6 +8,7 @@ from moorage.manifest.definition import Json, Ref, blaming
 from moorage.manifest.shape import copied
 from moorage.sources.fetch.sops import secrets_in
 from moorage.sources.fetch.sops_stand_ins import STAND_IN
+from moorage.sources.project.sources import InlineValues
 from moorage.sources.repositories.flux import inputs
 from moorage.sources.repositories.flux.specs import HelmRelease, ValuesRef
 from moorage.sources.repositories.translator import Reading
@@ -22,7 +23,7 @@ _ITEM = re.compile(r"((?:\\.|[^\\,])*),", re.DOTALL)
 _INTEGER = re.compile(r"0|[-+][0-9]{1,19}|[1-9][0-9]{0,18}")
 
 
-def values_of(spec: HelmRelease, owner: Ref, reading: Reading) -> Json:
+def values_of(spec: HelmRelease, owner: Ref, reading: Reading) -> InlineValues:
     """Merges as Flux does, sharing mappings as it does: that decides whether a `targetPath` beats the inline values."""
     inline, result = copied(spec.values), dict[str, Any]()
     for given in spec.values_from:
@@ -42,7 +43,7 @@ def values_of(spec: HelmRelease, owner: Ref, reading: Reading) -> Json:
             result = merge(result, found := values_in(text.encode(), name, is_secret=is_secret))
         if is_secret:
             reading.hide(each.text for each in secrets_in(found))
-    return merge(result, inline)
+    return InlineValues(merge(result, inline), lambda _: str(owner))
 
 
 def merge(below: Json, above: Json) -> Json:
