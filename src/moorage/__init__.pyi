@@ -65,6 +65,7 @@ from .sources.project.model import Project as Project
 from .sources.project.model import ProjectRelease as ProjectRelease
 from .sources.project.read import read_health_rules as read_health_rules
 from .sources.project.read import read_outline as read_outline
+from .sources.project.selection import Selection as Selection
 from .sources.project.sources import ChartSource as ChartSource
 from .sources.project.sources import GitSource as GitSource
 from .sources.project.sources import Sources as Sources

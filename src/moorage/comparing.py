@@ -9,6 +9,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Json
 from moorage.manifest.versions import Assumed
 from moorage.sources.comparison.sides import Subject
+from moorage.sources.project.selection import Selection
 from moorage.sources.project.sources import Sources
 
 
@@ -16,7 +17,7 @@ def diff_base(
     base: str,
     path: str | Path | None = None,
     *,
-    release: str | None = None,
+    release: str | Selection | None = None,
     sources: Sources | None = None,
     namespace: str | None = None,
     env: str | None = None,
@@ -42,7 +43,7 @@ def diff_base(
         raise InputError("--argocd, --flux and a project's file, environment or sources exclude each other; give one")
     subject = Subject(
         path=path,
-        release=release,
+        selection=Selection.of(release),
         sources=sources,
         namespace=namespace,
         env=env,

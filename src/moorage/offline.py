@@ -9,7 +9,7 @@ from moorage.engine.redact import Redactor
 from moorage.engine.results import Outcome, Result
 from moorage.graph.bundle import Bundle
 from moorage.graph.model import Graph
-from moorage.graph.releases import split
+from moorage.graph.releases import merged, split
 from moorage.health import judge as health
 from moorage.health.rules import HealthRule, check_rules
 from moorage.manifest import kinds
@@ -52,7 +52,7 @@ def render(
 ) -> Manifest:
     """The final objects: configured, checked, and with flows expanded. Namespaces are filled in if one is given.
 
-    A project gives those of all its releases, or of the selected one, on its first context.
+    A project gives those of all its releases, or of the selected ones, on its first context.
     Charts see `kube_version` and `api_versions` in their capabilities.
     """
     project = _rendered(source, name, namespace, platform, config, Assumed.of(kube_version, api_versions))
@@ -76,7 +76,7 @@ def dependencies(
     kube_version: str | None = None,
     api_versions: Iterable[str] = (),
 ) -> Graph:
-    """The graph that a first install follows. To a project's selected release, its siblings' objects are outside."""
+    """The graph that a first install follows. The objects of releases that are not selected are outside it."""
     if isinstance(source, Project):
         source = source.without_keys()
     project = _rendered(source, name, namespace, platform, config, Assumed.of(kube_version, api_versions))
@@ -84,11 +84,19 @@ def dependencies(
     for manifest in manifests.values():
         redactor.learn_manifest(manifest)
     graph = redactor.graph(project.graph(manifests))
-    if not isinstance(source, Project) or source.standalone or not (selected := source.selected):
+    if not isinstance(source, Project) or source.standalone or not source.selection:
         return graph
-    part = split(graph, list(project.releases))[selected]
+    if not project.chosen:
+        return Graph({}, ())
+    parts = split(graph, list(project.releases))
+    part = merged({name: parts[name] for name in project.chosen})
     # What no release defines goes with the first that waits for it, and must not pass for that sibling's.
-    outside = {ref: replace(node, release=selected) for ref, node in part.nodes.items() if graph.nodes[ref].external}
+    outside = {
+        ref: replace(part.nodes[ref], release=name)
+        for name in reversed(project.chosen)
+        for ref in parts[name].nodes
+        if graph.nodes[ref].external
+    }
     return replace(part, nodes={**part.nodes, **outside})
 
 

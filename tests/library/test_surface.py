@@ -18,7 +18,7 @@ NAMES = {
         load render diff_base dependencies judge lint fix run_function export to_yaml parse_duration
         read_project read_outline read_health_rules decode_statuses encode_status
         init import_helmfile lock ProjectRelease ChartSource GitSource Patch
-        Manifest Sources Project Cluster HealthRule Platform Site ControllerStatus
+        Manifest Sources Project Cluster HealthRule Platform Selection Site ControllerStatus
         Result ProjectResult Outcome Change Action State Ref Revision Graph Edge Finding Message
         Event Planned Progressed Notice Finished
         MoorageError InputError NoSuchReleaseError ClusterError""",

@@ -103,7 +103,7 @@ class GitOps:
         assert done.returncode == 0, done.stderr
 
     async def command(self, name, *releases, selected=None, destinations=None, **options):
-        project = project_of(*releases, selected=selected, destinations=destinations or {})
+        project = project_of(*releases, selection=moorage.Selection.of(selected), destinations=destinations or {})
         options = {"cluster": moorage.Cluster(self.cluster.kubeconfig), "timeout": 60} | options
         return await getattr(moorage.aio, f"{name}_project")(project, **options)
 

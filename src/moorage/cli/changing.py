@@ -24,10 +24,9 @@ Confirm = Callable[[Any], bool]  # takes a Result or a ProjectResult
 DryRun = Annotated[bool, o.flag("--dry-run", "Only show the plan.")]
 
 
-@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE, o.REGENERATING)
+@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE, o.REGENERATING)
 def apply(
     *,
-    name: o.NameOrAll = None,
     settings: Settings,
     plan: Annotated[Path | None, o.flag("--plan FILE", "Apply a saved plan, unless it is stale.")] = None,
     hand_over: o.HandOver = False,
@@ -43,15 +42,17 @@ def apply(
       moorage apply shop -f chart/ --values prod.yaml --on-failure rollback
       moorage apply shop -f deploy/ -t 'deployment/web' --report run.html
       moorage apply -e prod         every release of moorage.yaml, stage by stage
-      moorage apply shop -e prod    one of them
+      moorage apply db 'web-*' -e prod    some of them
+      moorage apply -L tier=front --with-needs -e prod
       moorage apply -e prod --plan prod.plan
       moorage apply --argocd root.yaml --hand-over
     """
     if plan:
         settings.options |= {"plan": plan, "yes": True}
-    if project := settings.project(name, hand_over=hand_over):
+    if project := settings.project(hand_over=hand_over):
         _change(partial(moorage.apply_project, project, hand_over=hand_over), settings, project)
-    _change(partial(moorage.apply, settings.release(name), settings.sources()), settings)
+    release = settings.release(settings.name)
+    _change(partial(moorage.apply, release, settings.sources(release)), settings)
 
 
 @takes(o.SOURCE, o.SHAPE, o.ACCESS, o.DEPLOYING, o.CONFORMANCE)
@@ -76,7 +77,8 @@ def run(
       moorage run etcd member -f graph/ --replicas=-1 --arg zone=b
     """
     release, given = settings.release(name, writes=True), pairs("--arg", args or ())
-    _change(partial(moorage.run_flow, release, flow, settings.sources(), args=given, replicas=replicas), settings)
+    sources = settings.sources(release)
+    _change(partial(moorage.run_flow, release, flow, sources, args=given, replicas=replicas), settings)
 
 
 @takes(o.ACCESS, o.DEPLOYING, {"output": o.PlanOutput})
@@ -103,10 +105,9 @@ def rollback(
     _change(partial(moorage.rollback, release, revision, dry_run=dry_run), settings)
 
 
-@takes(o.ACCESS, o.PART, o.PACE, o.WAITING, o.DELETING, o.ASKING, o.PROJECT, {"output": o.PlanOutput})
+@takes(o.SELECTION, o.ACCESS, o.PART, o.PACE, o.WAITING, o.DELETING, o.ASKING, o.PROJECT, {"output": o.PlanOutput})
 def delete(
     *,
-    name: o.NameOrAll = None,
     orphan: Annotated[bool, o.flag("--orphan", "Stop managing the objects, and leave them in the cluster.")] = False,
     no_hooks: Annotated[bool, o.flag("--no-hooks", "Run no pre-delete or post-delete hook.")] = False,
     dry_run: DryRun = False,
@@ -126,9 +127,9 @@ def delete(
     """
     _refuse_markdown(settings, dry_run=dry_run)
     settings.options |= {"orphan": orphan, "hooks": not no_hooks, "dry_run": dry_run}
-    if project := settings.project(name, is_delete=True):
+    if project := settings.project(is_delete=True):
         _change(partial(moorage.delete_project, project), settings, project)
-    _change(partial(moorage.delete, settings.release(name)), settings)
+    _change(partial(moorage.delete, settings.release(settings.name)), settings)
 
 
 @takes(o.ACCESS, o.PART, o.PACE, o.ADOPTING, o.PROJECT)
@@ -181,7 +182,8 @@ def export_helm(*, name: o.Name = None, settings: Settings) -> None:
       moorage export helm shop -n shop -f chart/ --values prod.yaml
       moorage export helm shop -e prod
     """
-    _change(partial(moorage.export_helm, settings.release(name, writes=True), settings.sources()), settings)
+    release = settings.release(name, writes=True)
+    _change(partial(moorage.export_helm, release, settings.sources(release)), settings)
 
 
 def _refuse_markdown(settings: Settings, *, dry_run: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -24,10 +25,9 @@ T = TypeVar("T")
 Check = Callable[..., Sequence["moorage.Finding"]]
 
 
-@takes(o.SOURCE, o.SHAPE, o.PLACING, o.PART, o.OFFLINE, o.ASSUMED)
+@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.PLACING, o.PART, o.OFFLINE, o.ASSUMED)
 def render(
     *,
-    name: o.NameOrAll = None,
     settings: Settings,
     out_dir: Annotated[
         Path | None, o.flag("--out-dir DIR", "Write each object to its own file in this folder.")
@@ -48,7 +48,7 @@ def render(
     if out_dir and output == "json":
         raise moorage.InputError("--out-dir writes YAML files: leave out -o json")
     only = settings.options.pop("only", None)
-    manifest, project = _of_readable(moorage.render, _project(name, settings), settings)
+    manifest, project = _of_readable(moorage.render, _project(settings), settings)
     session.warn(manifest.warnings)
     if only and not (manifest := manifest.filter(only)):
         session.warn(["the selection matches no object; -t takes a whole kind/name, such as deployment/web"])
@@ -81,10 +81,9 @@ def health(
     session.show(lambda on_event: moorage.judge(moorage.Sources(files), health_rules=rules), output=output)
 
 
-@takes(o.SOURCE, o.SHAPE, o.PLACING, o.OFFLINE, o.ASSUMED)
+@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.PLACING, o.OFFLINE, o.ASSUMED)
 def graph(
     *,
-    name: o.NameOrAll = None,
     settings: Settings,
     why: Annotated[
         o.Text, o.flag("--why KIND/NAME", "Show only what this object waits for, and what waits for it.")
@@ -103,7 +102,7 @@ def graph(
       moorage graph -f deploy/ -o html > graph.html
       moorage graph -e prod -o mermaid
     """
-    found, project = _of_readable(moorage.dependencies, _project(name, settings).without_keys(), settings)
+    found, project = _of_readable(moorage.dependencies, _project(settings).without_keys(), settings)
     chosen = report.tree.find(found, why) if why else []
     if chosen:
         found = report.tree.around(found, chosen)
@@ -117,7 +116,7 @@ def graph(
     _name_unreadable(project)
 
 
-@takes(o.SOURCE, o.PLACING, o.OFFLINE, o.ASSUMED)
+@takes(o.LABELS, o.SOURCE, o.PLACING, o.OFFLINE, o.ASSUMED)
 def lint(
     *,
     files: Annotated[o.Texts, typer.Argument(metavar="[SRC|NAME]...", help="Sources, or a project's releases.")] = None,
@@ -152,21 +151,17 @@ def lint(
     check: Check = partial(
         moorage.fix if fix else moorage.lint, each_file=each_file, schemas=schemas, **settings.options
     )
-    # A hook passes files with --each-file, and one of them may have a release's name.
-    names = [each for each in files or () if each in settings.file.names() and not (each_file and Path(each).is_file())]
+    names = [each for each in files or () if _selects_releases(each, settings, each_file=each_file)]
     settings.paths += [each for each in files or () if each not in names]
-    for word in files or ():
-        if settings.file.near(word) and not Path(word).exists():
-            settings.file.check_name(word)
-    if settings.file.is_project and (names or not settings.paths):
-        found = _lint_project(check, names, settings)
+    settings.selection = replace(settings.selection, names=names)
+    if settings.file.is_project and (settings.selection or not settings.paths):
+        found = _lint_project(check, settings)
     elif settings.file.env:
         raise moorage.InputError(f"-e is for the releases of {settings.file.path}; name one, or leave out -e")
     else:
-        found = check(_standalone(None, settings))
+        found = check(_standalone(settings))
     if base is not None:
-        compared = [settings.comparison(base, name) for name in names] or [settings.comparison(base, None)]
-        found = [*found, *(finding for each in compared for finding in _renames(each))]
+        found = [*found, *_renames(settings.comparison(base))]
     if output == "text":
         report.lines.stdout().print([*report.findings.finding_lines(found), report.findings.summary_line(found)])
     else:
@@ -193,8 +188,8 @@ def fn() -> None:
     _exit(found)
 
 
-def _project(name: str | None, settings: Settings) -> moorage.Project:
-    return settings.project(name) or _standalone(name, settings)
+def _project(settings: Settings) -> moorage.Project:
+    return settings.project() or _standalone(settings)
 
 
 def _of_readable(command: Callable[..., T], project: moorage.Project, settings: Settings) -> tuple[T, moorage.Project]:
@@ -211,23 +206,36 @@ def _name_unreadable(project: moorage.Project) -> None:
         raise typer.Exit(session.FAILED)
 
 
-def _standalone(name: str | None, settings: Settings) -> moorage.Project:
-    project = settings.standalone(name, default=NAMELESS)
-    return project.alone(project.releases[0].name, settings.sources())
+def _standalone(settings: Settings) -> moorage.Project:
+    project = settings.standalone(settings.name, default=NAMELESS)
+    [release] = project.releases
+    return project.alone(release.name, settings.sources_of(release))
 
 
-def _lint_project(check: Check, names: Sequence[str | None], settings: Settings) -> Sequence[moorage.Finding]:
+def _selects_releases(word: str, settings: Settings, *, each_file: bool) -> bool:
+    """Whether an argument of lint is meant as a release's name or as a glob of such names, and not as a source."""
+    if not settings.file.is_project:
+        return False
+    if os.path.lexists(word):  # a hook passes files with --each-file, and one of them may have a release's name
+        return not (each_file and Path(word).is_file()) and word in settings.file.names()
+    is_glob = not moorage.Selection(word).name and "://" not in word
+    return is_glob or word in settings.file.names() or bool(settings.file.near(word))
+
+
+def _lint_project(check: Check, settings: Settings) -> Sequence[moorage.Finding]:
     """Return each finding once. A finding that only some environments have names them."""
-    projects = settings.file.in_each_environment()
-    if not names:
+    projects, selection = settings.file.in_each_environment(), settings.selection
+    releases = (each for project in projects for place in project.contexts for each in project.releases_on(place))
+    selection.check(releases, str(settings.file.path), settings.file.env or "")
+    projects = [settings.select(each, replace(selection, strict=False)) for each in projects]
+    if not selection.name:
         settings.refuse_idle_namespace(projects)
     where: dict[moorage.Finding, dict[str, None]] = defaultdict(dict)
     checked = set()
-    for name in names or [None]:
-        having = [p for p in projects if any(each.enabled and each.name == name for each in p.releases)]
-        for project in having or projects:
+    for project in projects:
+        if not selection or any(map(project.chosen, project.contexts)):
             checked.add(project.env)
-            for finding in check(settings.select(project, name)):
+            for finding in check(project):
                 where[finding][project.env] = None
     return [
         each if each.fixed or set(envs) == checked else replace(each, message=f"{each.message} (in {', '.join(envs)})")

@@ -41,7 +41,7 @@ _INSTEAD = {
     "--version": "for a chart's version, use --chart-version",
 }
 # These flags say what a command acts on, so passing over one could act on something else.
-_TARGETS = {"env", "namespace", "context", "kubeconfig", "project", "selector", "targets", "plan"}
+_TARGETS = {"env", "namespace", "context", "kubeconfig", "project", "selector", "targets", "plan", "labels"}
 
 
 class GroupedHelp(TyperCommand):
@@ -82,7 +82,9 @@ class GroupedHelp(TyperCommand):
 
 
 Name = Annotated[Text, typer.Argument(metavar="NAME", help="The release. Default: the name in moorage.yaml.")]
-NameOrAll = Annotated[Text, typer.Argument(metavar="NAME", help="The release. Default: every release in moorage.yaml.")]
+Names = Annotated[
+    Texts, typer.Argument(metavar="[NAME]...", help="Releases, or globs such as 'web-*'. Default: all in moorage.yaml.")
+]
 Number = Annotated[int | None, typer.Argument(metavar="REVISION", min=1, help="A number from `moorage history`.")]
 Output = Annotated[Literal["text", "json"], flag("-o --output FORMAT", "Print text or json.")]
 PlanOutput = Annotated[Literal["text", "json", "markdown"], flag("-o --output FORMAT", "Print text, json or markdown.")]
@@ -107,6 +109,16 @@ REPOSITORY = group(
     destinations=(Texts, "--destination NAME=CONTEXT", "The context of another cluster that is deployed to. Repeats."),
 )
 PROJECT = FILE | group("Project", env=(Text, "-e --env ENV", "The project's environment to use.")) | REPOSITORY
+LABELS = group(
+    "Project",
+    labels=(
+        Texts,
+        "-L --labels SELECTOR",
+        "Act only on the releases with these labels. Repeats, to add more releases.",
+    ),
+    with_needs=(Switch, "--with-needs", "Also act on the releases that the selected ones need."),
+)
+SELECTION: Group = {"names": Names} | LABELS  # a command that takes these finds them in `settings.selection`
 OFFLINE = PROJECT | group("Project", context=(Text, "--context NAME", "Which of the environment's clusters to use."))
 ASSUMED = group(
     "In place of a cluster",

@@ -17,6 +17,7 @@ from moorage.cli.settings import Settings, takes
 
 
 @takes(
+    o.SELECTION,
     o.SOURCE,
     o.SHAPE,
     o.ACCESS,
@@ -31,7 +32,6 @@ from moorage.cli.settings import Settings, takes
 )
 def plan(
     *,
-    name: o.NameOrAll = None,
     settings: Settings,
     exit_code: Annotated[bool, o.flag("--exit-code", "Exit with 3 if there are changes.")] = False,
     out: Annotated[Path | None, o.flag("--out FILE", "Save the plan, for apply --plan.")] = None,
@@ -65,7 +65,7 @@ def plan(
     if base is not None:
         if out or revisions:
             raise moorage.InputError("--base compares two commits, so it takes no --out or --revisions")
-        found = settings.comparison(base, name)
+        found = settings.comparison(base)
         if found.standalone:
             finish(lambda on_event: found.releases[0])
         contexts = tuple(dict.fromkeys(each.context for each in found.releases))
@@ -75,21 +75,20 @@ def plan(
     elif revisions:
         if out or settings.has_source_flags or "only" in settings.options:
             raise moorage.InputError("--revisions compares what is stored, so it takes no sources, -t, -l or --out")
-        release = settings.release(name)
+        release = settings.release(settings.name)
         finish(partial(moorage.diff, release, *revisions, **settings.options))
-    elif project := settings.project(name, hand_over=hand_over):
+    elif project := settings.project(hand_over=hand_over):
         finish(
             partial(moorage.plan_project, project, hand_over=hand_over, out=out, **settings.options), project=project
         )
     else:
-        release = settings.release(name)
-        finish(partial(moorage.plan, release, settings.sources(), out=out, **settings.options))
+        release = settings.release(settings.name)
+        finish(partial(moorage.plan, release, settings.sources(release), out=out, **settings.options))
 
 
-@takes(o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.CONFORMANCE, o.PROJECT)
+@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.PACE, o.JUDGING, o.CONFORMANCE, o.PROJECT)
 def status(
     *,
-    name: o.NameOrAll = None,
     settings: Settings,
     with_sources: Annotated[bool, o.flag("--sources", "Compare with the sources that moorage.yaml names.")] = False,
     watch: Annotated[bool, o.flag("-w --watch", "Keep printing changes until Ctrl-C.")] = False,
@@ -108,12 +107,13 @@ def status(
       moorage status -e prod --sources
     """
     with_sources |= bool(settings.paths)
-    if project := settings.project(name):
+    if project := settings.project():
         options: dict[str, Any] = settings.options | {"sources": with_sources}
         if watch:
             session.follow(moorage.aio.watch_project(project, **options), output=output, page=page)
         session.show(partial(moorage.status_project, project, **options), project=project, output=output, page=page)
-    release, sources = settings.release(name), settings.sources() if with_sources else None
+    release = settings.release(settings.name)
+    sources = settings.sources(release) if with_sources else None
     if watch:
         session.follow(moorage.aio.watch(release, sources, **settings.options), output=output, page=page)
     session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)

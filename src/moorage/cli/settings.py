@@ -50,8 +50,11 @@ class Settings:
 
     def __init__(self, flags: dict[str, Any]) -> None:
         given = {key: flags.pop(key) for key in SOURCE if key in flags}
+        self._takes_sources = "paths" in given
         self.paths: list[str] = given.pop("paths", None) or []  # as given with -f
         self._source = _parsed(given)
+        names, labels = flags.pop("names", None) or (), flags.pop("labels", None) or ()
+        self.selection = moorage.Selection(names, labels, bool(flags.pop("with_needs", None)))
         context = flags.pop("context", None)
         if "kubeconfig" in flags:
             user, groups = flags.pop("impersonate", None), tuple(flags.pop("impersonate_groups", None) or ())
@@ -77,7 +80,7 @@ class Settings:
             )
         return file
 
-    def comparison(self, base: str, name: str | None) -> moorage.ProjectResult:
+    def comparison(self, base: str) -> moorage.ProjectResult:
         """Compares what the flags describe with its merge base with `base`."""
         path, env, cluster, reading = self._file
         options = {key: value for key, value in {**reading, **self.options}.items() if key not in _NOT_FOR_A_BASE}
@@ -88,12 +91,14 @@ class Settings:
             idle.append("--kubeconfig or --as")
         if idle:
             raise moorage.InputError(f"--base uses no cluster, so {min(idle)} would have no effect; leave it out")
-        if "" in (base, name):  # as from a shell variable that is not set
-            raise moorage.InputError(f"{'NAME' if base else '--base'} is empty; give it a value, or leave it out")
+        if not base:  # as from a shell variable that is not set
+            raise moorage.InputError("--base is empty; give it a value, or leave it out")
         sources = moorage.Sources(self.paths, **self._source) if self.has_source_flags else None
         context = cluster.context if cluster else None
         report.lines.say_if_slow("Reading both sides…")
-        return moorage.diff_base(base, path, release=name, sources=sources, env=env, context=context, **options)
+        return moorage.diff_base(
+            base, path, release=self.selection, sources=sources, env=env, context=context, **options
+        )
 
     @property
     def reads_stdin(self) -> bool:
@@ -104,45 +109,55 @@ class Settings:
     def has_source_flags(self) -> bool:
         return bool(self.paths or self._source)
 
-    def project(self, name: str | None, *, is_delete: bool = False, hand_over: bool = False) -> moorage.Project | None:
-        """The project with that release selected, or None if the command is about a release outside any."""
-        if self._is_standalone(name):
+    def project(self, *, is_delete: bool = False, hand_over: bool = False) -> moorage.Project | None:
+        """The project with the selection, or None if the command is about one release outside any project."""
+        if self._is_standalone(self.selection.name):
             if hand_over:
                 raise moorage.InputError("--hand-over needs --argocd or --flux; for Helm, see `moorage export helm`")
             return None
         report.lines.say_if_slow("Reading the releases…")
-        project = self.select(self.file.read(), name)
-        if not (name or is_delete):
+        project = self.select(self.file.read(), self.selection)
+        if not (self.selection.name or is_delete):
             self.refuse_idle_namespace([project])
         return project
 
-    def select(self, project: moorage.Project, name: str | None) -> moorage.Project:
-        """Select the named release of the project, and lay the source flags over it."""
+    @property
+    def name(self) -> str | None:
+        """The NAME, for a command that turns out to be about one release."""
+        if self.selection.names[1:]:
+            hint = "; put -f before each file, folder or chart" if self._takes_sources else ""
+            raise moorage.InputError(f"expected one NAME here, and also got {self.selection.names[1]}{hint}")
+        if (self.selection and not self.selection.name) or self.selection.with_needs:
+            raise moorage.InputError("this is about one release; globs, -L and --with-needs select those of a project")
+        return self.selection.name
+
+    def select(self, project: moorage.Project, selection: moorage.Selection) -> moorage.Project:
+        """Select the project's releases. If that is by one name, lay -n and the source flags over that release."""
         if self.has_source_flags and not project.standalone:
-            if not name:
+            if not selection.name:
                 raise moorage.InputError(
                     f"{project.path} is a project, so -f, --values, --set and the like need the NAME of the release "
                     "that they are for; for a release outside the project, give -f and a NAME that is not in the file"
                 )
-            self.file.check_name(name)
-        if not name:
-            return project
+            self.file.check_name(selection.name)
+        if not selection.name:
+            return project.select(selection)
         paths = {"paths": self.paths} if self.paths else {}
-        return project.select(name, namespace=self.options.get("namespace"), **paths, **self._source)
+        return project.select(selection, namespace=self.options.get("namespace"), **paths, **self._source)
 
     def refuse_idle_namespace(self, projects: Iterable[moorage.Project]) -> None:
         """Refuse an -n that has no effect, since the user may think that it selects releases."""
         if not (given := self.options.get("namespace")):
             return
         namespaces = set()
-        for release in (each for project in projects for place in project.contexts for each in project.on(place)):
+        for release in (each for project in projects for place in project.contexts for each in project.chosen(place)):
             if not release.namespace:
                 return
             namespaces.add(release.namespace)
         if namespaces != {given}:
             raise moorage.InputError(
                 f"-n {given} would have no effect, since every release of {self.file.path} names its namespace; "
-                "to act on one release, give its NAME"
+                "to select releases, give their NAMEs or -L"
             )
 
     def standalone(self, given: str | None, *, default: str | None = None) -> moorage.Project:
@@ -153,15 +168,20 @@ class Settings:
         if not (name := given or (written and written.name) or default):
             where = f" or in {self.file.path}" if written else ", or run this in a folder that has a moorage.yaml"
             raise moorage.InputError(f"name the release on the command line{where}")
-        self._named = self.select(self.file.single or moorage.Project.of(name), name)
-        return self._named
+        return self.select(self.file.single or moorage.Project.of(name), moorage.Selection(name))
 
-    def sources(self) -> moorage.Sources:
-        """The sources of the release that `release` or `standalone` has named, with the flags laid over them."""
-        project = self._named
-        if project.selected and not project.standalone:
-            self.file.check_name(project.selected)
-        release = next(each for each in project.releases if each.name == project.selected)
+    def sources(self, name: str) -> moorage.Sources:
+        """The sources of the release of that name, with the flags laid over them."""
+        if self._is_standalone(name):
+            project = self.file.single or moorage.Project.of(name)
+        else:
+            self.file.check_name(name)
+            project = self.file.read()
+        project = self.select(project, moorage.Selection(name))
+        return self.sources_of(next(each for each in project.releases if each.name == name))
+
+    def sources_of(self, release: moorage.ProjectRelease) -> moorage.Sources:
+        """The release's sources. It is refused if it has none, or if it is disabled and -f does not replace them."""
         if not release.sources.paths:
             raise moorage.InputError("no sources: give -f with a file, a folder or a URL, or write a moorage.yaml")
         if not (release.enabled or self.paths):
@@ -182,14 +202,13 @@ class Settings:
         if writes:
             self.file.require_env()
         self.options["project"] = project = self.file.read()
-        self._named = self.select(project, given)
         release = next((each for each in project.releases if each.name == given), None)
         if release and writes and not release.enabled:
             raise moorage.InputError(f"{release.origin}: release {given} is not enabled, so it can only be deleted")
         return given
 
     def _is_standalone(self, name: str | None) -> bool:
-        if name == "":  # as from a shell variable that is not set; it must not mean every release
+        if name == "":  # as from a shell variable that is not set; it must not mean the file's release
             raise moorage.InputError("NAME is empty; leave it out to act on the whole project")
         is_foreign = bool(name and self.paths and name not in self.file.names())
         return not self.file.is_project or (is_foreign and not self.file.env)  # -e must never be passed over

@@ -145,6 +145,9 @@ async def _plan_all(destinations: Sequence[Destination], request: Request) -> li
             return await announced(planned, is_preview=request.is_preview) if request.hand_over else planned
 
     plans = await all_of(map(plan_one, destinations))
+    found = {each.name for planned in plans for each in planned.chosen}
+    found.update(each.release for planned in plans for each in planned.apart)
+    destinations[0].project.check_selection(found.intersection(destinations[0].project.selection.exact_names))
     if not any(each.proposals for each in plans):
         plans[0].refuse_absent()
     return plans

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,10 @@ from moorage.release.record import Record
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.checkout import checkout_of
-from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
+from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease, refuse_same_identity, selected_in
 from moorage.sources.project.options import merged
 from moorage.sources.project.read import check_contexts
+from moorage.sources.project.selection import Selection
 from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.manifest import aim
 from moorage.sources.urls import repository_of
@@ -63,6 +65,17 @@ class Destination:
     def whole(self) -> Sequence[ProjectRelease]:
         """The project's releases, with those that `destinations` sends to other clusters."""
         return self.project.releases_on(self.project.contexts[0] if self.home else self.place)
+
+    @cached_property
+    def selected(self) -> frozenset[str]:
+        """The names of the project's enabled releases that are selected, on this cluster or for another."""
+        return frozenset(
+            each.name for each in selected_in([r for r in self.whole if r.enabled], self.project.selection)
+        )
+
+    def is_named(self, name: str) -> bool:
+        """Whether the user spelt out the release's name, which a glob or a label does not do."""
+        return self.project.standalone or name in self.project.selection.exact_names
 
     def reaches(self, release: ProjectRelease) -> bool:
         """Whether the command knows the cluster that the release is for."""
@@ -103,7 +116,7 @@ class Destination:
         name, (_, namespace, stored_name) = context.name, context.release
         controller = self.releases[name].controller if name in self.releases else None
         release = ProjectRelease(name=name, stored_name=stored_name, namespace=namespace, controller=controller)
-        project = replace(self.project, releases_on=lambda _: [release], selected=None, standalone=True)
+        project = replace(self.project, releases_on=lambda _: [release], selection=Selection(), standalone=True)
         return replace(self, project=project, releases={name: release}, contexts={name: context})
 
     @contextmanager
@@ -142,10 +155,13 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
         name = "" if project.standalone else cluster.context or IN_CLUSTER
         return await stack.enter_async_context(open_context(replace(common, cluster=cluster), name, clock, fetcher))
 
-    def destination_of(context: Context, place: str, releases: Mapping[str, ProjectRelease]) -> Destination:
-        destination = Destination(project, options, adopts, deployer, context, place, releases, {}, slots)
+    def destination_of(
+        context: Context, place: str, releases: Mapping[str, ProjectRelease], home: Context | None = None
+    ) -> Destination:
+        releases = _distinct(releases, context.release.namespace)
+        destination = Destination(project, options, adopts, deployer, context, place, releases, {}, slots, home)
         for each in releases.values():
-            is_quiet = not each.enabled or project.selected not in (None, each.name)
+            is_quiet = not (each.name in destination.selected or destination.is_named(each.name))
             destination.contexts[each.name] = destination.context_of(each, is_quiet=is_quiet)
         if project.standalone:  # so that the cluster's warnings reach the result of its one release
             return replace(destination, context=next(iter(destination.contexts.values())))
@@ -156,16 +172,14 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
         home = await opened(cluster)
         if not project.destinations:
             return [destination_of(home, place, releases)]
-        own, found = cluster.context or "", []
+        own, found, selected = cluster.context or "", [], {each.name for each in project.matching(place)}
         for name, some in _by_context(project, releases, own).items():
-            if not some or (project.selected in releases and project.selected not in some):
+            if not some or (selected and selected.isdisjoint(some)):
                 continue
             if name == own:
                 found.append(destination_of(home, place, some))
             else:
-                found.append(
-                    replace(destination_of(await opened(replace(cluster, context=name)), name, some), home=home)
-                )
+                found.append(destination_of(await opened(replace(cluster, context=name)), name, some, home))
         return found or [destination_of(home, place, {})]
 
     async with AsyncExitStack() as stack:
@@ -175,6 +189,16 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
             chosen = (each for place in places for each in project.chosen(place))
             await asyncio.to_thread(prefetch, [each.sources for each in chosen if not each.controller], fetcher)
         yield [each for place in places for each in await connect_to(place)]
+
+
+def _distinct(releases: Mapping[str, ProjectRelease], namespace: str) -> dict[str, ProjectRelease]:
+    """Leave out a disabled release whose place on the cluster is another's, so that each record has one release."""
+    refuse_same_identity(releases.values(), namespace)
+    names: dict[tuple[str, str, str], str] = {}
+    for each in sorted(releases.values(), key=lambda each: not each.enabled):
+        names.setdefault((each.destination, each.namespace or namespace, each.release_name), each.name)
+    owners = set(names.values())
+    return {name: each for name, each in releases.items() if each.enabled or name in owners}
 
 
 def _by_context(
@@ -201,6 +225,8 @@ def _check(project: Project, request: Request, options: Mapping[str, Any]) -> No
     if cluster.context and project.contexts not in ([""], [cluster.context]):
         raise InputError(f"environment {project.env} names its own contexts; to pick one, give it to read_project")
     check_contexts(project, cluster)
+    if request.recall:  # a release that is named may have left the file, which only its cluster can tell
+        project.check_selection(found=project.selection.exact_names)
     if project.destinations and project.contexts[1:]:
         raise InputError(f"environment {project.env} has several clusters, so give --context with --destination")
     if project.standalone:
@@ -226,9 +252,9 @@ def _placed(
     cluster, releases = options.get("cluster") or Cluster(), {}
     if place or not (cluster.context or project.standalone):
         cluster = replace(cluster, context=place or load_kubeconfig(cluster.kubeconfig).current_context or None)
+    selected = {each.name for each in project.matching(place)}
     for release in project.releases_on(place):
-        is_read = not (request.recall or release.controller) and release.enabled
-        is_read &= project.selected in (None, release.name)
+        is_read = not (request.recall or release.controller) and release.name in selected
         named = None
         if project.standalone and is_read:
             chosen, named = aim(release.sources, cluster, fetcher)

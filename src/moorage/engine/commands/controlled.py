@@ -57,18 +57,18 @@ async def plan_controlled(
 ) -> tuple[list[Proposal], list[Result]]:
     """The plans for the chosen releases and for the children that they remove, and a result for each unreadable one."""
     planning = _Planning(destination, request, controllers)
-    selected = destination.project.selected
-    chosen = await planning.read([name for name in controllers if selected in (None, name)])
+    selected = destination.selected
+    chosen = await planning.read([name for name in controllers if name in selected])
     if not chosen:
         return [], list(planning.failures.values())
     others: list[_Release] = []
-    if selected and request.verb == "plan" and chosen[0].dropped:  # what it drops may move to another release
-        others = await planning.read([name for name in controllers if name != selected])
+    if destination.project.selection and request.verb == "plan" and any(each.dropped for each in chosen):
+        others = await planning.read([name for name in controllers if name not in selected])  # an object may move there
     releases = planning.settle(chosen, [*chosen, *others])
     if request.verb == "plan" and not destination.project.standalone:
         releases += await planning.removed_children(releases, [*chosen, *others])
     proposals = await plan_together(request.verb, releases, [], planning.reader)
-    failures = [each for name, each in planning.failures.items() if selected in (None, name) or name not in controllers]
+    failures = [each for name, each in planning.failures.items() if name in selected or name not in controllers]
     return list(map(planning.explained, proposals)), failures
 
 
@@ -190,7 +190,7 @@ class _Planning:
         """The ApplicationSets that stay, each with the live Applications that it no longer generates."""
         destination = self._destination
         sets = {ref for each in parents for ref in each.bundle.policies if ref.group_kind == APPLICATION_SET}
-        if not destination.project.selected:  # a set at the root is no release's object
+        if not destination.project.selection:  # a set at the root is no release's object
             roots = (each.generator.ref for each in destination.whole if each.generator and not each.parent)
             sets.update(ref for ref in roots if ref.group_kind == APPLICATION_SET and not destination.home)
         live = await self.reader.read(Member(*ref, "") for ref in sets.difference(listed))

@@ -167,10 +167,7 @@ def _is_known(controller: Ref | None) -> bool:
 
 def _set_aside(destination: Destination, request: Request, release: ProjectRelease) -> Result | None:
     """The result of a release that the command leaves alone, whatever the cluster holds."""
-    context, is_named = (
-        destination.contexts[release.name],
-        destination.project.selected or destination.project.standalone,
-    )
+    context, is_named = destination.contexts[release.name], destination.is_named(release.name)
     if not destination.reaches(release):
         why = f"it is for another cluster; to reach that, give --destination {shlex.quote(release.destination)}=CONTEXT"
         if is_named:

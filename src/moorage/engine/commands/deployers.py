@@ -105,7 +105,7 @@ async def _check(destination: Destination, request: Request, release: Recorded, 
         # A plan against what the operator runs is how its commits are reviewed.
         context.events.warn(Message(str(error), "release-taken"))
         return record.deployer
-    is_named = project.standalone or project.selected or ours.is_by_hand
+    is_named = destination.is_named(context.name) or ours.is_by_hand
     may_delete = is_named or destination.adopts or _has_deployed(ours, deployer, record)
     if request.is_delete and record.latest and not may_delete:
         raise ReleaseTakenError(

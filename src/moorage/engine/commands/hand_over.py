@@ -50,8 +50,8 @@ def refuse_part(project: Project, options: Mapping[str, Any]) -> None:
     """The root manages all that is below it, so a part of a repository cannot be handed over."""
     if not any(each.controller for each in project.releases):
         raise InputError("--hand-over needs an Argo CD or Flux repository; for Helm, see `moorage export helm`")
-    if project.selected or project.standalone or options.get("only"):
-        raise InputError("--hand-over is for the whole repository, so it takes no NAME, -t or -l")
+    if project.selection or project.standalone or options.get("only"):
+        raise InputError("--hand-over is for the whole repository, so it takes no NAME, -L, -t or -l")
     if project.destinations:
         raise InputError("--hand-over takes no --destination; without it, the controller deploys to the other clusters")
 

@@ -79,7 +79,8 @@ class OfflineProject:
         try:
             yield
         except InputError as error:
-            if not (self._releases[name].controller and name in self.chosen and self._project.selected is None):
+            is_named = name in self._project.selection.exact_names
+            if not (self._releases[name].controller and name in self.chosen and not is_named):
                 raise
             self._invalid[name] = str(error)
 

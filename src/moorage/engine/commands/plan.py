@@ -82,7 +82,7 @@ class Planned(NamedTuple):
     def refuse_absent(self) -> None:
         """Raise if the user named a release, since the run has found nothing to plan."""
         if self.destination.project.selected and not self.apart:
-            self.destination.project.chosen(self.destination.place)  # raises with a suggestion if the name is mistyped
+            self.destination.project.check_selection()  # says so if the release is not enabled
             raise no_such_release(self.chosen[0])
 
 

@@ -16,7 +16,7 @@ from moorage.engine.observe.project import list_labelled, project_label
 from moorage.errors import ClusterError, InputError, first_few
 from moorage.release.applyset import PROJECT, Release
 from moorage.release.record import Record
-from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.model import ProjectRelease, needed_in
 from moorage.tasks import all_of
 
 
@@ -64,8 +64,10 @@ async def read_records(
     left = await read_others(destination, label, releases)
     installs = Installs(destination.context.client)
     left = [each for each in left if await _may_give(destination, request, each, installs)]
-    if project.selected and not chosen and request.recall:
-        chosen = await _find_unlisted(destination, project.selected, left, discovering)
+    if request.recall:
+        for name in project.selection.exact_names:
+            if name not in destination.releases:
+                chosen |= await _find_unlisted(destination, name, left, discovering)
     taken = {each.context.release for each in chosen.values()}
     idle = {name: each for name, each in listed.items() if name not in chosen}
     for name, each in idle.items():
@@ -97,19 +99,26 @@ async def _may_give(destination: Destination, request: Request, release: Recorde
 
 
 def chosen_names(destination: Destination, request: Request) -> list[str]:
-    project, namespace = destination.project, destination.options.get("namespace")
-    if project.selected and not project.standalone:
-        release = destination.releases.get(project.selected)
-        return [release.name] if release and (release.enabled or request.recall) else []
-    homes = {name: destination.contexts[name].release.namespace for name in destination.releases}
-    names = [name for name, release in destination.releases.items() if release.enabled]
-    if not (request.is_delete and namespace and not project.standalone):
+    """Return the names of the file's releases that the command acts on, on this cluster."""
+    project, namespace, releases = destination.project, destination.options.get("namespace"), destination.releases
+    names = [
+        name for name in releases if name in destination.selected or (request.recall and destination.is_named(name))
+    ]
+    if not request.is_delete or project.standalone:
         return names
-    inside = [name for name in names if homes[name] == namespace]
-    if not (inside or any(each.enabled and each.namespace == namespace for each in project.releases)):  # on any cluster
-        used = first_few(sorted({homes[name] for name in names}), 10)
-        raise InputError(f"{project.path} has no release in namespace {namespace}; its namespaces are {used}")
-    return inside
+    if project.selection.with_needs:  # what a release that stays needs is deleted only if it is selected for itself
+        staying = needed_in(releases, (name for name, each in releases.items() if each.enabled and name not in names))
+        names = [name for name in names if name not in staying or project.selection.matches(releases[name])]
+    if not namespace or project.selected:
+        return names
+    homes = {name: destination.contexts[name].release.namespace for name in names}
+    anywhere = (each for place in project.contexts for each in project.matching(place))
+    if names and namespace not in homes.values() and not any(each.namespace == namespace for each in anywhere):
+        which, used = "selected release" if project.selection else "release", sorted(set(homes.values()))
+        raise InputError(
+            f"{project.path} has no {which} in namespace {namespace}; its namespaces are {first_few(used, 10)}"
+        )
+    return [name for name in names if homes[name] == namespace]
 
 
 async def _read(context: Context, discovering: "asyncio.Task[None] | None", *, is_chosen: bool) -> Recorded:
@@ -136,8 +145,12 @@ async def _find_unlisted(
     namespaces += [each.release.namespace for each in destination.contexts.values()]
     if given := destination.options.get("namespace"):
         namespaces = [given]
+    listed = {each.release: each.name for each in destination.contexts.values()}
     for namespace in dict.fromkeys(namespaces):
-        found = await _read(_unlisted(destination, name, namespace, is_quiet=False), discovering, is_chosen=True)
+        context = _unlisted(destination, name, namespace, is_quiet=False)
+        if other := listed.get(context.release):
+            raise InputError(f"{destination.project.path} has release {namespace}/{name} under the name {other}")
+        found = await _read(context, discovering, is_chosen=True)
         if found.record.version:
             return {name: found}
     return {}

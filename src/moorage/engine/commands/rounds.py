@@ -43,7 +43,7 @@ def held_back(
 def lacking_inputs(destination: Destination, request: Request) -> set[str]:
     """A repository's releases that lack an input which another release may bring about, and those that need them."""
     project, releases = destination.project, destination.releases
-    is_whole = not (project.selected or project.standalone or project.destinations)
+    is_whole = not (project.selection or project.standalone or project.destinations)
     if request.verb not in ("apply", "plan") or request.recall or not (is_whole and project.read_again):
         return set()
     lacking = {name for name, each in releases.items() if each.may_become_readable}

@@ -141,7 +141,7 @@ async def _by_sources(
     """
     if request.verb not in ("apply", "plan", "delete"):
         return {}, []
-    if request.is_delete and not (destination.project.selected or destination.options.get("namespace")):
+    if request.is_delete and not (destination.project.selection or destination.options.get("namespace")):
         idle = {name: each for name, each in idle.items() if each.record.inventory}  # only these outlive the project
     may_prune = (each for each in running if request.is_delete or destination.contexts[each.name].options.prune)
     if dropped := next((ref for each in may_prune for ref in each.dropped), None):
@@ -285,18 +285,20 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
     # The operator reports these releases in the Install's status. A release that is not read may be their parent.
     if not (request.operator or any(each.error or not destination.reaches(each) for each in listed.values())):
         events.warn(*_about_releases_left_behind(destination, request, records, shares))
-    if not (project.selected and project.selected in listed and records.chosen):
+    if not project.selection:
         return
-    name, everyone = project.selected, records.chosen | records.idle
-    warn = everyone[name].context.events.warn
-    if request.verb in ("apply", "plan"):
-        for need in listed[name].needs:
-            if need in everyone and not everyone[need].record.last_good():
-                warn(Message(f"it needs release {need}, which is not deployed", "unmet-need", release=need))
-    elif request.verb == "delete":
-        for user in listed.values():
-            if name in user.needs and user.name in everyone and everyone[user.name].record.latest:
-                warn(Message(f"release {user.name} needs it, and stays", "still-needed", release=user.name))
+    deployed = {name for name, each in records.idle.items() if each.record.last_good()}
+    for name in records.chosen.keys() & listed.keys():
+        warn = records.chosen[name].context.events.warn
+        if request.verb in ("apply", "plan"):
+            for need in listed[name].needs:
+                if need in records.idle and need not in deployed:
+                    text = f"it needs release {need}, which is not deployed; --with-needs includes it"
+                    warn(Message(text, "unmet-need", release=need))
+        elif request.verb == "delete":
+            for user, (_, record) in records.idle.items():
+                if name in listed[user].needs and record.latest:
+                    warn(Message(f"release {user} needs it, and stays", "still-needed", release=user))
 
 
 def _about_releases_left_behind(
@@ -308,7 +310,7 @@ def _about_releases_left_behind(
     for context, record in [*records.left, *disabled]:
         namespace, name = context.release.namespace, context.name
         # With -n, the file's own release of the selected name would seem to have left.
-        if not record.latest or name == project.selected or not (record.project and destination.deploys(record)):
+        if not record.latest or destination.is_named(name) or not (record.project and destination.deploys(record)):
             continue
         is_enabled, share = name in listed and listed[name].enabled, shares[context.release]
         taker = ""

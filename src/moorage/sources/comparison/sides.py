@@ -16,6 +16,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.files import Tree
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.read import read_contexts, read_outline
+from moorage.sources.project.selection import Selection
 from moorage.sources.project.sources import (
     ChartSource,
     GitSource,
@@ -40,7 +41,7 @@ class Subject:
     """What the user asks to compare. Its paths are those of the real checkout."""
 
     path: str | Path | None
-    release: str | None
+    selection: Selection
     sources: Sources | None
     namespace: str | None
     env: str | None
@@ -49,6 +50,10 @@ class Subject:
     given: Sequence[str | Path]
     mirrors: Mapping[str, str | Path]
     assumed: Mapping[str, Any] = field(default_factory=dict)  # keywords of `read_project`
+
+    @property
+    def release(self) -> str | None:
+        return self.selection.name
 
     @property
     def entry(self) -> Path:
@@ -80,10 +85,10 @@ class Side:
             return {}
         if sources.paths and not subject.env and not any(_has(each, name) for each in found.values()):
             found = {"": Project.of(name or NAMELESS)}
-        if not name and not all(each.standalone for each in found.values()):
+        if not name and (subject.selection or not all(each.standalone for each in found.values())):
             raise InputError("--values, --set and the like need the NAME of the release that they are for")
         selected = {env: each.select(name or each.releases[0].name or NAMELESS, **own) for env, each in found.items()}
-        return {env: self._confined(replace(each, selected=None), subject) for env, each in selected.items()}
+        return {env: self._confined(replace(each, selection=Selection()), subject) for env, each in selected.items()}
 
     def _read(self, subject: Subject) -> dict[str, Project]:
         named = subject.path or next(iter(subject.repository.values()), None)

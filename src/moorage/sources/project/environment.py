@@ -10,17 +10,14 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError, did_you_mean, first_few
 from moorage.manifest.definition import Json
-from moorage.manifest.names import DNS_LABEL, SUBDOMAIN, NameRule
+from moorage.manifest.names import DNS_LABEL, NameRule
 from moorage.manifest.paths import Field
 from moorage.sources.project.file import SettingsFile
-from moorage.sources.project.model import ProjectRelease
+from moorage.sources.project.model import ProjectRelease, refuse_same_identity
 from moorage.sources.project.options import merged as merged_options
-from moorage.sources.project.release import Layer, items, options_of, release_of, written
+from moorage.sources.project.release import RELEASE_NAME, Layer, items, options_of, release_of, written
 from moorage.sources.project.schema import CONTEXTS, MAX_CLUSTERS, REPOSITORIES, SETTINGS
 from moorage.sources.project.variables import Variables
-
-_RELEASE_NAME = SUBDOMAIN._replace(longest=63)  # it becomes a label's value
-
 
 ReadRepository = Callable[[str, Path, str], Sequence[ProjectRelease]]  # takes the file's key, its path and a context
 
@@ -107,6 +104,7 @@ class Environment:
                 raise self._file.error(at, f"release {each.name} is at {each.origin} and at {other.origin}; rename one")
             releases[each.name] = replace(each, options=merged_options(each.options, options))
             needs[each.name] = dict.fromkeys(each.needs, at)
+        refuse_same_identity(releases.values())
         order = self._order(releases, needs)
         return [replace(release, needs=order[name]) for name, release in releases.items()]
 
@@ -115,7 +113,7 @@ class Environment:
         for index, given in enumerate(self._project["releases"]):
             at = ("releases", index)
             name = variables.text(given["name"], (*at, "name"))
-            self._check_name(name, "release", _RELEASE_NAME, (*at, "name"))
+            self._check_name(name, "release", RELEASE_NAME, (*at, "name"))
             if places.setdefault(name, at) != at:
                 raise self._file.error(at, f"release {name} is also at {self._file.origin(places[name])}; rename one")
         return places

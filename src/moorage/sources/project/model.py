@@ -1,18 +1,19 @@
 """A project as data: its releases in one environment, with every default and variable filled in."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from moorage.errors import InputError, did_you_mean, first_few
+from moorage.errors import InputError, first_few
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
 from moorage.sources.project.options import sources_with
+from moorage.sources.project.selection import Selection
 from moorage.sources.project.sources import Sources
 
 PROJECT_FILE = "moorage.yaml"
@@ -26,6 +27,8 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     manifest: Manifest | None = None  # objects that a program gives, in place of sources
     context: str = ""  # empty if the environment names none
     namespace: str | None = None
+    stored_name: str = ""  # see `release_name`
+    labels: Mapping[str, str] = {}  # only for selecting it; its objects do not get them
     needs: tuple[str, ...] = ()
     enabled: bool = True
     options: Mapping[str, Any] = {}  # what the file sets of the keywords of `apply`, such as create_namespace
@@ -38,7 +41,6 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     generator: Definition | None = None  # the object that generates `controller`, such as an ApplicationSet
     controller_objects: tuple[Definition, ...] = ()  # those of its objects that have the controller's own kinds
     root_objects: tuple[Definition, ...] = ()  # of an Argo CD root: all that the user's path holds
-    stored_name: str = ""  # see `release_name`
     destination: str = ""  # another cluster than the one that the controller runs on
     suspended: bool = False
     error: str = ""  # why the release cannot be read, in which case it has no sources
@@ -69,7 +71,7 @@ class Project:
     env: str = ""
     environments: tuple[str, ...] = ()  # the names of all the file's environments
     stages: tuple[tuple[str, ...], ...] = (("",),)  # the kubeconfig contexts of each stage
-    selected: str | None = None  # commands act on this release alone
+    selection: Selection = field(default_factory=Selection)  # the releases that commands act on
     standalone: bool = False  # it is about one release, and does not know what other releases there are
     destinations: Mapping[str, str] = field(default_factory=dict)  # the context for each release's `destination`
     read_again: Callable[[], Self] | None = field(default=None, repr=False)  # with the cluster's inputs as they are now
@@ -92,17 +94,29 @@ class Project:
         """The releases that are enabled on that context."""
         return tuple(each for each in self.releases_on(context) if each.enabled)
 
+    @property
+    def selected(self) -> str | None:
+        """The name of the selected release, if the selection is just one name."""
+        return self.selection.name
+
     def chosen(self, context: str) -> tuple[ProjectRelease, ...]:
-        """The releases that a command acts on."""
-        if self.selected is None:
-            return self.on(context)
-        if found := tuple(each for each in self.on(context) if each.name == self.selected):
-            return found
-        names = [each.name for each in self.releases_on(context)]
-        if self.selected in names:
-            where = f" in {self.env}" if self.env else ""
-            raise InputError(f"{self.path}: release {self.selected} is not enabled{where}")
-        raise InputError(f"{self.path} has no release {self.selected}{did_you_mean(self.selected, names)}")
+        """The releases that a command acts on there. Raises InputError if a name or label matches on no context."""
+        _ = self._is_checked
+        return self.matching(context)
+
+    def matching(self, context: str) -> tuple[ProjectRelease, ...]:
+        """Internal: the enabled releases that are selected there, whether or not the selection is valid."""
+        return selected_in(self.on(context), self.selection)
+
+    def check_selection(self, found: Collection[str] = ()) -> None:
+        """Internal: refuse a selection that matches nothing, apart from the names that were `found` elsewhere."""
+        releases = (each for context in self.contexts for each in self.releases_on(context))
+        self.selection.check(releases, str(self.path or "the project"), self.env, found)
+
+    @cached_property
+    def _is_checked(self) -> bool:
+        self.check_selection()
+        return True
 
     @property
     def unreadable(self) -> tuple[ProjectRelease, ...]:
@@ -111,14 +125,17 @@ class Project:
         return tuple(each for each in self.chosen(next(self.contexts_to_visit())) if each.error)
 
     def readable(self) -> Self:
-        """The project without the releases that cannot be read. A selected release stays, so that it is refused."""
+        """The project without the releases that cannot be read. One that is named stays, so that it is refused."""
+        self.check_selection()
+        named = self.selection.exact_names
 
         def kept(context: str) -> list[ProjectRelease]:
-            releases = [each for each in self.releases_on(context) if not each.error or each.name == self.selected]
+            releases = [each for each in self.releases_on(context) if not each.error or each.name in named]
             names = {each.name for each in releases}
             return [msgspec.structs.replace(r, needs=tuple(filter(names.__contains__, r.needs))) for r in releases]
 
-        return dataclasses.replace(self, releases_on=cache(kept))
+        selection = dataclasses.replace(self.selection, strict=False)  # it may match only what is left out
+        return dataclasses.replace(self, releases_on=cache(kept), selection=selection)
 
     def with_errors(self, causes: Mapping[str, str]) -> Self:
         """Internal: the project in which these releases count as unreadable."""
@@ -142,25 +159,37 @@ class Project:
         return dataclasses.replace(self, releases_on=cache(lambda place: list(map(change, self.releases_on(place)))))
 
     def contexts_to_visit(self) -> Iterator[str]:
-        """The contexts on which the selected release is enabled, or all if there is no such context."""
+        """The contexts on which a selected release is enabled, or all if there is no such context."""
         is_found = False
         for context in self.contexts:
-            if self.selected and any(each.name == self.selected for each in self.on(context)):
+            if self.selection and self.matching(context):
                 is_found = True
                 yield context
         if not is_found:
             yield from self.contexts
 
-    def select(self, name: str, *, namespace: str | None = None, **sources: Any) -> Self:
-        """The project with that release selected, and with these keywords of `Sources` laid over the release's."""
+    def select(self, name: str | Selection, *, namespace: str | None = None, **sources: Any) -> Self:
+        """The project with these releases selected, by a name, a glob or a `Selection`.
+
+        If that is just one name, `namespace` and any keywords of `Sources` are laid over that release's.
+        """
+        selection = Selection.of(name)
+        if not (one := selection.name):
+            if namespace or sources:
+                raise InputError("a namespace, sources and values are for one release, so select it by its name")
+            return dataclasses.replace(self, selection=selection)
 
         def changed(release: ProjectRelease) -> ProjectRelease:
-            if release.name != name and not self.standalone:
-                return release
+            if release.name != one:
+                if not self.standalone:
+                    return release
+                # Under another name, the file's one release must not take the place of the one that the file names.
+                stored_name = "" if release.name else release.stored_name
+                release = msgspec.structs.replace(release, name=one, stored_name=stored_name)
             own = sources_with(release.sources, **sources)
-            return msgspec.structs.replace(release, name=name, sources=own, namespace=namespace or release.namespace)
+            return msgspec.structs.replace(release, sources=own, namespace=namespace or release.namespace)
 
-        return dataclasses.replace(self._with_each(changed), selected=name)
+        return dataclasses.replace(self._with_each(changed), selection=selection)
 
     def alone(self, name: str, source: Sources | Manifest | None = None, namespace: str | None = None) -> Self:
         """The project of just that release, for a command on one cluster. The file need not have the release."""
@@ -172,8 +201,30 @@ class Project:
         release = _with_source(msgspec.structs.replace(release, needs=(), enabled=True), source)
         # Outside an environment, a file has no say over a release that it does not name.
         is_ours = self.env or any(each.name in (name, "") for each in self.releases_on(contexts[0]))
-        alone = dataclasses.replace(self, releases_on=lambda _: [release], stages=(contexts,), selected=None)
+        alone = dataclasses.replace(self, releases_on=lambda _: [release], stages=(contexts,), selection=Selection())
         return dataclasses.replace(alone, standalone=True, path=self.path if is_ours or self.environments else None)
+
+
+def selected_in(releases: Sequence[ProjectRelease], selection: Selection) -> tuple[ProjectRelease, ...]:
+    """Return those of one context's releases that are selected, in their order."""
+    names = {each.name for each in releases if selection.matches(each)}
+    if selection.with_needs:
+        names |= needed_in({each.name: each for each in releases}, names)
+    return tuple(each for each in releases if each.name in names)
+
+
+def refuse_same_identity(releases: Iterable[ProjectRelease], default_namespace: str | None = None) -> None:
+    """Refuse two enabled releases that would be one and the same on a cluster."""
+    firsts: dict[tuple[str, str | None, str], ProjectRelease] = {}
+    for release in (each for each in releases if each.enabled and not each.error):
+        namespace = release.namespace or default_namespace
+        first = firsts.setdefault((release.destination, namespace, release.release_name), release)
+        if first is not release:
+            place = f"namespace {namespace}" if namespace else "the same namespace"
+            raise InputError(
+                f"{release.origin}: release {release.name} would be {release.release_name} in {place}, as release "
+                f"{first.name} at {first.origin} is; give one of them another releaseName or namespace"
+            )
 
 
 def needed_in(releases: Mapping[str, ProjectRelease], names: Iterable[str]) -> set[str]:

@@ -15,13 +15,14 @@ from moorage.sources.project.file import SettingsFile
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.release import Layer, health_rule, release_of
 from moorage.sources.project.schema import HEALTH_RULES, PROJECT, REPOSITORIES, SINGLE
+from moorage.sources.project.selection import Selection
 
 
 def read_project(
     path: str | Path = PROJECT_FILE,
     *,
     env: str | None = None,
-    release: str | None = None,
+    release: str | Selection | None = None,
     cluster: Cluster | None = None,
     read_repository: ReadRepository | None = None,
 ) -> Project:
@@ -32,7 +33,7 @@ def read_project(
     """
     file = _opened(Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path))
     if _has_one_release(file):
-        return replace(_one_release(file, env), selected=release)
+        return replace(_one_release(file, env), selection=Selection.of(release))
     (project, environment), cluster = _outline(file, env, read_repository), cluster or Cluster()
     stages = tuple(map(tuple, environment.stages()))
     contexts = [context for stage in stages for context in stage]
@@ -42,7 +43,9 @@ def read_project(
             raise file.error(("environments", str(env), "contexts"), problem)
         stages = ((cluster.context,),)
     releases_on = cache(partial(environment.releases, current=partial(_current_context, cluster)))
-    project = replace(project, releases_on=releases_on, stages=stages or project.stages, selected=release)
+    project = replace(
+        project, releases_on=releases_on, stages=stages or project.stages, selection=Selection.of(release)
+    )
     project.releases_on(project.contexts[0])  # so that a mistake in the file is found here
     return project
 

@@ -11,6 +11,7 @@ from moorage.errors import InputError
 from moorage.health.rules import HealthRule, check_rules
 from moorage.manifest.definition import Json
 from moorage.manifest.durations import parse_duration
+from moorage.manifest.names import LABEL_VALUE, SUBDOMAIN, is_label_key
 from moorage.manifest.patches import Patch
 from moorage.manifest.paths import Field
 from moorage.sources.project import options
@@ -36,6 +37,7 @@ from moorage.sources.project.variables import Variables
 from moorage.sources.yaml.reader import read_documents
 
 LOCK_FILE = "moorage.lock"
+RELEASE_NAME = SUBDOMAIN._replace(longest=63)  # it becomes a label's value
 _TAG = re.compile(r"latest|v?[0-9]+(\.[\w.-]+)?")
 
 
@@ -79,6 +81,8 @@ def release_of(
         name=merged.get("name", ""),
         sources=Sources(paths, lock=lock, written=notes, **settings),
         namespace=merged.get("namespace"),
+        stored_name=merged.get("releaseName", ""),
+        labels=merged.get("labels", {}),
         needs=tuple(dict.fromkeys(merged.get("needs", ()))),
         enabled=merged.get("enabled", True),
         options=_keywords(merged, APPLYING),
@@ -126,6 +130,12 @@ def _value(base: Path, key: str, value: Any) -> Any:
             return base / value if value else None
         case "repo":
             return Sources((), repo=value).repo  # `Sources` validates the URL
+        case "releaseName" if not RELEASE_NAME.allows(value):
+            raise InputError(f"{value!r} cannot name a release: {RELEASE_NAME}")
+        case "labels":
+            for name, text in value.items():
+                if not (is_label_key(name) and LABEL_VALUE.allows(text)):
+                    raise InputError(f"{f'{name}={text}'!r} cannot be a label: on each side, {LABEL_VALUE}")
         case "images":
             if tag := next(filter(_TAG.fullmatch, value.values()), None):
                 raise InputError(f"{tag!r} would be an image's name; for a tag, write ':{tag}'")

@@ -138,6 +138,8 @@ APPLYING = {
     "keepRevisions": _of("integer", "How many revisions to keep. Default: 10.", minimum=1, maximum=100),
 }
 _SETTINGS = {
+    "releaseName": _text("The name on the cluster, and a chart's .Release.Name. Default: name.", minLength=1),
+    "labels": _map(_text(), "For selecting releases with -L. The release's objects do not get them."),
     "namespace": _text("Holds the release, and fills in missing namespaces."),
     "sources": _list(_SOURCE, "Files, folders, URLs, charts and git repositories."),
     "needs": _list(_text(), "Releases that must be ready before this one starts."),
@@ -146,7 +148,7 @@ _SETTINGS = {
     **RENDERING,
     **APPLYING,
 }
-_NAME = {"name": _text("The release's name.")}
+_NAME = {"name": _text("The release's name in commands and in needs. It is unique in the file.")}
 _ID = {"project": _text("Tells this project's releases from others'. Default: its repository and path.", minLength=1)}
 REPOSITORIES = {
     "argocd": _text("Argo CD's Applications or ApplicationSets, each of which becomes a release.", minLength=1),

@@ -11,6 +11,7 @@ from moorage.kube.cluster import Cluster
 from moorage.sources.project import read
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.release import LOCK_FILE
+from moorage.sources.project.selection import Selection
 
 if TYPE_CHECKING:
     from moorage.sources.fetch.fetcher import Fetcher
@@ -21,7 +22,7 @@ def read_project(
     path: str | Path | None = None,
     *,
     env: str | None = None,
-    release: str | None = None,
+    release: str | Selection | None = None,
     cluster: Cluster | None = None,
     argocd: str | Path | None = None,
     flux: str | Path | None = None,
@@ -36,8 +37,8 @@ def read_project(
 ) -> Project:
     """The project in this file, or in this folder's `moorage.yaml`, as it is in the environment `env`.
 
-    Commands act on `release` alone, if one is given. If `cluster` names a context, that narrows the environment to it.
-    A mistake in the file is an InputError that has its line.
+    Commands act only on `release`, which is a name, a glob or a `Selection`. If `cluster` names a context, that
+    narrows the environment to it. A mistake in the file is an InputError that has its line.
 
     In place of a file, `argocd` names Applications and `flux` a cluster's folder. An input that the repository does not
     define is looked for in the files `given`, and then, if `live`, in the cluster. A part that cannot be read becomes a
@@ -72,7 +73,7 @@ def read_project(
         releases_on=lambda _: releases,
         path=Path(entry),
         form=form,
-        selected=release,
+        selection=Selection.of(release),
         destinations=destinations or {},
         read_again=again,
     )

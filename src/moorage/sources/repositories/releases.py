@@ -32,6 +32,7 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
             name=names[part],
             stored_name=stored_name,
             namespace=definition.ref.namespace or None,
+            labels=definition.labels,
             origin=str(definition.origin),
             controller=definition.ref,
             parent=next((by_key[up.key] for up in part.ancestors if up.translation and up.key != part.key), ""),

@@ -8,14 +8,14 @@ from typing import Any
 from moorage.engine.commands.base.changes import Changes
 from moorage.engine.commands.base.sides import Rendering
 from moorage.engine.results import ProjectResult, Result
-from moorage.errors import InputError, did_you_mean
+from moorage.errors import InputError
 from moorage.manifest.definition import Json
 from moorage.manifest.versions import Assumed
 from moorage.sources.comparison.checkouts import copies_of
 from moorage.sources.comparison.sides import Side, Subject
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.policy import Policy
-from moorage.sources.project.model import Project, ProjectRelease
+from moorage.sources.project.model import Project, ProjectRelease, selected_in
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.worktree import WorkTree
 
@@ -43,12 +43,14 @@ def diff_base(
                     each.error = each.error and side.tree.renamed_in(each.error)
             changes = Changes(base, head, commit, only)
             named = {key: [v[key].release.name for v in (head, base) if key in v] for key in (*head, *base) if key}
-            found = [changes.of(key) for key, names in named.items() if subject.release in (None, *names)]
-            if subject.release is None:
+            chosen = {each.name for side in (before, after) for each in selected_in(side, subject.selection)}
+            found = [changes.of(key) for key, names in named.items() if chosen.intersection(names)]
+            if not subject.selection:
                 found += changes.of_root(subject.entry.as_posix())
             results += (replace(each, context="/".join(filter(None, (place, each.context)))) for each in found)
-    if not results:
-        _refuse_empty(subject, projects, [read for read in (new, old) if isinstance(read, str)])
+    if not results and (errors := [read for read in (new, old) if isinstance(read, str)]):
+        raise InputError(errors[0])
+    subject.selection.check((each for project in projects for each in project.releases), str(subject.entry))
     seconds = time.monotonic() - started
     releases = tuple(replace(each, base=commit, seconds=seconds) for each in results)
     is_alone = len(releases) == 1 and all(each.standalone for each in projects)
@@ -98,12 +100,3 @@ def _nothing_found(subject: Subject) -> str:
         return f"{subject.entry} has no {' with the '.join(narrowed)}, on either side"
     ignored = "; --base leaves out what git ignores" if subject.entry.exists() else ""
     return f"neither side has {subject.entry}{ignored}"
-
-
-def _refuse_empty(subject: Subject, projects: Sequence[Project], errors: Sequence[str]) -> None:
-    if errors:
-        raise InputError(errors[0])
-    if name := subject.release:
-        names = [each.name for project in projects for each in project.releases]
-        hint = "" if name in names else did_you_mean(name, names)
-        raise InputError(f"{subject.entry} has no release {name} that is enabled, on either side{hint}")
