@@ -31,6 +31,14 @@ def no_other_cluster(tmp_path_factory):
         yield os.environ["KUBECONFIG"]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_render_cache():
+    """No test reads or fills the user's cache of renderings. The tests of the cache turn it on, in their own folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MOORAGE_NO_RENDER_CACHE", "1")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_default_cluster(no_other_cluster):
     """Once started, the sandbox would be the default, and a test's outcome would depend on those before it."""

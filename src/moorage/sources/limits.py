@@ -37,10 +37,23 @@ class Budget:
         if self.aliased > MAX_ALIAS_BYTES:
             raise InputError(f"{place}: aliases expand to more than the limit of {MAX_ALIAS_BYTES // MIB} MiB")
 
-    def count_object(self, place: object) -> None:
-        self.objects += 1
+    def count_object(self, place: object, number: int = 1) -> None:
+        self.objects += number
         if self.objects > MAX_OBJECTS:
             raise InputError(f"{place}: the input has more than the limit of {MAX_OBJECTS:,} objects")
+
+    def since(self, earlier: "Budget") -> "Budget":
+        """Returns a budget that has used only what this one has since it was `earlier`."""
+        used = self.size - earlier.size, self.aliased - earlier.aliased, self.objects - earlier.objects
+        return Budget(*used, values_left=MAX_VALUES - (earlier.values_left - self.values_left))
+
+    def add(self, used: "Budget", place: object) -> None:
+        self.count_bytes(used.size, place)
+        self.count_alias(used.aliased, place)
+        self.count_object(place, used.objects)
+        self.values_left -= MAX_VALUES - used.values_left
+        if self.values_left < 0:
+            raise too_many_values(place)
 
 
 def too_large(what: str, limit: int) -> InputError:

@@ -25,4 +25,8 @@ def store(pin: Pin, data: bytes) -> None:
 
 def _entry(pin: Pin) -> Path:
     name = f"git-{pin.commit}.pack" if pin.commit else pin.digest.replace(":", "-")
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "moorage", "sources", name)
+    return cache_folder() / "sources" / name
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "moorage")

@@ -99,6 +99,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         secrets=reader.secrets,
         encrypted=reader.encrypted,
         is_comparison=fetcher.policy.is_comparison,
+        may_cache=fetcher.policy.cache != "nothing" and not sources.tenant,
         size=reader.budget.size,
     )
 

@@ -82,6 +82,7 @@ class Snapshot:
     warnings: tuple[str, ...] = ()
     encrypted: Mapping[str, Encrypted] = field(default_factory=dict)  # the files that were read without their key
     is_comparison: bool = False  # what charts generate is to have stand-ins
+    may_cache: bool = False  # whether its renderings may be kept on disk, which a tenant's may not
     size: int = 0  # the bytes that count against the limit on input
 
     @property

@@ -11,7 +11,6 @@ from moorage.manifest.shape import as_json
 from moorage.sources.fetch.snapshot import Kustomization, Snapshot, TankaEnvironment
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
-from moorage.sources.render.helm.renderer import run_helm
 from moorage.version import __version__
 
 
@@ -19,18 +18,26 @@ def fingerprint(snapshot: Snapshot) -> str:
     """Returns no digest if kustomize or Jsonnet is used, since they read files that the snapshot does not hold."""
     if any(isinstance(part, Kustomization | TankaEnvironment) for part in snapshot.parts):
         return ""
-    sources, helm = snapshot.sources, b""
-    if snapshot.has_charts:
-        runner = Runner(Tree.of(sources.root), sources.time_limit)
-        helm = snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart"))
+    sources, helm = snapshot.sources, helm_version(snapshot) if snapshot.has_charts else b""
     patches = [(dict(patch.target), file or as_json({"": patch.patch})) for patch, file in snapshot.patches]
     secrets = snapshot.decrypted, sorted(map(sorted, snapshot.secrets.values()))
     content = snapshot.paths, patches, dict(sources.images), secrets, [*map(str, snapshot.warnings)]
     steps = [(type(step).__name__, step) for step in sources.translated.steps] if sources.translated else []
-    encoded = msgspec.msgpack.encode(
-        [_own_version(), helm, content, steps], enc_hook=os.fsencode, order="deterministic"
-    )
-    return hashlib.sha256(encoded).hexdigest()
+    return digest_with_code([helm, content, steps]).hex()
+
+
+def digest_with_code(inputs: object) -> bytes:
+    """Returns a digest of the inputs and of the code that renders them."""
+    encoded = msgspec.msgpack.encode([_own_version(), inputs], enc_hook=os.fsencode, order="deterministic")
+    return hashlib.sha256(encoded).digest()
+
+
+def helm_version(snapshot: Snapshot) -> bytes:
+    """Asks Helm once in a run. Its file would not tell, since that may be a version manager's script."""
+    from moorage.sources.render.helm.renderer import run_helm  # plain files need no renderer
+
+    runner = Runner(Tree.of(snapshot.sources.root), snapshot.sources.time_limit)
+    return bytes(snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart")))
 
 
 @cache

@@ -28,6 +28,7 @@ from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner
 from moorage.sources.project.sources import Built, GitSource, Sources, Step
+from moorage.sources.render.cache import Rendering, cached_chart, cached_file
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, hiding
 from moorage.sources.render.objects import written_objects
@@ -126,7 +127,7 @@ def _render_part(
     once = snapshot.once
     match part:
         case File():
-            return once(part, lambda: list(written_objects(part, runner.budget))), []
+            return once(part, lambda: _parse_file(part, snapshot, runner.budget)), []
         case Built():
             return list(part.definitions), []
         case Kustomization() if part.charts:
@@ -147,6 +148,10 @@ def _render_part(
             environment = open_environment(part.entry, snapshot.sources, inside)
             program = msgspec.structs.replace(environment.objects, is_comparison=snapshot.is_comparison)
             return render_environment(replace(environment, objects=program), inside, facts.clock_shifts)
+
+
+def _parse_file(file: File, snapshot: Snapshot, budget: Budget) -> list[Definition]:
+    return cached_file(file, snapshot, budget, lambda: list(written_objects(file, budget)))
 
 
 def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArchive:
@@ -170,11 +175,19 @@ def _render_chart(
     for shown, objects, chart in earlier:
         if not chart.notices(shown ^ served):
             return objects, chart
-    archive = archive_of(part, snapshot, runner)
-    renderer = Renderer(part, with_stand_ins(archive, part.given) if snapshot.is_comparison else archive, runner, given)
-    objects, chart = renderer.render(facts, snapshot.once(("crds", part), lambda: renderer.own_crds(facts)))
-    earlier.append((served, objects, chart))
-    return objects, chart
+
+    def render() -> Rendering:
+        archive = archive_of(part, snapshot, runner)
+        if snapshot.is_comparison:
+            archive = with_stand_ins(archive, part.given)
+        renderer = Renderer(part, archive, runner, given)
+        crds = snapshot.once(("crds", part), lambda: renderer.own_crds(facts))
+        return Rendering(*renderer.render(facts, crds), is_repeatable=not facts.get and renderer.is_repeatable)
+
+    rendering = cached_chart(part, snapshot, facts, runner.budget, render)
+    assert rendering.chart
+    earlier.append((served, rendering.objects, rendering.chart))
+    return rendering.objects, rendering.chart
 
 
 def _crds_brought_if_absent(

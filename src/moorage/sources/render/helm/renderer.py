@@ -29,7 +29,7 @@ from moorage.sources.render.given import GivenValues, without_values
 from moorage.sources.render.helm.answers import CLOCK_SHIFT, Answers
 from moorage.sources.render.helm.keeping import Keeper, Settled
 from moorage.sources.render.helm.release import HelmRelease, by_template, template_objects
-from moorage.sources.render.helm.rewriting import Rewritten, may_generate, rewritten
+from moorage.sources.render.helm.rewriting import Rewritten, may_generate, may_read_clock, rewritten
 from moorage.sources.yaml.reader import decode, read_documents
 
 _TOO_OLD = {
@@ -93,6 +93,11 @@ class Renderer:
             with suppress(InputError):  # the chart may refuse to be installed over what it has made
                 return self._render(replace(facts, revision=deployed.revision, upgrade=deployed.upgrade), crds)
         return self._render(replace(facts, deployed=()), crds)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the chart gives the same at any time, as long as it looks nothing up."""
+        return not (may_generate(self._texts) or may_read_clock(self._texts))
 
     def own_crds(self, facts: Facts) -> list[Definition]:
         """Reads crds/, and that of each subchart that the values turn on. The templates may need these served."""
@@ -329,6 +334,9 @@ def _packed(content: ChartFolder | bytes, runner: Runner, name: str) -> bytes:
 
 def run_helm(arguments: Sequence[str], runner: Runner, name: str, pipes: Sequence[int] = (), **variables: str) -> bytes:
     variables["PATH"] = os.environ.get("PATH", "")
+    # Helm spends a third of a short run loading the English texts of kubectl's help, which it never shows. Their
+    # translations are few and short, and Helm's own messages and templates ignore the language.
+    variables["LANG"] = "fr_FR.UTF-8"
     if not runner.tree.is_confined:  # Go collects garbage for a quarter of a short run, unless given more memory
         variables["GOGC"] = os.environ.get("GOGC", "400")
     helm = find(name, "helm", package="kubernetes-helm")

@@ -6,7 +6,7 @@ line where it was. The named template asks by a `lookup` of a private kind, whic
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,8 +33,18 @@ _CONVERSIONS = {"now": " | toDate `2006-01-02T15:04:05.999999999Z07:00`", "randI
     name: " | fromJson" for name in _GENERATORS if "Cert" in name or "CA" in name
 }
 _NAMES = "|".join(_GENERATORS)
-_ANY_NAME = re.compile(rf"\b(?:{_NAMES})\b".encode())
-_CALL = re.compile(rf"(?<![\w.$])(?:{_NAMES})\b")
+# These take the present time if they are given none, or depend on the machine's time zone.
+_CLOCK_READERS = (
+    "ago",
+    "date",
+    "dateInZone",
+    "date_in_zone",
+    "htmlDate",
+    "htmlDateInZone",
+    "durationRound",
+    "toDate",
+    "mustToDate",
+)
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`|'(?:[^'\\\n]|\\.)*+'"""
 _ACTION = re.compile(rf"""\{{\{{(?:-\s)?(?:/\*(?s:.*?)\*/|((?:{_QUOTED}|[^"`'{{}}])*?))(?:\s-)?\}}\}}""")
 _TOKEN = re.compile(rf"{_QUOTED}|[\w.$]+|[()|]")
@@ -55,10 +65,23 @@ class _Scope(NamedTuple):
 
 def may_generate(texts: Iterable[bytes]) -> bool:
     """Whether a generator is named in an action of these templates, or of values that may be used as templates."""
-    for text in (text.decode(errors="replace") for text in texts if _ANY_NAME.search(text)):
+    return _may_call(_GENERATORS, texts)
+
+
+def may_read_clock(texts: Iterable[bytes]) -> bool:
+    return _may_call(_CLOCK_READERS, texts)
+
+
+def _may_call(functions: Collection[str], texts: Iterable[bytes]) -> bool:
+    names = [name.encode() for name in functions]
+    call = re.compile(rf"(?<![\w.$])(?:{'|'.join(functions)})\b")
+    for data in texts:
+        if b"{{" not in data or not any(name in data for name in names):
+            continue
+        text = data.decode(errors="replace")
         # A value's quotes may still be escaped for YAML, so an action counts even if it does not parse.
         between = (each.partition("}}")[0] for each in text.split("{{")[1:])
-        if any(map(_CALL.search, chain(between, _ACTION.findall(text)))):
+        if any(map(call.search, chain(between, _ACTION.findall(text)))):
             return True
     return False
 
