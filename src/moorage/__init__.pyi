@@ -60,7 +60,7 @@ from .release.revision import Revision as Revision
 from .sources.export import export as export
 from .sources.helmfile.project import import_helmfile as import_helmfile
 from .sources.init import init as init
-from .sources.lock import lock as lock
+from .sources.pins.lock import lock as lock
 from .sources.project.model import Project as Project
 from .sources.project.model import ProjectRelease as ProjectRelease
 from .sources.project.read import read_health_rules as read_health_rules

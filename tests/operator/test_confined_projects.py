@@ -112,6 +112,19 @@ async def test_what_is_allowed_is_fetched_and_the_lock_is_obeyed(server, read, t
     assert "moorage.lock lacks" in await refusal(read(project(*sources)))
 
 
+async def test_each_environment_has_its_own_pins(server, read, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    publish(server, "/open/charts", "1.0.0")
+    files = project({"chart": "db", "repo": f"{server.url}/open/charts"})
+    files["moorage.yaml"]["environments"] = {"staging": {}, "prod": {}}
+    await read(files, project={"env": "prod"})
+    await asyncio.to_thread(moorage.lock, server.folder / "open/app")
+    publish(server, "/open/charts", "1.0.0", "1.1.0", "2.0.0")
+    await asyncio.to_thread(moorage.lock, server.folder / "open/app", update=True, env="staging")
+    assert await read(files, project={"env": "prod"}) == {"db": {"version": "1.0.0"}}
+    assert await read(files, project={"env": "staging"}) == {"db": {"version": "2.0.0"}}
+
+
 async def test_values_come_from_an_allowed_url(server, read):
     server.pages["/open/values.yaml"] = b"a: b"
     files = project("own", values=[f"{server.url}/open/values.yaml"]) | chart("own", "a: {{ .Values.a }}")

@@ -2,9 +2,10 @@ from pathlib import Path
 
 from moorage import Change, State
 from moorage.messages import Message
-from moorage.report.tables import lock_lines, status_lines
+from moorage.report.pins import lock_lines
+from moorage.report.tables import status_lines
 from moorage.sources.fetch.remote import Pin
-from moorage.sources.lock import LockResult
+from moorage.sources.pins.lock import LockResult
 from tests.report.results import outcome, result, text
 
 

@@ -18,7 +18,7 @@ import moorage
 from moorage import to_yaml
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import RemoteChart
-from moorage.sources.lock import lock
+from moorage.sources.pins.lock import lock
 from tests.builders import crd
 from tests.sources.inputs import chart, config, data, files_in, helm, manifest, part, refusal, versions
 

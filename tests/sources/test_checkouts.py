@@ -15,7 +15,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.git import Git
 from moorage.sources.fetch.policy import Login, Policy
 from moorage.sources.fetch.remote import Repository
-from moorage.sources.lock import lock
+from moorage.sources.pins.lock import lock
 from moorage.sources.project.sources import GitSource
 from tests.operator.server import Server
 from tests.sources.inputs import chart, config, places, refusal

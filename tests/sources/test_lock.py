@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from moorage import InputError, load, read_project
-from moorage.sources.fetch.remote import digest_of
-from moorage.sources.lock import lock
+from moorage import InputError, load, read_outline, read_project
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.lockfile import Pins, read_lock, write_lock
+from moorage.sources.fetch.remote import RemoteChart, RemoteFile, Repository, digest_of
+from moorage.sources.pins.lock import lock
+from moorage.sources.project.sources import LockFile
 from tests.sources.inputs import chart, config, files_in, part
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -191,9 +194,9 @@ def test_a_damaged_lock_is_refused_until_it_is_written_anew(project, tree, web, 
 
 def test_a_newer_lock_is_never_overwritten(project, tree, web):
     project(a=[f"{web.url}/a.yaml"])
-    tree({"moorage.lock": "version: 2\npins: {}"})
+    tree({"moorage.lock": "version: 3\npins: {}"})
     for command in deployed, lambda: lock(update=True):
-        with pytest.raises(InputError, match="has format version 2, and this moorage reads 1; upgrade moorage"):
+        with pytest.raises(InputError, match="has format version 3, and this moorage reads 2; upgrade moorage"):
             command()
 
 
@@ -236,3 +239,65 @@ def test_a_page_that_is_no_chart_is_not_pinned(project, web):
     project(a=[f"{web.url}/db.tgz"])
     with pytest.raises(InputError, match="is not a chart's archive"):
         lock()
+
+
+ENVIRONMENTS = {"environments": {"dev": {}, "staging": {}, "prod": {}}}
+
+
+def versions(name="db"):
+    return [deployed(env=env)[name] for env in read_outline(".").environments]
+
+
+def test_an_environment_is_updated_alone(project, web, git, publish):
+    def release(version):
+        publish(version)
+        git.commit("shop", {"a.yaml": config("git", f"version: {version}")})
+
+    release("1.0.0")
+    project(ENVIRONMENTS, db=[{"chart": "db", "repo": web.url, "version": "^1"}], shop=[{"git": f"{git.url}/shop"}])
+    agreed = lock().path.read_text()
+    release("1.1.0")
+    [(old, new)] = lock(update=["db"], env="staging").changes
+    assert (old.version, new.version, new.environments) == ("1.0.0", "1.1.0", ("staging",))
+    assert (versions(), versions("git")) == (["1.0.0", "1.1.0", "1.0.0"], ["1.0.0"] * 3)
+    lines = Path("moorage.lock").read_text().splitlines()
+    assert [line for line in agreed.splitlines() if line not in lines] == ["version: 1"]
+    assert lines[6:9] == ["    environments:", "    - dev", "    - prod"]
+    assert lock().changes == ()
+    with pytest.raises(InputError, match="for each environment apart; choose one with -e"):
+        deployed()
+    lock(update=True, env="dev")
+    assert (versions(), versions("git")) == (["1.1.0", "1.1.0", "1.0.0"], ["1.1.0", "1.0.0", "1.0.0"])
+    assert "version: 1\nsources" in lock(update=True).path.read_text()
+    assert deployed() == {"db": "1.1.0", "git": "1.1.0"}
+    with pytest.raises(InputError, match=r"no environment 'stagin'; did you mean staging\?"):
+        lock(update=True, env="stagin")
+
+
+def test_a_renamed_or_new_environment_gets_a_pin_that_is_in_use(project, web, publish):
+    def write(*names):
+        project({"environments": {name: {} for name in names}}, db=[{"chart": "db", "repo": web.url}])
+
+    publish("1.0.0")
+    write("prod", "staging")
+    lock()
+    publish("1.1.0")
+    lock(update=True, env="staging")
+    publish("1.2.0")
+    write("production", "staging")
+    with pytest.raises(InputError, match=r"lacks .* for production; run `moorage lock`"):
+        versions()
+    lock()
+    write("dev", "production", "staging")
+    lock()
+    assert versions() == ["1.1.0", "1.0.0", "1.1.0"]
+
+
+def test_a_lock_of_the_first_release_serves_every_environment_and_is_written_the_same(tmp_path):
+    sample, site = Path(__file__).with_name("format-1.lock"), "http://127.0.0.1:8879"
+    remotes = RemoteChart("db", site, "^1"), Repository("../shop", "main"), RemoteFile(f"{site}/a.yaml?v=1")
+    found = {env: [Fetcher().pin_of(each, LockFile(sample, env)) for each in remotes] for env in ("", "dev", "prod")}
+    assert found[""] == found["dev"] == found["prod"] == list(read_lock(sample).entries)
+    assert found["prod"][0].version == "1.10.0"
+    write_lock(tmp_path / "again", Pins.of(found))
+    assert (tmp_path / "again").read_bytes() == sample.read_bytes()

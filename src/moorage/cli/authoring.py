@@ -55,10 +55,12 @@ def import_helmfile(
 
 
 def lock(
-    name: Annotated[o.Text, typer.Argument(metavar="NAME", help="With --update, the only release to update.")] = None,
+    names: Annotated[o.Texts, typer.Argument(metavar="NAME...", help="With --update, the releases to update.")] = None,
     update: Annotated[bool, o.flag("--update", "Look for newer versions and commits.")] = False,
     project: Annotated[Path, o.flag("--project FILE", "The project file. Default: moorage.yaml.")] = PROJECT_FILE,
+    env: Annotated[o.Text, o.flag("-e --env ENV", "With --update, the only environment to update.")] = None,
     given: o.Given = None,
+    output: o.Output = "text",
 ) -> None:
     """Pin remote sources in moorage.lock.
 
@@ -68,13 +70,16 @@ def lock(
     Examples:
       moorage lock
       moorage lock --update
-      moorage lock --update cert-manager
+      moorage lock --update -e staging cert-manager
     """
-    if name is not None and not update:
+    if names and not update:
         raise moorage.InputError("lock takes a NAME only with --update; add --update, or leave out the name")
     report.lines.say_if_slow("Fetching the sources…")
-    locked = moorage.lock(project, update=update if name is None else name, given=given or ())
-    report.lines.stdout().print(report.tables.lock_lines(locked))
+    locked = moorage.lock(project, update=names or update, env=env, given=given or ())
+    if output == "json":
+        session.print_json(report.pins.lock_document(locked))
+    else:
+        report.lines.stdout().print(report.pins.lock_lines(locked))
 
 
 def _announce(path: Path) -> None:

@@ -17,7 +17,7 @@ from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.options import merged, sources_with
 from moorage.sources.project.read import read_confined
 from moorage.sources.project.release import LOCK_FILE
-from moorage.sources.project.sources import Sources
+from moorage.sources.project.sources import LockFile, Sources
 from moorage.sources.repositories.repository import RepositoryReader
 from moorage.sources.repositories.worktree import WorkTree
 from moorage.sources.urls import repository_of
@@ -35,7 +35,7 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
         if "\0" in str(path):
             raise InputError(f"{str(path)!r} is not a path")
         file = sources.root / path
-        lock = (file if file.is_dir() else file.parent) / LOCK_FILE
+        lock = LockFile((file if file.is_dir() else file.parent) / LOCK_FILE, wanted.env)
         read = partial(_from_repository, install, sources, client, lock)
         project = read_confined(file, sources.root, env=wanted.env, context=wanted.context, read_repository=read)
         if not (written := project.on("")):
@@ -58,7 +58,7 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
 
 
 def _from_repository(
-    install: Install, sources: Sources, client: Client, lock: Path, tool: str, entry: Path, _: str
+    install: Install, sources: Sources, client: Client, lock: LockFile, tool: str, entry: Path, _: str
 ) -> list[ProjectRelease]:
     """Reads an Argo CD or Flux repository through the tenant's fetcher, and its inputs as the tenant's account."""
     if not (git := install.spec.source.git):

@@ -7,6 +7,7 @@ from . import html as html
 from . import lines as lines
 from . import live as live
 from . import markdown as markdown
+from . import pins as pins
 from . import plan as plan
 from . import project as project
 from . import summary as summary

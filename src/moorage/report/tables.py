@@ -1,17 +1,13 @@
 """Objects' states, releases and revisions, as tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from moorage.engine.results import Action, Outcome, Result
+from moorage.engine.results import Outcome, Result
 from moorage.health.state import State
 from moorage.release.revision import Revision
 from moorage.report.diff import beside_diff, diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
-from moorage.report.words import ACTIONS, STATES, counted, state_counts, tally, word_actions
-
-if TYPE_CHECKING:
-    from moorage.sources.lock import LockResult
+from moorage.report.words import ACTIONS, STATES, state_counts, tally, word_actions
 
 RESULTS = {"deployed": "green", "failed": "red", "partial": "yellow", "pending": "yellow", "interrupted": "yellow"}
 MOST_NAMED = 4  # changed objects of one revision
@@ -92,15 +88,6 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
         yield from (("      ", (text, "dim")) for text in named)
         if written > len(named):
             yield "      ", (f"and {written - len(named):,} more", "dim")
-
-
-def lock_lines(locked: "LockResult") -> Iterator[Line]:
-    for before, after in locked.changes:
-        action = Action.CREATE if not before else Action.UPDATE if after else Action.DELETE
-        versions = " → ".join(pin.resolved for pin in (before, after) if pin)
-        yield ACTIONS[action].span, f" {after or before}  ", (versions, "bold")
-    pins = counted(len(locked.pins), "remote source")
-    yield ("✓", "green"), f" {locked.path} pins {pins}", "" if locked.changes else "; no pin changed"
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> Iterator[Line]:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event, Lock
@@ -16,6 +16,7 @@ from moorage.sources.fetch.lockfile import key_of, read_lock
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteChart
 from moorage.sources.limits import too_large
+from moorage.sources.project.sources import LockFile
 
 T = TypeVar("T")
 
@@ -46,17 +47,23 @@ class Fetcher:
     def fetched_pins(self) -> list[Pin]:
         return sorted({each.pin for each in self._fetched.values()})
 
-    def get(self, remote: Remote, lock: Path | None) -> Fetched:
+    def get(self, remote: Remote, lock: LockFile | None) -> Fetched:
         """Fetches the source as the lock pins it, or as it is now if there is no lock file."""
         return self.fetch(remote, self.pin_of(remote, lock))
 
-    def pin_of(self, remote: Remote, lock: Path | None) -> Pin | None:
-        self._check_inside_root(lock)
-        if lock is None or (pins := self.once(lock, lambda: read_lock(lock))) is None:
+    def pin_of(self, remote: Remote, lock: LockFile | None) -> Pin | None:
+        if lock is None:
             return None
-        if not (pin := pins.get(key_of(remote, lock))):
-            raise InputError(f"{lock} lacks {remote.asked}; run `moorage lock`")
-        return pin
+        self._check_inside_root(lock.path)
+        if (pins := self.once(lock.path, lambda: read_lock(lock.path))) is None:
+            return None
+        if pin := pins.get(key := key_of(remote, lock.path), lock.env):
+            return pin
+        if not pins.by_environment(key):
+            raise InputError(f"{lock.path} lacks {remote.asked}; run `moorage lock`")
+        if lock.env:
+            raise InputError(f"{lock.path} lacks {remote.asked} for {lock.env}; run `moorage lock`")
+        raise InputError(f"{lock.path} pins {remote.asked} for each environment apart; choose one with -e")
 
     def fetch(self, remote: Remote, pin: Pin | None) -> Fetched:
         """Fetches the source, and refuses content that differs from the pin."""
@@ -104,15 +111,20 @@ class Fetcher:
     def _retrieve(self, remote: Remote | ChartRepository, pin: Pin | None) -> Fetched:
         from moorage.sources.fetch.retrieve import retrieve  # most runs fetch nothing, and aiohttp is slow to import
 
-        async def get_index(repository: ChartRepository) -> Fetched:
-            return await asyncio.to_thread(self.once, repository, lambda: self._retrieve(repository, None))
+        return self.run(retrieve(remote, pin, self.policy, self.new_folder, self.get_index), remote.asked)
 
-        async def unless_stopped() -> Fetched:
-            task = asyncio.create_task(retrieve(remote, pin, self.policy, self.new_folder, get_index))
+    async def get_index(self, repository: ChartRepository) -> Fetched:
+        return await asyncio.to_thread(self.once, repository, lambda: self._retrieve(repository, None))
+
+    def run(self, request: Coroutine[None, None, T], asked: Pin) -> T:
+        """Blocks until the request about this source has been answered, or the fetcher is stopped."""
+
+        async def unless_stopped() -> T:
+            task = asyncio.create_task(request)
             while not self._stop.is_set():
                 if (await asyncio.wait([task], timeout=_STOP_SECONDS))[0]:
                     return task.result()
-            raise InputError(f"the run ended before {remote.asked} was fetched")
+            raise InputError(f"the run ended before {asked} was fetched")
 
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may have an event loop of its own
             return thread.submit(asyncio.run, unless_stopped()).result()

@@ -70,7 +70,7 @@ def fetcher_for(sources: Sources, fetcher: Fetcher) -> Fetcher:
 
 def fetch(remote: Remote, sources: Sources, fetcher: Fetcher) -> Fetched:
     with sources.blaming(remote.chart if isinstance(remote, RemoteChart) else remote.url):
-        return fetcher_for(sources, fetcher).get(remote, sources.lock)
+        return fetcher_for(sources, fetcher).get(remote, sources.lock_file)
 
 
 def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:

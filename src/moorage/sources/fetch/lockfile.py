@@ -4,11 +4,13 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
@@ -17,13 +19,48 @@ from moorage.sources.limits import MIB, too_large
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import document
 
-VERSION = 1
-_HEADER = f"# Written by `moorage lock`. Keep it in version control.\nversion: {VERSION}\n"
+VERSION = 2  # it adds `environments` to format 1, which is still written while no pin has any
+_HEADER = "# Written by `moorage lock`. Keep it in version control."
 _MAX_BYTES = 8 * MIB  # about 30,000 pins
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 _COMMIT = re.compile("[0-9a-f]{40}")
 
-Pins = dict[Pin, Pin]  # by what was asked for
+
+class Pins:
+    """A lock's entries. A source has one pin for all environments, or else a pin for each group that agrees."""
+
+    def __init__(self, entries: Iterable[Pin] = ()) -> None:
+        self.entries = tuple(sorted(set(entries)))
+        self._pins: dict[Pin, dict[str, Pin]] = {}
+        for entry in self.entries:
+            pin = replace(entry, environments=())
+            for env in entry.environments or ("",):
+                if self._pins.setdefault(pin.asked, {}).setdefault(env, pin) != pin:
+                    raise ValueError(f"{pin} is pinned twice")
+
+    @classmethod
+    def of(cls, by_environment: Mapping[str, Iterable[Pin]]) -> "Pins":
+        """The fewest entries that give each environment its pins. Those of "" count only for a source of no other."""
+        users: dict[Pin, dict[Pin, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for env, pins in by_environment.items():
+            for pin in pins:
+                users[pin.asked][pin].add(env)
+        entries: list[Pin] = []
+        for pinned in users.values():
+            groups = {pin: tuple(sorted(envs - {""})) for pin, envs in pinned.items() if envs != {""}}
+            if len(groups) > 1:
+                entries += (replace(pin, environments=envs) for pin, envs in groups.items())
+            else:
+                entries += groups or pinned
+        return cls(entries)
+
+    def get(self, key: Pin, env: str) -> Pin | None:
+        pins = self.by_environment(key)
+        return pins.get(env) or pins.get("")
+
+    def by_environment(self, key: Pin) -> Mapping[str, Pin]:
+        """The source's pins. One that names no environment is under the empty name."""
+        return self._pins.get(key, {})
 
 
 class DamagedLockError(InputError):
@@ -38,7 +75,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 def key_of(remote: Remote, lock: Path) -> Pin:
     """Returns the source's key in the lock. A repository given by a relative path is named from the lock's folder."""
     asked, base = remote.asked, f"{lock.parent.absolute()}{os.sep}"
-    return msgspec.structs.replace(asked, source=asked.source.removeprefix(base))
+    return replace(asked, source=asked.source.removeprefix(base))
 
 
 def read_lock(path: Path) -> Pins | None:
@@ -70,28 +107,28 @@ def read_lock(path: Path) -> Pins | None:
 
 
 def _checked(listed: list[Pin]) -> Pins:
-    pins: Pins = {}
     for pin in listed:
         is_git = pin.kind == "git"
         form, given, other = (_COMMIT, pin.commit, pin.digest) if is_git else (_DIGEST, pin.digest, pin.commit)
         if not form.fullmatch(given) or other:  # a commit or a digest names a file of the cache
             raise ValueError(f"{pin} has no valid {'commit' if is_git else 'digest'}")
-        if pins.setdefault(pin.asked, pin) != pin:
-            raise ValueError(f"{pin} is pinned twice")
-    return pins
+    return Pins(listed)
 
 
 def _damaged(cause: object) -> DamagedLockError:
     return DamagedLockError(f"{cause}; the lock is damaged, so restore it or run `moorage lock --update`")
 
 
-def write_lock(path: Path, pins: Iterable[Pin]) -> None:
+def _entry(pin: Pin) -> str:
+    """The pin's fields in their own order, where a whole document would have them sorted."""
+    return "".join(document({key: value}) for key, value in msgspec.to_builtins(pin).items())
+
+
+def write_lock(path: Path, pins: Pins) -> None:
     """Replaces the lock in one step, with the pins sorted. A file that is right already is left alone."""
-    entries = (
-        "".join(document({key: value}) for key, value in msgspec.to_builtins(pin).items()) for pin in sorted(pins)
-    )
-    listed = "".join("\n  - " + entry.rstrip().replace("\n", "\n    ") for entry in entries)
-    data = f"{_HEADER}sources:{listed or ' []'}\n".encode()
+    version = VERSION if any(pin.environments for pin in pins.entries) else 1
+    listed = "".join("\n  - " + _entry(pin).rstrip().replace("\n", "\n    ") for pin in pins.entries)
+    data = f"{_HEADER}\nversion: {version}\nsources:{listed or ' []'}\n".encode()
     with suppress(OSError):
         if path.read_bytes() == data:
             return

@@ -21,6 +21,7 @@ class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_un
     source: str
     query: str = ""  # a digest of the URL's query, which may hold a token
     wanted: str = ""  # a chart's version or range, or a git ref
+    environments: tuple[str, ...] = ()  # those that have this pin, unless all that use the source do
     version: str = ""
     digest: str = ""
     commit: str = ""

@@ -226,7 +226,7 @@ class _Reader:
         if source.form is Form.REMOTE_CHART:
             archive = fetch(_remote_chart(settings), sources, fetcher).data
             return HelmChart(public_name(source.where), archive, *inputs)
-        key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock
+        key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock_file
         content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
         return HelmChart(source.tree.name(path), content, *inputs)
 

@@ -156,7 +156,7 @@ class Environment:
         return filled
 
     def _release(self, name: str, layers: list[Layer], at: Field, variables: Variables) -> ProjectRelease:
-        release = replace(release_of(self._file, layers, at, variables), name=name)
+        release = replace(release_of(self._file, layers, at, variables, self._name), name=name)
         for namespace, place in written(layers, "namespace"):
             self._check_name(namespace, "namespace", DNS_LABEL, place)
         for source, place in items(layers, "sources"):

@@ -50,10 +50,10 @@ def read_project(
     return project
 
 
-def read_outline(path: str | Path) -> Project:
-    """What the file says whatever the environment is: its environments, and its releases' names as written."""
+def read_outline(path: str | Path, env: str | None = None) -> Project:
+    """The file's environments, and its releases' names as written. An `env` that it lacks is refused."""
     file = _opened(Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path))
-    return _one_release(file, None) if _has_one_release(file) else _outline(file, None)[0]
+    return _one_release(file, env) if _has_one_release(file) else _outline(file, env)[0]
 
 
 def read_contexts(path: Path, env: str) -> list[str]:

@@ -63,7 +63,7 @@ def items(layers: Sequence[Layer], key: str) -> Iterator[tuple[Any, Field]]:
 
 
 def release_of(
-    file: SettingsFile, layers: Sequence[Layer], at: Field, variables: Variables | None = None
+    file: SettingsFile, layers: Sequence[Layer], at: Field, variables: Variables | None = None, env: str = ""
 ) -> ProjectRelease:
     """Returns the release that these layers describe. They are checked and filled in, and the weakest comes first."""
     merged = options.merged(*(_converted(file, layer) for layer in layers))
@@ -79,7 +79,7 @@ def release_of(
         notes = notes._replace(unavailable=unavailable)
     return ProjectRelease(
         name=merged.get("name", ""),
-        sources=Sources(paths, lock=lock, written=notes, **settings),
+        sources=Sources(paths, lock=lock, lock_env=env, written=notes, **settings),
         namespace=merged.get("namespace"),
         stored_name=merged.get("releaseName", ""),
         labels=merged.get("labels", {}),

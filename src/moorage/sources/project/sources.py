@@ -195,6 +195,13 @@ class Written(NamedTuple):
     unavailable: Mapping[str, str] = {}  # why each of these variables has no value in this environment or context
 
 
+class LockFile(NamedTuple):
+    """A lock file, and the environment whose pins are meant."""
+
+    path: Path
+    env: str = ""
+
+
 @dataclass(frozen=True)
 class Sources:
     """Where a release's objects come from, and what its renderers are told.
@@ -237,6 +244,8 @@ class Sources:
     """From an image's name to `:tag`, `@digest` or a whole new reference. These act after the patches."""
     lock: Path | None = None
     """A lock file, which is obeyed if it exists."""
+    lock_env: str = ""
+    """The project's environment whose pins apply, where the lock has several for one source."""
     root: Path | None = None
     """Confines untrusted sources: nothing outside this folder is read, nothing is fetched, and renderers see none
     of this process's environment. Relative paths start here."""
@@ -264,6 +273,11 @@ class Sources:
     def may_fetch(self) -> bool:
         """Internal: a confined source fetches only through the fetcher of the operator or of its repository."""
         return self.root is None or self.tenant is not None or self.translated is not None
+
+    @property
+    def lock_file(self) -> LockFile | None:
+        """Internal: the lock as a fetcher takes it."""
+        return LockFile(self.lock, self.lock_env) if self.lock else None
 
     def blaming(self, given: Given) -> AbstractContextManager[None]:
         """Internal: has an InputError begin with the line of the project file that names this source, if one does."""

@@ -15,6 +15,7 @@ from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.schema import MAX_RELEASES
+from moorage.sources.project.sources import LockFile
 from moorage.sources.render.capabilities import AT_ONCE
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import without_values
@@ -77,7 +78,7 @@ class Expansion:
     given: Known
     live: Live | None
     facts: Facts
-    lock: Path | None = None
+    lock: LockFile | None = None
     time_limit: float = math.inf
     _began: float = field(default_factory=time.monotonic)
     _read: dict[Key, list[Part]] = field(default_factory=lambda: defaultdict(list))

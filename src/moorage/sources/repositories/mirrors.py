@@ -14,6 +14,7 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteArtifact, RemoteChart, RemoteFile, Repository
 from moorage.sources.files import Tree
 from moorage.sources.process import scratch_folder
+from moorage.sources.project.sources import LockFile
 from moorage.sources.urls import public_name, repository_of
 
 _GIT_SERVER = re.compile(r"(https?|ssh|git)://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
@@ -32,7 +33,7 @@ class MirroredFetcher(Fetcher):
         self._knows_helm_names = knows_helm_names
         self._mirrors = {url.rstrip("/"): _target(url, to) for url, to in mirrors.items()}
 
-    def get(self, remote: Remote, lock: Path | None) -> Fetched:
+    def get(self, remote: Remote, lock: LockFile | None) -> Fetched:
         url = (remote.repo or remote.chart) if isinstance(remote, RemoteChart) else remote.url
         target = self.mirror_of(url, is_git=isinstance(remote, Repository))
         if target is None:

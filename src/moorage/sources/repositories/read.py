@@ -12,6 +12,7 @@ from moorage.sources.project import read
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.release import LOCK_FILE
 from moorage.sources.project.selection import Selection
+from moorage.sources.project.sources import LockFile
 
 if TYPE_CHECKING:
     from moorage.sources.fetch.fetcher import Fetcher
@@ -46,7 +47,7 @@ def read_project(
     """
 
     @cache
-    def releases_in(tool: str, entry: str | Path, on: Cluster | None, lock: Path | None) -> list[ProjectRelease]:
+    def releases_in(tool: str, entry: str | Path, on: Cluster | None, lock: LockFile | None) -> list[ProjectRelease]:
         from moorage.sources.repositories.repository import RepositoryReader  # a plain project need not load it
 
         reader = RepositoryReader(given, mirrors or {}, kube_version, versions, work_tree, fetcher)
@@ -54,7 +55,7 @@ def read_project(
 
     def from_file(tool: str, entry: Path, context: str) -> list[ProjectRelease]:
         on = replace(own, context=context or own.context) if live else None
-        return releases_in(tool, entry, on, (file if file.is_dir() else file.parent) / LOCK_FILE)
+        return releases_in(tool, entry, on, LockFile((file if file.is_dir() else file.parent) / LOCK_FILE, env or ""))
 
     def read_again() -> Project:
         places = {"argocd": argocd, "flux": flux, "given": given, "mirrors": mirrors, "destinations": destinations}

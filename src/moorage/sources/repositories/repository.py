@@ -11,7 +11,7 @@ from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.project.model import ProjectRelease
-from moorage.sources.project.sources import Sources
+from moorage.sources.project.sources import LockFile, Sources
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.manifest import render_as_written
 from moorage.sources.repositories.argocd.translator import ArgoCD
@@ -34,7 +34,9 @@ class RepositoryReader:
     fetcher: Fetcher | None = None
     time_limit: float = math.inf  # in seconds, for the whole repository
 
-    def releases(self, tool: str, path: str | Path, cluster: Cluster | None, lock: Path | None) -> list[ProjectRelease]:
+    def releases(
+        self, tool: str, path: str | Path, cluster: Cluster | None, lock: LockFile | None
+    ) -> list[ProjectRelease]:
         translator: Translator = FluxTranslator() if tool == "flux" else ArgoCD()
         facts = Facts(**Assumed.of(self.kube_version, self.api_versions)._asdict())
         work_tree, given = self.work_tree or WorkTree.around(Path(path)), Known(self._given())

@@ -12,7 +12,7 @@ from moorage.sources.fetch.remote import RemoteFile, Repository
 from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
-from moorage.sources.project.sources import Given, Sources, Step, Translated
+from moorage.sources.project.sources import Given, LockFile, Sources, Step, Translated
 from moorage.sources.render.given import GivenValues
 from moorage.sources.repositories.inputs import Inputs
 from moorage.sources.repositories.mirrors import MirroredFetcher
@@ -60,7 +60,7 @@ class Reading:
     work_tree: WorkTree
     fetcher: MirroredFetcher
     inputs: Inputs
-    lock: Path | None = None
+    lock: LockFile | None = None
     deadline: float = math.inf  # for the whole repository, on the monotonic clock
     warnings: list[str] = field(default_factory=list)
     lacking_key: str = ""  # why the release can be compared, but not deployed
@@ -112,8 +112,10 @@ class Reading:
     def sources(self, paths: Sequence[Given], steps: Sequence[Step] = (), commit: str = "") -> Sources:
         """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""
         translated = Translated(self.fetcher, tuple(steps), frozenset(self.inputs.decrypted), tuple(self.warnings))
-        top, lock = self.work_tree.top, self.lock
-        sources = Sources(paths, root=top, lock=lock, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
+        top = self.work_tree.top
+        sources = Sources(paths, root=top, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
+        if self.lock:
+            sources = replace(sources, lock=self.lock.path, lock_env=self.lock.env)
         # An Install's repository is decrypted with the Install's key, and never with one of the operator's.
         return replace(sources, tenant=tenant) if isinstance(tenant := self.fetcher.shared, Tenant) else sources
 
