@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,7 @@ class Operator:
     def start(self, **variables):
         deployment = next(body for body in self.printed if body["kind"] == "Deployment")
         arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
-        arguments = ["--listen=127.0.0.1:0" if each.startswith("--listen") else each for each in arguments]
+        arguments = [re.sub("^(--listen.*)=.*", r"\1=127.0.0.1:0", each) for each in arguments]
         log = self.folder / f"{self.namespace}-{len(self.processes)}.log"
         inherited = {name: value for name, value in self.sandbox.env.items() if not name.lower().endswith("_proxy")}
         env = inherited | {"KUBECONFIG": str(self.kubeconfig), "TMPDIR": str(self.folder), **variables}

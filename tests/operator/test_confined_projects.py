@@ -15,10 +15,9 @@ import moorage
 from moorage.operator.config import Settings
 from moorage.operator.fetches import Fetches
 from moorage.operator.helm import check_helm
-from moorage.operator.install import Install
-from moorage.operator.source import fetched
 from moorage.sources.fetch.policy import Login
 from moorage.sources.fetch.remote import Repository
+from tests.operator.reading import Secrets, objects_of, refusal
 from tests.operator.server import Server
 from tests.sources.inputs import archived, chart, config
 
@@ -33,14 +32,6 @@ def server(tmp_path_factory):
         assert not [path for path in started.asked if "/shut" in path]
 
 
-class Secrets(dict):
-    """All that reading a source asks of the cluster."""
-
-    async def get(self, resource, namespace, name):
-        data = {key: base64.b64encode(text.encode()).decode() for key, text in self[name].items()}
-        return {"kind": resource.kind, "metadata": {"resourceVersion": "1"}, "data": data}
-
-
 @pytest.fixture
 def read(server):
     """Commits the files, and gives the data of the objects that the Install would apply, by name."""
@@ -53,21 +44,10 @@ def read(server):
             texts = {name: text if isinstance(text, str) else json.dumps(text) for name, text in files.items()}
             server.commit("open/app", texts | {"time": str(time.time())}, links=links)
             spec = {"source": {"git": {"url": f"{server.url}/open/app"}}, "project": {}} | spec
-        install = Install({"metadata": {"namespace": "shop", "name": "app", "uid": "1", "generation": 1}, "spec": spec})
-        async with fetched(install, secrets, settings, fetches, since=time.monotonic()) as source:
-            all_sources = [each.sources for each in source.project.releases] if source.project else [source.sources]
-            manifests = [await asyncio.to_thread(moorage.load, each) for each in all_sources]
-        return {body["metadata"]["name"]: body.get("data") for each in manifests for body in each}
+        return await objects_of(spec, secrets, settings, fetches, since=time.monotonic())
 
     read.secrets = secrets
     return read
-
-
-async def refusal(reading):
-    with pytest.raises(moorage.InputError) as raised:
-        await reading
-    assert "moorage-checkouts" not in str(raised.value)
-    return str(raised.value)
 
 
 def project(*sources, **keys):

@@ -184,6 +184,8 @@ async def test_a_rolled_back_revision_waits_for_a_new_source_across_restarts(ten
         ({"project": {}, "flow": "node"}, "are for one release"),
         ({"valuesFrom": [{"optional": True}]}, "exactly one of secretRef"),
         ({"notify": [{"events": ["Rejected"]}]}, "give url or secretRef"),
+        ({"notify": [{"url": "https://example.com", "format": "irc"}]}, "Unsupported value"),
+        ({"webhook": {}}, "secretRef: Required"),
         ({"onFailure": "panic"}, "Unsupported value"),
     ],
 )

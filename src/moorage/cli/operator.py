@@ -36,6 +36,9 @@ SETUP: Group = {
     ],
     "allow_git": Annotated[Texts, _flag("--allow-git PREFIX", "Allow these git repositories. Repeats.")],
     "allow_notify": Annotated[Texts, _flag("--allow-notify PREFIX", "Allow notifications to these URLs. Repeats.")],
+    "listen_hooks": Annotated[
+        Text, _flag("--listen-hooks HOST:PORT", "Serve push hooks here, such as :8081. Default: none are served.")
+    ],
     "workers": Annotated[
         int | None, _flag("--workers N", "How many Installs to reconcile at once. Default: 4.", min=1)
     ],

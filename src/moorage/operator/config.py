@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
@@ -10,7 +11,7 @@ from moorage.manifest.definition import Json
 from moorage.manifest.selectors import parse_selector
 from moorage.release.applyset import check_names
 from moorage.release.record import digest_of
-from moorage.sources.fetch.allowlist import parse_prefix
+from moorage.sources.fetch.allowlist import parse_git_prefix, parse_prefix
 from moorage.sources.limits import MIB
 
 # How much one Install's source may take. Tenants share one process, so these are below the command line's.
@@ -31,6 +32,20 @@ def backoff(failures: int, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures, 20), longest) * random.uniform(0.8, 1)
 
 
+class Address(NamedTuple):
+    """Where to listen. No host stands for every interface, and port 0 for any free one."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, colon, port = text.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 1 << 16):
+            raise InputError(f"cannot listen on {text!r}: write HOST:PORT, such as 127.0.0.1:8080")
+        return cls(host.strip("[]"), int(port))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     namespace: str = "moorage-system"  # the operator's own, which holds the Lease and keys its entry in a status
@@ -40,6 +55,7 @@ class Settings:
     allow_urls: Sequence[str] = ()
     allow_git: Sequence[str] = ()
     allow_notify: Sequence[str] = ()
+    listen_hooks: str | None = None
     workers: int = 4
     timeout: float = 600
 
@@ -47,12 +63,20 @@ class Settings:
         if not self.timeout:
             raise InputError("the timeout must be above zero")
         check_names(self.name, self.namespace)
-        for prefix in (*self.allow_urls, *self.allow_git, *self.allow_notify):
+        for prefix in (*self.allow_urls, *self.allow_notify):
             parse_prefix(prefix)
+        for prefix in self.allow_git:
+            parse_git_prefix(prefix)
+        if self.hooks and self.observe:
+            raise InputError("an operator with --observe may start no sync, so it takes no --listen-hooks")
 
     def cluster_as(self, account: str) -> Cluster:
         """The cluster as this account. The one empty group is never sent, but replaces the kubeconfig's as-groups."""
         return replace(self.cluster, impersonate=account, impersonate_groups=("",))
+
+    @property
+    def hooks(self) -> Address | None:
+        return None if self.listen_hooks is None else Address.parse(self.listen_hooks)
 
     @property
     def shard(self) -> Json:

@@ -29,11 +29,15 @@ def sync(name: str, *, cluster: Cluster, namespace: str | None = None, timeout: 
     return asyncio.run(_sync(name, cluster, namespace, timeout))
 
 
+async def request_sync(client: Client, key: Key) -> Install:
+    request = {"metadata": {"annotations": {SYNC_REQUEST: secrets.token_hex(8)}}}
+    return Install(await client.patch(INSTALLS, *key, request))
+
+
 async def _sync(name: str, cluster: Cluster, namespace: str | None, seconds: float) -> tuple[bool, str]:
     async with connect(cluster) as client:
         key = _unsuspended(await _existing(client, name, namespace)).key
-        request = {"metadata": {"annotations": {SYNC_REQUEST: secrets.token_hex(8)}}}
-        install = Install(await client.patch(INSTALLS, *key, request))
+        install = await request_sync(client, key)
         changes = client.watch(INSTALLS, key.namespace, fields=f"metadata.name={name}")
         try:
             async with asyncio.timeout(seconds), aclosing(changes):

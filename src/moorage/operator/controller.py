@@ -23,7 +23,7 @@ class Controller:
         self.has_listed = False
         self.trouble = ""  # why the watch is dead
         self._context = context
-        self._known: dict[Key, Install] = {}  # while standing by
+        self._known: dict[Key, Install] = {}
         self._workers: dict[Key, Worker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_leading = False
@@ -50,8 +50,8 @@ class Controller:
         self._is_leading = True
         try:
             with metrics.LEADER.track_inprogress():
-                while self._known:
-                    self._on_change(self._known.popitem()[1])
+                for install in self._known.values():
+                    self._on_change(install)
                 await asyncio.Future()
         finally:
             self._is_leading = False
@@ -59,11 +59,15 @@ class Controller:
                 self._on_gone(key)
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def find(self, key: Key) -> Install | None:
+        """Returns an Install of this shard as it was last watched."""
+        return self._known.get(key)
+
     def _on_watch_event(self, change: Listed | Changed) -> None:
         if isinstance(change, Listed):
             self.has_listed, self.trouble = True, ""
             listed = {install.key: install for install in map(Install, change.items)}
-            for key in (self._known.keys() | self._workers.keys()) - listed.keys():
+            for key in self._known.keys() - listed.keys():
                 self._on_gone(key)
             for install in listed.values():
                 self._on_change(install)
@@ -74,8 +78,8 @@ class Controller:
 
     def _on_change(self, install: Install) -> None:
         key = install.key
+        self._known[key] = install
         if not self._is_leading:
-            self._known[key] = install
             return
         if key in self._workers:
             self._workers[key].on_change(install)

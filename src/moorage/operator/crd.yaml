@@ -76,11 +76,15 @@ spec:
                       type: object
                       required: [url]
                       properties:
-                        url: {type: string, maxLength: 4096, pattern: '^https?://'}
+                        url:
+                          description: An http or https URL, ssh://user@host:port/path, or user@host:path.
+                          type: string
+                          maxLength: 4096
+                          pattern: '^((https?|ssh)://|\w[\w.-]*@[^/]+:)'
                         ref: {type: string, maxLength: 255, description: "A branch, a tag or a full commit id. Default: HEAD."}
                         path: {type: string, maxLength: 1024, description: "A file or folder. Default: the root."}
                         secretRef: &login
-                          description: A Secret beside the Install, with the keys username and password.
+                          description: A Secret beside the Install, with username and password, or for SSH identity and known_hosts.
                           type: object
                           required: [name]
                           properties:
@@ -94,7 +98,9 @@ spec:
                         name: {type: string, maxLength: 253, pattern: '^\w[\w.-]*$'}
                         version: {type: string, maxLength: 255, description: "A version or a range. Default: the latest."}
                         plainHttp: {type: boolean, description: Reach the registry without TLS.}
-                        secretRef: *login
+                        secretRef:
+                          <<: *login
+                          description: A Secret beside the Install, with the keys username and password.
                 project:
                   description: Run a project file of the source.
                   type: object
@@ -168,6 +174,18 @@ spec:
                         type: array
                         maxItems: 32
                         items: {type: string, maxLength: 63}
+                      format:
+                        description: "Default: that of a Slack, Discord or Google Chat URL, and otherwise json."
+                        type: string
+                        enum: [json, slack, teams, discord, googlechat]
+                webhook:
+                  description: Sync on a POST to /hooks/NAMESPACE/NAME, if the operator runs with --listen-hooks.
+                  type: object
+                  required: [secretRef]
+                  properties:
+                    secretRef:
+                      <<: *login
+                      description: A Secret beside the Install, with GitHub's secret or GitLab's secret token under token.
                 platform: {type: string, maxLength: 63, description: "auto, none or a platform's name. Default: auto."}
                 flow: {type: string, maxLength: 253, description: An exported flow to run in place of the whole graph.}
                 interval:

@@ -17,7 +17,7 @@ from moorage.operator import config
 from moorage.operator.config import Settings
 from moorage.sources.fetch.allowlist import NotAllowedError
 from moorage.sources.fetch.git import Git
-from moorage.sources.fetch.policy import Login, Policy
+from moorage.sources.fetch.policy import Login, Policy, SshKey
 from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, Repository
 from moorage.sources.fetch.retrieve import retrieve
 from moorage.sources.limits import MAX_BYTES
@@ -27,7 +27,7 @@ KEEP_CHECKOUT = 600.0  # on disk, and longer than the default interval
 KEEP_DATA = 30.0  # in memory
 KEEP_FAILURE = 1.0  # shorter than the first retry
 
-_Key = tuple[Remote | ChartRepository, Pin | None, Login | None]
+_Key = tuple[Remote | ChartRepository, Pin | None, Login | None, SshKey | None]
 
 
 @dataclass
@@ -60,10 +60,16 @@ class Fetches:
         self._shared: dict[_Key, _Shared] = {}
 
     async def get(
-        self, remote: Remote | ChartRepository, pin: Pin | None, login: Login | None, *, since: float
+        self,
+        remote: Remote | ChartRepository,
+        pin: Pin | None,
+        login: Login | None,
+        ssh_key: SshKey | None = None,
+        *,
+        since: float,
     ) -> Fetched:
         """Returns the result of a fetch that began at `since` or later, on the monotonic clock."""
-        shared = self._shared.setdefault(key := (remote, pin, login), _Shared())
+        shared = self._shared.setdefault(key := (remote, pin, login, ssh_key), _Shared())
         self._keep(key, shared)
         if shared.task and shared.task.done() and isinstance(shared.task.result(), InputError):
             since = max(since, time.monotonic() - KEEP_FAILURE)
@@ -85,7 +91,7 @@ class Fetches:
 
     async def _attempt(self, key: _Key, shared: _Shared, since: float) -> Fetched | InputError:
         try:
-            shared.last = await self._fetch(*key, shared.last, since)
+            shared.last = await self._fetch(key, shared.last, since)
             return shared.last
         except InputError as error:
             return type(error)(str(error))  # its traceback would hold what was read so far
@@ -93,10 +99,10 @@ class Fetches:
             self._shared.pop(key, None)  # a fault of our own is not for sharing
             raise
 
-    async def _fetch(
-        self, remote: Remote | ChartRepository, pin: Pin | None, login: Login | None, last: Fetched | None, since: float
-    ) -> Fetched:
-        policy, scratch = replace(self.policy, login=login), Path(self._folder.name, uuid4().hex).resolve()
+    async def _fetch(self, key: _Key, last: Fetched | None, since: float) -> Fetched:
+        remote, pin, login, ssh_key = key
+        policy = replace(self.policy, login=login, ssh_key=ssh_key)
+        scratch = Path(self._folder.name, uuid4().hex).resolve()
         if last and await _is_current(remote, pin, last, policy):
             return last
         get_index = partial(self.get, pin=None, login=login, since=since)

@@ -3,7 +3,7 @@
 import posixpath
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -21,6 +21,7 @@ FINALIZER = "moorage.dev/uninstall"
 MANAGER = "moorage-operator"
 SYNC_REQUEST = "moorage.dev/sync-request"  # an annotation, which the status repeats once that sync has ended
 
+Format = Literal["json", "slack", "teams", "discord", "googlechat"]
 S = TypeVar("S", bound=msgspec.Struct)
 
 
@@ -91,6 +92,11 @@ class Notify(msgspec.Struct, frozen=True, rename="camel"):
     url: str = ""
     secret_ref: Named | None = None
     events: tuple[str, ...] = ()
+    format: Format | None = None
+
+
+class Webhook(msgspec.Struct, frozen=True, rename="camel"):
+    secret_ref: Named
 
 
 class Spec(msgspec.Struct, frozen=True, rename="camel"):
@@ -111,6 +117,7 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     values_from: tuple[ValuesFrom, ...] = ()
     decryption: Decryption | None = None
     notify: tuple[Notify, ...] = ()
+    webhook: Webhook | None = None
 
 
 class ReleaseStatus(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -4,9 +4,8 @@ import asyncio
 import gc
 import signal
 from asyncio.sslproto import SSLProtocol
-from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,10 +13,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from moorage.errors import ClusterError, InputError
 from moorage.kube.client import connect
 from moorage.kube.config import resolve
-from moorage.operator.config import Settings
+from moorage.operator.config import Address, Settings
 from moorage.operator.context import Context
 from moorage.operator.controller import Controller
 from moorage.operator.helm import check_helm
+from moorage.operator.hooks import Hooks
+from moorage.operator.listening import listening
 from moorage.operator.logs import log, log_as_json
 from moorage.release.lock import hold
 from moorage.version import __version__
@@ -35,10 +36,10 @@ def run(settings: Settings, *, listen: str) -> bool:
     SSLProtocol.max_size = TLS_BUFFER
     gc.freeze()
     gc.set_threshold(10_000, 10, 10)  # the command line's thresholds suit a short life, and would hoard sessions
-    return asyncio.run(_serve(settings, listen))
+    return asyncio.run(_serve(settings, Address.parse(listen)))
 
 
-async def _serve(settings: Settings, listen: str) -> bool:
+async def _serve(settings: Settings, listen: Address) -> bool:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
     stop = asyncio.Event()
@@ -49,7 +50,9 @@ async def _serve(settings: Settings, listen: str) -> bool:
         controller = Controller(context)
         log("starting", version=__version__, server=client.server, lease=f"{settings.namespace}/{settings.name}")
         loop.run_in_executor(None, check_helm)
-        async with _serving(controller, listen):
+        async with listening(_probes(controller), listen, "probes and metrics"), AsyncExitStack() as stack:
+            if settings.hooks:
+                await stack.enter_async_context(Hooks(context, controller.find).serving(settings.hooks))
             works = stop.wait(), controller.watch(), _lead(context, controller)
             tasks = [asyncio.create_task(work) for work in works]
             done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -78,12 +81,8 @@ async def _lead(context: Context, controller: Controller) -> None:
         log(str(error), level="error")
 
 
-@asynccontextmanager
-async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
-    """Serves /healthz, /readyz and /metrics. No host stands for every interface, and port 0 for any free one."""
-    host, colon, port = address.rpartition(":")
-    if not (colon and port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"cannot listen on {address!r}: write HOST:PORT, such as 127.0.0.1:8080")
+def _probes(controller: Controller) -> web.AppRunner:
+    """Returns the server of /healthz, /readyz and /metrics."""
 
     async def probe(request: web.Request) -> web.Response:
         is_early = request.path == "/readyz" and not controller.has_listed
@@ -95,11 +94,4 @@ async def _serving(controller: Controller, address: str) -> AsyncIterator[None]:
 
     app = web.Application()
     app.add_routes([web.get("/healthz", probe), web.get("/readyz", probe), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
-        log("serving probes and metrics", port=runner.addresses[0][1])
-        yield
-    finally:
-        await runner.cleanup()
+    return web.AppRunner(app, access_log=None)

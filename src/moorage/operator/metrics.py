@@ -14,6 +14,7 @@ SECONDS = Histogram(
     "moorage_reconcile_seconds", "How long reconciles took", ["kind"], buckets=(0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600)
 )
 REPAIRS = Counter("moorage_repairs", "Objects that were written because they had drifted")
+HOOKS = Counter("moorage_hook_requests", "Requests to the push hook, by the status of the answer", ["code"])
 QUEUED = Gauge("moorage_queued", "Reconciles that wait for a worker")
 WATCHES = Gauge("moorage_watches", "Watches on tenants' objects")
 

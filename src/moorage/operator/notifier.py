@@ -10,13 +10,13 @@ import aiohttp
 from yarl import URL
 
 from moorage.errors import InputError, MoorageError
-from moorage.health.codec import cut
 from moorage.kube.client import connect
 from moorage.kube.proxy import proxy_from_environment
-from moorage.manifest.definition import Json
 from moorage.operator import references
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, Settings, backoff
 from moorage.operator.install import Install, Key, Notify
+from moorage.operator.logs import log
+from moorage.operator.notifications import body_of, format_of
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
 from moorage.sources.fetch.allowlist import allowed
@@ -24,11 +24,18 @@ from moorage.sources.fetch.allowlist import allowed
 CONDITION = "Notified"
 MOST_WAITING = 20  # for one webhook; then the oldest are dropped
 SECONDS = 10.0
+_TRY_AGAIN = (408, 425, 429)  # every other status below 500 would be the same the next time
+
+_Message = tuple[Install, Condition]
+
+
+class _RefusedError(InputError):
+    """The server will never take this message."""
 
 
 @dataclass
 class _Outbox:
-    waiting: deque[Json] = field(default_factory=lambda: deque(maxlen=MOST_WAITING))
+    waiting: deque[_Message] = field(default_factory=lambda: deque(maxlen=MOST_WAITING))
     task: asyncio.Task[None] | None = None
     is_sending: bool = False
     error: str = ""
@@ -57,7 +64,7 @@ class Notifier:
         for target, outbox in outboxes.items():
             is_wanted = not target.events or {condition.state, condition.reason}.intersection(target.events)
             if is_wanted and (is_change or (may_have_missed and target not in known)):
-                outbox.waiting.append(_message(install, condition))
+                outbox.waiting.append((install, condition))
                 if not outbox.task or outbox.task.done():
                     outbox.task = asyncio.create_task(self._deliver(key, target, outbox))
         await self._report(install)
@@ -68,13 +75,16 @@ class Notifier:
             _cancel(outbox)
 
     async def _deliver(self, key: Key, target: Notify, outbox: _Outbox) -> None:
-        """Posts the queued messages in order, and retries each until it is accepted."""
+        """Posts the queued messages in order, and retries each until it is accepted or refused for good."""
         while outbox.waiting:
             message, failures, outbox.is_sending = outbox.waiting.popleft(), 0, True
             while outbox.is_sending:
                 try:
                     await self._post(self._installs[key], target, message)
                     outbox.error, outbox.is_sending = "", False
+                except _RefusedError as error:
+                    outbox.error, outbox.is_sending = f"{error}, so the message was dropped", False
+                    log(outbox.error, level="warning", install=key)
                 except MoorageError as error:
                     outbox.error = str(error)
                 with suppress(MoorageError):  # the next report writes the condition again
@@ -93,7 +103,7 @@ class Notifier:
             delivered = Condition("Accepted", "NotificationsDelivered", "no notification is waiting")
             await self._recorder.set_condition(install, CONDITION, delivered if outboxes else None)
 
-    async def _post(self, install: Install, target: Notify, message: Json) -> None:
+    async def _post(self, install: Install, target: Notify, message: _Message) -> None:
         address, headers = target.url, {}
         if target.secret_ref:
             async with connect(self._settings.cluster_as(install.account)) as tenant:
@@ -106,20 +116,24 @@ class Notifier:
                 headers["Authorization"] = f"Bearer {token}"
         url = self._allowed(address)
         proxy = proxy_from_environment(url, os.environ)
+        body = body_of(*message, target.format or format_of(str(url)))
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(SECONDS), headers=headers) as session,
-                session.post(url, json=message, allow_redirects=False, proxy=proxy) as response,
+                session.post(url, json=body, allow_redirects=False, proxy=proxy) as response,
             ):
-                why = "" if 200 <= response.status < 300 else f"the server answered {response.status}"
+                if 200 <= response.status < 300:
+                    return
+                why = f"the server answered {response.status}"
+                if response.status < 500 and response.status not in _TRY_AGAIN:
+                    raise _RefusedError(f"cannot notify {url.origin()}: {why}")
         except aiohttp.ClientConnectorError as error:
             why = error.strerror or type(error).__name__
         except TimeoutError:
             why = f"no answer within {SECONDS:g} s"
         except (aiohttp.ClientError, ValueError) as error:  # these messages repeat the whole URL
             why = type(error).__name__
-        if why:
-            raise InputError(f"cannot notify {url.origin()}: {why}")
+        raise InputError(f"cannot notify {url.origin()}: {why}")
 
     def _refusal(self, target: Notify) -> str:
         """Why the URL is not allowed, if so. A webhook for failures alone is thus refused before there is one."""
@@ -145,16 +159,3 @@ class Notifier:
 def _cancel(outbox: _Outbox) -> None:
     if outbox.task:
         outbox.task.cancel()
-
-
-def _message(install: Install, condition: Condition) -> Json:
-    commit = install.status.attempted_commit
-    at = f" at {commit}" if commit else ""
-    return {
-        "text": f"Install {install.key} is {condition.state}{at}: {cut(condition.message)}",
-        "install": install.key.name,
-        "namespace": install.key.namespace,
-        "state": condition.state,
-        "reason": condition.reason,
-        "commit": commit,
-    }

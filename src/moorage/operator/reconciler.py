@@ -18,6 +18,7 @@ from moorage.manifest.selectors import matches
 from moorage.operator import metrics, runs
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY
 from moorage.operator.context import Context
+from moorage.operator.hooks import hook_warnings
 from moorage.operator.install import FINALIZER, Install, Key
 from moorage.operator.logs import explained
 from moorage.operator.preconditions import unmet_dependency
@@ -86,6 +87,8 @@ async def _sync(context: Context, state: InstallState, install: Install, on_prog
         interval = parse_duration(install.spec.interval)
         async with context.as_tenant(install) as tenant:
             report = await _Reconciler(context, state, install, tenant, on_progress).sync()
+            warnings = await hook_warnings(context.settings, install, tenant)
+            report = replace(report, warnings=(*report.warnings, *warnings))
     except Exception as error:
         report = Report(Condition("Rejected", "Refused", explained(error, install.key)))
     state.schedule.note_source_read(0)  # from here on, a new source ConfigMap is news even if none could be read

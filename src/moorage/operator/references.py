@@ -10,9 +10,10 @@ from typing import NamedTuple
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from moorage.manifest.definition import Json, mapping_at
-from moorage.operator.install import Install, Named, ValuesFrom
-from moorage.sources.fetch.policy import Login
+from moorage.manifest.definition import Json, blaming, mapping_at
+from moorage.operator.install import Install, Named, ValuesFrom, Webhook
+from moorage.sources.fetch import ssh
+from moorage.sources.fetch.policy import Login, SshKey
 from moorage.sources.fetch.sops import secrets_in
 from moorage.sources.project.sources import SecretValue
 from moorage.sources.yaml.reader import decode, read_documents
@@ -40,13 +41,26 @@ async def secret(tenant: Client, install: Install, named: Named, what: str) -> M
     return files_of(found)
 
 
-async def login(tenant: Client, install: Install, named: Named | None) -> Login | None:
+async def credentials(tenant: Client, install: Install, named: Named | None) -> tuple[Login | None, SshKey | None]:
     if not named:
-        return None
+        return None, None
     data = await secret(tenant, install, named, "the source's credentials")
-    if not (password := data.get("password", b"").strip()):
-        raise InputError(f"Secret {install.key.namespace}/{named.name} needs the key password, and may have username")
-    return Login(data.get("username", b"git").strip(), password)
+    place, login, key = f"Secret {install.key.namespace}/{named.name}", None, None
+    if password := data.get("password", b"").strip():
+        login = Login(data.get("username", b"git").strip(), password)
+    if "identity" in data:
+        with blaming(place):
+            key = ssh.read_key(data["identity"], data.get("known_hosts", b""))
+    if not (login or key):
+        raise InputError(f"{place} needs the key password, and may have username; for SSH, identity and known_hosts")
+    return login, key
+
+
+async def hook_token(tenant: Client, install: Install, webhook: Webhook) -> bytes:
+    data = await secret(tenant, install, webhook.secret_ref, "the push hook")
+    if not (token := data.get("token", b"").strip()):
+        raise InputError(f"Secret {install.key.namespace}/{webhook.secret_ref.name} needs a token for the push hook")
+    return token
 
 
 async def age_key(tenant: Client, install: Install) -> str:

@@ -21,7 +21,7 @@ from moorage.operator.install import Install, Source
 from moorage.operator.migrations import source_digest
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
-from moorage.sources.fetch import git, remote
+from moorage.sources.fetch import git, remote, ssh
 from moorage.sources.fetch.locate import discover
 from moorage.sources.fetch.remote import Pin, Remote, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.resolve import prefetch
@@ -65,13 +65,19 @@ async def fetched(
     """
     spec, loop = install.spec, asyncio.get_running_loop()
     named = spec.source.git or spec.source.chart
-    login = await references.login(tenant, install, named.secret_ref if named else None)
+    login, ssh_key = await references.credentials(tenant, install, named.secret_ref if named else None)
     values, age_key = await references.values(tenant, install), await references.age_key(tenant, install)
     kept: list[remote.Fetched] = []  # holding these keeps their checkouts from being removed
 
     async def get(wanted: Remote, pin: Pin | None) -> remote.Fetched:
         try:
-            found = await fetches.get(wanted, pin, login if _takes_login(spec.source, wanted) else None, since=since)
+            found = await fetches.get(
+                wanted,
+                pin,
+                login if _takes_login(spec.source, wanted) else None,
+                ssh_key if isinstance(wanted, Repository) else None,
+                since=since,
+            )
         except git.CredentialsError as error:
             raise InputError(f"{error}; see source.git.secretRef") from None
         kept.append(found)
@@ -112,7 +118,7 @@ async def fetched(
 def _takes_login(source: Source, wanted: Remote) -> bool:
     """Whether the source's login goes with this fetch. It also serves other repositories on the source's host."""
     with suppress(ValueError, IndexError):
-        if source.git and isinstance(wanted, Repository):
+        if source.git and isinstance(wanted, Repository) and not ssh.is_ssh(wanted.url):
             return URL(source.git.url).origin() == URL(wanted.url).origin()
     return bool(source.chart and isinstance(wanted, RemoteChart) and wanted.repo == source.chart.repo)
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from moorage.errors import InputError
+from moorage.sources.fetch import ssh
 from moorage.sources.urls import public_name
 
 
@@ -31,7 +32,40 @@ def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
     for start in (_parts(each) for prefix in prefixes for each in parse_prefix(prefix)):
         if _parts(url)[: len(start)] == start:
             return url
-    raise NotAllowedError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
+    raise _not_allowed(url, flag)
+
+
+def parse_git_prefix(text: str) -> ssh.SshUrl | None:
+    """Checks an entry of --allow-git, and returns what it allows over SSH. A host stands for both HTTPS and SSH."""
+    if ssh.is_ssh(text):
+        return _parse_ssh(text)
+    parse_prefix(text)
+    return None if "://" in text else ssh.parse_url(f"ssh://{text}")
+
+
+def allowed_repository(text: str, prefixes: Iterable[str]) -> str:
+    """Like `allowed`, for a git URL. One for SSH gets the user git if it has none, or ssh would send the operator's."""
+    if not ssh.is_ssh(text):
+        return str(allowed(text, (each for each in prefixes if not ssh.is_ssh(each)), flag="--allow-git"))
+    url = _parse_ssh(text)
+    for start in filter(None, map(parse_git_prefix, prefixes)):
+        is_on_server = (start.host, start.port) == (url.host, url.port) and start.user in ("", url.user or "git")
+        if is_on_server and url.segments[: len(start.segments)] == start.segments:
+            return text if url.user else text.replace("://", "://git@", 1)
+    raise _not_allowed(text, "--allow-git")
+
+
+def _not_allowed(url: object, flag: str) -> NotAllowedError:
+    return NotAllowedError(f"{public_name(url)} is not allowed; whoever runs the operator can allow it with {flag}")
+
+
+def _parse_ssh(text: str) -> ssh.SshUrl:
+    if not (url := ssh.parse_url(text)):  # no part of it is known to be safe to print
+        raise NotAllowedError(
+            "the SSH URL is not valid: write ssh://user@host:port/path or user@host:path, "
+            "with no password, no '..' and no special characters"
+        )
+    return url
 
 
 def _parse(text: str) -> URL:

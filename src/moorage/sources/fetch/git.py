@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -12,7 +12,8 @@ from yarl import URL
 
 from moorage.errors import InputError
 from moorage.sources import limits
-from moorage.sources.fetch.allowlist import allowed
+from moorage.sources.fetch import ssh
+from moorage.sources.fetch.allowlist import allowed_repository
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.limits import too_large
 from moorage.sources.process import started
@@ -107,12 +108,14 @@ class Git:
             raise InputError(f"cannot fetch {self.what}: the repository has no such commit")
         return found[0].decode()
 
-    async def run(self, *arguments: str, stdin: bytes = b"", as_user: bool = False) -> bytes:
+    async def run(
+        self, *arguments: str, stdin: bytes = b"", as_user: bool = False, variables: Mapping[str, str] | None = None
+    ) -> bytes:
         """Runs git confined, or else as the user's own runs, when it may ask at the terminal."""
         if not (program := shutil.which("git")):
             raise InputError(f"{self.what} needs git, which is not on PATH")
         env = self._users_environment() if as_user else self._confined_environment()
-        env["GIT_DIR"] = str(self._repository)
+        env |= {"GIT_DIR": str(self._repository), **(variables or {})}
         cwd, most = (None, None) if as_user else (self._scratch, self._policy.repository_bytes)
         with started([program, *arguments], what="git", env=env, stdin=stdin, cwd=cwd, max_file_bytes=most) as child:
             status = await asyncio.to_thread(child.process.wait)
@@ -128,6 +131,11 @@ class Git:
 
     async def _ask_server(self, command: Sequence[str], *refs: str) -> bytes:
         """Runs a command on the URL. A confined git follows no redirect itself, so its trace tells where one leads."""
+        if self._is_confined_ssh:
+            if not self._policy.ssh_key:
+                raise CredentialsError(f"cannot fetch {self.what}: SSH needs a Secret with identity and known_hosts")
+            with ssh.git_variables(self._policy.ssh_key) as variables:
+                return await self.run(*command, "--", self._url, *refs, variables=variables)
         trace = self._scratch / "trace"
         for _ in range(self._policy.redirects + 1):
             trace.write_bytes(b"")
@@ -148,7 +156,11 @@ class Git:
 
     def _allowed(self, url: str) -> str:
         prefixes = self._policy.allow_git
-        return url if prefixes is None else str(allowed(url, prefixes, flag="--allow-git"))
+        return url if prefixes is None else allowed_repository(url, prefixes)
+
+    @property
+    def _is_confined_ssh(self) -> bool:
+        return not self._policy.as_user and ssh.is_ssh(self._url)
 
     def _users_environment(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if not LOCAL_VARIABLES.fullmatch(name)}
@@ -177,6 +189,8 @@ class Git:
     def _failure(self, said: str) -> InputError:
         if any(file.lstat().st_size >= self._policy.repository_bytes for file in self._repository.rglob("*")):
             return too_large(self.what, self._policy.repository_bytes)
+        if self._is_confined_ssh and (cause := ssh.refusal_in(said)):
+            return CredentialsError(f"cannot fetch {self.what}: {cause}")
         if "could not read Username" in said:
             return CredentialsError(f"cannot fetch {self.what}: the server wants other credentials")
         if login := self._policy.login:

@@ -20,6 +20,14 @@ class Login:
         return f"Basic {base64.b64encode(self.username + b':' + self.password).decode()}"
 
 
+@dataclass(frozen=True, repr=False)
+class SshKey:
+    """The texts of a private key's file and of a known_hosts file."""
+
+    identity: str
+    known_hosts: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     allow_urls: Sequence[str] | None = None  # None allows everything
@@ -28,6 +36,7 @@ class Policy:
 
     as_user: bool = True  # whether this process's Helm, Docker, .netrc, git and ssh settings apply
     login: Login | None = None  # for the server that the remote source names, and no other
+    ssh_key: SshKey | None = None  # for a confined git, and only for the servers in its known_hosts
     cache: Literal["nothing", "pinned", "everything"] = "pinned"
 
     needs_keys: bool = True  # otherwise a SOPS file whose key is missing is read with stand-ins for its values
