@@ -20,7 +20,7 @@ from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart, Snapshot
 from moorage.sources.limits import Budget
 from moorage.sources.project.sources import Sources, Told
-from moorage.sources.render import cache, cache_entries, fingerprint
+from moorage.sources.render import cache, cache_entries, fingerprint, kustomization_files
 from moorage.sources.render.cache import Rendering, cached_chart
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.helm import renderer
@@ -71,7 +71,9 @@ OTHER_FACTS = {
 
 
 @pytest.fixture(autouse=True)
-def folder(tools, tmp_path, monkeypatch):
+def folder(tools, request, tmp_path, monkeypatch):
+    if "encrypt" in request.fixturenames:  # its programs are in the user's cache
+        request.getfixturevalue("encrypt")
     monkeypatch.delenv("MOORAGE_NO_RENDER_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
@@ -159,6 +161,33 @@ def test_a_kustomization_follows_a_base_outside_its_folder():
     for value in "first", "second":
         write({"kustomization.yaml": "resources: [a.yaml]\n", "a.yaml": TEMPLATE % ("a", value)}, "base")
         assert values("overlay") == {"eu-a": value}
+
+
+def test_a_repositorys_kustomization_is_built_once_until_a_file_that_it_reads_changes(monkeypatch):
+    builds, build = [], kustomization_files.build_copy
+    monkeypatch.setattr(kustomization_files, "build_copy", lambda *given: builds.append(1) or build(*given))
+    write({"kustomization.yaml": "namePrefix: eu-\nnamespace: eu\nresources: [../base]\n"}, "cluster")
+    for value, expected_builds in ("first", 1), ("first", 1), ("second", 2):
+        write({"kustomization.yaml": "resources: [a.yaml]\n", "a.yaml": TEMPLATE % ("a", value)}, "base")
+        [found] = moorage.render(moorage.read_project(flux="cluster")).definitions
+        assert (found.body["data"], str(found.origin), len(builds)) == (
+            {"value": value},
+            "base/a.yaml:1",
+            expected_builds,
+        )
+
+
+def test_a_kustomization_with_a_decrypted_patch_is_not_kept(encrypt, folder):
+    patched = "namespace: eu\nresources: [a.yaml]\npatches: [{path: patch.yaml}]\n"
+    patch = encrypt(TEMPLATE % ("a", "open-sesame"))
+    write({"kustomization.yaml": patched, "a.yaml": TEMPLATE % ("a", "plain"), "patch.yaml": patch}, "app")
+    source = {"kind": "GitRepository", "name": "flux-system"}
+    spec = {"path": "./app", "prune": True, "sourceRef": source, "decryption": {"provider": "sops"}}
+    child = thing("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "app", spec=spec)
+    child["metadata"]["namespace"] = "flux-system"
+    write({"app.yaml": json.dumps(child)}, "cluster")
+    assert "open-sesame" in moorage.to_yaml(moorage.render(moorage.read_project(flux="cluster")))
+    assert not entries(folder)
 
 
 @pytest.mark.parametrize(

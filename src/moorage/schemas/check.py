@@ -5,7 +5,7 @@ from typing import Any
 
 from moorage.errors import InputError, did_you_mean
 from moorage.manifest import kinds
-from moorage.manifest.crds import defaulted, defined_kind, drop_nulls, schema_of, served_versions
+from moorage.manifest.crds import defaulted, defined_kind, drop_nulls, has_nulls, schema_of, served_versions
 from moorage.manifest.definition import Definition, Json, mappings_at
 from moorage.manifest.findings import NO_SCHEMA, Fault
 from moorage.manifest.normalise import residue
@@ -114,7 +114,7 @@ def _instead(kind: str, minor: int) -> str:
 def _against(definition: Definition, schema: Json, of_crd: Json | None, is_template: bool) -> Iterator[Fault]:
     """The object is judged as an apply would send it."""
     written = without(definition.body, residue(definition))
-    sent = drop_nulls(written, of_crd)
+    sent = drop_nulls(written, of_crd) if has_nulls(written) else written
     for fault in faults(defaulted(sent, of_crd or {}), schema, is_template=is_template):
         yield fault._replace(field=tuple(_as_written(fault.field, written, sent)))
 

@@ -15,6 +15,7 @@ from moorage.errors import InputError
 from moorage.sources.fetch.lockfile import key_of, read_lock
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteChart
+from moorage.sources.files import Tree
 from moorage.sources.limits import too_large
 from moorage.sources.project.sources import LockFile
 
@@ -68,6 +69,10 @@ class Fetcher:
     def fetch(self, remote: Remote, pin: Pin | None) -> Fetched:
         """Fetches the source, and refuses content that differs from the pin."""
         return self.once((remote, pin), lambda: self._fetch_within_limits(remote, pin))
+
+    def tree_of(self, root: Path | None) -> Tree:
+        """Follows the root's links once in a run, and not again for each of a thousand releases."""
+        return self.once(("tree", root), lambda: Tree.of(root))
 
     def stop(self) -> None:
         """Gives up downloads and git, whose threads would otherwise hold up the end of an interrupted run."""

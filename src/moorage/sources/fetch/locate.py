@@ -79,11 +79,11 @@ def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
         if isinstance(given, GitSource):
             return _in_git(given, sources, fetcher)
         if isinstance(given, Built):
-            return [Source(Form.BUILT, given.name, Tree.of(sources.root), given)]
+            return [Source(Form.BUILT, given.name, fetcher.tree_of(sources.root), given)]
         if isinstance(given, EditedKustomization):
             return [Source(Form.KUSTOMIZE, str(given.folder), given.tree, given)]
         if isinstance(given, ChartSource):
-            return [_chart(given, sources)]
+            return [_chart(given, sources, given.tree or fetcher.tree_of(sources.root))]
         key = "sources at", given, sources.repo, sources.root
         return fetcher.once(key, lambda: _locate(given, sources, Tree.of(sources.root)))
 
@@ -124,8 +124,7 @@ def _in_git(given: GitSource, sources: Sources, fetcher: Fetcher) -> list[Source
     return [each._replace(given=given, commit=checkout.pin.commit) for each in found]
 
 
-def _chart(given: ChartSource, sources: Sources) -> Source:
-    tree = given.tree or Tree.of(sources.root)
+def _chart(given: ChartSource, sources: Sources, tree: Tree) -> Source:
     if _is_in_repo(given, sources) or is_remote(given.chart):
         if not sources.may_fetch:
             raise InputError(_CONFINED)

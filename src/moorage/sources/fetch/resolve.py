@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import msgspec
 
@@ -125,7 +126,10 @@ def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
     _in_parallel(downloads, fetcher)
 
 
-def _in_parallel(works: Iterable[Callable[[], object]], fetcher: Fetcher) -> None:
+def _in_parallel(works: Sequence[Callable[[], object]], fetcher: Fetcher) -> None:
+    if len(works) == 1 and current_thread() is not main_thread():  # the main thread must stay free for an interrupt
+        works[0]()
+        return
     threads = ThreadPoolExecutor(AT_ONCE)  # it starts no thread unless there is work
     try:
         for started in [threads.submit(work) for work in works]:
@@ -169,7 +173,7 @@ class _Reader:
     """Reads one release's files. It counts their bytes, and collects the values that it decrypts."""
 
     def __init__(self, sources: Sources, fetcher: Fetcher) -> None:
-        self._sources, self._fetcher, self._tree = sources, fetcher, Tree.of(sources.root)
+        self._sources, self._fetcher, self._tree = sources, fetcher, fetcher.tree_of(sources.root)
         self.budget = Budget()
         self.decrypted = {each.text for each in sources.tenant.secrets} if sources.tenant else set()
         if sources.translated:

@@ -12,6 +12,13 @@ from moorage.sources.fetch.sops_stand_ins import Encrypted
 from moorage.sources.files import Tree
 from moorage.sources.project.sources import Built, EditedKustomization, SecretValue, Sources, Told
 
+Once = Callable[[Hashable, Callable[[], Any]], Any]  # as `Fetcher.once`
+
+
+def unshared(_: Hashable, work: Callable[[], Any]) -> Any:
+    """A `Once` that does the work each time."""
+    return work()
+
 
 class File(Struct, frozen=True):
     """The content of a file, a URL or standard input, decrypted if SOPS encrypted it."""
@@ -73,7 +80,7 @@ class Resolved(NamedTuple):
 class Snapshot:
     sources: Sources  # for the settings that name no file
     # This does a piece of work once for all renderings of a run. Holding it also keeps the run's checkouts.
-    once: Callable[[Hashable, Callable[[], Any]], Any]
+    once: Once
     paths: tuple[Resolved, ...]
     patches: tuple[tuple[Patch, File | None], ...] = ()  # each with its file, unless it is written inline
     commits: tuple[str, ...] = ()

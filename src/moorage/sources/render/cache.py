@@ -15,10 +15,12 @@ from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition
 from moorage.manifest.shape import unwrapped
-from moorage.sources.fetch.snapshot import File, HelmChart, Snapshot
+from moorage.sources.fetch.snapshot import File, HelmChart, Once, Snapshot
 from moorage.sources.limits import Budget
+from moorage.sources.process import Runner
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.fingerprint import digest_with_code, helm_version
+from moorage.sources.render.kustomize import kustomize_version
 
 _SMALL_FILE_BYTES = 32 * 1024  # parsing less takes about as long as looking it up
 
@@ -58,8 +60,25 @@ def cached_chart(
     return _cached(inputs, part.name, budget, render, served_by(facts.crds))
 
 
+def cached_build(
+    inputs: object, name: str, runner: Runner, once: Once, build: Callable[[], list[Definition]]
+) -> list[Definition]:
+    """`inputs` holds every file of the copy that kustomize builds."""
+    if _is_turned_off():
+        return build()
+    try:
+        version = once("kustomize version", lambda: kustomize_version(name, runner))
+    except InputError:  # the message may be about another kustomization
+        return build()
+    return _cached([inputs, version], name, runner.budget, lambda: Rendering(build())).objects
+
+
 def _may_cache(snapshot: Snapshot) -> bool:
-    return snapshot.may_cache and not snapshot.decrypted and not os.environ.get("MOORAGE_NO_RENDER_CACHE")
+    return snapshot.may_cache and not snapshot.decrypted and not _is_turned_off()
+
+
+def _is_turned_off() -> bool:
+    return bool(os.environ.get("MOORAGE_NO_RENDER_CACHE"))
 
 
 def _cached(

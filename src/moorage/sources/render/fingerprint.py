@@ -36,8 +36,11 @@ def helm_version(snapshot: Snapshot) -> bytes:
     """Asks Helm once in a run. Its file would not tell, since that may be a version manager's script."""
     from moorage.sources.render.helm.renderer import run_helm  # plain files need no renderer
 
-    runner = Runner(Tree.of(snapshot.sources.root), snapshot.sources.time_limit)
-    return bytes(snapshot.once("helm version", lambda: run_helm(["version", "--short"], runner, "a chart")))
+    def ask() -> bytes:
+        runner = Runner(Tree.of(snapshot.sources.root), snapshot.sources.time_limit)
+        return run_helm(["version", "--short"], runner, "a chart")
+
+    return bytes(snapshot.once("helm version", ask))
 
 
 @cache

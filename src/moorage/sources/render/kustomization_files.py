@@ -6,7 +6,7 @@ kustomize cannot be told to stay in a folder. It runs on the copy, after every p
 import codecs
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -19,9 +19,11 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Json, Origin, blaming, dig, strings_at
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
 from moorage.sources.fetch.remote import RemoteFile, Repository, digest_of
+from moorage.sources.fetch.snapshot import Once, unshared
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner, scratch_folder
+from moorage.sources.render.cache import cached_build
 from moorage.sources.render.kustomize import FOLDER_FIELDS, PLUGIN_FIELDS, run_kustomize, strings_in
 from moorage.sources.render.plain_resources import plain_objects
 from moorage.sources.render.remote_bases import REMOTE, remote_base
@@ -86,18 +88,20 @@ class KustomizationFiles:
         *flags: str,
         is_restricted: bool = True,
         name_of: Callable[[Path], str] | None = None,
-        once: Callable[[Hashable, Callable[[], Any]], Any] | None = None,
+        once: Once = unshared,
+        may_cache: bool = False,
     ) -> list[Definition]:
         """Gives each object the file and line that it came from, with the file as `name_of` calls it.
 
         Unless `is_restricted`, a kustomization may name a file outside its own folder. With `once`, builds of equal
         files share one run of kustomize, as the two sides of a comparison mostly can.
+        With `may_cache`, later runs share it too.
         """
 
         def named(path: Path) -> str:
             return self._remote_names.get(path) or (name_of or self._tree.name)(path)
 
-        if (plain := plain_objects(self._file, self.kustomizations, self.files, named)) is not None:
+        if (plain := plain_objects(self._file, self.kustomizations, self.files, named, once)) is not None:
             return plain
         top = self.kustomizations[self._file]
         asked = strings_at(top, "buildMetadata")
@@ -109,8 +113,13 @@ class KustomizationFiles:
         if not is_restricted:
             flags += ("--load-restrictor=LoadRestrictionsNone",)
         inner = self._file.relative_to(self._top)
-        run = partial(build_copy, files, inner, replace(runner, tree=self._tree), *flags)
-        objects = once(("built", frozenset(files.items()), inner, flags, self._tree.repository), run) if once else run()
+        run: Callable[[], list[Definition]] = partial(
+            build_copy, files, inner, replace(runner, tree=self._tree), *flags
+        )
+        inputs = tuple(sorted(files.items())), inner, flags, self._tree.repository
+        if may_cache:
+            run = partial(cached_build, inputs, named(self._file), runner, once, run)
+        objects = once(("built", inputs), run)
         return list(self._located(objects, named, keeps_annotation=_ORIGINS in asked))
 
     def _located(

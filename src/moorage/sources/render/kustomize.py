@@ -41,8 +41,8 @@ def build(folder: Path, runner: Runner) -> list[Definition]:
 
 
 def run_kustomize(folder: Path, name: str, runner: Runner, *flags: str) -> list[Definition]:
-    program = find(name, "kustomize", "kubectl", package="kustomize")
-    verb = "build" if Path(program).stem == "kustomize" else "kustomize"
+    program = _program(name)
+    verb = "build" if program.stem == "kustomize" else "kustomize"
     # An absolute path is never taken for a flag or a repository. Confined, kustomize has no PATH and so no git.
     output = runner.run([program, verb, *flags, folder.resolve()], what=f"{name}: kustomize")
     objects = rendered_objects(decode(output, name), name, runner.budget)
@@ -51,6 +51,16 @@ def run_kustomize(folder: Path, name: str, runner: Runner, *flags: str) -> list[
         for content in values_of(each.body) if each.ref.group_kind == kinds.SECRET else texts:
             refuse_lfs_pointer(content, f"{name}: a file in {each.ref}")
     return objects
+
+
+def kustomize_version(name: str, runner: Runner) -> bytes:
+    program = _program(name)
+    flags = () if program.stem == "kustomize" else ("--client",)
+    return runner.run([program, "version", *flags], what=f"{name}: kustomize")
+
+
+def _program(name: str) -> Path:
+    return Path(find(name, "kustomize", "kubectl", package="kustomize"))
 
 
 def _refuse_escapes(folder: Path, tree: Tree) -> None:

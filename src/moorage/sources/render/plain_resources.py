@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,7 @@ import yaml
 from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Json, Origin
 from moorage.manifest.shape import checked
+from moorage.sources.fetch.snapshot import Once, unshared
 from moorage.sources.limits import Budget
 from moorage.sources.yaml.reader import read_documents
 from moorage.sources.yaml.scalars import resolve
@@ -26,7 +28,11 @@ class _NotPlainError(Exception):
 
 
 def plain_objects(
-    top: Path, kustomizations: Mapping[Path, Json], files: Mapping[Path, bytes], name_of: Callable[[Path], str]
+    top: Path,
+    kustomizations: Mapping[Path, Json],
+    files: Mapping[Path, bytes],
+    name_of: Callable[[Path], str],
+    once: Once = unshared,
 ) -> list[Definition] | None:
     """Returns what kustomize would build for the kustomization `top`, or None if it has to be asked."""
     folders, seen, budget = {file.parent: file for file in kustomizations}, set[Path](), Budget()
@@ -44,7 +50,10 @@ def plain_objects(
             if path in folders:
                 yield from listed(folders[path])
             elif path in files and path.is_relative_to(file.parent):
-                yield from _objects(files[path].decode(), name_of(path), budget)
+                text, name = files[path].decode(), name_of(path)
+                objects, used = once(("plain", text, name), partial(_read, text, name))
+                budget.add(used, name)
+                yield from objects
             else:
                 raise _NotPlainError
 
@@ -54,6 +63,11 @@ def plain_objects(
         return None
     identities = {each.ref._replace(namespace=each.ref.namespace or "default") for each in objects}
     return objects if len(identities) == len(objects) else None
+
+
+def _read(text: str, name: str) -> tuple[list[Definition], Budget]:
+    budget = Budget()
+    return list(_objects(text, name, budget)), budget
 
 
 def _objects(text: str, name: str, budget: Budget) -> Iterator[Definition]:

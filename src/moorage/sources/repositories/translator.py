@@ -73,6 +73,11 @@ class Reading:
         """The seconds that a rendering which starts now may take."""
         return max(min(RENDER_SECONDS, self.deadline - time.monotonic()), 0)
 
+    @property
+    def may_cache(self) -> bool:
+        """Whether what is built from the inputs so far may be kept on disk."""
+        return self.fetcher.policy.cache != "nothing" and not self.inputs.decrypted
+
     def git(self, url: str, ref: str | None, is_range: bool = False) -> Files:
         """The files of a git source: the working tree if the source is this repository, or else a checkout."""
         here = Files(self.work_tree.tree, self.work_tree.commit)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -15,6 +15,8 @@ _NO_FOLDING = 2**31 - 1
 _OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")  # line breaks to YAML 1.1 alone
 _BEYOND_GO = re.compile("[\U00010000-\U0010ffff]")  # Go escapes these
 _PYYAML = yaml.resolver.Resolver()
+_MAPPING_START, _MAPPING_END = yaml.MappingStartEvent(None, None, True), yaml.MappingEndEvent()
+_SEQUENCE_START, _SEQUENCE_END = yaml.SequenceStartEvent(None, None, True), yaml.SequenceEndEvent()
 
 
 def to_yaml(objects: Iterable[Json]) -> str:
@@ -22,7 +24,8 @@ def to_yaml(objects: Iterable[Json]) -> str:
 
     Control characters and direction marks are escaped.
     """
-    return _visible("---\n".join(document(body, quoted=INVISIBLE) for body in objects))
+    writer = _Writer(INVISIBLE)
+    return "---\n".join(_visible(writer.document(body, _NO_FOLDING)) for body in objects)
 
 
 def one_line(value: Any) -> str:
@@ -45,31 +48,42 @@ def as_kustomize_prints(body: Json) -> str:
 
 def document(body: Json, *, quoted: re.Pattern[str] = _OTHER_BREAKS, width: int = _NO_FOLDING) -> str:
     """One document. Text that holds a match of `quoted` goes in double quotes, the one style that has escapes."""
-    start = yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)
-    end = yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
-    events = (*start, *_events(body, quoted), *end)
-    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=width))
+    return _Writer(quoted).document(body, width)
 
 
-def _events(value: Any, quoted: re.Pattern[str]) -> Iterator[yaml.Event]:
-    match value:
-        case str():
-            style = '"' if quoted.search(value) else _style(value)
-            yield yaml.ScalarEvent(None, None, (True, True), value, style=style)
-        case dict():
-            yield yaml.MappingStartEvent(None, None, True)
+class _Writer:
+    """Hands libyaml its events. Keys and short values repeat endlessly, so each text's event is made once."""
+
+    def __init__(self, quoted: re.Pattern[str]) -> None:
+        self._quoted = quoted
+        self._texts: dict[str, yaml.Event] = {}
+
+    def document(self, body: Json, width: int) -> str:
+        events: list[yaml.Event] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)]
+        self._add(body, events)
+        events += yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()
+        return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=width))
+
+    def _add(self, value: Any, events: list[yaml.Event]) -> None:
+        if isinstance(value, str):
+            if value not in self._texts:
+                style = '"' if self._quoted.search(value) else _style(value)
+                self._texts[value] = yaml.ScalarEvent(None, None, (True, True), value, style=style)
+            events.append(self._texts[value])
+        elif isinstance(value, dict):
+            events.append(_MAPPING_START)
             for key in sorted(value):
-                yield from _events(key, quoted)
-                yield from _events(value[key], quoted)
-            yield yaml.MappingEndEvent()
-        case list() | tuple():
-            yield yaml.SequenceStartEvent(None, None, True)
+                self._add(key, events)
+                self._add(value[key], events)
+            events.append(_MAPPING_END)
+        elif isinstance(value, list | tuple):
+            events.append(_SEQUENCE_START)
             for item in value:
-                yield from _events(item, quoted)
-            yield yaml.SequenceEndEvent()
-        case None | bool() | int() | float():
-            yield yaml.ScalarEvent(None, None, (True, False), _spelling(value))
-        case _:
+                self._add(item, events)
+            events.append(_SEQUENCE_END)
+        elif value is None or isinstance(value, int | float):
+            events.append(yaml.ScalarEvent(None, None, (True, False), _spelling(value)))
+        else:
             raise TypeError(f"a {type(value).__name__} has no place in a Kubernetes object")
 
 

@@ -172,7 +172,8 @@ def kustomized(
 
     def build() -> list[Definition]:
         files = KustomizationFiles(file, content, tree, fetch=reading.remote)
-        return files.build(reading.runner(tree), is_restricted=is_restricted, once=reading.fetcher.shared.once)
+        runner, once = reading.runner(tree), reading.fetcher.shared.once
+        return files.build(runner, is_restricted=is_restricted, once=once, may_cache=reading.may_cache)
 
     return Built(tree.name(file.parent), reading.fetcher.once(given, build))
 

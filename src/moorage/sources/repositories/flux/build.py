@@ -45,7 +45,11 @@ def build(spec: specs.Kustomization, source: Artifact, reading: Reading) -> list
     if spec.decryption:
         decrypt_files(files, source, reading)
     objects = files.build(
-        reading.runner(source.tree), is_restricted=False, name_of=source.name, once=reading.fetcher.shared.once
+        reading.runner(source.tree),
+        is_restricted=False,
+        name_of=source.name,
+        once=reading.fetcher.shared.once,
+        may_cache=reading.may_cache,
     )
     return [each for each in objects if each.ref.group_kind != ("kustomize.config.k8s.io", "Kustomization")]
 
