@@ -9,6 +9,7 @@ from .api import diff as diff
 from .api import export_helm as export_helm
 from .api import history as history
 from .api import import_helm as import_helm
+from .api import import_helm_project as import_helm_project
 from .api import plan as plan
 from .api import plan_project as plan_project
 from .api import releases as releases
@@ -18,6 +19,7 @@ from .api import show as show
 from .api import status as status
 from .api import status_project as status_project
 from .api import test as test
+from .api import test_project as test_project
 from .checks import fix as fix
 from .checks import lint as lint
 from .checks import run_function as run_function

@@ -29,6 +29,7 @@ from moorage.engine.options import (
     PlanOptions,
     ProjectApplyOptions,
     ProjectDeleteOptions,
+    ProjectImportOptions,
     RollbackOptions,
     StatusOptions,
     TestOptions,
@@ -52,6 +53,7 @@ __all__ = [
     "export_helm",
     "history",
     "import_helm",
+    "import_helm_project",
     "plan",
     "plan_project",
     "releases",
@@ -61,6 +63,7 @@ __all__ = [
     "status",
     "status_project",
     "test",
+    "test_project",
     "watch",
     "watch_project",
 ]
@@ -218,20 +221,35 @@ async def releases(*, all_namespaces: bool = False, **options: Unpack[ClusterOpt
 
 
 async def apply_project(
-    project: Project, *, plan: File | None = None, hand_over: bool = False, **options: Unpack[ProjectApplyOptions]
+    project: Project,
+    *,
+    plan: File | None = None,
+    hand_over: bool = False,
+    prune_releases: bool = False,
+    **options: Unpack[ProjectApplyOptions],
 ) -> ProjectResult:
     """Apply the releases in one graph on each cluster, stage by stage. The options win over the file's.
 
     With `hand_over`, the releases of an Argo CD or Flux repository are then left to that controller.
+    With `prune_releases`, those that have left the file are deleted once all the others have succeeded.
     """
-    return await engine.run(project, Request("apply", "apply", saved_plan=plan, hand_over=hand_over), options)
+    return await engine.run(
+        project, Request("apply", "apply", saved_plan=plan, hand_over=hand_over, prune_releases=prune_releases), options
+    )
 
 
 async def plan_project(
-    project: Project, *, out: File | None = None, hand_over: bool = False, **options: Unpack[PlanOptions]
+    project: Project,
+    *,
+    out: File | None = None,
+    hand_over: bool = False,
+    prune_releases: bool = False,
+    **options: Unpack[PlanOptions],
 ) -> ProjectResult:
     """What `apply_project` would do. It writes nothing, and works on an empty cluster."""
-    return await engine.run(project, Request("plan", "plan", save_to=out, hand_over=hand_over), options)
+    return await engine.run(
+        project, Request("plan", "plan", save_to=out, hand_over=hand_over, prune_releases=prune_releases), options
+    )
 
 
 async def status_project(project: Project, *, sources: bool = False, **options: Unpack[StatusOptions]) -> ProjectResult:
@@ -260,6 +278,18 @@ async def delete_project(
     A release that has left the file goes only if it is selected. Volumes stay, unless `prune_volumes` is set.
     """
     return await engine.run(project, delete_request(orphan=orphan, hooks=hooks, dry_run=dry_run), options)
+
+
+async def test_project(project: Project, **options: Unpack[TestOptions]) -> ProjectResult:
+    """Run the test hooks of each release's latest revision."""
+    return await engine.run(project, Request("test", "test", recorded), options)
+
+
+async def import_helm_project(
+    project: Project, *, forget: bool = False, **options: Unpack[ProjectImportOptions]
+) -> ProjectResult:
+    """Take over each of the releases that Helm has, as `import_helm` does. The others get a note, and are skipped."""
+    return await engine.run(project, import_request(forget=forget), options)
 
 
 async def events(command: Callable[..., Awaitable[Result]], *args: Any, **options: Any) -> AsyncIterator[Event]:

@@ -12,7 +12,7 @@ from moorage.engine.options import ApplyOptions, Options
 from tests.library.manual import ROOT, prose
 
 COMMANDS = "apply delete diff history export_helm import_helm plan releases rollback run_flow show status test"
-COMMANDS += " apply_project delete_project plan_project status_project"
+COMMANDS += " apply_project delete_project test_project import_helm_project plan_project status_project"
 NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
         load render diff_base dependencies judge lint fix run_function export to_yaml parse_duration

@@ -162,3 +162,11 @@ async def test_a_repository_has_stages_saved_plans_and_rollbacks(project, cluste
     assert values == ["first", "second"]
     await project.delete(env="prod")
     assert not await clusters["us"].live(config_map("where"))
+
+
+async def test_pruning_spares_the_releases_of_another_context_on_the_same_cluster(project, clusters):
+    await project.write(app=[config_map("a")], gone=[config_map("b")]).apply(env="prod")
+    cluster = moorage.Cluster(project.write(app=[config_map("a")]).cluster.kubeconfig, "eu")
+    eu = moorage.read_project(project.folder, env="prod", cluster=cluster)
+    plan = await moorage.aio.plan_project(eu, cluster=cluster, prune_releases=True)
+    assert {each.release_name for each in plan.releases if each.pruned} == {"gone"}

@@ -80,7 +80,11 @@ def test_delete_keeps_what_the_repository_says_to_keep(cli, namespace, flags, ch
     good["spec"] |= keeping
     write("cluster/all.yaml", good)
     assert cli(f"apply good {flags}").code == 0
-    [release] = cli(f"delete good {flags} --yes -o json").json["releases"]
+    [release] = cli(f"delete good {flags} --dry-run -o json").json["releases"]
+    assert [each["action"] for each in release["objects"]] == ["keep"]
+    write("other/b.yaml", config_map("b"))
+    write("cluster/all.yaml", child("other", namespace))  # what it said holds when it has left the repository
+    [release] = cli(f"delete good -n {release['namespace']} {flags} --yes -o json").json["releases"]
     assert [each["action"] for each in release["objects"]] == ["keep"]
 
 

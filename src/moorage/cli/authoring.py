@@ -51,7 +51,7 @@ def import_helmfile(
     if imported.notes:
         session.say("These were not carried over, or need checking:", *(f"  - {note}" for note in imported.notes))
     _announce(project)
-    session.say("For releases that Helm has installed, run `moorage import helm NAME` first.")
+    session.say("For releases that Helm has installed, run `moorage import helm` first.")
 
 
 def lock(

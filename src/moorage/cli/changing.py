@@ -24,7 +24,7 @@ Confirm = Callable[[Any], bool]  # takes a Result or a ProjectResult
 DryRun = Annotated[bool, o.flag("--dry-run", "Only show the plan.")]
 
 
-@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.CONFORMANCE, o.REGENERATING)
+@takes(o.SELECTION, o.SOURCE, o.SHAPE, o.ACCESS, o.PART, o.DEPLOYING, o.PRUNING, o.CONFORMANCE, o.REGENERATING)
 def apply(
     *,
     settings: Settings,
@@ -44,6 +44,7 @@ def apply(
       moorage apply -e prod         every release of moorage.yaml, stage by stage
       moorage apply db 'web-*' -e prod    some of them
       moorage apply -L tier=front --with-needs -e prod
+      moorage apply -e prod --prune-releases
       moorage apply -e prod --plan prod.plan
       moorage apply --argocd root.yaml --hand-over
     """
@@ -132,40 +133,44 @@ def delete(
     _change(partial(moorage.delete, settings.release(settings.name)), settings)
 
 
-@takes(o.ACCESS, o.PART, o.PACE, o.ADOPTING, o.PROJECT)
-def test(*, name: o.Name = None, settings: Settings, output: o.Output = "text", page: o.Report = None) -> None:
-    """Run the release's Helm test hooks.
+@takes(o.SELECTION, o.ACCESS, o.PART, o.PACE, o.ADOPTING, o.PROJECT)
+def test(*, settings: Settings, output: o.Output = "text", page: o.Report = None) -> None:
+    """Run the Helm test hooks of a release or a project.
 
-    The hooks run one at a time. If one fails, the command shows its last log lines and exits with 1.
+    A release's hooks run one at a time. If one fails, the command shows its last log lines and exits with 1.
 
     \b
     Examples:
       moorage test shop
       moorage test shop -t 'pod/.*-connection'
+      moorage test -L tier=front -e prod
     """
-    release = settings.release(name, writes=True)
+    if not settings.is_one_release and (project := settings.project()):
+        show(partial(moorage.test_project, project, **settings.options), project=project, output=output, page=page)
+    release = settings.release(settings.name, writes=True)
     show(partial(moorage.test, release, **settings.options), output=output, page=page)
 
 
-@takes(o.ACCESS, o.PACE, o.ADOPTING, o.ASKING, o.PROJECT)
+@takes(o.SELECTION, o.ACCESS, o.PACE, o.ADOPTING, o.ASKING, o.PROJECT)
 def import_helm(
     *,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of the Helm release.")],
     forget: Annotated[bool, o.flag("--forget", "Also delete Helm's record of the release.")] = False,
     settings: Settings,
 ) -> None:
     """Take over a Helm release in place, with its history.
 
-    It needs no chart, restarts no pod and runs no hook.
+    It needs no chart, restarts no pod and runs no hook. In a project, it takes over each release that Helm has.
 
     \b
     Examples:
       moorage import helm shop -n shop
       moorage import helm shop -n shop --forget
-      moorage import helm shop -e prod
+      moorage import helm -e prod
     """
-    release = settings.release(name, writes=True)
-    if settings.file.single:  # that file may be about any other release
+    if not settings.is_one_release and (project := settings.project()):
+        _change(partial(moorage.import_helm_project, project, forget=forget), settings, project)
+    release = settings.release(settings.name, writes=True)
+    if settings.file.single and release != settings.file.single.releases[0].name:  # the file is about another release
         settings.options["project"] = None
     _change(partial(moorage.import_helm, release, forget=forget), settings)
 

@@ -220,6 +220,9 @@ OWNERSHIP = group(
         "Let the platform grant extra rights, such as OpenShift's privileged SCC.",
     ),
 )
+PRUNING = group(
+    "Safety", prune_releases=(Switch, "--prune-releases", "Also delete the releases that have left the project's file.")
+)
 ADOPTING = group("Safety", adopt=(Switch, "--adopt", "Act on a release that another project or an Install deploys."))
 DELETING = ADOPTING | group("Safety", prune_volumes=(Switch, "--prune-volumes", "Delete claims and volumes too."))
 DEPLOYING = PACE | WAITING | JUDGING | OWNERSHIP | ENDING | ASKING | PROJECT | HISTORY

@@ -25,6 +25,7 @@ from moorage.cli.settings import Settings, takes
     o.PACE,
     o.JUDGING,
     o.OWNERSHIP,
+    o.PRUNING,
     o.CONFORMANCE,
     o.REGENERATING,
     o.PROJECT,
@@ -73,8 +74,10 @@ def plan(
     elif settings.options.keys() & o.ASSUMED:
         raise moorage.InputError("--kube-version and --api-versions are for --base; a plan asks the cluster")
     elif revisions:
-        if out or settings.has_source_flags or "only" in settings.options:
-            raise moorage.InputError("--revisions compares what is stored, so it takes no sources, -t, -l or --out")
+        if out or settings.has_source_flags or settings.options.keys() & {"only", "prune_releases"}:
+            raise moorage.InputError(
+                "--revisions compares what is stored, so it takes no sources, -t, -l, --prune-releases or --out"
+            )
         release = settings.release(settings.name)
         finish(partial(moorage.diff, release, *revisions, **settings.options))
     elif project := settings.project(hand_over=hand_over):

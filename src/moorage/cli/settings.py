@@ -114,6 +114,8 @@ class Settings:
         if self._is_standalone(self.selection.name):
             if hand_over:
                 raise moorage.InputError("--hand-over needs --argocd or --flux; for Helm, see `moorage export helm`")
+            if "prune_releases" in self.options:
+                raise moorage.InputError("--prune-releases needs a project, and this is one release")
             return None
         report.lines.say_if_slow("Reading the releases…")
         project = self.select(self.file.read(), self.selection)
@@ -122,12 +124,17 @@ class Settings:
         return project
 
     @property
+    def is_one_release(self) -> bool:
+        """Whether one release is named, and no other can be selected with it."""
+        return bool(self.selection.name) and not self.selection.with_needs
+
+    @property
     def name(self) -> str | None:
         """The NAME, for a command that turns out to be about one release."""
         if self.selection.names[1:]:
             hint = "; put -f before each file, folder or chart" if self._takes_sources else ""
             raise moorage.InputError(f"expected one NAME here, and also got {self.selection.names[1]}{hint}")
-        if (self.selection and not self.selection.name) or self.selection.with_needs:
+        if (self.selection or self.selection.with_needs) and not self.is_one_release:
             raise moorage.InputError("this is about one release; globs, -L and --with-needs select those of a project")
         return self.selection.name
 

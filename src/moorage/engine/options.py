@@ -93,6 +93,10 @@ class ApplyOptions(PlanOptions, RollbackOptions, total=False):
     pass
 
 
+class ProjectImportOptions(ClusterOptions, _Adopting, total=False):
+    confirm: Callable[[ProjectResult], bool] | None
+
+
 class ProjectDeleteOptions(_Deleting, total=False):
     confirm: Callable[[ProjectResult], bool] | None
 

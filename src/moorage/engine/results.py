@@ -81,6 +81,7 @@ class Result:
     release_name: str = ""  # on the cluster, which in a repository may differ from `release`
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease that will act, if moorage will not
     incomplete: bool = False  # some or all of the release could not be compared, so more may change than is shown
+    pruned: bool = False  # the release has left the project's file, and the run is to delete it
 
     @property
     def ok(self) -> bool:
@@ -90,9 +91,10 @@ class Result:
 
     @property
     def changed(self) -> bool:
-        """Whether any object was, or in a plan would be, written."""
+        """Whether any object was, or in a plan would be, written. A pruned release counts in any case."""
         on_purpose = (State.SKIPPED, True)
-        return any(o.action and o.action.writes and (o.state, o.settled) != on_purpose for o in self.objects)
+        writes = (o.action and o.action.writes and (o.state, o.settled) != on_purpose for o in self.objects)
+        return self.pruned or any(writes)
 
     @property
     def critical_path(self) -> tuple[Outcome, ...]:

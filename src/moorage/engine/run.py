@@ -9,13 +9,16 @@ from typing import Any
 from moorage.engine.commands.clusters import Destination, connect
 from moorage.engine.commands.controlled import plan_controlled
 from moorage.engine.commands.controllers import divide, without_unread
+from moorage.engine.commands.delete import pruning_request
 from moorage.engine.commands.deployers import check_deployers
 from moorage.engine.commands.hand_over import announced, hand_over_request, refuse_part
+from moorage.engine.commands.import_helm import without_absent
 from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
 from moorage.engine.commands.locks import create_namespaces, locked
 from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
 from moorage.engine.commands.records import chosen_names, read_records
 from moorage.engine.commands.regenerating import refuse_unknown
+from moorage.engine.commands.removed import for_pruning, prunable, refuse_pruning_part
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.review import Review, StalePlanError, save
 from moorage.engine.commands.rounds import (
@@ -36,7 +39,7 @@ from moorage.engine.execute.run import Run
 from moorage.engine.observe.live import LiveReader
 from moorage.engine.results import ProjectResult, Result
 from moorage.engine.wait.informers import Informers
-from moorage.errors import InputError, MoorageError
+from moorage.errors import InputError, MoorageError, first_few
 from moorage.messages import Message
 from moorage.release.lock import LockError
 from moorage.sources.project.model import Project
@@ -48,9 +51,12 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
 
     Once writing may begin, every way out ends in a Finished event for each release.
     """
+    review = Review(project, request.saved_plan, options.get("confirm"))
+    project = review.narrowed(project)
     if request.hand_over:
         refuse_part(project, options)
-    review = Review(project, request.saved_plan, options.get("confirm"))
+    if request.prune_releases:
+        refuse_pruning_part(project, options)
     async with connect(project, request, options) as destinations:
         plans = await _plan_all(destinations, request)
         if request.verb == "status":
@@ -58,6 +64,8 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         if not request.recall and all(len(each.proposals) == len(each.chosen) for each in plans):
             manifests = (each.read.whole.manifest for planned in plans for each in planned.proposals)
             refuse_unknown(options.get("regenerate", ()), manifests)
+        if request.prune_releases:
+            plans += await _plan_pruning(plans, request)
         if request.is_preview:
             result = project_result("plan", plans, [list(map(judged, each.summaries)) for each in plans])
             if result.ok and request.save_to is not None:
@@ -68,7 +76,7 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         try:
             await _in_stages(rollouts)
             if request.hand_over and all(result.ok for each in rollouts for result in each.results):
-                await _hand_over(rollouts)
+                await _hand_over([each for each in rollouts if not each.planned.destination.is_pruning])
         except asyncio.CancelledError:
             _finish(request, rollouts)
             raise
@@ -107,9 +115,13 @@ async def _plan_own(destination: Destination, request: Request, only: Collection
     reader = LiveReader(destination.context)
     records = await read_records(destination, request, reader, only)
     deployers = await check_deployers(destination, request, records)
+    records = records._replace(prunable=await prunable(destination, request, records.left))
     inputs, errors = await read_inputs(destination, request, records)
     destination, records, apart = without_unread(destination, request, records, errors)
     errors = {name: error for name, error in errors.items() if name in records.chosen}
+    if request.verb == "import":
+        records, skipped = without_absent(records, inputs)
+        apart += skipped
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
         reads = {name: each for name, each in inputs.items() if name not in left_out}
@@ -122,7 +134,8 @@ async def _plan_own(destination: Destination, request: Request, only: Collection
     held = held_back(destination, records, proposals, unknown) if request.verb in ("apply", "plan") else {}
     refuse(error for name, error in errors.items() if name not in held)
     due = await plan_without(held) if request.writes and held.keys() != unknown else proposals
-    return Planned(destination, proposals, [each.context for each in records.chosen.values()], due, held, apart)
+    chosen = [each.context for each in records.chosen.values()]
+    return Planned(destination, proposals, chosen, due, held, apart, records.prunable)
 
 
 async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
@@ -151,6 +164,22 @@ async def _plan_all(destinations: Sequence[Destination], request: Request) -> li
     if not any(each.proposals for each in plans):
         plans[0].refuse_absent()
     return plans
+
+
+async def _plan_pruning(plans: Sequence[Planned], request: Request) -> list[Planned]:
+    """Plan to delete the releases that have left the file, unless one that may define their objects is unknown."""
+
+    async def plan_one(planned: Planned) -> Planned:
+        with planned.destination.named(among=len(plans)):
+            return await plan(for_pruning(planned.destination, planned.prunable), pruning_request(request))
+
+    if not (due := [each for each in plans if each.prunable]):
+        return []
+    if unknown := sorted({name for each in plans for name in each.unknown}):
+        text = f"no release is pruned, since the objects of release {first_few(unknown)} are not known"
+        due[0].destination.context.events.warn(Message(text, "not-pruned", release=unknown[0]))
+        return []
+    return await all_of(map(plan_one, due))
 
 
 async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
@@ -200,7 +229,8 @@ class _Rollout:
     """Carries out the plans for one cluster. `results` can be read at any moment, such as after an interrupt."""
 
     def __init__(self, planned: Planned, request: Request, review: Review) -> None:
-        self.planned, self._request, self._review = planned, request, review
+        self.planned, self._review = planned, review
+        self._request = pruning_request(request) if planned.destination.is_pruning else request
         self.has_ended = False
         self._round, self._only = planned, list[str]()
         self._runs: dict[str, Run] = {}

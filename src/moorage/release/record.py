@@ -70,6 +70,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     ignore_paths: tuple[str, ...] = ()
     roll_on_config: bool = False
     health_rules: tuple[HealthRule, ...] = ()
+    keep_on_delete: bool = False  # stored, so that it holds when the release has left its repository
 
 
 class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

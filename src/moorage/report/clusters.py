@@ -94,6 +94,8 @@ def verdict(release: Result) -> Look:
         return INTERRUPTED if release.interrupted else STATES[State.FAILED]
     if is_left_alone(release):
         return SKIPPED
+    if release.command == "plan" and release.pruned:
+        return ACTIONS[Action.DELETE]
     if release.command == "plan":
         actions = {outcome.action for outcome in release.objects}
         alone = next(iter(actions)) if len(actions) == 1 else None
@@ -135,6 +137,13 @@ def _across_phases(objects: dict[Ref, Outcome]) -> Iterator[Outcome]:
             yield o
 
 
+def _is_counted(release: Result) -> bool:
+    """Whether the last line, such as "Imported 3 releases", speaks of this release."""
+    if release.command == "delete":
+        return bool(release.objects)
+    return not (release.command == "import" and is_left_alone(release))
+
+
 def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> ClusterResult:
     objects, owners = {}, {}
     # A Namespace may be in several releases, and a moving object is in two. The gravest outcome is shown.
@@ -144,7 +153,7 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
             rank = not o.settled, bool(o.action and o.action.writes), o.action is not Action.KEEP
             if o.ref not in ranks or rank > ranks[o.ref]:
                 objects[o.ref], owners[o.ref], ranks[o.ref] = o, each.release, rank
-    named = [each for each in releases if each.objects or project.command != "delete"] or releases
+    named = [each for each in releases if _is_counted(each)] or releases
     first = named[0]
     subject = first.release if len(named) == 1 else counted(len(named), "release")
     if project.env:

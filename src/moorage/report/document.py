@@ -28,7 +28,9 @@ def result_document(result: Result | ProjectResult) -> Json:
     with_changes = result.command in ("plan", "status")
     document = present(
         release=result.release,
+        releaseName=result.release_name != result.release and result.release_name,
         namespace=result.namespace,
+        pruned=result.pruned,
         base=result.base,
         controller=result.controller and present(**result.controller._asdict()),
         incomplete=result.incomplete,

@@ -151,6 +151,8 @@ def _last_line(cluster: ClusterResult) -> Line:
     whole = cluster.whole
     if whole.command == "delete" and whole.ok and not whole.objects:
         return ("✓", "green"), " Nothing to delete for ", (whole.release, "bold")
+    if whole.command == "import" and all(map(is_left_alone, cluster.releases)):
+        return SKIPPED.span, " Nothing to import for ", (whole.release, "bold")
     if 0 < failed < len(cluster.releases) and not whole.interrupted:
         return ("✗", "red"), f" {failed:,} of ", (whole.release, "bold"), " did not succeed: ", *state_counts(whole)
     return summary.last_line(whole, plural=len(cluster.releases) > 1)

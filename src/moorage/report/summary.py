@@ -48,7 +48,7 @@ def last_line(result: Result, *, plural: bool = False) -> Line:
     if result.ok:
         counts = done_counts(result)
         if result.command == "import" and not result.objects:
-            return ("✓", "green"), " ", release, f" is managed by moorage{revision}"
+            return ("✓", "green"), " ", release, f" {'are' if plural else 'is'} managed by moorage{revision}"
         if not result.changed and result.command not in ("delete", "test", "import", "export"):
             return ("✓", "green"), " ", release, f" {'are' if plural else 'is'} up to date{revision}: ", *counts
         only_kept = (

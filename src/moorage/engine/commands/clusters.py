@@ -49,6 +49,7 @@ class Destination:
     contexts: dict[str, Context]  # by release name
     slots: asyncio.Semaphore  # limits the renderings that run at once, over all clusters
     home: Context | None = None  # the environment's cluster, if this one is a repository's `destination`
+    is_pruning: bool = False  # the selected releases have left the file, and are deleted after every cluster's apply
 
     @property
     def name(self) -> str:
@@ -56,10 +57,10 @@ class Destination:
 
     @property
     def stage(self) -> int:
-        """The index of this cluster's stage. A repository's other clusters come after its own."""
-        if self.home:
-            return len(self.project.stages)
-        return next(number for number, stage in enumerate(self.project.stages) if self.place in stage)
+        """The index of this cluster's stage. A repository's other clusters come after its own, and pruning last."""
+        stages = self.project.stages
+        own = len(stages) if self.home else next(number for number, stage in enumerate(stages) if self.place in stage)
+        return own + len(stages) + 1 if self.is_pruning else own
 
     @property
     def whole(self) -> Sequence[ProjectRelease]:

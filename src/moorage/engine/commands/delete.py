@@ -20,6 +20,19 @@ def delete_request(*, orphan: bool = False, hooks: bool = True, dry_run: bool = 
     return Request("plan" if dry_run else "delete", "orphan" if orphan else "delete", recall)
 
 
+def pruning_request(apply: Request) -> Request:
+    """The delete that follows an apply with --prune-releases. It is for the same caller, and the same saved plan."""
+
+    async def recall(context: Context, record: Record) -> Inputs:
+        inputs = await _to_delete(context, record, orphan=False, hooks=True, dry_run=apply.is_preview)
+        note = Message("it has left the project's file, so it is deleted once the rest has succeeded", "release-pruned")
+        return replace(inputs, notes=(note,), is_previewed=True)
+
+    return replace(
+        apply, command="plan" if apply.is_preview else "delete", verb="delete", recall=recall, hand_over=False
+    )
+
+
 async def to_orphan(context: Context, record: Record) -> Inputs:
     return await _to_delete(context, record, orphan=True, hooks=False, dry_run=False)
 

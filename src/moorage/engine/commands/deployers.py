@@ -25,7 +25,7 @@ async def check_deployers(destination: Destination, request: Request, records: R
     """Refuse the chosen releases that someone else deploys, or return the deployer that each record is to name."""
     if request.verb == "status":
         return {name: each.record.deployer for name, each in records.chosen.items()}
-    installs = Installs(request.operator.client if request.operator else destination.context.client)
+    installs = _installs(destination, request)
     deployers, refusals = {}, []
     for name, release in records.chosen.items():
         try:
@@ -36,6 +36,21 @@ async def check_deployers(destination: Destination, request: Request, records: R
     if refusals:
         raise ReleaseTakenError(first_few(refusals, MOST_REFUSALS, "\n"))
     return deployers
+
+
+async def is_own(destination: Destination, request: Request, release: Recorded) -> bool:
+    """Whether the project has deployed the release in this environment, and nobody else has a claim to it."""
+    (context, record), ours = release, destination.deployer
+    try:
+        async with context.in_time():
+            deployer = await next_deployer(_installs(destination, request), *context.release[1:], record, ours)
+    except ReleaseTakenError:
+        return False
+    return _has_deployed(ours, deployer, record)
+
+
+def _installs(destination: Destination, request: Request) -> Installs:
+    return Installs(request.operator.client if request.operator else destination.context.client)
 
 
 async def next_deployer(

@@ -1,15 +1,17 @@
 """`import helm`: take a Helm release over in place, with its history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
+from moorage.engine.commands.records import Records
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.observe.history import list_helm_records
 from moorage.engine.options import MAX_REVISIONS
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.model import HelmImport
+from moorage.engine.results import Result
 from moorage.errors import InputError, NoSuchReleaseError, first_few
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.chart import is_watched
@@ -38,6 +40,17 @@ _OPTIONS = {"adopt": True, "wait": False, "stable_for": 0, "on_failure": "contin
 
 def import_request(*, forget: bool) -> Request:
     return Request("import", "import", partial(_from_helm, forget=forget), fixed=_OPTIONS)
+
+
+def without_absent(records: Records, found: Container[str]) -> tuple[Records, list[Result]]:
+    """Set aside the chosen releases that Helm does not have, each with a result that says so."""
+    absent = {name: each for name, each in records.chosen.items() if name not in found}
+    results = []
+    for context, _ in absent.values():
+        text = f"skipped, since Helm has no release {context.release.name} in namespace {context.release.namespace}"
+        results.append(context.result("import", (), notes=(Message(text, "left-alone"),)))
+    chosen = {name: each for name, each in records.chosen.items() if name in found}
+    return records._replace(chosen=chosen, idle=records.idle | absent), results
 
 
 async def _from_helm(context: Context, record: Record, *, forget: bool) -> Inputs:

@@ -97,7 +97,8 @@ async def render_together(
     async def render(name: str, crds: Sequence[Json]) -> Read:
         context, record = records[name]
         options = context.options
-        settings = Settings(tuple(options.ignore_paths), options.roll_on_config, tuple(options.health_rules))
+        paths, rules = tuple(options.ignore_paths), tuple(options.health_rules)
+        settings = Settings(paths, options.roll_on_config, rules, options.keep_on_delete)
         async with context.in_time():
             with naming(context):
                 source = await source_of(context, releases[name])
@@ -189,7 +190,9 @@ async def recorded(context: Context, record: Record) -> Inputs:
     """Return the inputs of the latest revision."""
     options, inputs = context.options, await read_revision(context, record, numbered(context, record, None))
     paths, rules, stored = tuple(options.ignore_paths), tuple(options.health_rules), inputs.settings
-    settings = Settings(paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules)
+    settings = Settings(
+        paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules, stored.keep_on_delete
+    )
     return Inputs(inputs.manifest, settings, record.replicas, only=options.only)
 
 

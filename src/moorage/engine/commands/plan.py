@@ -1,6 +1,6 @@
 """Observing the cluster for the releases of a run, and planning them together."""
 
-from collections.abc import Container, Mapping, Sequence, Set
+from collections.abc import Collection, Container, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import msgspec
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.controllers import refusal
 from moorage.engine.commands.inputs import Read, no_such_release
+from moorage.engine.commands.removed import unread
 from moorage.engine.commands.siblings import Settled
 from moorage.engine.context import Context, naming
 from moorage.engine.execute.phases import WITHOUT_HOOKS
@@ -40,7 +41,7 @@ from moorage.manifest.definition import Definition, Json, Ref
 from moorage.manifest.gitops import Controller
 from moorage.manifest.lint import refuse_errors
 from moorage.messages import Message
-from moorage.release.applyset import parent_name
+from moorage.release.applyset import Release, parent_name
 from moorage.release.record import DamagedRecordError, Record
 
 _BRING_KINDS = (kinds.CRD, kinds.API_SERVICE)
@@ -65,6 +66,7 @@ class Planned(NamedTuple):
     due: Sequence[Proposal]  # the plans to carry out now, which leave out the held releases
     held: Mapping[str, str]  # the releases that wait for a later round, each with a note that says why
     apart: Sequence[Result] = ()  # results for releases that are unreadable, suspended or for another cluster
+    prunable: Collection[Release] = ()  # the releases that have left the file, and that --prune-releases deletes
 
     @property
     def summaries(self) -> list[Result]:
@@ -76,12 +78,17 @@ class Planned(NamedTuple):
         return list(found.values())
 
     @property
+    def unknown(self) -> set[str]:
+        """The releases that cannot be read, or cannot be rendered until a later round."""
+        return {*unread(self.destination), *self.held.keys() - {each.context.name for each in self.proposals}}
+
+    @property
     def writing(self) -> list[Proposal]:
         return [each for each in self.due if not each.plan.is_read_only]
 
     def refuse_absent(self) -> None:
         """Raise if the user named a release, since the run has found nothing to plan."""
-        if self.destination.project.selected and not self.apart:
+        if self.destination.project.selected and not (self.apart or self.destination.is_pruning):
             self.destination.project.check_selection()  # says so if the release is not enabled
             raise no_such_release(self.chosen[0])
 
@@ -111,12 +118,14 @@ async def plan_together(
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
     """Combine the results of all clusters, and add one for each chosen release that is not installed."""
     releases, warnings, graphs = list[Result](), list[Message](), {}
-    for (destination, _, chosen, *_, apart), found in zip(plans, results, strict=True):
-        by_name = {each.release: each for each in found}
-        said = {"error": "it is not installed"} if command == "status" else {"notes": ("it is not installed",)}
-        own = [by_name.get(each.name) or each.result(command, (), **said) for each in chosen]
+    for planned, found in zip(plans, results, strict=True):
+        destination = planned.destination
+        by_name = {each.release: replace(each, pruned=destination.is_pruning) for each in found}
+        is_needed = command in ("status", "test")
+        said = {"error": "it is not installed"} if is_needed else {"notes": ("it is not installed",)}
+        own = [by_name.get(each.name) or each.result(command, (), **said) for each in planned.chosen]
         order = {name: number for number, name in enumerate(destination.releases)}
-        own += (replace(each, command=command) for each in apart)
+        own += (replace(each, command=command) for each in planned.apart)
         releases += sorted(own, key=lambda each: order.get(each.release, len(order)))
         warnings += destination.context.result(command, ()).warnings
         if parts := {each.release: each.graph for each in found if each.graph}:

@@ -14,9 +14,11 @@ from moorage.engine.observe.live import LiveReader
 from moorage.engine.observe.lookups import server_version
 from moorage.engine.observe.project import list_labelled, project_label
 from moorage.errors import ClusterError, InputError, first_few
+from moorage.manifest.names import DNS_LABEL
 from moorage.release.applyset import PROJECT, Release
 from moorage.release.record import Record
 from moorage.sources.project.model import ProjectRelease, needed_in
+from moorage.sources.project.release import RELEASE_NAME
 from moorage.tasks import all_of
 
 
@@ -30,6 +32,7 @@ class Records(NamedTuple):
     idle: dict[str, Recorded]  # the file's other releases, the disabled ones too
     left: list[Recorded]  # the releases that the project has deployed, and that its file no longer lists
     label: str = ""  # the label that the project's records share
+    prunable: Collection[Release] = ()  # those of `left` that --prune-releases deletes
 
 
 async def read_records(
@@ -81,8 +84,8 @@ async def read_others(destination: Destination, label: str, known: Collection[Re
     context, namespaces = destination.context, {each.namespace for each in known}
     async with context.in_time():
         labelled = await list_labelled(context, f"{PROJECT}={label}", namespaces)
-    others = (_unlisted(destination, each.name, each.namespace) for each in labelled if each not in known)
-    return await all_of(_read(each, None, is_chosen=False) for each in others)
+    others = (ProjectRelease(name=each.name, namespace=each.namespace) for each in labelled if each not in known)
+    return await all_of(_read(destination.context_of(each, is_quiet=True), None, is_chosen=False) for each in others)
 
 
 async def _may_give(destination: Destination, request: Request, release: Recorded, installs: Installs) -> bool:
@@ -133,23 +136,25 @@ async def _read(context: Context, discovering: "asyncio.Task[None] | None", *, i
             return Recorded(context, Record())
 
 
-def _unlisted(destination: Destination, name: str, namespace: str, *, is_quiet: bool = True) -> Context:
-    return destination.context_of(ProjectRelease(name=name, namespace=namespace), is_quiet=is_quiet)
-
-
 async def _find_unlisted(
     destination: Destination, name: str, left: list[Recorded], discovering: "asyncio.Task[None]"
 ) -> dict[str, Recorded]:
-    """Find a named release that has left the file, in the given namespace or else in the project's namespaces."""
+    """Find a release that has left the file, in the namespace that is given or else in the project's namespaces.
+
+    The name may be NAMESPACE/NAME, which tells the release from one in the file that has the same name.
+    """
+    given, _, stored_name = name.rpartition("/")
+    if not RELEASE_NAME.allows(stored_name) or (given and not DNS_LABEL.allows(given)):
+        return {}
     namespaces = [each.context.release.namespace for each in left if each.context.release.name == name]
     namespaces += [each.release.namespace for each in destination.contexts.values()]
-    if given := destination.options.get("namespace"):
-        namespaces = [given]
+    if namespace := given or destination.options.get("namespace"):
+        namespaces = [namespace]
     listed = {each.release: each.name for each in destination.contexts.values()}
     for namespace in dict.fromkeys(namespaces):
-        context = _unlisted(destination, name, namespace, is_quiet=False)
+        context = destination.context_of(ProjectRelease(name=name, stored_name=stored_name, namespace=namespace))
         if other := listed.get(context.release):
-            raise InputError(f"{destination.project.path} has release {namespace}/{name} under the name {other}")
+            raise InputError(f"{destination.project.path} has release {namespace}/{stored_name} under the name {other}")
         found = await _read(context, discovering, is_chosen=True)
         if found.record.version:
             return {name: found}

@@ -40,6 +40,7 @@ class Request:
     saved_plan: File | None = None  # the run is refused if its plan differs from this one
     save_to: File | None = None
     hand_over: bool = False  # a repository's releases are then left to its controller
+    prune_releases: bool = False  # the releases that have left the file are then deleted
     operator: Operator | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)  # options that neither the file nor the caller can change
 

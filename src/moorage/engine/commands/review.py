@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,12 @@ from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.chart import renewed_places
+from moorage.manifest.definition import Definition
 from moorage.release.applyset import parent_name
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.limits import MAX_BYTES, too_large
 from moorage.sources.project.model import Project
+from moorage.sources.project.selection import Selection
 from moorage.sources.render.fingerprint import fingerprint
 from moorage.tasks import all_of
 
@@ -44,27 +47,35 @@ class Review:
     def __init__(self, project: Project, file: File | None, confirm: Callable[[Any], bool] | None) -> None:
         self._file, self._confirm = file, confirm
         self._saved = None if file is None else _read(file)
-        self._plans: dict[str, Planned] = {}  # the latest for each cluster
+        self._plans: dict[tuple[str, bool], Planned] = {}  # the latest for each cluster, and for its pruning
         self._agreed: set[object] = set()
         self._turn = asyncio.Lock()
         if self._saved and project.env != self._saved.env:
             was, now = (f"environment {each}" if each else "no environment" for each in (self._saved.env, project.env))
             self._refuse([f"it was made for {was}, and this run is for {now}"])
 
+    def narrowed(self, project: Project) -> Project:
+        """Return the project with the saved plan's selection, unless it has a selection of its own."""
+        if not (saved := self._saved) or project.selection or project.standalone:
+            return project
+        return replace(project, selection=Selection(saved.names, saved.labels, saved.with_needs))
+
     async def approve(self, plans: Sequence[Planned], *, always_asks: bool = False) -> None:
         """Raise unless the plans for all clusters are as they were saved, and the user agrees to them."""
-        self._plans = {each.destination.place: each for each in plans}
+        self._plans = {_key(each): each for each in plans}
         if self._saved:
             await self._compare(plans, self._saved.releases, _differences)
         await self._ask(always_asks)
 
     async def approve_again(self, planned: Planned, *, is_later_round: bool) -> None:
         """Approve a cluster's plans after it was planned again, or the plans of the releases that it held back."""
-        self._plans[place := planned.destination.place] = planned
+        self._plans[key := _key(planned)] = planned
         if self._saved:
             names = {each.name for each in planned.chosen}
-            saved = [r for r in self._saved.releases if r.context == place and (r.name in names or not is_later_round)]
-            await self._compare([planned], saved, _unreviewed_deletions if is_later_round else _differences)
+            here = (each for each in self._saved.releases if (each.context, each.pruned) == key)
+            saved = [each for each in here if each.name in names or not is_later_round]
+            follows_writes = is_later_round or planned.destination.is_pruning
+            await self._compare([planned], saved, _unreviewed_deletions if follows_writes else _differences)
         await self._ask()
 
     async def _ask(self, always: bool = False) -> None:
@@ -73,7 +84,8 @@ class Review:
             return
         plans = list(self._plans.values())
         question = project_result("plan", plans, [each.summaries for each in plans])
-        writes = {
+        writes: set[object] = {(each.context, each.release) for each in question.releases if each.pruned}
+        writes |= {
             (each.context, each.release, outcome.ref, outcome.action, repr(outcome.changes))
             for each in question.releases
             for outcome in each.objects
@@ -90,6 +102,15 @@ class Review:
         assert self._saved
         saved = {(each.context, each.namespace, each.name): each for each in releases}
         now = {(p.destination.place, each.release.namespace, each.name): (p, each) for p in plans for each in p.chosen}
+        pruned = {key for key, (planned, _) in now.items() if planned.destination.is_pruning}
+        saved_pruned = {key for key, each in saved.items() if each.pruned}
+        self._refuse(
+            [
+                f"{_named(*key)} was to be deleted by --prune-releases, and is not now"
+                for key in sorted(saved_pruned - pruned)
+            ]
+            + [f"{_named(*key)} would be deleted, which was not reviewed" for key in sorted(pruned - saved_pruned)]
+        )
         self._refuse(
             [f"{_named(*key)} was reviewed, and is not in this run" for key in saved if key not in now]
             + [f"{_named(*key)} was not reviewed" for key in now if key not in saved]
@@ -113,8 +134,10 @@ async def save(file: File, project: Project, plans: Sequence[Planned]) -> None:
                 return (await _as_saved(planned, context, witness, salt + uid))[0]
 
     releases = await all_of(saved(planned, each) for planned in plans for each in planned.chosen)
+    names, labels, with_needs = project.selection.names, project.selection.labels, project.selection.with_needs
+    plan = SavedPlan(project.env, salt, tuple(releases), tuple(names), tuple(labels), with_needs)
     try:
-        Path(file).write_bytes(encode(SavedPlan(project.env, salt, tuple(releases))))
+        Path(file).write_bytes(encode(plan))
     except OSError as error:
         raise InputError(f"cannot write the plan to {file}: {error.strerror}") from None
 
@@ -175,7 +198,12 @@ async def _as_saved(planned: Planned, context: Context, witness: Witness, key: s
     needs = {*destination.releases[name].needs} & {each.name for each in planned.chosen}
     server, namespace, _ = context.release
     saved = SavedRelease(destination.place, server, namespace, name, witness, digests.digest(), inputs, digests.objects)
-    return msgspec.structs.replace(saved, order=Order(tuple(after), tuple(sorted(needs)))), digests
+    order = Order(tuple(after), tuple(sorted(needs)))
+    return msgspec.structs.replace(saved, order=order, pruned=destination.is_pruning), digests
+
+
+def _key(planned: Planned) -> tuple[str, bool]:
+    return planned.destination.place, planned.destination.is_pruning
 
 
 def _named(place: str, namespace: str, name: str) -> str:
@@ -184,7 +212,9 @@ def _named(place: str, namespace: str, name: str) -> str:
 
 async def _digests(planned: Planned, proposal: Proposal, key: str) -> Digests:
     context, plan, record, summary, read = proposal
-    rendered = await renderings(planned.destination, Recorded(context, record), read, is_new=bool(plan.operation))
+    rendered: list[list[Definition]] = [[]]
+    if not planned.destination.is_pruning:  # a pruned release has no sources, and its deletions say all
+        rendered = await renderings(planned.destination, Recorded(context, record), read, is_new=bool(plan.operation))
     unchecked = {o.ref for o in summary.objects if any(map(is_unchecked, o.notes))}
     return Digests(key.encode(), context.redactor.text, plan, list(common_definitions(rendered)), unchecked)
 

@@ -1,7 +1,7 @@
 """Settling which of a project's releases owns each object, and which objects move between them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import msgspec
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.inputs import Read, refuse, render_together
 from moorage.engine.commands.records import Recorded, Records, read_others
+from moorage.engine.commands.removed import about_new_claims, about_removed, unread
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import learn_earlier_secrets, read_revision
@@ -79,6 +80,12 @@ async def settle(
     givers = (each for each in (*records.chosen.values(), *others) if shares[each.context.release].moving)
     await all_of(learn_earlier_secrets(each.context, each.record) for each in givers)  # a taker's diff shows them
     _warn(destination, request, records, shares)
+    for context, record, read, bundle, _ in releases:
+        is_new = request.verb in ("apply", "plan") and not record.last_good()
+        if is_new and (
+            text := await about_new_claims(context.release, bundle, read.whole.manifest.charts, records.left)
+        ):
+            context.events.warn(text)
 
     def with_share(release: Settled, own: Sibling) -> Settled:
         name, share = release.context.name, shares[release.context.release]
@@ -276,15 +283,14 @@ def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_list
 
 def _warn(destination: Destination, request: Request, records: Records, shares: Mapping[Release, Share]) -> None:
     project, events, listed = destination.project, destination.context.events, destination.releases
-    if project.standalone:
+    if project.standalone or destination.is_pruning:
         return
     if project.environments and not project.env:
         names = first_few(list(project.environments), 10)
         text = f"no environment is chosen, so this reads the current context; choose one with -e: {names}"
         events.warn(Message(text, "no-environment"))
-    # The operator reports these releases in the Install's status. A release that is not read may be their parent.
-    if not (request.operator or any(each.error or not destination.reaches(each) for each in listed.values())):
-        events.warn(*_about_releases_left_behind(destination, request, records, shares))
+    if not (request.operator or unread(destination)):  # the operator reports these releases in the Install's status
+        events.warn(*about_removed(destination, request, records, shares))
     if not project.selection:
         return
     deployed = {name for name, each in records.idle.items() if each.record.last_good()}
@@ -299,30 +305,3 @@ def _warn(destination: Destination, request: Request, records: Records, shares: 
             for user, (_, record) in records.idle.items():
                 if name in listed[user].needs and record.latest:
                     warn(Message(f"release {user} needs it, and stays", "still-needed", release=user))
-
-
-def _about_releases_left_behind(
-    destination: Destination, request: Request, records: Records, shares: Mapping[Release, Share]
-) -> Iterator[Message]:
-    """Yield a warning for each release that is on the cluster, though it is disabled or has left the file."""
-    project, listed, everyone = destination.project, destination.releases, records.chosen | records.idle
-    disabled = [each for name, each in records.idle.items() if not listed[name].enabled]
-    for context, record in [*records.left, *disabled]:
-        namespace, name = context.release.namespace, context.name
-        # With -n, the file's own release of the selected name would seem to have left.
-        if not record.latest or destination.is_named(name) or not (record.project and destination.deploys(record)):
-            continue
-        is_enabled, share = name in listed and listed[name].enabled, shares[context.release]
-        taker = ""
-        if any(keep.taker or not keep.let_go for keep in share.moving.values()):
-            taker = min(share.takers)
-        elif is_enabled and not everyone[name].record.last_good():
-            taker = name  # its namespace has changed, and a delete in the old one does not read its sources
-        way = f"to remove it: moorage delete {name} -n {namespace}{destination.flags}"
-        if taker and request.verb == "apply" and taker in records.chosen:
-            way = f"once release {taker} has its objects, {way}"
-        elif taker:
-            way = f"first apply release {taker}"
-        why = "is not enabled" if name in listed and not is_enabled else f"has left {project.path}"
-        text = f"release {namespace}/{name} {why}, but is still on {destination.name}; {way}"
-        yield Message(text, "release-left", release=name, namespace=namespace)

@@ -63,7 +63,8 @@ class _Planner:
         rules = state.inputs.settings.health_rules
         self.health = HealthCheck(rules, observed.lazy_classes, state.resources.served_crds())
         self.builder = Phases(state, observed, self.health)
-        guard = Guard(state.release, state.options, state.record.inventory, state.proven)
+        options = replace(state.options, keep_on_delete=True) if state.inputs.settings.keep_on_delete else state.options
+        guard = Guard(state.release, options, state.record.inventory, state.proven)
         guard = replace(guard, in_project=bool(self.name), name=self.name, flags=state.project.flags)
         self.steps = {name: final_steps(state, objects, observed, guard) for name, objects in state.chosen.items()}
         rolling = {ref for ref, step in self.steps.get(PhaseName.APPLY, {}).items() if step.action.writes}

@@ -64,12 +64,16 @@ class SavedRelease(Struct, frozen=True, omit_defaults=True):
     inputs: Marks  # its charts with their values, and its settings
     objects: dict[str, SavedObject]
     order: Order | None = None
+    pruned: bool = False  # it has left the project's file, and is deleted
 
 
-class SavedPlan(Struct, frozen=True):
+class SavedPlan(Struct, frozen=True, omit_defaults=True):
     env: str
     salt: str
     releases: tuple[SavedRelease, ...]
+    names: tuple[str, ...] = ()  # these three: the selection of a project's releases
+    labels: tuple[str, ...] = ()
+    with_needs: bool = False
 
 
 class _Header(Struct):

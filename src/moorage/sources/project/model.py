@@ -71,6 +71,7 @@ class Project:
     env: str = ""
     environments: tuple[str, ...] = ()  # the names of all the file's environments
     stages: tuple[tuple[str, ...], ...] = (("",),)  # the kubeconfig contexts of each stage
+    other_contexts: tuple[str, ...] = ()  # those of the environment that `stages` was narrowed to leave out
     selection: Selection = field(default_factory=Selection)  # the releases that commands act on
     standalone: bool = False  # it is about one release, and does not know what other releases there are
     destinations: Mapping[str, str] = field(default_factory=dict)  # the context for each release's `destination`

@@ -42,6 +42,7 @@ def read_project(
             problem = f"environment {env} has no context {cluster.context!r}{nearest(cluster.context, contexts)}"
             raise file.error(("environments", str(env), "contexts"), problem)
         stages = ((cluster.context,),)
+        project = replace(project, other_contexts=tuple(each for each in contexts if each != cluster.context))
     releases_on = cache(partial(environment.releases, current=partial(_current_context, cluster)))
     project = replace(
         project, releases_on=releases_on, stages=stages or project.stages, selection=Selection.of(release)
