@@ -70,6 +70,7 @@ from .sources.project.read import read_outline as read_outline
 from .sources.project.selection import Selection as Selection
 from .sources.project.sources import ChartSource as ChartSource
 from .sources.project.sources import GitSource as GitSource
+from .sources.project.sources import OciSource as OciSource
 from .sources.project.sources import Sources as Sources
 from .sources.repositories.read import read_project as read_project
 from .sources.yaml.writer import to_yaml as to_yaml

@@ -19,7 +19,7 @@ NAMES = {
         read_project read_outline read_health_rules decode_statuses encode_status
         init import_helmfile lock ProjectRelease ChartSource GitSource Patch
         Manifest Sources Project Cluster HealthRule Platform Selection Site ControllerStatus
-        Result ProjectResult Outcome Change Action State Ref Revision Graph Edge Finding Message
+        Result ProjectResult OciSource Outcome Change Action State Ref Revision Graph Edge Finding Message
         Event Planned Progressed Notice Finished
         MoorageError InputError NoSuchReleaseError ClusterError""",
     moorage.aio: f"{COMMANDS} events watch watch_project",
@@ -75,7 +75,7 @@ def test_the_manual_mentions_each_name(module):
 
 def test_the_manual_mentions_each_field():
     records = "Result ProjectResult Outcome Change Ref Sources Project HealthRule Graph Edge Finding ControllerStatus"
-    records += " ProjectRelease ChartSource GitSource Patch"
+    records += " ProjectRelease ChartSource GitSource OciSource Patch"
     fields = {(name, field) for name in records.split() for field in signature(getattr(moorage, name)).parameters}
     assert {(name, field) for name, field in fields if field not in MENTIONED} == set()
 

@@ -9,7 +9,10 @@ from moorage.operator import config
 from moorage.operator.fetches import Fetches
 from moorage.operator.install import Install
 from moorage.operator.source import fetched
+from moorage.sources.fetch.remote import digest_of
 from tests.builders import config_map, inside, secret, thing
+from tests.sandbox.waiting import eventually
+from tests.sources.artifacts import archive, artifact
 from tests.sources.inputs import archived
 
 TEMPLATE = """
@@ -173,3 +176,21 @@ async def test_a_new_token_regenerates_a_secret_once(tenant, server):
     assert (second := await password("2")) != first
     await tenant.change(values={"v": 2})
     assert await password("3") == second
+
+
+async def test_an_install_follows_an_artifacts_tag_and_downloads_only_what_moved(tenant, server):
+    def push(value):
+        pages = artifact("main", archive({"a.yaml": moorage.to_yaml([config_map("a", v=value)])}))
+        server.pages |= {f"/v2/{name}/{path}": data for path, data in pages.items()}
+        return digest_of(pages["manifests/main"])
+
+    name = f"open/{tenant.namespace}"
+    push("1")
+    url = f"oci://127.0.0.1:{server.server_port}/{name}"
+    await tenant.install(source={"oci": {"url": url, "ref": "main", "plainHttp": True}}, interval="1s")
+    await eventually(lambda: server.asked.count(f"/v2/{name}/manifests/main") > 1)
+    await tenant.ready()
+    digest = push("2")
+    assert (await tenant.ready(version="2")).status.commit == digest
+    await tenant.has("a", v="2")
+    assert len([path for path in server.asked if path.startswith(f"/v2/{name}/blobs")]) == 2

@@ -1,4 +1,8 @@
+import json
 import os
+import shutil
+import socket
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,7 +12,9 @@ from moorage.operator.config import Settings
 from moorage.operator.fetches import Fetches
 from moorage.sources.fetch.policy import Policy
 from tests.operator.server import Server
-from tests.sources.inputs import files_in, helm, part
+from tests.sources.inputs import PASSWORD, files_in, helm, part
+
+BCRYPTED = "$2b$04$XabntouZL9YjU4Tl6ZLSh.tzOcDAelh1DV6fxCrORDWlIjGtoNCQi"
 
 
 @pytest.fixture
@@ -71,6 +77,35 @@ def publish(tree, web, tools, own_logins):
         web.pages |= {f"/{path.name}": content for path, content in files_in("repository").items()}
 
     return publish
+
+
+@pytest.fixture
+def registry(tree, tools, own_logins):
+    """Starts a registry that needs a login, pushes `db` 1.0.0 to it, and gives its address."""
+    if not (program := shutil.which("docker-registry")):
+        pytest.skip("needs docker-registry on PATH: Debian has it as a package")
+    processes = []
+
+    def start(tls, *flags):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        settings = {"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address, "tls": tls}}
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": "users"}}
+        tree({"registry.yaml": json.dumps(settings), "users": f"ann:{BCRYPTED}\n"} | part("work/db"))
+        command = [program, "serve", "registry.yaml"]
+        processes.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+        assert any(b"listening on" in line for line in server.stdout)
+        threading.Thread(target=server.stdout.read, daemon=True).start()  # or its log fills the pipe
+        helm("registry", "login", address, "--username=ann", f"--password={PASSWORD}", *flags)
+        helm("package", "work/db")
+        helm("push", "db-1.0.0.tgz", f"oci://{address}/charts", *flags)
+        return address
+
+    yield start
+    for server in processes:
+        server.kill()
+        server.wait()
+        server.stdout.close()
 
 
 @pytest.fixture

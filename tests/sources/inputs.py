@@ -16,6 +16,8 @@ from moorage.sources.render.traced import render, render_traced
 
 OFFLINE = Facts("shop", "store")
 
+PASSWORD = "open-sesame-77"  # of ann, in the fixture `registry`
+
 
 def read(sources, fetcher=None, facts=OFFLINE):
     return render(resolve(sources, fetcher or Fetcher()), facts)

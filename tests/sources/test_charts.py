@@ -5,9 +5,6 @@ import io
 import json
 import random
 import shutil
-import socket
-import subprocess
-import threading
 from pathlib import Path
 
 import pytest
@@ -20,40 +17,10 @@ from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.remote import RemoteChart
 from moorage.sources.pins.lock import lock
 from tests.builders import crd
-from tests.sources.inputs import chart, config, data, files_in, helm, manifest, part, refusal, versions
+from tests.sources.inputs import PASSWORD, chart, config, data, files_in, helm, manifest, part, refusal, versions
 
 pytestmark = pytest.mark.usefixtures("tools", "own_logins")
-PASSWORD, BCRYPTED = "open-sesame-77", "$2b$04$XabntouZL9YjU4Tl6ZLSh.tzOcDAelh1DV6fxCrORDWlIjGtoNCQi"
 LOGIN = base64.b64encode(f"ann:{PASSWORD}".encode()).decode()
-
-
-@pytest.fixture
-def registry(tree):
-    """Starts a registry that needs a login, pushes `db` 1.0.0 to it, and gives its address."""
-    if not (program := shutil.which("docker-registry")):
-        pytest.skip("needs docker-registry on PATH: Debian has it as a package")
-    processes = []
-
-    def start(tls, *flags):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
-        settings = {"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address, "tls": tls}}
-        settings["auth"] = {"htpasswd": {"realm": "tests", "path": "users"}}
-        tree({"registry.yaml": json.dumps(settings), "users": f"ann:{BCRYPTED}\n"} | part("work/db"))
-        command = [program, "serve", "registry.yaml"]
-        processes.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
-        assert any(b"listening on" in line for line in server.stdout)
-        threading.Thread(target=server.stdout.read, daemon=True).start()  # or its log fills the pipe
-        helm("registry", "login", address, "--username=ann", f"--password={PASSWORD}", *flags)
-        helm("package", "work/db")
-        helm("push", "db-1.0.0.tgz", f"oci://{address}/charts", *flags)
-        return address
-
-    yield start
-    for server in processes:
-        server.kill()
-        server.wait()
-        server.stdout.close()
 
 
 def test_every_way_to_set_a_value_has_helms_precedence(tree):

@@ -42,8 +42,8 @@ spec:
                     ? has(oldSelf.targetNamespace) && self.targetNamespace == oldSelf.targetNamespace
                     : !has(oldSelf.targetNamespace)
                   message: targetNamespace cannot change, as the release is recorded there; make a new Install
-                - rule: "!has(self.project) || has(self.source.git) || has(self.source.configMapRef)"
-                  message: a project needs a git or configMapRef source
+                - rule: "!has(self.project) || has(self.source.git) || has(self.source.oci) || has(self.source.configMapRef)"
+                  message: a project needs a git, oci or configMapRef source
                 - rule: "!has(self.project) || !(has(self.flow) || has(self.config))"
                   message: flow and config are for one release; in a project, set config in its file
               properties:
@@ -51,8 +51,10 @@ spec:
                   description: Where the definitions come from.
                   type: object
                   x-kubernetes-validations:
-                    - rule: "[has(self.configMapRef), has(self.url), has(self.git), has(self.chart)].exists_one(given, given)"
-                      message: give exactly one of configMapRef, url, git and chart
+                    - rule: >-
+                        [has(self.configMapRef), has(self.url), has(self.git), has(self.oci), has(self.chart)]
+                        .exists_one(given, given)
+                      message: give exactly one of configMapRef, url, git, oci and chart
                     - rule: "!has(self.sha256) || has(self.url)"
                       message: sha256 goes with url
                   properties:
@@ -98,9 +100,19 @@ spec:
                         name: {type: string, maxLength: 253, pattern: '^\w[\w.-]*$'}
                         version: {type: string, maxLength: 255, description: "A version or a range. Default: the latest."}
                         plainHttp: {type: boolean, description: Reach the registry without TLS.}
-                        secretRef:
+                        secretRef: &registryLogin
                           <<: *login
-                          description: A Secret beside the Install, with the keys username and password.
+                          description: A Secret beside the Install, with username and password, or an image pull Secret.
+                    oci:
+                      description: An artifact in a registry, as flux push artifact or oras makes. The operator must allow it.
+                      type: object
+                      required: [url]
+                      properties:
+                        url: {type: string, maxLength: 4096, pattern: '^oci://'}
+                        ref: {type: string, maxLength: 255, description: "A tag, a digest or a range. Default: latest."}
+                        path: {type: string, maxLength: 1024, description: "A file or folder. Default: the root."}
+                        plainHttp: {type: boolean, description: Reach the registry without TLS.}
+                        secretRef: *registryLogin
                 project:
                   description: Run a project file of the source.
                   type: object

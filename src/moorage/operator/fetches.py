@@ -15,10 +15,11 @@ from uuid import uuid4
 from moorage.errors import InputError
 from moorage.operator import config
 from moorage.operator.config import Settings
+from moorage.sources.fetch import oci
 from moorage.sources.fetch.allowlist import NotAllowedError
 from moorage.sources.fetch.git import Git
 from moorage.sources.fetch.policy import Login, Policy, SshKey
-from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, Repository
+from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteArtifact, Repository, gives_folder
 from moorage.sources.fetch.retrieve import retrieve
 from moorage.sources.limits import MAX_BYTES
 
@@ -86,7 +87,7 @@ class Fetches:
     def _keep(self, key: _Key, shared: _Shared) -> None:
         if shared.expiry:
             shared.expiry.cancel()
-        seconds = KEEP_CHECKOUT if isinstance(key[0], Repository) else KEEP_DATA
+        seconds = KEEP_CHECKOUT if gives_folder(key[0]) else KEEP_DATA
         shared.expiry = asyncio.get_running_loop().call_later(seconds, self._shared.pop, key, None)
 
     async def _attempt(self, key: _Key, shared: _Shared, since: float) -> Fetched | InputError:
@@ -123,10 +124,13 @@ async def _is_current(remote: Remote | ChartRepository, pin: Pin | None, last: F
     """Whether another fetch would give the same as the last. A submodule that failed may come this time."""
     if not all(isinstance(cause, NotAllowedError) for cause in last.unfetched.values()):
         return False
-    if pin or not isinstance(remote, Repository):
+    if pin or not gives_folder(remote):
         return pin is not None
     try:
         async with asyncio.timeout(policy.fetch_seconds):
+            if isinstance(remote, RemoteArtifact):
+                return await oci.is_at(remote, last.pin.digest, policy)
+            assert isinstance(remote, Repository)
             return await Git(remote.url, remote.ref or "HEAD", policy, last.folder.parent).is_at(last.pin.commit)
     except TimeoutError:
         raise InputError(f"{remote.asked} did not answer within the limit of {policy.fetch_seconds:g} s") from None

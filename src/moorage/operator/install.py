@@ -58,12 +58,21 @@ class Chart(msgspec.Struct, frozen=True, rename="camel"):
     secret_ref: Named | None = None
 
 
+class Oci(msgspec.Struct, frozen=True, rename="camel"):
+    url: str
+    ref: str = ""
+    path: str = ""
+    plain_http: bool = False
+    secret_ref: Named | None = None
+
+
 class Source(msgspec.Struct, frozen=True, rename="camel"):
     config_map_ref: Named | None = None
     url: str = ""
     sha256: str = ""
     git: Git | None = None
     chart: Chart | None = None
+    oci: Oci | None = None
 
 
 class ProjectFile(msgspec.Struct, frozen=True):
@@ -198,8 +207,9 @@ class Install:
     @property
     def project_path(self) -> str:
         """The path in the source of the project's file, or of that file's folder."""
-        parts = dig(self.body, "spec", "source", "git", "path"), dig(self.body, "spec", "project", "path")
-        return posixpath.normpath(posixpath.join(parts[0] or "", parts[1] or PROJECT_FILE))
+        source = mapping_at(self.body, "spec", "source")
+        folder = dig(source, "git", "path") or dig(source, "oci", "path") or ""
+        return posixpath.normpath(posixpath.join(folder, dig(self.body, "spec", "project", "path") or PROJECT_FILE))
 
     def deployer(self, project: str = "") -> Deployer:
         """The Install as its releases' records name it. `project` is the name in the project's file, if known."""

@@ -11,14 +11,16 @@ from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.manifest.definition import Json, blaming, mapping_at
-from moorage.operator.install import Install, Named, ValuesFrom, Webhook
+from moorage.operator.install import Git, Install, Named, Oci, ValuesFrom, Webhook
 from moorage.sources.fetch import ssh
+from moorage.sources.fetch.logins import pull_secret_login
 from moorage.sources.fetch.policy import Login, SshKey
 from moorage.sources.fetch.sops import secrets_in
 from moorage.sources.project.sources import SecretValue
 from moorage.sources.yaml.reader import decode, read_documents
 
 AGE_KEY = "age.key"
+DOCKER_CONFIG = ".dockerconfigjson"
 _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind names a plugin for sops to run
 
 
@@ -41,13 +43,19 @@ async def secret(tenant: Client, install: Install, named: Named, what: str) -> M
     return files_of(found)
 
 
-async def credentials(tenant: Client, install: Install, named: Named | None) -> tuple[Login | None, SshKey | None]:
-    if not named:
+async def credentials(tenant: Client, install: Install) -> tuple[Login | None, SshKey | None]:
+    """Reads the Secret that the Install's source names."""
+    source = install.spec.source
+    server = source.git or source.oci or source.chart
+    if not (server and (named := server.secret_ref)):
         return None, None
     data = await secret(tenant, install, named, "the source's credentials")
     place, login, key = f"Secret {install.key.namespace}/{named.name}", None, None
     if password := data.get("password", b"").strip():
         login = Login(data.get("username", b"git").strip(), password)
+    elif DOCKER_CONFIG in data and not isinstance(server, Git):
+        with blaming(place):
+            login = pull_secret_login(data[DOCKER_CONFIG], server.url if isinstance(server, Oci) else server.repo)
     if "identity" in data:
         with blaming(place):
             key = ssh.read_key(data["identity"], data.get("known_hosts", b""))

@@ -23,7 +23,7 @@ from moorage.operator.project import read_project
 from moorage.release.record import digest_of
 from moorage.sources.fetch import git, remote, ssh
 from moorage.sources.fetch.locate import discover
-from moorage.sources.fetch.remote import Pin, Remote, RemoteChart, RemoteFile, Repository
+from moorage.sources.fetch.remote import Pin, Remote, RemoteArtifact, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
@@ -64,8 +64,7 @@ async def fetched(
     `on_commit` hears of the commit before anything can be found wrong with it.
     """
     spec, loop = install.spec, asyncio.get_running_loop()
-    named = spec.source.git or spec.source.chart
-    login, ssh_key = await references.credentials(tenant, install, named.secret_ref if named else None)
+    login, ssh_key = await references.credentials(tenant, install)
     values, age_key = await references.values(tenant, install), await references.age_key(tenant, install)
     kept: list[remote.Fetched] = []  # holding these keeps their checkouts from being removed
 
@@ -79,7 +78,7 @@ async def fetched(
                 since=since,
             )
         except git.CredentialsError as error:
-            raise InputError(f"{error}; see source.git.secretRef") from None
+            raise InputError(f"{error}; see source.{'oci' if spec.source.oci else 'git'}.secretRef") from None
         kept.append(found)
         return found
 
@@ -120,6 +119,8 @@ def _takes_login(source: Source, wanted: Remote) -> bool:
     with suppress(ValueError, IndexError):
         if source.git and isinstance(wanted, Repository) and not ssh.is_ssh(wanted.url):
             return URL(source.git.url).origin() == URL(wanted.url).origin()
+        if source.oci and isinstance(wanted, RemoteArtifact):
+            return URL(source.oci.url).authority == URL(wanted.url).authority
     return bool(source.chart and isinstance(wanted, RemoteChart) and wanted.repo == source.chart.repo)
 
 
@@ -130,6 +131,9 @@ async def _files(install: Install, tenant: Client, get: _Get, stack: AsyncExitSt
         if not install.spec.project:  # a project's releases may read only parts of its folder
             found.require(found.folder / source.git.path)
         return _Files(found.folder, [Path(source.git.path)], f"{found.tree}:{source.git.path}", commit=found.pin.commit)
+    if oci := source.oci:
+        found = await get(RemoteArtifact.whole(oci.url, oci.ref, plain_http=oci.plain_http), None)
+        return _Files(found.folder, [Path(oci.path)], f"{found.tree}:{oci.path}", commit=found.revision)
     root = Path(tempfile.mkdtemp(prefix="moorage-source-")).resolve()
     stack.callback(remove, root)
     if source.config_map_ref:

@@ -31,7 +31,7 @@ from moorage.release.record import Fingerprint, Member, Record, Settings, digest
 Verb = Literal["apply", "plan", "status", "delete", "orphan", "test", "import"]
 
 _DELETE_HOOKS = (PhaseName.PRE_DELETE, PhaseName.POST_DELETE)
-_COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+_COMMIT = re.compile("[0-9a-f]{40}|(sha256:)?[0-9a-f]{64}")  # an artifact's digest stands in for one
 
 
 def charts_in(source: str) -> list[str]:

@@ -19,8 +19,8 @@ from moorage.sources.project.read import read_contexts, read_outline
 from moorage.sources.project.selection import Selection
 from moorage.sources.project.sources import (
     ChartSource,
-    GitSource,
     OptionalFile,
+    RemoteFolder,
     Sources,
     Translated,
     assigned_files,
@@ -143,7 +143,7 @@ class Side:
         return own | self._values(sources)
 
     def _source(self, given: Any, sources: Sources) -> Any:
-        if isinstance(given, GitSource):
+        if isinstance(given, RemoteFolder):
             return replace(given, values=list(map(self._file, given.values)))
         if isinstance(given, ChartSource):
             chart = given.chart if given.repo else self._source(given.chart, sources)

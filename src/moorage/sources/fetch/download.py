@@ -3,14 +3,18 @@
 import asyncio
 import gzip
 import io
+import math
 import os
+import random
 import re
 import ssl
+import time
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 import aiohttp
@@ -30,6 +34,7 @@ from moorage.version import __version__
 _HEADERS = {"User-Agent": f"moorage/{__version__}", "Accept-Encoding": "gzip"}
 _UNESCAPED = re.compile(r'[^!-~]|["<>\\^`{|}]|%(?![0-9A-Fa-f]{2})')
 _PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError
+_PAUSES = (1.0, 2.0, 4.0, 8.0)  # after each 429 that does not say how long to wait
 
 
 class UnauthorizedError(InputError):
@@ -55,8 +60,9 @@ async def download(
 ) -> Answer:
     """Gets the URL, or posts `form` to it. Credentials go to the URL's own server, and to no other."""
     name, url = public_name(address), checked_url(address, policy)
+    deadline = asyncio.get_running_loop().time() + policy.download_seconds
     try:
-        async with asyncio.timeout(policy.download_seconds):
+        async with asyncio.timeout_at(deadline):
             for _ in range(policy.redirects + 1):
                 if url.raw_user or url.raw_password:
                     login = Login(unquote_to_bytes(url.raw_user or ""), unquote_to_bytes(url.raw_password or ""))
@@ -67,12 +73,8 @@ async def download(
                 elif use_netrc and (saved := netrc_login(url.host or "", policy)):
                     headers["Authorization"] = saved.basic
                 context = await asyncio.to_thread(_tls_context, tls or Tls()) if url.scheme == "https" else True
-                async with (
-                    _session(url) as session,
-                    session.request(
-                        "POST" if form else "GET", url, data=form, headers=headers, ssl=context, allow_redirects=False
-                    ) as response,
-                ):
+                method = "POST" if form else "GET"
+                async with _request(method, url, deadline, data=form, headers=headers, ssl=context) as response:
                     if response.status not in (301, 302, 303, 307, 308):
                         return Answer(await _body(response, name, policy.file_bytes), response.headers)
                 target = checked_url(urljoin(str(url), response.headers.get("Location", "")), policy)
@@ -105,6 +107,27 @@ def is_same_server(url: URL, target: URL) -> bool:
     """Whether the target has the URL's origin, or is the same host with TLS added."""
     here, there = ((each.scheme, each.host, each.port) for each in (url, target))
     return here == there or (here, there) == (("http", url.host, 80), ("https", url.host, 443))
+
+
+@asynccontextmanager
+async def _request(method: str, url: URL, deadline: float, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    """Makes the request, and repeats it after a 429 if the wait for that ends before the deadline."""
+    pauses = list(_PAUSES)
+    while True:
+        async with _session(url) as session, session.request(method, url, allow_redirects=False, **options) as response:
+            pause = _retry_after(response.headers, pauses.pop(0)) if response.status == 429 and pauses else math.inf
+            if asyncio.get_running_loop().time() + pause >= deadline:
+                yield response
+                return
+        await asyncio.sleep(pause)
+
+
+def _retry_after(headers: Mapping[str, str], default: float) -> float:
+    if (text := headers.get("Retry-After", "")).isdecimal():
+        return float(text)
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(text).timestamp() - time.time()
+    return default * random.uniform(0.5, 1)  # so that parallel downloads don't all come back at once
 
 
 def _session(url: URL) -> aiohttp.ClientSession:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from moorage.errors import InputError
 from moorage.sources.fetch.lockfile import key_of, read_lock
 from moorage.sources.fetch.policy import Policy
-from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteChart
+from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteArtifact, RemoteChart
 from moorage.sources.files import Tree
 from moorage.sources.limits import too_large
 from moorage.sources.project.sources import LockFile
@@ -94,7 +94,7 @@ class Fetcher:
     def _fetch_within_limits(self, remote: Remote, pin: Pin | None) -> Fetched:
         if self._stop.is_set():
             raise InputError(f"the run ended before {remote.asked} was fetched")
-        if isinstance(remote, RemoteChart):
+        if isinstance(remote, RemoteChart | RemoteArtifact):
             self._check_inside_root(remote.ca_file)
         self._asked.add(remote)
         self._check_totals(remote)

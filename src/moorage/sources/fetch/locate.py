@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from moorage.errors import InputError, did_you_mean
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.remote import Fetched, Remote, RemoteChart, Repository
+from moorage.sources.fetch.remote import Fetched, Remote, RemoteArtifact, RemoteChart, Repository
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.project.model import PROJECT_FILE
@@ -23,6 +23,7 @@ from moorage.sources.project.sources import (
     EditedKustomization,
     GitSource,
     Given,
+    RemoteFolder,
     Sources,
     is_chart_name,
     is_remote,
@@ -49,7 +50,7 @@ class Source(NamedTuple):
     form: Form
     where: str
     tree: Tree
-    given: ChartSource | GitSource | Built | EditedKustomization | None = None  # for its own settings
+    given: ChartSource | RemoteFolder | Built | EditedKustomization | None = None  # for its own settings
     commit: str = ""
 
 
@@ -76,8 +77,8 @@ def fetch(remote: Remote, sources: Sources, fetcher: Fetcher) -> Fetched:
 def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
     """Finds the sources at one path. Each path is searched once for a fetcher."""
     with sources.blaming(given):
-        if isinstance(given, GitSource):
-            return _in_git(given, sources, fetcher)
+        if isinstance(given, RemoteFolder):
+            return _in_remote_folder(given, sources, fetcher)
         if isinstance(given, Built):
             return [Source(Form.BUILT, given.name, fetcher.tree_of(sources.root), given)]
         if isinstance(given, EditedKustomization):
@@ -97,7 +98,7 @@ def settings_of(source: Source, sources: Sources) -> ChartSource:
     """Returns the chart's own settings, followed by those of all the release's charts."""
     given = source.given
     own = given if isinstance(given, ChartSource) else ChartSource(source.where)
-    if isinstance(given, GitSource):
+    if isinstance(given, RemoteFolder):
         own = replace(own, values=given.values)
     lists = merged(*({key: getattr(each, key) for key in VALUES} for each in (own, sources)))
     switches = {key: getattr(own, key) or getattr(sources, key) for key in ("skip_crds", "plain_http", "ca_file")}
@@ -113,15 +114,20 @@ def _is_in_repo(chart: ChartSource, sources: Sources) -> bool:
     return bool(sources.repo) and is_chart_name(chart.chart)
 
 
-def _in_git(given: GitSource, sources: Sources, fetcher: Fetcher) -> list[Source]:
+def _in_remote_folder(given: RemoteFolder, sources: Sources, fetcher: Fetcher) -> list[Source]:
     if not sources.may_fetch:
         raise InputError(_CONFINED)
-    repository = Repository(given.git, given.ref)
-    checkout = fetch(repository, sources, fetcher)
-    tree = Tree(checkout.folder, sources.root is not None, repository.asked.source, checkout.gaps)
+    remote: Remote
+    if isinstance(given, GitSource):
+        remote = Repository(given.git, given.ref)
+    else:
+        plain_http, ca_file = given.plain_http or sources.plain_http, given.ca_file or sources.ca_file
+        remote = RemoteArtifact.whole(given.oci, given.ref, plain_http=plain_http, ca_file=ca_file)
+    checkout = fetch(remote, sources, fetcher)
+    tree = Tree(checkout.folder, sources.root is not None, remote.asked.source, checkout.gaps)
     checkout.require(path := checkout.folder / given.path.lstrip("/"))
     found = fetcher.once(("sources in", path, tree), lambda: _locate(path, sources, tree))
-    return [each._replace(given=given, commit=checkout.pin.commit) for each in found]
+    return [each._replace(given=given, commit=checkout.revision) for each in found]
 
 
 def _chart(given: ChartSource, sources: Sources, tree: Tree) -> Source:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
-from moorage.sources.fetch.remote import Pin, Remote
+from moorage.sources.fetch.remote import DIGEST, Pin, Remote
 from moorage.sources.limits import MIB, too_large
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import document
@@ -22,7 +22,6 @@ from moorage.sources.yaml.writer import document
 VERSION = 2  # it adds `environments` to format 1, which is still written while no pin has any
 _HEADER = "# Written by `moorage lock`. Keep it in version control."
 _MAX_BYTES = 8 * MIB  # about 30,000 pins
-_DIGEST = re.compile("sha256:[0-9a-f]{64}")
 _COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -109,7 +108,7 @@ def read_lock(path: Path) -> Pins | None:
 def _checked(listed: list[Pin]) -> Pins:
     for pin in listed:
         is_git = pin.kind == "git"
-        form, given, other = (_COMMIT, pin.commit, pin.digest) if is_git else (_DIGEST, pin.digest, pin.commit)
+        form, given, other = (_COMMIT, pin.commit, pin.digest) if is_git else (DIGEST, pin.digest, pin.commit)
         if not form.fullmatch(given) or other:  # a commit or a digest names a file of the cache
             raise ValueError(f"{pin} has no valid {'commit' if is_git else 'digest'}")
     return Pins(listed)

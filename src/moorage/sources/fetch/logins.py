@@ -16,6 +16,7 @@ from moorage.errors import InputError
 from moorage.sources.fetch.policy import Login, Policy
 from moorage.sources.fetch.remote import ChartRepository, Tls
 from moorage.sources.process import started
+from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import decode, read_documents
 
 T = TypeVar("T")
@@ -90,10 +91,9 @@ async def registry_login(host: str, policy: Policy) -> Login | None:
         return policy.login
     helm = Path(os.environ.get("HELM_REGISTRY_CONFIG") or _helm_folder("CONFIG") / "registry/config.json")
     docker = Path(os.environ.get("DOCKER_CONFIG") or _in_home(".docker"), "config.json")
-    servers = ("https://index.docker.io/v1/", host) if host == DOCKER_HUB else (host,)
     for path in helm, docker:
         settings = _settings(path, _DockerFile)
-        for server in servers:
+        for server in _names_of(host):
             helper = settings.cred_helpers.get(server) or settings.creds_store
             try:
                 if login := await _ask_helper(helper, server) if helper else _saved_login(settings, server):
@@ -101,6 +101,24 @@ async def registry_login(host: str, policy: Policy) -> Login | None:
             except ValueError:  # its message might quote the password
                 raise InputError(f"the login for {host} that {path} gives is not valid") from None
     return None
+
+
+def pull_secret_login(data: bytes, url: str) -> Login:
+    """Returns the login for the URL's registry from the .dockerconfigjson of an image pull Secret."""
+    host = public_name(url).partition("://")[2].partition("/")[0]
+    try:
+        settings = msgspec.json.decode(data, type=_DockerFile)
+        login = next(filter(None, (_saved_login(settings, server) for server in _names_of(host))), None)
+    except ValueError:  # its message might quote the password
+        raise InputError(".dockerconfigjson is not valid") from None
+    if not login:
+        raise InputError(f".dockerconfigjson has no login for {host}")
+    return login
+
+
+def _names_of(host: str) -> tuple[str, ...]:
+    """The keys under which a registry's login may be saved."""
+    return ("https://index.docker.io/v1/", host) if host in (DOCKER_HUB, "docker.io") else (host,)
 
 
 def _saved_login(settings: _DockerFile, server: str) -> Login | None:

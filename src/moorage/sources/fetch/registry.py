@@ -16,14 +16,9 @@ from moorage.sources.fetch import semver
 from moorage.sources.fetch.download import Answer, UnauthorizedError, checked_url, download, is_same_server
 from moorage.sources.fetch.logins import DOCKER_HUB, IDENTITY_TOKEN, registry_login
 from moorage.sources.fetch.policy import Policy
-from moorage.sources.fetch.remote import Pin, RemoteArtifact, Tls, digest_of
+from moorage.sources.fetch.remote import DIGEST, REFERENCE, TAG, Pin, RemoteArtifact, Tls, digest_of
 from moorage.sources.urls import public_name
 
-_DIGEST = "sha256:[0-9a-f]{64}"
-_REFERENCE = re.compile(
-    rf"oci://(?P<host>[^/@?#]+)/(?P<name>\w[\w.-]*(/\w[\w.-]*)*)(:(?P<tag>\w[\w.+-]*))?(@(?P<digest>{_DIGEST}))?",
-    re.ASCII,
-)
 _MANIFESTS = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, */*"
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
 _MAX_PAGES = 1000  # of tags
@@ -36,7 +31,7 @@ class Registry:
     """
 
     def __init__(self, reference: str, policy: Policy, *, plain_http: bool, tls: Tls) -> None:
-        if not (parts := _REFERENCE.fullmatch(reference)):
+        if not (parts := REFERENCE.fullmatch(reference)):
             raise InputError(
                 f"{public_name(reference)} is not a chart's reference, such as oci://example.com/charts/web"
             )
@@ -50,38 +45,44 @@ class Registry:
     async def chart(self, wanted: str | None, pin: Pin | None) -> tuple[bytes, str]:
         """Returns a chart's archive, and the version that its tag stands for."""
         if pin:  # a lock holds the digest of the archive, so a tag that has moved makes no difference
-            return await self._by_digest("blobs", pin.digest), pin.version
+            return await self.by_digest("blobs", pin.digest), pin.version
         tag, digest = self._parts["tag"], self._parts["digest"]
         if tag and wanted and tag.replace("_", "+") != wanted.replace("_", "+"):
             raise InputError(f"{self._parts[0]} has the tag {tag}, so it cannot be at the version {wanted}")
         if digest:
-            data, tag = await self._by_digest("manifests", digest), ""
+            data, tag = await self.by_digest("manifests", digest), ""
         else:
             tag = tag or (wanted if wanted and semver.parse(wanted) else await self._newest(wanted))
             data = (await self._get(f"{self._api}/manifests/{tag.replace('+', '_')}")).data
-        manifests = [self._json(data)]
+        manifests = [self.decoded(data)]
         for each in mappings_at(manifests[0], "manifests"):  # the tag may name an index of several artifacts
-            manifests.append(self._json(await self._by_digest("manifests", str(each.get("digest")))))
+            manifests.append(self.decoded(await self.by_digest("manifests", str(each.get("digest")))))
         for layer in (layer for each in manifests for layer in mappings_at(each, "layers")):
             if layer.get("mediaType") in _CHART_LAYERS:
-                archive = await self._by_digest("blobs", str(layer.get("digest")))
+                archive = await self.by_digest("blobs", str(layer.get("digest")))
                 return archive, tag.replace("_", "+") if semver.parse(tag.replace("_", "+")) else ""
-        raise InputError(f"oci://{self._parts['host']}/{self._parts['name']} at {tag or digest} is not a chart")
+        raise InputError(
+            f"oci://{self._parts['host']}/{self._parts['name']} at {tag or digest} is not a chart; "
+            "an artifact of manifests is the source {oci: URL} in moorage.yaml, or an Install's source.oci"
+        )
+
+    async def manifest(self, wanted: RemoteArtifact) -> tuple[bytes, str]:
+        """Returns an artifact's manifest, and its tag unless a digest was asked for."""
+        if wanted.ref.startswith("sha256:"):
+            return await self.by_digest("manifests", wanted.ref), ""
+        tag = await self._newest_tag(wanted) if wanted.is_range else wanted.ref
+        if not TAG.fullmatch(tag):
+            raise InputError(f"{tag!r} cannot be a tag of {self._parts[0]}")
+        return (await self._get(f"{self._api}/manifests/{tag.replace('+', '_')}")).data, tag
 
     async def layer(self, wanted: RemoteArtifact, pin: Pin | None) -> tuple[bytes, str]:
         """Returns one layer, and the artifact's tag and digest as TAG@DIGEST."""
         if pin:
-            return await self._by_digest("blobs", pin.digest), pin.version
-        if wanted.ref.startswith("sha256:"):
-            data, tag = await self._by_digest("manifests", wanted.ref), ""
-        else:
-            tag = await self._newest_tag(wanted) if wanted.is_range else wanted.ref
-            if not re.fullmatch(r"\w[\w.+-]*", tag, re.ASCII):
-                raise InputError(f"{tag!r} cannot be a tag of {self._parts[0]}")
-            data = (await self._get(f"{self._api}/manifests/{tag.replace('+', '_')}")).data
-        for layer in mappings_at(self._json(data), "layers"):
+            return await self.by_digest("blobs", pin.digest), pin.version
+        data, tag = await self.manifest(wanted)
+        for layer in mappings_at(self.decoded(data), "layers"):
             if wanted.media_type in ("", layer.get("mediaType")):
-                return await self._by_digest("blobs", str(layer.get("digest"))), f"{tag}@{digest_of(data)}"
+                return await self.by_digest("blobs", str(layer.get("digest"))), f"{tag}@{digest_of(data)}"
         raise InputError(f"{self._parts[0]} at {tag or wanted.ref} has no layer {wanted.media_type}".rstrip())
 
     async def _newest_tag(self, wanted: RemoteArtifact) -> str:
@@ -109,14 +110,14 @@ class Registry:
         address = f"{self._api}/tags/list"
         for _ in range(_MAX_PAGES):
             answer = await self._get(address)
-            yield list(strings_at(self._json(answer.data), "tags"))
+            yield list(strings_at(self.decoded(answer.data), "tags"))
             if not (link := re.search(r'<([^<>]*)>[^,<]*\brel="?next', answer.headers.get("Link", ""))):
                 return
             address = urljoin(address, link[1])
         raise InputError(f"{self._parts[0]} has more than the limit of {_MAX_PAGES:,} pages of tags")
 
-    async def _by_digest(self, kind: str, digest: str) -> bytes:
-        if not re.fullmatch(_DIGEST, digest):
+    async def by_digest(self, kind: str, digest: str) -> bytes:
+        if not DIGEST.fullmatch(digest):
             raise InputError(f"{self._parts[0]} has a manifest with no valid sha256 digest")
         data = (await self._get(address := f"{self._api}/{kind}/{digest}")).data
         if digest_of(data) != digest:
@@ -154,13 +155,13 @@ class Registry:
         else:
             address = f"{realm}{'&' if '?' in realm else '?'}{urlencode(fields)}"
             answer = await download(address, policy, tls=self._tls, authorization=basic)
-        reply = self._json(answer.data)
+        reply = self.decoded(answer.data)
         return f"Bearer {dig(reply, 'access_token') or dig(reply, 'token')}"
 
     def _is_own(self, address: str) -> bool:
         return is_same_server(checked_url(self._api, Policy()), checked_url(address, Policy()))
 
-    def _json(self, data: bytes) -> Any:
+    def decoded(self, data: bytes) -> Any:
         try:
             return msgspec.json.decode(data)
         except (ValueError, RecursionError):

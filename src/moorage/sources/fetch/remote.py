@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
@@ -13,14 +14,23 @@ from moorage.errors import InputError
 from moorage.sources.fetch.policy import Login
 from moorage.sources.urls import public_name, query_of
 
+DIGEST = re.compile("sha256:[0-9a-f]{64}")
+TAG = re.compile(r"\w[\w.+-]*", re.ASCII)
+REFERENCE = re.compile(
+    r"oci://(?P<host>[^/@?#]+)/(?P<name>\w[\w.-]*(/\w[\w.-]*)*)"
+    rf"(:(?P<tag>{TAG.pattern}))?(@(?P<digest>{DIGEST.pattern}))?",
+    re.ASCII,
+)
+Kind = Literal["chart", "git", "oci", "url"]
+
 
 class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_unknown_fields=True):
     """A remote source as it was asked for, and what that gave. It holds no credentials."""
 
-    kind: Literal["chart", "git", "url"]
+    kind: Kind
     source: str
     query: str = ""  # a digest of the URL's query, which may hold a token
-    wanted: str = ""  # a chart's version or range, or a git ref
+    wanted: str = ""  # a chart's version or range, or the ref of a git repository or an artifact
     environments: tuple[str, ...] = ()  # those that have this pin, unless all that use the source do
     version: str = ""
     digest: str = ""
@@ -81,7 +91,7 @@ class RemoteChart:
 
 @dataclass(frozen=True, repr=False)
 class RemoteArtifact:
-    """One layer of an artifact in an OCI registry."""
+    """An artifact in an OCI registry: one layer as bytes, or else all its files in a folder."""
 
     url: str
     ref: str  # a tag, a digest, or a range of versions
@@ -89,13 +99,34 @@ class RemoteArtifact:
     tag_filter: str = ""  # a regular expression, which narrows the tags of a range
     media_type: str = ""  # the default is the first layer
     plain_http: bool = False
+    ca_file: str | Path | None = None
+    is_whole: bool = False
+
+    @classmethod
+    def whole(cls, url: str, ref: str | None, *, plain_http: bool, ca_file: str | Path | None = None) -> Self:
+        """All of the artifact. The URL may end in a tag or a digest, and a ref that can be neither is a range."""
+        if not (parts := REFERENCE.fullmatch(url)):
+            raise InputError(f"{public_name(url)} is not an artifact's URL, such as oci://example.com/acme/shop")
+        if (own := parts["digest"] or parts["tag"]) and ref:
+            raise InputError(f"{url} ends in a tag or a digest, so it takes no ref")
+        ref = own or ref or "latest"
+        if ":" in ref and not DIGEST.fullmatch(ref):
+            raise InputError(f"the ref {ref!r} is not a digest, which is sha256: and 64 hexadecimal digits")
+        is_range = not (TAG.fullmatch(ref) or DIGEST.fullmatch(ref))
+        return cls(url[: parts.end("name")], ref, is_range, plain_http=plain_http, ca_file=ca_file, is_whole=True)
 
     @property
     def asked(self) -> Pin:
-        return _asked("url", self.url, " ".join(filter(None, [self.ref, self.tag_filter, self.media_type])))
+        wanted = " ".join(filter(None, [self.ref, self.tag_filter, self.media_type]))
+        return _asked("oci" if self.is_whole else "url", self.url, wanted)
 
 
 Remote = RemoteFile | Repository | RemoteChart | RemoteArtifact
+
+
+def gives_folder(remote: object) -> bool:
+    """Whether fetching the source gives a folder, which may hold charts and so name further sources."""
+    return isinstance(remote, Repository) or (isinstance(remote, RemoteArtifact) and remote.is_whole)
 
 
 class Tls(NamedTuple):
@@ -131,15 +162,20 @@ Index = Mapping[str, Sequence[IndexEntry]]  # by the chart's name
 
 @dataclass(frozen=True, repr=False)
 class Fetched:
-    """A file's or a chart's bytes, a commit's files, or a chart repository's index."""
+    """A file's or a chart's bytes, a commit's or an artifact's files, or a chart repository's index."""
 
     pin: Pin
     data: bytes = b""
     folder: Path = Path()
-    tree: str = ""  # git's id of the files alone
+    tree: str = ""  # an id of the files alone, such as git's
     unfetched: Mapping[Path, Exception] = field(default_factory=dict)  # why, for each such submodule's folder
     version: str = ""  # under which a repository or a registry lists the chart; for an artifact, TAG@DIGEST
     index: Index = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str:
+        """The commit of a folder, or the digest of its artifact."""
+        return self.pin.commit or self.pin.digest
 
     @property
     def gaps(self) -> tuple[tuple[str, str], ...]:
@@ -161,6 +197,6 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def _asked(kind: Literal["chart", "git", "url"], url: str, wanted: str | None) -> Pin:
+def _asked(kind: Kind, url: str, wanted: str | None) -> Pin:
     query = query_of(url)
     return Pin(kind, public_name(url), query and digest_of(query.encode())[: len("sha256:") + 16], wanted or "")

@@ -54,7 +54,9 @@ from moorage.sources.project.sources import (
     EditedKustomization,
     GitSource,
     Given,
+    OciSource,
     OptionalFile,
+    RemoteFolder,
     SecretValue,
     Sources,
     Values,
@@ -116,7 +118,7 @@ def resolve_manifests(sources: Sources, fetcher: Fetcher) -> Snapshot:
 def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
     """Fetches every remote source in parallel, and raises the first failure. Nothing is decrypted."""
     paths = [(given, sources) for sources in releases for given in sources.paths]
-    _in_parallel([partial(locate, *each, fetcher) for each in paths if isinstance(each[0], GitSource)], fetcher)
+    _in_parallel([partial(locate, *each, fetcher) for each in paths if isinstance(each[0], RemoteFolder)], fetcher)
     downloads = [
         partial(fetch, remote, sources, fetcher)
         for given, sources in paths
@@ -354,13 +356,16 @@ def _is_plain_manifest(source: Source) -> bool:
 
 def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]]) -> Iterator[Message]:
     present = {source.form for _, found in located for source in found}
+    excused = sources.written.defaults
+    if any(isinstance(given, OciSource) for given in sources.paths):
+        excused |= {"plain_http", "ca_file"}
     for what, (forms, options) in _OPTIONS.items():
         for option in options:
-            if present.isdisjoint(forms) and getattr(sources, option) and option not in sources.written.defaults:
+            if present.isdisjoint(forms) and getattr(sources, option) and option not in excused:
                 text = f"--{option.replace('_', '-')} has no effect: no source is a {what}"
                 yield Message(text, "unused-option", option=option)
     for given, found in located:
-        if isinstance(given, GitSource) and given.values and not any(each.form in CHARTS for each in found):
+        if isinstance(given, RemoteFolder) and given.values and not any(each.form in CHARTS for each in found):
             text = f"the values of {_shown(given, sources)} have no effect: it holds no Helm chart"
             yield Message(text, "unused-option", option="values")
 
@@ -370,8 +375,9 @@ def _shown(given: Given, sources: Sources) -> str:
         return given.name
     if isinstance(given, EditedKustomization):
         return given.tree.name(given.folder)
-    if isinstance(given, GitSource):
-        return f"{public_name(given.git)}//{given.path}".removesuffix("//.")
+    if isinstance(given, RemoteFolder):
+        url = given.git if isinstance(given, GitSource) else given.oci
+        return f"{public_name(url)}//{given.path}".removesuffix("//.")
     given = given.chart if isinstance(given, ChartSource) else given
     if sources.root and Path(given) == Path():
         return "the source"

@@ -11,6 +11,7 @@ from moorage.sources.fetch import cache
 from moorage.sources.fetch.charts import GetIndex, download_chart, download_index
 from moorage.sources.fetch.checkout import check_out
 from moorage.sources.fetch.download import download
+from moorage.sources.fetch.oci import pull_artifact
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.registry import Registry
 from moorage.sources.fetch.remote import (
@@ -38,6 +39,8 @@ async def retrieve(
         async with asyncio.timeout(policy.fetch_seconds):
             if isinstance(remote, Repository):
                 return await check_out(remote, pin, policy, scratch())
+            if isinstance(remote, RemoteArtifact) and remote.is_whole:
+                return await pull_artifact(remote, pin, policy, scratch())
             if isinstance(remote, ChartRepository):
                 return Fetched(remote.asked, index=await download_index(remote, policy))
             return await _file_or_chart(remote, pin, policy, get_index)

@@ -13,7 +13,7 @@ from moorage.errors import InputError, first_few
 from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.lockfile import key_of
-from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart, Repository
+from moorage.sources.fetch.remote import Fetched, Pin, Remote, RemoteChart, gives_folder
 from moorage.sources.fetch.resolve import AT_ONCE, prefetch
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.sources import LockFile, Sources
@@ -98,7 +98,7 @@ class _Recorder(Fetcher):
         key, uses = key_of(remote, self._survey.lock), self._survey.uses[self._release]
         pin = self._survey.choose(self._release, key)
         uses.setdefault(key, Use(remote, pin))  # a source whose fetch fails keeps its pin
-        if not (self._downloads or isinstance(remote, Repository)):
+        if not (self._downloads or gives_folder(remote)):
             return Fetched(key)
         fetched = self.shared.fetch(remote, pin)
         uses[key] = Use(remote, pin or self.shared.once(("pin", remote), lambda: _pin_of(fetched, remote, key)))

@@ -23,6 +23,7 @@ from moorage.sources.project.sources import (
     GitSource,
     Given,
     InlineValues,
+    OciSource,
     OptionalFile,
     Sources,
     Values,
@@ -211,6 +212,8 @@ def _source(file: SettingsFile, given: str | Json, at: Field, repo: str | None) 
         if "git" in own:
             url = own.pop("git")
             return GitSource(str((base / url).absolute()) if url.startswith(".") else url, **own)
+        if "oci" in own:
+            return OciSource(**own)
         return ChartSource(_located(own.pop("chart"), base, own.get("repo", repo)), **own)
 
 

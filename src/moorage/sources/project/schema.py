@@ -72,10 +72,17 @@ _GIT = {
     "path": _text("A file or a folder in the repository."),
     "values": _HELM["values"],
 }
+_OCI = {
+    "oci": _text("The artifact's URL, such as oci://example.com/acme/shop.", minLength=1),
+    "ref": _text("A tag, a digest, or a range such as ~1.4. The default is latest."),
+    "path": _text("A file or a folder in the artifact."),
+    **{key: _HELM[key] for key in ("values", "plainHttp", "caFile")},
+}
 _SOURCE = _either(
     _text("A file, a folder, a URL or a chart reference.", minLength=1),
     _keys(_CHART, "A chart with settings of its own.", required=["chart"]),
     _keys(_GIT, "A file or a folder in a git repository.", required=["git"]),
+    _keys(_OCI, "A file or a folder in an OCI artifact.", required=["oci"]),
     _keys({"url": _text("An http or https URL.")}, "A file on the web.", required=["url"]),
 )
 _TARGET = {
@@ -141,7 +148,7 @@ _SETTINGS = {
     "releaseName": _text("The name on the cluster, and a chart's .Release.Name. Default: name.", minLength=1),
     "labels": _map(_text(), "For selecting releases with -L. The release's objects do not get them."),
     "namespace": _text("Holds the release, and fills in missing namespaces."),
-    "sources": _list(_SOURCE, "Files, folders, URLs, charts and git repositories."),
+    "sources": _list(_SOURCE, "Files, folders, URLs, charts, git repositories and OCI artifacts."),
     "needs": _list(_text(), "Releases that must be ready before this one starts."),
     "enabled": _switch("If false, commands pass over the release. Default: true."),
     "substitute": _switch("Fill in the project's variables in manifests and values files too, as Flux does."),

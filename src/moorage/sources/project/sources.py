@@ -107,6 +107,28 @@ class GitSource:
         _check(self)
 
 
+@dataclass(frozen=True)
+class OciSource:
+    """A file or a folder in an OCI artifact, as `flux push artifact` or `oras push` makes one, read as if local."""
+
+    oci: str = field(repr=False)
+    """Such as `oci://example.com/acme/shop`, which may end in `:TAG` or `@DIGEST`."""
+    _: KW_ONLY
+    ref: str | None = None
+    """A tag, a digest or a range of versions. The default is `latest`."""
+    path: str = "."
+    values: Sequence[Values] = field(default=(), repr=False, hash=False)
+    """For the charts that it holds."""
+    plain_http: bool = False
+    ca_file: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+
+RemoteFolder = GitSource | OciSource
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Built:
     """Internal: objects that were built while a repository was read. They do not depend on the cluster."""
@@ -128,7 +150,7 @@ class EditedKustomization:
     fetch: Callable[[Any], bytes | Tree] = field(compare=False)  # gives a remote base
 
 
-Given = str | Path | ChartSource | GitSource | Built | EditedKustomization
+Given = str | Path | ChartSource | RemoteFolder | Built | EditedKustomization
 
 
 class Step(Protocol):
@@ -287,7 +309,7 @@ class Sources:
 
 _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
     "paths": (
-        (str, PathLike, ChartSource, GitSource, Built, EditedKustomization),
+        (str, PathLike, ChartSource, GitSource, OciSource, Built, EditedKustomization),
         "paths and URLs; for objects, use Manifest",
     ),
     "patches": ((Patch,), "Patch objects"),
@@ -299,7 +321,7 @@ _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def _check(spec: Sources | ChartSource | GitSource) -> None:
+def _check(spec: Sources | ChartSource | RemoteFolder) -> None:
     """Checks the types of the lists and the repository's URL, and makes a tuple of each list or lone item."""
     for name in filter(vars(spec).__contains__, _LISTS):
         given, (types, expected) = getattr(spec, name), _LISTS[name]

@@ -27,7 +27,7 @@ from moorage.sources.fetch.substitute import Substitution
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
 from moorage.sources.process import Runner
-from moorage.sources.project.sources import Built, GitSource, Sources, Step
+from moorage.sources.project.sources import Built, RemoteFolder, Sources, Step
 from moorage.sources.render.cache import Rendering, cached_chart, cached_file
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, hiding
@@ -109,7 +109,7 @@ def aim(sources: Sources, cluster: Cluster | None, fetcher: Fetcher) -> tuple[Cl
 
     A confined source, or one in git, has no say in the choice of cluster, so this fetches nothing.
     """
-    local = (given for given in sources.paths if sources.root is None and not isinstance(given, GitSource))
+    local = (given for given in sources.paths if sources.root is None and not isinstance(given, RemoteFolder))
     located = chain.from_iterable(locate(given, sources, fetcher) for given in local)
     if not (entries := [Path(source.where) for source in located if source.form is Form.TANKA]):
         return cluster, None

@@ -91,7 +91,8 @@ def _from_folder(remote: Remote, folder: Path) -> Fetched:
         return Fetched(remote.asked, Tree().read(folder))
     if isinstance(remote, RemoteChart):
         return _chart_in(folder, remote)
-    if isinstance(remote, RemoteArtifact) and ((folder / "Chart.yaml").is_file() or not folder.is_dir()):
+    is_chart = (folder / "Chart.yaml").is_file() or not folder.is_dir()
+    if isinstance(remote, RemoteArtifact) and not remote.is_whole and is_chart:
         version = remote.ref if remote.is_range or semver.parse(remote.ref) else None
         return _chart_in(folder, RemoteChart(remote.url, version=version))
     if not folder.is_dir():

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from moorage.errors import InputError, did_you_mean
+from moorage.sources.fetch.artifact import writing
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
@@ -121,10 +122,6 @@ def written(files: Iterable[tuple[str, bytes]], name: str, fetcher: Fetcher) -> 
     tree, budget = Tree(fetcher.new_folder(), is_confined=True, repository=name), Budget()
     for inner, data in files:
         budget.count_bytes(len(data), name)
-        path = tree.allowed(tree.path(PurePosixPath(inner).as_posix()))
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        with writing(tree, inner) as path:
             path.write_bytes(data)
-        except OSError as error:
-            raise InputError(f"cannot write {tree.name(path)}: {error.strerror}") from None
     return tree
