@@ -82,6 +82,21 @@ async def test_hooks_of_different_moments_may_share_a_name(release):
     assert (images, len(made), await release.live(job("task"))) == (["post-install", "pre-upgrade"], 4, None)
 
 
+async def test_a_hook_that_runs_before_and_after_keeps_the_times_of_both_runs(release):
+    both, main = hook(config_map("both"), "pre-install,post-install"), config_map("main")
+    both["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded"
+    last = hook(config_map("last"), "post-install")
+    result = await release.apply(both, main, last)
+    first, second = outcome(result, both).runs
+    assert first.finished <= outcome(result, main).started <= second.started
+    assert [each.ref.name for each in result.critical_path] == ["both", "main", "both", "last"]
+    assert (second.hook, second.temporary) == (("pre-install", "post-install"), True)
+
+    bad = job("bad", pods={"node": {"fail": "Error"}})
+    skipped = outcome(await release.sibling("other").attempt(both, bad), both)
+    assert (skipped.state, skipped.started, [run.state for run in skipped.runs]) == (State.SKIPPED, None, [State.READY])
+
+
 async def test_a_post_delete_hook_that_ran_before_is_still_the_release_s_own(release):
     both = hook(config_map("both"), "pre-install,post-delete")
     await release.apply(ANCHOR, both)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from moorage import Action, Edge, Graph, Outcome, ProjectResult, Ref, Result, State
+from moorage import Action, Change, Edge, Graph, Outcome, ProjectResult, Ref, Result, State
 from moorage.graph.model import Node, Wait
 from moorage.manifest.definition import Definition, Origin
 from moorage.report.lines import plain
@@ -17,6 +17,19 @@ def ref(name, kind="Deployment", namespace="shop"):
 
 def outcome(name, state=State.READY, action=Action.CREATE, **fields):
     return Outcome(ref(name), "apps/v1", state, action=action, **{"settled": state.settled} | fields)
+
+
+def step(name, started, finished, after=None, **fields):
+    """An object that ran, after the object that is named."""
+    return outcome(name, started=started, finished=finished, released_by=after and edge(after, name), **fields)
+
+
+def updated(name, *changed, **fields):
+    return outcome(name, State.WAITING_FOR_UPGRADE, Action.UPDATE, changes=changed, **fields)
+
+
+def image(container, old, new):
+    return Change(f"spec.template.spec.containers[name={container}].image", old, new)
 
 
 def result(*objects, command="apply", **fields):

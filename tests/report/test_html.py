@@ -1,12 +1,27 @@
+import dataclasses
 import shutil
+from itertools import combinations
 
 import pytest
 from msgspec.structs import replace
 
-from moorage import Action, Change, State
+from moorage import Action, Change, Graph, Ref, State
 from moorage.messages import Message
 from moorage.report.html import page
-from tests.report.results import HOSTILE, edge, graph, joint, outcome, project, ref, release, result
+from tests.report.results import (
+    HOSTILE,
+    edge,
+    graph,
+    image,
+    joint,
+    outcome,
+    project,
+    ref,
+    release,
+    result,
+    step,
+    updated,
+)
 
 GRAPH = graph(
     ["db", "cache", "gate", "web", "smoke"],
@@ -140,7 +155,7 @@ def test_a_large_install_is_grouped_and_no_one_kind_fills_its_timeline(visit):
     new = (Change("", None, {"kind": "Deployment"}),)
     slow = [outcome(f"w{n}", changes=new, started=0, finished=9) for n in range(70)]
     tab = visit(result(*slow, replace(slow[0], ref=ref("migrate", "Job"), finished=1)))
-    assert tab.inner_text("#changes .card").strip() == "create 71 objects in shop"
+    assert tab.locator("#changes summary:visible").all_inner_texts() == ["71 created"]
     assert "Job shop/migrate" in tab.text_content("#timeline")
 
 
@@ -197,6 +212,7 @@ def test_the_wait_that_mattered_is_marked_and_those_alike_are_folded(visit):
 def test_the_search_puts_the_exact_match_first_and_knows_the_page_s_words(visit):
     objects = outcome("auto-update"), outcome("katib-mysql"), outcome("mysql", action=Action.UPDATE)
     tab = visit(result(*objects, command="plan"))
+    tab.click("nav a:has-text('Objects')")
     for query in "Deployment mysql", "deployment/mysql", "Deployment/shop/mysql", "to update":
         tab.keyboard.press("/")
         tab.keyboard.type(query)
@@ -223,7 +239,7 @@ def test_a_project_shows_each_cluster_and_follows_edges_across_releases(visit):
 
     shape = joint(GRAPH, db="data", cache="data", web="front", smoke="front")
     tab = visit(project(*on("eu"), *on("us"), graphs={"eu": shape, "us": shape}))
-    assert tab.locator("h2").all_inner_texts() == ["Failures", "Stages", "Releases", "Timeline", "Changes", "Graph"]
+    assert tab.locator("h2").all_inner_texts() == ["Failures", "Releases", "Stages", "Timeline", "Changes", "Graph"]
     assert tab.inner_text("h1") == "apply prod failed"
     assert "eu (https://eu.example.com) · us (https://us.example.com)" in tab.inner_text("header")
     assert tab.locator("#map text").all_text_contents() == ["eu: data", "eu: front", "us: data", "us: front"]
@@ -236,9 +252,258 @@ def test_a_project_shows_each_cluster_and_follows_edges_across_releases(visit):
 
 def test_the_names_in_a_project_stay_text(visit):
     x = HOSTILE
-    odd = release(x, outcome("a", State.FAILED), on=x, namespace=x, error=x, warnings=(x,))
-    tab = visit(project(odd, release("empty"), env=x, warnings=(x,), graphs={x: joint(graph("a"), a=x)}))
+    odd = release(x, step("a", 1, 5, state=State.FAILED), on=x, namespace=x, error=x, warnings=(x,))
+    late = release("late", step("b", 5, 6, "a"), updated(x, image("web", "a:1", x)), on=x)
+    tab = visit(project(odd, late, release("empty"), env=x, warnings=(x,), graphs={x: joint(graph("a"), a=x)}))
+    tab.click("#release-list a:has-text('onerror')")
+    tab.fill("#change-search", "(a [")
+    tab.reload()
     assert tab.locator("img").count() == 0
-    for part in "header", "#releases", "#failures", "#map":
+    for part in (
+        "header",
+        "#releases .waited >> nth=1",
+        "#failures",
+        "#map",
+        "#release-list",
+        ".of-all",
+        "#changes-found",
+    ):
         assert '</script><img src=x onerror="alert(1)">' in tab.text_content(part)
     assert not set(tab.text_content("main")) & set("\x1b\x07\u202e")
+
+
+def words_of(tab, selector):
+    return [" ".join(text.split()) for text in tab.locator(selector).all_inner_texts()]
+
+
+def has_visible_focus(tab, selector):
+    return tab.locator(f"{selector}:focus").evaluate(
+        "it => getComputedStyle(it).outlineStyle != 'none' && it.getBoundingClientRect().top < innerHeight"
+    )
+
+
+RULE = {"apiGroups": ["apps"], "resources": ["deployments", "replicasets"], "verbs": ["get", "list"]}
+LABEL = Change("metadata.labels.version", "v1", "v2")
+SCHEMA = [Change(f"spec.versions[name=v1].schema.properties.f{n}.type", None, "string") for n in range(20)]
+UPGRADE = project(
+    release("calm", outcome("idle", action=Action.UNCHANGED)),
+    release("tuned", updated("cache", Change("spec.replicas", 1, 2)), updated("queue", image("q", "q:1", "q:2"))),
+    release(
+        "front",
+        replace(updated("crd", *SCHEMA), ref=Ref("apiextensions.k8s.io", "CustomResourceDefinition", "", "widgets")),
+        *(updated(f"plain{n}", LABEL) for n in range(12)),
+        replace(
+            updated("role", Change("rules[0].resources", ["deployments"], RULE["resources"]), rules=(RULE,)),
+            ref=Ref("rbac.authorization.k8s.io", "ClusterRole", "", "reader"),
+        ),
+        updated("web", LABEL, image("web", "web:1", "web:2")),
+        outcome("long", changes=(Change("", None, {"data": {f"key{n}": "x" for n in range(500)}}),)),
+        outcome("patch", hook=("post-upgrade",), temporary=True),
+        outcome("old", action=Action.DELETE),
+    ),
+    command="plan",
+)
+
+
+def test_a_reviewer_picks_a_release_by_keyboard_and_sees_its_risky_changes_first(visit):
+    tab = visit(UPGRADE)
+    assert words_of(tab, ".tiles li") == [
+        "1 to create",
+        "17 to update",
+        "1 to delete",
+        "1 unchanged",
+        "1 temporary hook",
+    ]
+    assert words_of(tab, "#release-list > *") == [
+        "All releases",
+        "front 3 risky 18 changes",
+        "tuned 1 risky 2 changes",
+        "Unchanged: calm",
+    ]
+    assert "q:2 (was 1)" in tab.inner_text(".of-all")
+    for key in "/", "ArrowDown", "ArrowDown", "Enter":
+        tab.keyboard.press(key)
+    tab.wait_for_selector(".of-all", state="hidden")
+    assert has_visible_focus(tab, ".release > summary")
+    assert words_of(tab, ".release:visible h3") == ["front"]
+    assert words_of(tab, "dt:visible") == [
+        "Deletes",
+        "Changes images",
+        "Restarts pods",
+        "Widens RBAC",
+        "Temporary hooks",
+    ]
+    assert words_of(tab, ".change b:visible") == ["Deployment shop/old", "Deployment shop/web", "ClusterRole reader"]
+    assert words_of(tab, ".diff:visible") == [
+        '~ spec.template.spec.containers[name=web].image: "web:1" → "web:2"',
+        "+ now allows get, list on replicasets in apps",
+    ]
+    assert words_of(tab, ".group > summary:visible") == [
+        "1 CustomResourceDefinition to update",
+        "1 to create",
+        "1 to run as temporary hooks",
+        "12 to update with repeated changes only",
+    ]
+    tab.press("dd a:visible:has-text('shop/patch')", "Enter")
+    tab.wait_for_selector(".change:focus:has-text('temporary hook')")
+
+
+def test_the_search_finds_a_change_by_its_content_and_a_long_new_object_opens_whole(visit):
+    tab = visit(UPGRADE)
+    tab.fill("#change-search", "replicas: 2")
+    assert words_of(tab, ".change:visible") == ["update Deployment shop/cache ~ spec.replicas: 1 → 2"]
+    tab.fill("#change-search", "key499")
+    assert tab.inner_text("#changes-found") == "1 of 20 changes match"
+    tab.keyboard.press("Enter")
+    assert tab.inner_text(".change:visible").count(": x") == 500
+    assert tab.evaluate("[...CSS.highlights.get('found')][0].getBoundingClientRect().bottom < innerHeight")
+    tab.click("#objects a:has-text('queue')")
+    tab.click("text=See its change")
+    tab.wait_for_selector(".change > summary:focus:has-text('shop/queue')")
+
+
+def test_the_theme_the_release_and_the_searches_survive_a_reload(visit):
+    def choices():
+        background = tab.evaluate("getComputedStyle(document.body).backgroundColor")
+        return background, words_of(tab, "#changes-found, #found, #release-list [aria-current] b")
+
+    tab = visit(UPGRADE)
+    light, _ = choices()
+    tab.click("#theme")
+    tab.click("#release-list a:has-text('front')")
+    tab.fill("#change-search", "rbac")
+    tab.fill("#search", "queue")
+    tab.keyboard.press("Enter")
+    tab.wait_for_selector("#neighbours:focus")
+    assert has_visible_focus(tab, "#neighbours")
+    dark, _ = choices()
+    tab.reload()
+    assert choices() == (dark, ["1 of 18 changes in front match", "front", "1 of 21 match"])
+    assert dark != light
+
+
+def test_a_comparison_is_called_a_diff_and_a_release_that_cannot_be_read_is_not_called_unchanged(visit):
+    about = {"on": "", "server": "", "base": "1a2b3c4"}
+    broken = release("broken", error="cannot be read", incomplete=True, **about)
+    tab = visit(project(release("web", updated("web", LABEL), **about), broken, command="plan"))
+    assert words_of(tab, "h1, header > p") == [
+        "diff prod incomplete",
+        "1 object · 2 releases · against 1a2b3c4",
+        "broken: cannot be read",
+    ]
+    assert words_of(tab, "#release-list p") == ["Not known: broken"]
+    assert "labels.version" in tab.inner_text("#changes")
+
+
+def install():
+    """The release `front` waits for `data`, and has a hook that runs before and after its own object."""
+    hook = step(
+        "hook", 300, 301, "web", hook=("pre-install", "post-install"), earlier_runs=(step("hook", 100, 130, "db"),)
+    )
+    others = [f"a-rather-long-name-for-an-object-of-the-database-{n}" for n in range(25)]
+    edges = edge("db", "hook"), edge("hook", "web"), edge("web", "hook (post)")
+    shape = joint(graph([*others, "db", "hook", "web"], *edges), db="data", hook="front", web="front")
+    again = dataclasses.replace(shape.nodes[ref("hook")], id=ref("hook (post)"))
+    return project(
+        release("front", hook, step("web", 130, 300, "hook"), seconds=301),
+        release("data", step("db", 1, 100), *(step(name, 1, 2) for name in others), seconds=301),
+        graphs={"eu": Graph({**shape.nodes, again.id: again}, edges)},
+    )
+
+
+def test_an_install_shows_which_release_waited_for_which_and_both_runs_of_a_hook(visit):
+    tab = visit(install())
+    assert words_of(tab, ".release-lane") == [
+        "✓ data shop · revision 4 26 created 1 min 39 s",
+        "✓ front shop · revision 4 2 created 3 min 21 s waited 1 min 39 s for data (why)",
+    ]
+    assert words_of(tab, "#timeline .on-path") == [
+        "Deployment shop/db 1 min 39 s",
+        "Deployment shop/hook run 1 of 2 30 s",
+        "Deployment shop/web 2 min 50 s",
+        "Deployment shop/hook run 2 of 2 1.0 s",
+    ]
+    assert words_of(tab, ".stages .time") == ["1 min 39 s", "30 s", "2 min 50 s", "1.0 s"]
+    assert (tab.inner_text("header p")[:10], tab.locator("#objects a").count()) == ("28 objects", 28)
+    tab.click(".waited a")
+    tab.wait_for_selector("#neighbours:focus")
+    assert "started at 1 min 40 s, took 30 s; then started at 5 min 0 s, took 1.0 s" in tab.inner_text("#neighbours")
+    assert words_of(tab, "#neighbours .last")[0].endswith("The last to hold, at 1 min 40 s")
+
+
+def test_nothing_overlaps_or_sticks_out_in_a_narrow_window(visit):
+    parts = ".lanes :is(.label, .caption, .time, .counts, .waited, text, rect), .stages :is(rect, .time)"
+    tab, sides = visit(install()), [("left", "right"), ("top", "bottom")]
+    for width in 400, 500, 601, 761, 900:
+        tab.set_viewport_size({"width": width, "height": 700})
+        boxes = tab.locator(parts).evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
+        assert len(boxes) > 80
+        for a, b in combinations(boxes, 2):
+            across, down = (min(a[end], b[end]) - max(a[start], b[start]) for start, end in sides)
+            assert min(across, down) < 0.5, (width, a, b)
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_failed_project_says_what_was_held_up_and_which_cluster_never_started(visit):
+    def unstarted(name, **fields):
+        return outcome(name, State.SKIPPED, settled=False, **fields)
+
+    tab = visit(
+        project(
+            release("fine", step("cache", 1, 2)),
+            release("data", step("db", 1, 9, state=State.FAILED, reason="CrashLoopBackOff")),
+            release("front", unstarted("web", blocked_by=ref("db"))),
+            release("data", unstarted("db"), on="us", error="not started, because the run on eu did not succeed"),
+        )
+    )
+    assert words_of(tab, "#failures article") == [
+        "Deployment shop/db failed after 8.0 s release data CrashLoopBackOff "
+        "Skipped because of it: 1 Deployment shop/web"
+    ]
+    assert words_of(tab, ".release-lane:visible :is(.label b, .counts)") == [
+        *("data", "1 failed"),
+        *("fine", "1 created"),
+        *("front", "1 skipped; held up by data"),
+    ]
+    assert words_of(tab, "#releases summary")[1] == "us https://us.example.com not started"
+    assert tab.locator("dt").count() == 0  # a failure in a run is no refusal in a plan
+    tab.click("#release-list a:has-text('data') >> nth=1")
+    tab.wait_for_selector(".part >> nth=0", state="hidden")
+    assert words_of(tab, ".change:visible") == ["create Deployment shop/db not attempted"]
+
+
+def test_an_interrupted_project_shows_what_was_still_running(visit):
+    web = step("web", 9, None, "db", state=State.PROGRESSING, reason="0 of 2 pods are ready")
+    tab = visit(project(release("data", step("db", 1, 9), interrupted=True), release("front", web, interrupted=True)))
+    assert tab.inner_text("h1") == "apply prod interrupted"
+    assert words_of(tab, ".release-lane") == [
+        "✗ front shop · revision 4 1 progressing 32 s waited 8.0 s for data (why)",
+        "✓ data shop · revision 4 1 created 8.0 s",
+    ]
+    assert words_of(tab, "#timeline a.lane .time") == ["8.0 s", "> 32 s"]
+
+
+def test_a_delete_shows_what_is_kept_and_why_each_release_waited(visit):
+    gone = {"state": State.MISSING, "action": Action.DELETE, "settled": True}
+    kept = outcome("disk", State.SKIPPED, Action.KEEP, settled=True, reason="it holds data")
+    releases = release("data", step("db", 5, 6, "web", **gone), kept), release("front", step("web", 1, 5, **gone))
+    tab = visit(project(*releases, command="delete"))
+    assert words_of(tab, "h1, .tiles li") == ["delete prod done", "2 deleted", "1 kept"]
+    assert words_of(tab, ".release >> nth=0 >> .group") == [
+        "1 kept keep Deployment shop/disk it holds data",
+        "1 deleted delete Deployment shop/db",
+    ]
+    tab.click(".waited:has-text('4.0 s for front') a")
+    tab.wait_for_selector("#neighbours:has-text('Waited for Deployment shop/web it needs it')")
+
+
+def test_a_rollback_shows_what_went_back_in_each_release(visit):
+    back = step("web", 1, 5, action=Action.UPDATE, changes=(image("web", "web:2", "web:1"),))
+    pruned = step("extra", 5, 6, state=State.MISSING, action=Action.DELETE, settled=True)
+    tab = visit(project(release("front", back, revision=7), release("data", pruned), command="rollback"))
+    assert tab.inner_text("h1") == "rollback prod done"
+    assert words_of(tab, ".of-all dd")[:2] == [
+        "Deployment shop/extra in release data",
+        "Deployment shop/web in release front web:1 (was 2)",
+    ]
+    assert "revision 7 1 updated" in words_of(tab, ".release-lane")[0]

@@ -1,15 +1,10 @@
-from dataclasses import replace
-
 import pytest
 
-from moorage import Action, Graph, State
+from moorage import Action, State
 from moorage.report.clusters import by_cluster
 from moorage.report.timeline import critical_steps
-from tests.report.results import edge, graph, outcome, project, ref, release, result
-
-
-def step(name, started, finished, after=None, **fields):
-    return outcome(name, started=started, finished=finished, released_by=after and edge(after, name), **fields)
+from moorage.report.waits import activities
+from tests.report.results import outcome, project, release, result, step
 
 
 @pytest.mark.parametrize(
@@ -60,8 +55,31 @@ def test_a_prune_waits_for_the_release_that_was_written_last():
     assert [(each.outcome.ref.name, each.seconds) for each in steps] == [("db", 29), ("old", 1), ("older", 2)]
 
 
-def test_the_path_goes_through_a_hook_s_second_appearance():
-    again = replace(graph(["hook"]).nodes[ref("hook")], id=ref("hook (post)"))
-    objects = step("web", 1, 8), step("hook", 8, 9, "web"), step("job", 9, 10, "hook (post)")
-    steps = critical_steps(result(*objects, graph=Graph({again.id: again}, ())))
-    assert [each.outcome.ref.name for each in steps] == ["web", "hook", "job"]
+def test_the_path_goes_through_both_runs_of_a_hook():
+    hook = step("hook", 8, 9, "web", earlier_runs=(step("hook", 1, 3),))
+    steps = critical_steps(result(step("web", 3, 8, "hook"), hook, step("job", 9, 10, "hook")))
+    assert [(each.outcome.ref.name, each.seconds) for each in steps] == [
+        ("hook", 2),
+        ("web", 5),
+        ("hook", 1),
+        ("job", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("objects", "needs", "worked", "waited"),
+    [
+        pytest.param([step("a", 10, 12, "db"), step("b", 11, 13)], (), 3, {"data": 9}, id="before it starts"),
+        pytest.param([step("a", 1, 2), step("b", 10, 11, "db")], (), 2, {"data": 8}, id="between its objects"),
+        pytest.param([step("a", 1, 11), step("b", 10, 12, "db")], (), 11, {}, id="never while it works"),
+        pytest.param([step("a", 5, 6, "queue"), step("b", 10, 11, "db")], (), 2, {"data": 4, "bus": 4}, id="for two"),
+        pytest.param([step("a", 12, 13)], ("bus", "data"), 1, {"data": 11}, id="planned in a later round"),
+        pytest.param([step("a", 1, 2), step("b", 12, 13, "a")], (), 2, {}, id="a pause of its own"),
+        pytest.param([step("a", 3, 4, earlier_runs=(step("a", 1, 3),))], (), 3, {}, id="both runs of a hook are work"),
+    ],
+)
+def test_a_release_s_waits_are_told_from_its_work(objects, needs, worked, waited):
+    others = release("data", step("db", 1, 10)), release("bus", step("queue", 1, 5))
+    (cluster,) = by_cluster(project(*others, release("front", *objects, needs=needs)))
+    front = activities(cluster, 41)["front"]
+    assert (front.worked, {wait.release: seconds for seconds, wait in front.waited}) == (worked, waited)

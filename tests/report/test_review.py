@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 from msgspec import structs
 
 from moorage import Action, Change, Graph, Outcome, Ref, State
+from moorage.engine.commands.compare import compared
 from moorage.engine.plan.outcomes import unchecked_note
 from moorage.engine.ssa.diff import changes
 from moorage.graph.model import Node
@@ -16,14 +17,10 @@ from moorage.report.markdown import plan_markdown
 from moorage.report.plan import plan_lines
 from moorage.report.project import result_lines
 from tests.builders import thing
-from tests.report.results import HOSTILE, outcome, project, release, result, text
+from tests.report.results import HOSTILE, image, outcome, project, release, result, text, updated
 
 LABEL = Change("metadata.labels.version", "v1", "v2")
 RBAC = "rbac.authorization.k8s.io/v1"
-
-
-def updated(name, *changed, **fields):
-    return outcome(name, State.WAITING_FOR_UPGRADE, Action.UPDATE, changes=changed, **fields)
 
 
 def plan(*objects, **fields):
@@ -40,10 +37,6 @@ def plan_for(before, after):
 
 def found(each):
     return {heading: [item.what for item in items] for heading, items in hazards([each]).items()}
-
-
-def image(container, old, new):
-    return Change(f"spec.template.spec.containers[name={container}].image", old, new)
 
 
 def test_what_can_hurt_comes_first_and_the_worst_of_it_before_the_rest():
@@ -140,6 +133,61 @@ def test_without_its_rules_a_role_s_rights_are_told_from_the_changes_and_never_f
     comment = plan_markdown(replace(widened, objects=(structs.replace(widened.objects[0], rules=()),)))
     assert "rules[0].verbs gains delete" in comment
     assert "hunter2" not in comment
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        pytest.param(
+            role("get list|a b c"),
+            role("get list|a b c d e f g"),
+            ["+ now allows get, list on d, e, f, g"],
+            id="more resources, far from their verbs",
+        ),
+        pytest.param(
+            role("get|pods", "get|nodes"),
+            role("get|pods", "delete|nodes"),
+            ["+ now allows delete on nodes", "- no longer allows get on nodes"],
+            id="another verb",
+        ),
+        pytest.param(role("get|pods"), role(), ["- no longer allows get on pods"], id="no rule is left"),
+        pytest.param(role("get|a b"), role("get|b", "get|a"), ["allows the same as before"], id="split"),
+    ],
+)
+def test_a_role_s_diff_says_what_is_newly_allowed(before, after, expected):
+    [one] = plan_for(before, after).objects
+    alike = plan(*(structs.replace(one, ref=one.ref._replace(name=f"r{n}")) for n in range(5)))
+    for shown in text(plan_lines(alike)), plan_markdown(alike):
+        assert [" ".join(line.split()) for line in shown.splitlines() if " allows " in line] == expected * 5
+
+
+def diffed(*pairs):
+    def defined(body):
+        return body and Definition.of(body, Origin("app.yaml", 1))
+
+    return plan(*(compared(defined(before), defined(after)) for before, after in pairs))
+
+
+def as_hook(body, policy="hook-succeeded"):
+    markers = {"helm.sh/hook": "post-upgrade,pre-upgrade", "helm.sh/hook-delete-policy": policy}
+    return body | {"metadata": body["metadata"] | {"annotations": markers}}
+
+
+def test_temporary_hooks_are_marked_and_are_neither_new_objects_nor_wider_rights():
+    job, gone = (as_hook(thing("batch/v1", "Job", name)) for name in ("patch", "gone"))
+    upgrade = diffed((None, as_hook(role("get|secrets"))), (None, job), (gone, None))
+    assert found(upgrade) == {"Temporary hooks": ["during the run: get on secrets", "", "no longer defined"]}
+    assert upgrade.objects[0].hook == ("pre-upgrade", "post-upgrade")
+    for shown in text(plan_lines(upgrade)), plan_markdown(upgrade):
+        assert "3 temporary hooks" in shown and shown.count("[temporary hook]") == 3
+        assert "to create" not in shown and "to delete" not in shown
+
+
+def test_a_hook_that_stays_or_an_object_that_was_no_hook_still_widens_rights():
+    stays = diffed((None, as_hook(role("get|secrets"), "before-hook-creation")))
+    assert found(stays) == {"Widens RBAC": ["new: get on secrets (a hook)"]}
+    assert "1 to create" in plan_markdown(stays) and "[hook]" in plan_markdown(stays)
+    assert found(diffed((role("get|pods"), as_hook(role("*|pods"))))) == {"Widens RBAC": ["* on pods"]}
 
 
 def test_a_crd_s_lost_versions_and_fields_are_named_and_a_long_schema_diff_is_counted():

@@ -26,7 +26,16 @@ class Progress:
         return self._outcomes
 
     def add(self, outcome: Outcome) -> None:
+        if outcome.ref in self._outcomes:
+            self.next_turn(outcome.ref)
+            outcome = replace(outcome, earlier_runs=self._outcomes[outcome.ref].earlier_runs)
         self._outcomes[outcome.ref] = self._context.redactor.outcome(outcome)
+
+    def next_turn(self, ref: Ref) -> None:
+        """Keep the times of an object that has run already, since its next turn would overwrite them."""
+        if (known := self._outcomes[ref]).started is not None:
+            runs = (*known.earlier_runs, replace(known, earlier_runs=()))
+            self.stamp(ref, earlier_runs=runs, started=None, written=None, finished=None, released_by=None)
 
     def next_phase(self) -> None:
         self._phase_follows = self._last_finished
@@ -36,6 +45,7 @@ class Progress:
         if not released_by and self._phase_follows not in (None, ref):
             assert self._phase_follows
             released_by = Edge(self._phase_follows, ref, Wait.READY, "starts after the previous phase has ended")
+        self.next_turn(ref)
         self.stamp(ref, started=self._context.clock.now(), finished=None, released_by=released_by)
 
     def stamp(self, ref: Ref, **fields: Any) -> None:

@@ -57,6 +57,14 @@ class Outcome(msgspec.Struct, frozen=True):  # copied at every step, which a Str
     written: float | None = None
     finished: float | None = None
     rules: tuple[Any, ...] = ()  # of a role that changes, as defined: a changed verb means little without its resources
+    hook: tuple[str, ...] = ()  # the moments at which a hook runs, such as pre-install
+    temporary: bool = False  # the object is a hook that is deleted once it has succeeded
+    earlier_runs: tuple["Outcome", ...] = ()  # of an object that had several turns, such as a pre- and post-hook
+
+    @property
+    def runs(self) -> tuple["Outcome", ...]:
+        """An outcome for each time that the object was started, in order."""
+        return self.earlier_runs if self.started is None else (*self.earlier_runs, self)
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,7 @@ class Result:
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease that will act, if moorage will not
     incomplete: bool = False  # some or all of the release could not be compared, so more may change than is shown
     pruned: bool = False  # the release has left the project's file, and the run is to delete it
+    needs: tuple[str, ...] = ()  # the releases of its project that it waits for
 
     @property
     def ok(self) -> bool:
@@ -98,13 +107,16 @@ class Result:
 
     @property
     def critical_path(self) -> tuple[Outcome, ...]:
-        """The chain of waits that ended last, from its start."""
-        timed = {o.ref: o for o in self.objects if o.started is not None}
+        """The chain of waits that ended last, from its start. A hook that ran twice may be in it twice."""
+        unused = {o.ref: o.runs for o in self.objects}
         path: list[Outcome] = []
-        step = max(timed.values(), key=lambda o: self.seconds if o.finished is None else o.finished, default=None)
+        runs = [run for each in unused.values() for run in each]
+        step = max(runs, key=lambda o: self.seconds if o.finished is None else o.finished, default=None)
         while step:
-            path.append(timed.pop(step.ref))
-            step = timed.get(step.released_by.parent) if step.released_by else None
+            path.append(step)
+            unused[step.ref] = tuple(run for run in unused[step.ref] if run is not step)
+            runs = list(unused.get(step.released_by.parent, ())) if step.released_by else []
+            step = next((run for run in reversed(runs) if (run.started or 0) <= (step.started or 0)), None)
         return tuple(reversed(path))
 
 

@@ -41,7 +41,7 @@ class ClusterResult(NamedTuple):
     def is_skipped(self) -> bool:
         """Whether the cluster's run never began, as when the stage before it failed or was interrupted."""
         ended_early = all(each.error or each.interrupted for each in self.releases)
-        is_untouched = all(outcome.started is None for outcome in self.whole.objects)
+        is_untouched = not any(outcome.runs for outcome in self.whole.objects)
         return ended_early and is_untouched and self.whole.command not in ("plan", "status")
 
     def counts(self, release: Result) -> Line:
@@ -88,7 +88,7 @@ def is_left_alone(release: Result) -> bool:
 def verdict(release: Result) -> Look:
     if not is_done(release):
         states = {o.state for o in release.objects if not o.settled}
-        is_untouched = release.command not in ("plan", "status") and all(o.started is None for o in release.objects)
+        is_untouched = release.command not in ("plan", "status") and not any(o.runs for o in release.objects)
         if states == {State.SKIPPED} or (is_untouched and State.FAILED not in states):
             return SKIPPED
         return INTERRUPTED if release.interrupted else STATES[State.FAILED]

@@ -1,7 +1,9 @@
 """A changed field as rows of a diff, for the terminal, Markdown and HTML alike."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from difflib import unified_diff
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,11 +11,17 @@ from typing import Any, NamedTuple
 import yaml
 
 from moorage.engine.results import Change, Outcome
+from moorage.manifest import kinds
+from moorage.manifest.definition import Ref
 from moorage.messages import as_message
 from moorage.report.lines import Line
+from moorage.report.words import counted
 
 COLOURS = {"+": "green", "-": "red", "~": "yellow", " ": "dim"}
 ONE_ROW = 72  # what fits 80 columns beside the indent and the sign
+MOST_SCHEMA_CHANGES = 10  # of a CRD, above which they are counted
+
+_SCHEMA = re.compile(r"spec\.versions\[[^]]+\]\.schema(?=\.)")
 
 
 class Row(NamedTuple):
@@ -57,6 +65,23 @@ def inline(change: Change) -> str:
 
 def diff_lines(changes: tuple[Change, ...]) -> Iterator[Line]:
     return (row.line for change in changes for row in rows(change))
+
+
+def without_schema(ref: Ref, changes: tuple[Change, ...]) -> tuple[tuple[Change, ...], tuple[Change, ...]]:
+    """Splits off the changes to a CRD's schemas, if there are enough of them to hide the rest."""
+    in_schema = tuple(c for c in changes if _SCHEMA.match(c.path)) if ref.group_kind == kinds.CRD else ()
+    if len(in_schema) <= MOST_SCHEMA_CHANGES:
+        return changes, ()
+    return tuple(change for change in changes if not _SCHEMA.match(change.path)), in_schema
+
+
+def schema_counts(changes: Iterable[Change]) -> str:
+    def sort_of(change: Change) -> str:
+        if change.path.endswith(".type") and None in (change.before, change.after):
+            return "new field" if change.before is None else "removed field"
+        return "description" if change.path.endswith(".description") else "constraint"
+
+    return ", ".join(counted(count, what) for what, count in sorted(Counter(map(sort_of, changes)).items()))
 
 
 def beside_diff(outcome: Outcome) -> list[str]:

@@ -65,6 +65,8 @@ def _object(outcome: Outcome, with_changes: bool) -> Json:
         reason=outcome.reason,
         details=outcome.details,
         notes=outcome.notes,
+        hook=outcome.hook,
+        temporary=outcome.temporary,
         changes=with_changes and [_change(change) for change in outcome.changes],
     )
 

@@ -29,6 +29,13 @@ class Item(NamedTuple):
     what: str  # empty where the heading says it all
     objects: list[tuple[str, Ref]]
 
+    @property
+    def names(self) -> list[str]:
+        """The objects' names. If all have one kind, only the first name has it."""
+        first, *others = refs = [ref for _, ref in self.objects]
+        kind = f"{first.kind} " if len({ref.kind for ref in refs}) == 1 else ""
+        return [str(first), *(str(ref).removeprefix(kind) for ref in others)]
+
 
 def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
     """The hazards by heading, the worst first. Objects to which the same happens are one item."""
@@ -38,10 +45,13 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
             node = plan.graph.nodes.get(outcome.ref) if plan.graph else None
             defined = node.definition.body if node and node.definition else {}
             for heading, find in _FINDERS.items():
+                if outcome.temporary and heading in _LASTING:
+                    continue
                 for what in dict.fromkeys(find(outcome, defined)):
                     # Deletions are listed by kind, so that no claim is hidden behind ConfigMaps.
                     kind = outcome.ref.kind if heading in (DELETES, REPLACES) else ""
-                    found[heading][what, kind].append((plan.release, outcome))
+                    marked = f"{what} (a hook)".lstrip() if outcome.hook and heading != HOOKS else what
+                    found[heading][marked, kind].append((plan.release, outcome))
     return {
         heading: [
             Item(what, [(release, outcome.ref) for release, outcome in members])
@@ -59,7 +69,7 @@ def _rank(outcome: Outcome) -> tuple[bool, bool, bool]:
 
 
 def _refused(outcome: Outcome, defined: Json) -> Iterator[str]:
-    if outcome.state is State.FAILED:
+    if outcome.state is State.FAILED and outcome.finished is None and not outcome.runs:
         yield outcome.reason
 
 
@@ -108,10 +118,24 @@ def _restarts(outcome: Outcome, defined: Json) -> Iterator[str]:
         yield f"changed {', '.join(sorted(fields & {'image'} or fields - {'labels'} or fields))}"
 
 
+def _gains(outcome: Outcome) -> str:
+    texts = [gain.text for gain in rights.widened(outcome)]
+    return "; ".join([*texts[:3], "…"] if len(texts) > 3 else texts)
+
+
 def _rights(outcome: Outcome, defined: Json) -> Iterator[str]:
-    if texts := [gain.text for gain in rights.widened(outcome)]:
-        listed = "; ".join([*texts[:3], "…"] if len(texts) > 3 else texts)
-        yield f"new: {listed}" if outcome.action is Action.CREATE else listed
+    if gains := _gains(outcome):
+        yield f"new: {gains}" if outcome.action is Action.CREATE else gains
+
+
+def _temporary(outcome: Outcome, defined: Json) -> Iterator[str]:
+    """A temporary hook's rights end with the run, but its pods can use them until then, so they are still named."""
+    if not outcome.temporary:
+        return
+    if outcome.action is Action.DELETE:
+        yield "no longer defined"
+    else:
+        yield f"during the run: {gains}" if (gains := _gains(outcome)) else ""
 
 
 def _removed_apis(outcome: Outcome, defined: Json) -> Iterator[str]:
@@ -135,14 +159,19 @@ def _served(versions: Any) -> set[str]:
     return {str(each.get("name")) for each in versions or () if isinstance(each, dict) and each.get("served")}
 
 
-DELETES, REPLACES = "Deletes", "Deletes and creates again"
+DELETES, REPLACES, STOPS = "Deletes", "Deletes and creates again", "Scales to zero"
+WIDENS, HOOKS = "Widens RBAC", "Temporary hooks"
+_LASTING = (DELETES, REPLACES, WIDENS)  # these headings are untrue of an object that exists only during a run
 _FINDERS: dict[str, Finder] = {
     "The server would refuse": _refused,
     DELETES: _removals(Action.DELETE),
     REPLACES: _removals(Action.REPLACE),
-    "Scales to zero": _stops,
+    STOPS: _stops,
     "Changes images": _images,
     "Restarts pods": _restarts,
-    "Widens RBAC": _rights,
+    WIDENS: _rights,
     "Removes from CRDs": _removed_apis,
+    HOOKS: _temporary,
 }
+HEADINGS = tuple(_FINDERS)
+GRAVE = HEADINGS[: HEADINGS.index(STOPS) + 1]  # these lose something, or fail the run

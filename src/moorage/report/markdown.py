@@ -4,16 +4,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from moorage.engine.results import Action, Change, Outcome, ProjectResult, Result
-from moorage.manifest import kinds
+from moorage.engine.results import Action, Outcome, ProjectResult, Result
 from moorage.report.clusters import ClusterResult, attributed, by_cluster
-from moorage.report.diff import Row, rows
+from moorage.report.diff import Row, rows, schema_counts, without_schema
 from moorage.report.fitting import Section, fit
 from moorage.report.hazards import Item, hazards
 from moorage.report.lines import plain, printable
-from moorage.report.plan import VERBS, remarks, shown_changes
+from moorage.report.plan import ending, remarks, shown_changes
 from moorage.report.repeats import Folded, fold, notes_said_once
-from moorage.report.words import ACTIONS, against, counted, named, planned_counts, some
+from moorage.report.rights import effect
+from moorage.report.words import ACTIONS, against, counted, is_passing, named, planned_counts, some
 
 ROOM = 60_000  # GitHub refuses a comment above 65,536 characters, and GitLab one above 1,000,000
 LONGEST_LINE = 400
@@ -22,14 +22,12 @@ MOST_NAMES = 5  # in one item, outside a fold
 MOST_KINDS = 12  # with a section of their own
 MOST_ROWS = 400  # of a section, unless each object then had fewer than FEWEST_ROWS
 FEWEST_ROWS = 12
-MOST_SCHEMA_CHANGES = 10  # of a CRD, above which they are counted
 IN_VIEW = 36  # lines; sections are open while the comment stays this short
 # The first column of a diff block decides a row's colour.
 GUTTER = {"~": "!", "=": "#"}
 SUMMARY, LISTS, DIFFS = range(3)  # ranks
 
 _FOLD = "<details>"
-_SCHEMA = re.compile(r"spec\.versions\[[^]]+\]\.schema(?=\.)")
 
 
 def plan_markdown(plan: Result | ProjectResult, *, full: bool = False) -> str:
@@ -107,15 +105,10 @@ def _remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[str]:
 
 
 def _item(item: Item, *, in_project: bool) -> str:
-    refs = [ref for _, ref in item.objects]
-    kind = f"{refs[0].kind} "
-    names = (
-        [str(refs[0]), *(str(ref).removeprefix(kind) for ref in refs[1:])] if len({r.kind for r in refs}) == 1 else refs
-    )
     releases = list(dict.fromkeys(_code(release) for release, _ in item.objects))
     where = f" in {some(releases, MOST_NAMES)}" if in_project else ""
     what = f": {_code(item.what)}" if item.what else ""
-    return f"- {some([_code(str(name)) for name in names], MOST_NAMES)}{where}{what}"
+    return f"- {some([_code(name) for name in item.names], MOST_NAMES)}{where}{what}"
 
 
 def _capped(title: str, items: list[str]) -> tuple[list[str], list[Section]]:
@@ -129,13 +122,15 @@ def _capped(title: str, items: list[str]) -> tuple[list[str], list[Section]]:
 def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
     in_project = len(folded.plans) > 1
     groups = defaultdict[tuple[Action | None, str], list[tuple[str, Outcome]]](list)
+    hooks: list[tuple[str, Outcome]] = []
     updated = Counter(o.ref.kind for plan in folded.plans for o in plan.objects if o.action is Action.UPDATE)
     # A title is not code, so only a kind that is a plain word may be in one.
     titled = {kind for kind, _ in updated.most_common(MOST_KINDS) if re.fullmatch(r"[A-Za-z0-9]{1,63}", kind)}
     for plan in folded.plans:
         for o in plan.objects:
             kind = o.ref.kind if o.action is Action.UPDATE and o.ref.kind in titled else ""
-            groups[o.action, kind].append((plan.release if in_project else "", o))
+            group = hooks if is_passing(o) else groups[o.action, kind]
+            group.append((plan.release if in_project else "", o))
 
     def section(rank: int, title: str, members: list[tuple[str, Outcome]]) -> Iterator[Section]:
         if members:
@@ -150,6 +145,7 @@ def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
         members = groups[Action.UPDATE, kind]
         yield from section(DIFFS, f"{len(members):,} {kind or 'other'} to update", members)
     yield from section(DIFFS, f"{len(groups[Action.CREATE, '']):,} to create", groups[Action.CREATE, ""])
+    yield from section(DIFFS, counted(len(hooks), "temporary hook"), hooks)
     if folded.only_repeats:
         blocks_of_one = [(release if in_project else "", [f"! {ref}"]) for release, ref in folded.only_repeats]
         yield _diff(DIFFS, f"{len(folded.only_repeats):,} to update with repeated changes only", blocks_of_one, full)
@@ -158,24 +154,14 @@ def _diffs(folded: Folded, full: bool) -> Iterator[Section]:
 def _rows(outcome: Outcome, full: bool) -> Iterator[str]:
     assert outcome.action
     mark = ACTIONS[outcome.action].mark
-    yield f"{GUTTER.get(mark, mark)} {plain(named(outcome))}{VERBS.get(outcome.action, '')}"
+    yield f"{GUTTER.get(mark, mark)} {plain(named(outcome))}{ending(outcome)}"
     yield from (f"#   {remark}" for remark in remarks(outcome))
     changes = shown_changes(outcome, full=full)
-    in_schema = [c for c in changes if _SCHEMA.match(c.path)] if outcome.ref.group_kind == kinds.CRD else []
-    if len(in_schema) > MOST_SCHEMA_CHANGES and not full:
-        yield f"!   schema: {_schema_counts(in_schema)}"
-        changes = tuple(change for change in changes if not _SCHEMA.match(change.path))
+    yield from map(_row, effect(outcome))
+    changes, in_schema = (changes, ()) if full else without_schema(outcome.ref, changes)
+    if in_schema:
+        yield f"!   schema: {schema_counts(in_schema)} (only counted here)"
     yield from (_row(row) for change in changes for row in rows(change))
-
-
-def _schema_counts(changes: list[Change]) -> str:
-    def sort_of(change: Change) -> str:
-        if change.path.endswith(".type") and None in (change.before, change.after):
-            return "new field" if change.before is None else "removed field"
-        return "description" if change.path.endswith(".description") else "constraint"
-
-    counts = ", ".join(counted(count, what) for what, count in sorted(Counter(map(sort_of, changes)).items()))
-    return f"{counts} (only counted here)"
 
 
 def _row(row: Row) -> str:

@@ -9,7 +9,8 @@ from moorage.manifest.definition import Ref
 from moorage.report.diff import diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
 from moorage.report.repeats import Repeat, fold, notes_said_once
-from moorage.report.words import ACTIONS, main_kinds, named, note, plan_line
+from moorage.report.rights import effect
+from moorage.report.words import ACTIONS, hook_mark, main_kinds, named, note, plan_line
 
 # What needs a decision comes last, where a terminal leaves it in view.
 ORDER = (Action.CREATE, Action.UPDATE, Action.REPLACE, Action.KEEP, Action.DELETE)
@@ -38,14 +39,22 @@ def step_lines(plan: Result, *, full: bool) -> Iterator[Line]:
     for action in ORDER:
         objects = [outcome for outcome in plan.objects if outcome.action is action]
         for outcome in objects:
-            yield (ACTIONS[action].span, " ", *named(outcome), VERBS.get(action, ""))
+            yield (ACTIONS[action].span, " ", *named(outcome), ending(outcome))
             for remark in remarks(outcome):
                 yield from paragraph(remark, indent=4, style="dim")
+            yield from (row.line for row in effect(outcome))
             yield from diff_lines(shown_changes(outcome, full=full))
         if action is Action.CREATE and len(objects) > MANY:
             yield from (BLANK, *_overview(objects))
         if objects:
             yield BLANK
+
+
+def ending(outcome: Outcome) -> str:
+    """The words after an object's name in a plan."""
+    assert outcome.action
+    mark = hook_mark(outcome)
+    return VERBS.get(outcome.action, "") + (f" [{mark}]" if mark else "")
 
 
 def _overview(objects: list[Outcome]) -> Iterator[Line]:

@@ -13,6 +13,7 @@ from moorage.engine.results import Action, Change, Outcome, Result
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
 from moorage.report.diff import Row, inline, is_block, rows
+from moorage.report.rights import is_of_rules
 from moorage.report.words import counted, main_kinds, some
 
 FEW = 3  # up to this many objects each show their own changes and notes
@@ -46,7 +47,8 @@ def fold(plans: Sequence[Result], *, full: bool = False) -> Folded:
     found = defaultdict[str, list[tuple[_Member, Change]]](list)
     updates = [(plan.release, o) for plan in plans for o in plan.objects if _is_plain_update(o) and not full]
     for release, outcome in updates:
-        for change in outcome.changes:
+        # What a role newly allows can be told only from all the changes to its rules together.
+        for change in (each for each in outcome.changes if not is_of_rules(outcome, each)):
             found[_repeat_key(change)].append(((release, outcome.ref), change))
     together, shown = defaultdict[tuple[_Member, ...], list[Row]](list), set[int]()
     labels = Counter(_label(change.path) for alike in found.values() for _, change in alike)
@@ -100,7 +102,7 @@ def _subject(objects: list[Outcome]) -> str:
 
 
 def _is_plain_update(outcome: Outcome) -> bool:
-    return outcome.action is Action.UPDATE and outcome.state is not State.FAILED
+    return outcome.action is Action.UPDATE and outcome.state is not State.FAILED and not outcome.temporary
 
 
 def _label(path: str) -> str:

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
 from moorage.engine.results import Action, Change, Outcome
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, dig, labels_of, mappings_at, strings_at
+from moorage.report.diff import Row
 from moorage.report.words import some
 
 ANY = "*"
@@ -28,6 +30,7 @@ class Right(NamedTuple):
 class Gain(NamedTuple):
     text: str
     is_grave: bool = False
+    unabridged: str = ""  # the text with every resource named, if it is about rules
 
 
 def widened(outcome: Outcome) -> list[Gain]:
@@ -41,6 +44,25 @@ def widened(outcome: Outcome) -> list[Gain]:
             *(text for each in outcome.changes for text in _of_field(each)),
         ]
     return sorted(dict.fromkeys(said), key=lambda gain: not gain.is_grave)
+
+
+def is_of_rules(outcome: Outcome, change: Change) -> bool:
+    return outcome.ref.group == kinds.RBAC and bool(_IN_RULES.fullmatch(change.path))
+
+
+def effect(outcome: Outcome) -> list[Row]:
+    """What a changed role newly allows, and no longer allows. A diff may cut a resource off from its verbs."""
+    changes = [change for change in outcome.changes if is_of_rules(outcome, change)]
+    if not changes or not (outcome.rules or changes[0].path == "rules"):
+        return []
+    undone = [replace(change, before=change.after, after=change.before) for change in changes]
+    gained, lost = (
+        sorted(_of_rules(each, list(outcome.rules)), key=lambda gain: not gain.is_grave) for each in (changes, undone)
+    )
+    return [
+        *(Row("+", f"now allows {gain.unabridged}") for gain in gained),
+        *(Row("-", f"no longer allows {gain.unabridged}") for gain in lost),
+    ] or [Row(" ", "allows the same as before")]
 
 
 def _is_grave(*words: str) -> bool:
@@ -146,9 +168,10 @@ def _sentences(rights: Iterable[Right]) -> Iterator[Gain]:
         resources[group, tuple(sorted(held))].append((resource, name))
     for (group, allowed), targets in resources.items():
         targets.sort(key=lambda target: not _is_grave(target[0]))
-        listed = some([f"{resource} named {name}" if name else resource for resource, name in targets], 3)
+        names = [f"{resource} named {name}" if name else resource for resource, name in targets]
         where = "" if group in ("", URLS) else f" in {group}"
-        yield Gain(f"{', '.join(allowed)} on {listed}{where}", _is_grave(group, targets[0][0], *allowed))
+        short, whole = (f"{', '.join(allowed)} on {some(names, most)}{where}" for most in (3, len(names)))
+        yield Gain(short, _is_grave(group, targets[0][0], *allowed), whole)
 
 
 def _subject(subject: Json) -> str:

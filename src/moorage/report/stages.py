@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple
+
+from msgspec import structs
 
 from moorage.engine.results import Action, Outcome, Result
 from moorage.graph.model import Graph, Wait
@@ -35,12 +37,33 @@ def stage_numbers(graph: Graph, outcomes: Iterable[Outcome]) -> dict[Ref, int]:
     return numbers | {o.ref: last + 1 for o in outcomes if o.action is Action.DELETE and o.ref not in graph.nodes}
 
 
+def appearances(graph: Graph) -> dict[Ref, list[Ref]]:
+    """The nodes of each defined object, in order. A hook that runs twice has two."""
+    found = defaultdict[Ref, list[Ref]](list)
+    for ref, node in graph.nodes.items():
+        if node.definition:
+            found[node.definition.ref].append(ref)
+    return dict(found)
+
+
+def runs_by_node(result: Result) -> dict[Ref, Outcome]:
+    """Each object's outcome. Each node of a hook that runs twice gets the outcome of its own run."""
+    nodes = appearances(result.graph) if result.graph else {}
+    found: dict[Ref, Outcome] = {}
+    for outcome in result.objects:
+        refs = nodes.get(outcome.ref, [outcome.ref])
+        turns = [*outcome.earlier_runs, outcome] if len(refs) > 1 else [outcome]
+        unreached = structs.replace(outcome, started=None, finished=None, released_by=None)
+        found |= dict(zip(refs, chain(turns, repeat(unreached)), strict=False))
+    return found
+
+
 def stages(numbers: Mapping[Ref, int], owners: Mapping[Ref, str], result: Result | None) -> list[Stage]:
     """Summarises each stage. `numbers` has the stage of every object that is to be counted."""
     members = defaultdict[int, list[Ref]](list)
     for ref, number in numbers.items():
         members[number].append(ref)
-    outcomes, length = ({o.ref: o for o in result.objects}, result.seconds) if result else ({}, 0)
+    outcomes, length = (runs_by_node(result), result.seconds) if result else ({}, 0)
 
     def stage(number: int, refs: list[Ref]) -> Stage:
         known = [outcomes[ref] for ref in refs if ref in outcomes]
@@ -51,7 +74,7 @@ def stages(numbers: Mapping[Ref, int], owners: Mapping[Ref, str], result: Result
             some(list(dict.fromkeys(filter(None, map(owners.get, refs)))), 2),
             sum(map(starts_pods, refs)),
             bool(known) and all(o.action is Action.DELETE for o in known),
-            span(known, length, length),
+            span(known, length),
             max((o for o in known if o.started is not None), key=lambda o: took(o, length), default=None),
         )
 

@@ -106,8 +106,7 @@ def _path_lines(result: Result, at_first: str) -> Iterator[Line]:
     if steps[0].start >= NO_TIME:
         yield _time(steps[0].start), (f"  {at_first}", "dim")
     slowest = sorted(steps[:-1], key=lambda step: -step.seconds)[: MOST_STEPS - 1]
-    shown = {step.outcome.ref for step in (*slowest, steps[-1])}
-    for is_shown, group in groupby(steps, key=lambda step: step.outcome.ref in shown):
+    for is_shown, group in groupby(steps, key=lambda step: step in (*slowest, steps[-1])):
         run = list(group)
         if is_shown or len(run) == 1:
             yield from (line for step in run for line in _step_lines(step))

@@ -2,17 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from math import floor, log10
 from typing import NamedTuple
-
-from msgspec import structs
 
 from moorage.engine.results import Action, Outcome, Result
 
 NO_TIME = 0.05  # seconds; less is shown as 0.0
 PLANNING = "reading and planning"
-MOST_ROWS = 30
+MOST_ROWS = 20  # besides those of the critical path
 MOST_OF_A_KIND = 6  # while other kinds have no row: sixty slow CRDs would hide every workload
 
 
@@ -24,7 +21,8 @@ class Step(NamedTuple):
 
 
 class Bar(NamedTuple):
-    outcome: Outcome
+    outcome: Outcome  # one run of an object
+    turn: str  # such as "run 1 of 2", if the object had several
     critical: bool
     seconds: float
     left: float
@@ -36,8 +34,13 @@ class Span(NamedTuple):
     left: float
     width: float
 
+    @classmethod
+    def between(cls, start: float, end: float, length: float) -> "Span":
+        return cls(end - start, round(100 * start / length, 2), round(100 * (end - start) / length, 2))
+
 
 class Timeline(NamedTuple):
+    length: float  # seconds
     bars: list[Bar]  # in the order of starting
     rows: list[Bar]  # those that get a label: the critical path, failures, and then the slowest of each kind
     ticks: list[tuple[float, str]]
@@ -46,10 +49,10 @@ class Timeline(NamedTuple):
 
 def critical_steps(result: Result) -> list[Step]:
     """The critical path as steps whose times add up to the run's."""
-    path = [(o, o.released_by.reason if o.released_by else "") for o in _with_object_waits(result).critical_path]
+    path = [(o, o.released_by.reason if o.released_by else "") for o in result.critical_path]
     if not path:
         return []
-    times = [*(outcome.started or 0 for outcome, _ in path), _end_of(path[-1][0], result)]
+    times = [*(outcome.started or 0 for outcome, _ in path), end_of(path[-1][0], result)]
     steps = [Step(o, times[n], max(times[n + 1] - times[n], 0), why) for n, (o, why) in enumerate(path)]
     while len(steps) > 1 and _is_idle(steps[-1]):
         steps.pop()
@@ -58,19 +61,7 @@ def critical_steps(result: Result) -> list[Step]:
     return [steps[0]._replace(why=""), *steps[1:]]
 
 
-def _with_object_waits(result: Result) -> Result:
-    """Points each wait at an object. A hook's second appearance has no outcome, so the path would end there."""
-    nodes = result.graph.nodes if result.graph else {}
-
-    def resolved(outcome: Outcome) -> Outcome:
-        if (edge := outcome.released_by) and (node := nodes.get(edge.parent)) and node.definition:
-            return structs.replace(outcome, released_by=edge._replace(parent=node.definition.ref))
-        return outcome
-
-    return replace(result, objects=tuple(map(resolved, result.objects)))
-
-
-def _end_of(outcome: Outcome, result: Result) -> float:
+def end_of(outcome: Outcome, result: Result) -> float:
     return result.seconds if outcome.finished is None else outcome.finished
 
 
@@ -79,28 +70,30 @@ def _is_idle(step: Step) -> bool:
 
 
 def timeline(result: Result) -> Timeline | None:
-    spans = [(o, o.started, _end_of(o, result)) for o in result.objects]
-    timed = sorted(((start, end, o) for o, start, end in spans if start is not None), key=lambda each: each[:2])
-    length = max((end for _, end, _ in timed), default=0)
+    length = max((end_of(run, result) for o in result.objects for run in o.runs), default=0)
     if not length:
         return None
     steps = critical_steps(result)
-    critical = {step.outcome.ref for step in steps}
-    bars = [Bar(o, o.ref in critical, *found) for _, _, o in timed if (found := span([o], result.seconds, length))]
-    labelled = {bar.outcome.ref for bar in _by_interest(bars)[: max(MOST_ROWS, len(critical))]}
+    critical, bars = {(step.outcome.ref, step.start) for step in steps}, []
+    for outcome in result.objects:
+        for number, run in enumerate(outcome.runs, 1):
+            turn = f"run {number} of {len(outcome.runs)}" if len(outcome.runs) > 1 else ""
+            when = Span.between(run.started or 0, end_of(run, result), length)
+            bars.append(Bar(run, turn, (run.ref, run.started) in critical, *when))
+    bars.sort(key=lambda bar: (bar.outcome.started, bar.seconds))
+    labelled = {bar.outcome.ref for bar in _by_interest(bars)[: len(critical) + MOST_ROWS]}
     magnitude = 10.0 ** floor(log10(length / 8))
     step = next(magnitude * factor for factor in (1, 2, 5, 10) if length / (magnitude * factor) <= 8)
     ticks = [(round(100 * n * step / length, 2), f"{n * step:g} s") for n in range(int(length / step) + 1)]
-    return Timeline(bars, [bar for bar in bars if bar.outcome.ref in labelled], ticks, steps)
+    return Timeline(length, bars, [bar for bar in bars if bar.outcome.ref in labelled], ticks, steps)
 
 
-def span(objects: Iterable[Outcome], now: float, length: float) -> Span | None:
-    """The span from the first start to the last end, in a run of that length. Unfinished objects last to `now`."""
-    times = [(o.started, now if o.finished is None else o.finished) for o in objects if o.started is not None]
+def span(objects: Iterable[Outcome], length: float) -> Span | None:
+    """The span from the first start to the last end, in a run of that length. Unfinished objects last to its end."""
+    times = [(o.started, length if o.finished is None else o.finished) for o in objects if o.started is not None]
     if not (times and length):
         return None
-    start, end = min(start for start, _ in times), max(end for _, end in times)
-    return Span(end - start, round(100 * start / length, 2), round(100 * (end - start) / length, 2))
+    return Span.between(min(start for start, _ in times), max(end for _, end in times), length)
 
 
 def _by_interest(bars: list[Bar]) -> list[Bar]:

@@ -44,6 +44,7 @@ ACTIONS = {
 }
 DELETED = Look("✓", "green", "deleted")
 KEPT = ACTIONS[Action.KEEP]
+TEMPORARY = Look("+", "cyan", "temporary hook")
 # A run can succeed with objects in these states, and then must not sound as if all were ready.
 UNPROVEN = {STATES[state] for state in (State.FAILED, State.PROGRESSING, State.TERMINATING, State.UNREPORTED)}
 
@@ -61,7 +62,23 @@ def count_states(objects: Iterable[Outcome]) -> dict[Look, int]:
 
 
 def count_actions(objects: Iterable[Outcome], *, planned: bool) -> dict[Look, int]:
-    return word_actions(Counter(outcome.action or "" for outcome in objects), planned=planned)
+    """The counts of actions. Temporary hooks are counted apart, since the run leaves none of them behind."""
+    counts = Counter(TEMPORARY.words if is_passing(o) else o.action or "" for o in objects)
+    worded = word_actions(counts, planned=planned)
+    if hooks := counts[TEMPORARY.words]:
+        worded[TEMPORARY if hooks == 1 else TEMPORARY._replace(words="temporary hooks")] = hooks
+    return worded
+
+
+def is_passing(outcome: Outcome) -> bool:
+    """Whether the object is a temporary hook that the run acts on."""
+    return outcome.temporary and bool(outcome.action and outcome.action.writes)
+
+
+def hook_mark(outcome: Outcome) -> str:
+    if outcome.temporary:
+        return TEMPORARY.words
+    return "hook" if outcome.hook else ""
 
 
 def word_actions(counts: Mapping[str, int], *, planned: bool) -> dict[Look, int]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from moorage.engine.plan.outcomes import with_hook
 from moorage.engine.results import Action, Change, Outcome
 from moorage.engine.ssa.diff import changes
+from moorage.errors import InputError
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.chart import hook_name
 from moorage.manifest.definition import Definition, Ref, mappings_at
+from moorage.manifest.markers import policy_of
 from moorage.manifest.secrets import masked
 
 Key = tuple[Ref, str]
@@ -35,4 +38,9 @@ def compared(old: Definition | None, new: Definition | None) -> Outcome:
     else:
         action = Action.DELETE
     rules = tuple(mappings_at(shown.body, "rules")) if action is Action.UPDATE and shown.ref.group == kinds.RBAC else ()
-    return Outcome(shown.ref, shown.body["apiVersion"], State.UNKNOWN, action=action, changes=found, rules=rules)
+    outcome = Outcome(shown.ref, shown.body["apiVersion"], State.UNKNOWN, action=action, changes=found, rules=rules)
+    try:
+        hooks = [policy_of(each.body).hook for each in (old, new) if each]
+    except InputError:  # a malformed marker is for lint to report, and the diff may be what mends it
+        return outcome
+    return with_hook(outcome, hooks[-1] if all(hooks) else None)

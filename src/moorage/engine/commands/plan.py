@@ -126,6 +126,8 @@ def project_result(command: Command, plans: Sequence[Planned], results: Sequence
         own = [by_name.get(each.name) or each.result(command, (), **said) for each in planned.chosen]
         order = {name: number for number, name in enumerate(destination.releases)}
         own += (replace(each, command=command) for each in planned.apart)
+        needs = {name: tuple(each.needs) for name, each in destination.releases.items()}
+        own = [replace(each, needs=needs.get(each.release, ())) for each in own]
         releases += sorted(own, key=lambda each: order.get(each.release, len(order)))
         warnings += destination.context.result(command, ()).warnings
         if parts := {each.release: each.graph for each in found if each.graph}:

@@ -244,8 +244,10 @@ class Applier:
         """Report a node that never started as skipped. An object that needed no write keeps its own state."""
         if ref := self.subject(node):
             known = self._progress.outcomes[ref]
-            if known.state is State.FAILED and known.finished is not None:  # a hook whose first run failed
+            has_failed = known.state is State.FAILED and known.finished is not None
+            if has_failed or (known.started is not None and known.finished is None):  # a hook's first run says more
                 return
+            self._progress.next_turn(ref)
             if known.action and not known.action.writes and known.settled:
                 self._progress.finish(ref, known.state, known.reason, settled=True, finished=None)
             else:

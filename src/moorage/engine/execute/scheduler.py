@@ -99,7 +99,10 @@ class Scheduler:
                 self._open[parent].append(edge)
 
     def _meet(self, edge: Edge) -> None:
-        if self.graph.nodes[edge.parent].is_barrier and (before := self.released_by.get(edge.parent)):
+        parent = self.graph.nodes[edge.parent]
+        if parent.definition:  # a hook's second node has an id of its own, which no outcome has
+            edge = edge._replace(parent=parent.definition.ref)
+        elif parent.is_barrier and (before := self.released_by.get(edge.parent)):
             edge = edge._replace(parent=before.parent)
         self.released_by[edge.child] = edge
         self._count_down(edge.child)

@@ -1,5 +1,7 @@
 """Where objects stand before anything is written."""
 
+from msgspec import structs
+
 from moorage.engine.plan.guard import holds_data
 from moorage.engine.plan.model import Awaited, Deletion, HealthCheck, Step
 from moorage.engine.results import Action, Change, Outcome
@@ -9,6 +11,7 @@ from moorage.health.state import Health, State
 from moorage.kube.refusals import Cause
 from moorage.manifest import kinds
 from moorage.manifest.definition import mappings_at
+from moorage.manifest.policy import Hook
 from moorage.manifest.secrets import masked
 from moorage.messages import Message, as_message
 
@@ -48,7 +51,7 @@ def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome
     if is_conditional and step.action is Action.CREATE:
         state, reason = State.SKIPPED, "runs only if another object fails"
     allowed_for = state is State.SKIPPED or (state is State.FAILED and desired.policy.on_error != "fail")
-    return Outcome(
+    outcome = Outcome(
         step.ref,
         desired.resource.api_version,
         state,
@@ -60,6 +63,14 @@ def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome
         notes=notes,
         rules=tuple(mappings_at(desired.body, "rules")) if step.changes and step.ref.group == kinds.RBAC else (),
     )
+    return with_hook(outcome, desired.policy.hook)
+
+
+def with_hook(outcome: Outcome, hook: Hook | None) -> Outcome:
+    if not hook:
+        return outcome
+    moments = sorted(hook.moments, key=lambda moment: (not moment.startswith("pre-"), moment))
+    return structs.replace(outcome, hook=tuple(moments), temporary=hook.delete_on_success)
 
 
 def of_awaited(awaited: Awaited) -> Outcome:
