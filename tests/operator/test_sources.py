@@ -4,6 +4,7 @@ import hashlib
 import pytest
 
 import moorage
+from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from moorage.operator import config
 from moorage.operator.fetches import Fetches
@@ -176,6 +177,12 @@ async def test_a_new_token_regenerates_a_secret_once(tenant, server):
     assert (second := await password("2")) != first
     await tenant.change(values={"v": 2})
     assert await password("3") == second
+
+
+async def test_the_crd_takes_both_spellings_of_an_ssh_url(tenant):
+    for url in "ssh://git@127.0.0.1:2222/acme/shop.git", "git@127.0.0.1:acme/shop.git":
+        await tenant.install(source={"git": {"url": url}}, suspend=True)
+        assert (await tenant.get(INSTALLS, "shop"))["spec"]["source"]["git"]["url"] == url
 
 
 async def test_an_install_follows_an_artifacts_tag_and_downloads_only_what_moved(tenant, server):

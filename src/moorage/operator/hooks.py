@@ -70,12 +70,9 @@ class Hooks:
         key, began = Key(*path.groups()), time.monotonic()
         # Where there is no token, one that nobody knows stands in, so that all requests take the same steps.
         token = await self._token(key) or secrets.token_bytes()
-        signature, size = hmac.new(token, digestmod="sha256"), 0
-        async for chunk in request.content.iter_any():
-            signature.update(chunk)
-            if max(size := size + len(chunk), request.content_length or 0) > MAX_BODY:
-                return 413, f"the body is larger than the limit of {MAX_BODY // MIB} MiB"
-        if not fits(request.headers, token, signature.hexdigest()):
+        if not (signature := await _signature_of(request, token)):
+            return 413, f"the body is larger than the limit of {MAX_BODY // MIB} MiB"
+        if not _fits(request.headers, token, signature):
             await asyncio.sleep(began + REFUSAL_SECONDS - time.monotonic())
             return 401, "no Install has a hook with this path and this token"
         self._pushed_at[key] = time.monotonic()
@@ -150,9 +147,21 @@ async def hook_warnings(settings: Settings, install: Install, tenant: Client) ->
     return []
 
 
-def fits(headers: Mapping[str, str], token: bytes, signature: str) -> bool:
+async def _signature_of(request: web.BaseRequest, token: bytes) -> str | None:
+    """Signs the body as GitHub does, without keeping it. Returns None if the body is too large."""
+    if (request.content_length or 0) > MAX_BODY:
+        return None
+    signature, size = hmac.new(token, digestmod="sha256"), 0
+    async for chunk in request.content.iter_any():
+        if (size := size + len(chunk)) > MAX_BODY:
+            return None
+        signature.update(chunk)
+    return f"sha256={signature.hexdigest()}"
+
+
+def _fits(headers: Mapping[str, str], token: bytes, signature: str) -> bool:
     """Whether the request has GitLab's token, or GitHub's signature of its body."""
-    expected = {"X-Gitlab-Token": token, "X-Hub-Signature-256": f"sha256={signature}".encode()}
+    expected = {"X-Gitlab-Token": token, "X-Hub-Signature-256": signature.encode()}
     given = {name: headers.get(name, "").encode(errors="surrogateescape") for name in expected}
     # Digests are compared, as the time for that does not even depend on the token's length.
     matches = [hmac.compare_digest(_digest(given[name]), _digest(value)) for name, value in expected.items()]
