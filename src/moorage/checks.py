@@ -10,6 +10,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from moorage.engine.commands.offline import OfflineProject
+from moorage.engine.commands.related import on_each_context
 from moorage.errors import InputError
 from moorage.graph.build import build
 from moorage.graph.bundle import expand
@@ -73,8 +74,14 @@ def lint(
     scope = _Scope(namespace, schemas, Assumed.of(kube_version, api_versions))
     whole = _as_project(source, name)
     project, fetcher = whole.without_keys().readable(), Fetcher(Policy(needs_keys=False))
-    check = _lint_files if each_file else _lint_releases
-    found = (each for context in project.contexts_to_visit() for each in check(project, context, scope, fetcher))
+
+    def render(part: Project, context: str) -> OfflineProject:
+        return OfflineProject(part, context, {"namespace": namespace}, scope.assumed, fetcher)
+
+    if each_file:
+        found = (each for place in project.contexts_to_visit() for each in _lint_files(project, place, scope, fetcher))
+    else:
+        found = (each for rendered in on_each_context(project, render) for each in _lint_releases(*rendered, scope))
     return _folded(dict.fromkeys(chain(map(_unreadable, whole.unreadable), found)))
 
 
@@ -89,7 +96,7 @@ def fix(
     api_versions: Iterable[str] = (),
 ) -> tuple[Finding, ...]:
     """Strips `status` and server-set metadata from the files in place. Returns what it fixed, then what remains."""
-    groups = [each.sources for each in _as_project(source, name).releases]
+    groups = [each.sources for each in _as_project(source, name).listed()]
     if any("-" in sources.paths for sources in groups):
         raise InputError("standard input cannot be fixed in place; name a file, or use render")
     check = partial(lint, source, name=name, namespace=namespace, each_file=each_file, schemas=schemas)
@@ -138,9 +145,8 @@ def _unreadable(release: ProjectRelease) -> Finding:
     return replace(finding, rule="not-decrypted", severity="warning") if release.keyless else finding
 
 
-def _lint_releases(project: Project, context: str, scope: _Scope, fetcher: Fetcher) -> Iterator[Finding]:
+def _lint_releases(project: Project, context: str, read: OfflineProject, scope: _Scope) -> Iterator[Finding]:
     """Checks each release, and then whatever an apply would refuse between them."""
-    read = OfflineProject(project, context, {"namespace": scope.namespace}, scope.assumed, fetcher)
     written = [each for release in read.releases.values() for each in release.rendered.definitions]
     is_namespaced = is_namespaced_offline(crds_in(written))
     objects = {

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from moorage.sources.project.environment import Environment
-from tests.builders import config_map, thing
+from tests.builders import config_map, thing, workload
 
 ENVIRONMENTS = {
     "dev": {"contexts": ["lab"], "vars": {"size": "small"}, "releases": {"shop": {"enabled": False}}},
@@ -199,4 +199,21 @@ def test_one_release_is_read_for_one_context_of_many(cli, monkeypatch, command):
     monkeypatch.setattr(Environment, "releases", lambda *args, **more: filled.append(args[1]) or fill(*args, **more))
     write("home-${context}", environments={"prod": {"contexts": ["eu", "us", "asia"], "vars": {"size": "large"}}})
     assert cli(f"{command} shop -e prod").code == 0
-    assert filled == (["eu", "us", "asia"] if command == "lint" else ["eu"])  # only lint is about every context
+    assert "did you mean shop" in cli(f"{command} shpo -e prod").err
+    assert filled == ["eu", "eu"]
+
+
+def test_lint_checks_a_selected_release_on_every_context_with_the_siblings_that_it_refers_to(cli):
+    def referring(to):
+        return json.dumps(workload("web", pods={"volumes": [{"name": "v", "configMap": {"name": to}}]}))
+
+    write(environments={"prod": {"contexts": ["eu", "us", "asia", "moon"]}})
+    for context, to in {"eu": "database", "us": "database", "asia": "other", "moon": "nothing"}.items():
+        Path(f"web-{context}.yaml").write_text(referring(to))
+    file = yaml.safe_load(Path("moorage.yaml").read_text()) | {"defaults": {"namespace": "home-${context}"}}
+    file["releases"] = [{"name": name, "sources": [f"{name}.yaml"]} for name in ("database", "other")]
+    file["releases"].append({"name": "web", "sources": ["web-${context}.yaml"], "labels": {"tier": "front"}})
+    Path("moorage.yaml").write_text(yaml.safe_dump(file))
+    for words in "web", "w*", "-L tier=front", "":
+        [finding] = cli(f"lint {words} -o json").json["findings"]
+        assert "ConfigMap home-moon/nothing" in finding["message"]

@@ -225,7 +225,7 @@ def _selects_releases(word: str, settings: Settings, *, each_file: bool) -> bool
 def _lint_project(check: Check, settings: Settings) -> Sequence[moorage.Finding]:
     """Return each finding once. A finding that only some environments have names them."""
     projects, selection = settings.file.in_each_environment(), settings.selection
-    releases = (each for project in projects for place in project.contexts for each in project.releases_on(place))
+    releases = (each for project in projects for each in project.listed())
     selection.check(releases, str(settings.file.path), settings.file.env or "")
     projects = [settings.select(each, replace(selection, strict=False)) for each in projects]
     if not selection.name:
@@ -233,7 +233,7 @@ def _lint_project(check: Check, settings: Settings) -> Sequence[moorage.Finding]
     where: dict[moorage.Finding, dict[str, None]] = defaultdict(dict)
     checked = set()
     for project in projects:
-        if not selection or any(map(project.chosen, project.contexts)):
+        if not selection or any(each.enabled and selection.matches(each) for each in project.listed()):
             checked.add(project.env)
             for finding in check(project):
                 where[finding][project.env] = None

@@ -49,10 +49,9 @@ class ProjectFile:
         """The names of the project's releases, context by context, since a name may depend on the context."""
         if not (self._outline and self.is_project):
             return
-        for context in self._outline.contexts:
-            yield from (each.name for each in self._outline.releases_on(context))
+        yield from (each.name for each in self._outline.listed())
         if any("${" in each.name for each in self._outline.releases_on(self._outline.contexts[0])):
-            yield from (each.name for project in self.in_each_environment() for each in project.releases)
+            yield from (each.name for project in self.in_each_environment() for each in project.listed())
 
     def near(self, name: str) -> str:
         return "" if name in self.names() else did_you_mean(name, self.names())

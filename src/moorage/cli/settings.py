@@ -185,7 +185,7 @@ class Settings:
             self.file.check_name(name)
             project = self.file.read()
         project = self.select(project, moorage.Selection(name))
-        return self.sources_of(next(each for each in project.releases if each.name == name))
+        return self.sources_of(next(each for each in project.listed() if each.name == name))
 
     def sources_of(self, release: moorage.ProjectRelease) -> moorage.Sources:
         """The release's sources. It is refused if it has none, or if it is disabled and -f does not replace them."""
@@ -209,7 +209,7 @@ class Settings:
         if writes:
             self.file.require_env()
         self.options["project"] = project = self.file.read()
-        release = next((each for each in project.releases if each.name == given), None)
+        release = next((each for each in project.listed() if each.name == given), None)
         if release and writes and not release.enabled:
             raise moorage.InputError(f"{release.origin}: release {given} is not enabled, so it can only be deleted")
         return given

@@ -63,7 +63,7 @@ def review(
     custom_kinds, is_namespaced = custom_scopes([*siblings, *objects]), is_namespaced_offline([*siblings, *objects])
     homed = [placed(each, namespace, is_namespaced) for each in objects]
     has_flows = not is_whole or any(each.ref.group_kind == kinds.FLOW for each in objects)
-    present = _present([*siblings, *homed])
+    present = namespaces_by_name([*siblings, *homed])
     firsts: dict[tuple[Ref, str], Definition] = {}
     findings = []
     for definition, each, home in zip(written, objects, homed, strict=True):
@@ -124,7 +124,7 @@ def _repeated_variables(definition: Definition) -> Iterator[Fault]:
             yield Fault("duplicate-env", (*field, *entry), f"sets {name}, which a later entry overrides", "warning")
 
 
-def _present(definitions: Sequence[Definition]) -> dict[Ref, set[str]]:
+def namespaces_by_name(definitions: Sequence[Definition]) -> dict[Ref, set[str]]:
     """The namespaces in which each kind and name is defined, or will be made."""
     namespaces: dict[Ref, set[str]] = {}
     for definition in definitions:

@@ -1,6 +1,6 @@
 """A project's releases and stages in one environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
@@ -67,6 +67,23 @@ class Environment:
                 self._everywhere = releases
         return [replace(each, context=context) for each in releases]
 
+    def part(self, context: str, names: Collection[str], current: Callable[[], str]) -> list[ProjectRelease]:
+        """Returns only the named releases on one context, with what they need among themselves."""
+        variables = Variables(self._file, self._project, self._name, partial(str, context) if context else current)
+        return [replace(each, context=context) for each in self._releases(variables, context, names)]
+
+    def selects_alike(self) -> bool:
+        """Whether a selection means the same releases on every context."""
+        variables, overrides = Variables(self._file, self._project, self._name, None), self._own.get("releases", {})
+        defaults = self._project.get("defaults", {}), self._own.get("defaults", {})
+        layers = *defaults, *self._project["releases"], *overrides.values()
+        deciding = [each[key] for each in layers for key in ("name", "labels", "enabled", "needs") if key in each]
+        try:
+            variables.filled([*overrides, *deciding], ())
+        except InputError:  # these variables have no context
+            return False
+        return not self._repositories()
+
     def _repositories(self) -> dict[str, tuple[str, Field]]:
         """The path under each of the keys argocd and flux, and its place. The environment's replaces the project's."""
         owners: list[tuple[Json, Field]] = [(self._project, ()), (self._own, self._at)]
@@ -82,7 +99,9 @@ class Environment:
                 found += [(each, at) for each in self._read(key, path, context)]
         return found
 
-    def _releases(self, variables: Variables, context: str) -> list[ProjectRelease]:
+    def _releases(
+        self, variables: Variables, context: str, only: Collection[str] | None = None
+    ) -> list[ProjectRelease]:
         places = self._names(variables)
         overrides = self._overrides(variables, list(places))
         translated = self._from_repositories(variables, context)
@@ -93,6 +112,8 @@ class Environment:
         releases: dict[str, ProjectRelease] = {}
         needs: dict[str, dict[str, Field]] = {}
         for (name, at), given in zip(places.items(), self._project["releases"], strict=True):
+            if only is not None and name not in only:
+                continue
             layers = self._filled([*defaults, Layer(at, given), *overrides.get(name, ())], variables)
             releases[name] = self._release(name, layers, at, variables)
             # What all releases need by default cannot need itself.
@@ -104,6 +125,8 @@ class Environment:
                 raise self._file.error(at, f"release {each.name} is at {each.origin} and at {other.origin}; rename one")
             releases[each.name] = replace(each, options=merged_options(each.options, options))
             needs[each.name] = dict.fromkeys(each.needs, at)
+        if only is not None:
+            needs = {name: {need: at for need, at in each.items() if need in only} for name, each in needs.items()}
         refuse_same_identity(releases.values())
         order = self._order(releases, needs)
         return [replace(release, needs=order[name]) for name, release in releases.items()]

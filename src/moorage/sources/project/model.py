@@ -65,6 +65,8 @@ class Project:
 
     # A large project takes long to fill in for a hundred contexts, so each is filled in when it is first asked for.
     releases_on: Callable[[str], Sequence[ProjectRelease]] = field(repr=False)
+    # This fills in just the named releases. It is None unless every context has the same names, labels and needs.
+    part_on: Callable[[str, Collection[str]], Sequence[ProjectRelease]] | None = field(default=None, repr=False)
     path: Path | None = None  # None if no file describes it
     form: str = "project"  # of what `path` names: "project", "argocd" or "flux", as the flag for it is called
     id: str = ""  # the name under the file's key `project`
@@ -91,6 +93,17 @@ class Project:
         """All releases, context by context, each in the file's order."""
         return tuple(release for context in self.contexts for release in self.releases_on(context))
 
+    def listed(self) -> Iterator[ProjectRelease]:
+        """Internal: enough of `releases` to show every name and label. A context is filled in when it is reached."""
+        for context in self.contexts[:1] if self.part_on else self.contexts:
+            yield from self.releases_on(context)
+
+    def only(self, names: Collection[str]) -> Self:
+        """Internal: the project with at least these releases, and without the others if that saves filling them in."""
+        if not (part_on := self.part_on):
+            return self
+        return dataclasses.replace(self, releases_on=cache(lambda context: part_on(context, names)))
+
     def on(self, context: str) -> tuple[ProjectRelease, ...]:
         """The releases that are enabled on that context."""
         return tuple(each for each in self.releases_on(context) if each.enabled)
@@ -111,8 +124,7 @@ class Project:
 
     def check_selection(self, found: Collection[str] = ()) -> None:
         """Internal: refuse a selection that matches nothing, apart from the names that were `found` elsewhere."""
-        releases = (each for context in self.contexts for each in self.releases_on(context))
-        self.selection.check(releases, str(self.path or "the project"), self.env, found)
+        self.selection.check(self.listed(), str(self.path or "the project"), self.env, found)
 
     @cached_property
     def _is_checked(self) -> bool:
@@ -157,13 +169,16 @@ class Project:
         return self._with_each(changed)
 
     def _with_each(self, change: Callable[[ProjectRelease], ProjectRelease]) -> Self:
-        return dataclasses.replace(self, releases_on=cache(lambda place: list(map(change, self.releases_on(place)))))
+        changed = dataclasses.replace(self, releases_on=cache(lambda place: list(map(change, self.releases_on(place)))))
+        if part_on := self.part_on:
+            return dataclasses.replace(changed, part_on=lambda place, names: list(map(change, part_on(place, names))))
+        return changed
 
     def contexts_to_visit(self) -> Iterator[str]:
         """The contexts on which a selected release is enabled, or all if there is no such context."""
         is_found = False
         for context in self.contexts:
-            if self.selection and self.matching(context):
+            if self.selection and not self.part_on and self.matching(context):
                 is_found = True
                 yield context
         if not is_found:
@@ -203,7 +218,8 @@ class Project:
         # Outside an environment, a file has no say over a release that it does not name.
         is_ours = self.env or any(each.name in (name, "") for each in self.releases_on(contexts[0]))
         alone = dataclasses.replace(self, releases_on=lambda _: [release], stages=(contexts,), selection=Selection())
-        return dataclasses.replace(alone, standalone=True, path=self.path if is_ours or self.environments else None)
+        path = self.path if is_ours or self.environments else None
+        return dataclasses.replace(alone, part_on=None, standalone=True, path=path)
 
 
 def selected_in(releases: Sequence[ProjectRelease], selection: Selection) -> tuple[ProjectRelease, ...]:

@@ -43,7 +43,10 @@ def read_project(
             raise file.error(("environments", str(env), "contexts"), problem)
         stages = ((cluster.context,),)
         project = replace(project, other_contexts=tuple(each for each in contexts if each != cluster.context))
-    releases_on = cache(partial(environment.releases, current=partial(_current_context, cluster)))
+    current = partial(_current_context, cluster)
+    releases_on = cache(partial(environment.releases, current=current))
+    if environment.selects_alike():
+        project = replace(project, part_on=partial(environment.part, current=current))
     project = replace(
         project, releases_on=releases_on, stages=stages or project.stages, selection=Selection.of(release)
     )
