@@ -24,6 +24,8 @@ from .checks import fix as fix
 from .checks import lint as lint
 from .checks import run_function as run_function
 from .comparing import diff_base as diff_base
+from .comparing import diff_envs as diff_envs
+from .comparing import promote as promote
 from .engine.events import Event as Event
 from .engine.events import Finished as Finished
 from .engine.events import Notice as Notice
@@ -63,6 +65,7 @@ from .sources.export import export as export
 from .sources.helmfile.project import import_helmfile as import_helmfile
 from .sources.init import init as init
 from .sources.pins.lock import lock as lock
+from .sources.pins.outdated import outdated as outdated
 from .sources.project.model import Project as Project
 from .sources.project.model import ProjectRelease as ProjectRelease
 from .sources.project.read import read_health_rules as read_health_rules

@@ -17,7 +17,7 @@ NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
         load render diff_base dependencies judge lint fix run_function export to_yaml parse_duration
         read_project read_outline read_health_rules decode_statuses encode_status
-        init import_helmfile lock ProjectRelease ChartSource GitSource Patch
+        init import_helmfile lock outdated promote diff_envs ProjectRelease ChartSource GitSource Patch
         Manifest Sources Project Cluster HealthRule Platform Selection Site ControllerStatus
         Result ProjectResult OciSource Outcome Change Action State Ref Revision Graph Edge Finding Message
         Event Planned Progressed Notice Finished

@@ -9,9 +9,9 @@ import pytest
 
 from moorage import InputError, load, read_outline, read_project
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.lockfile import Pins, read_lock, write_lock
+from moorage.sources.fetch.lockfile import Pins, read_lock
 from moorage.sources.fetch.remote import RemoteChart, RemoteFile, Repository, digest_of
-from moorage.sources.pins.lock import lock
+from moorage.sources.pins.lock import LockResult, lock
 from moorage.sources.project.sources import LockFile
 from tests.sources.inputs import chart, config, files_in, part
 
@@ -257,7 +257,7 @@ def test_an_environment_is_updated_alone(project, web, git, publish):
     project(ENVIRONMENTS, db=[{"chart": "db", "repo": web.url, "version": "^1"}], shop=[{"git": f"{git.url}/shop"}])
     agreed = lock().path.read_text()
     release("1.1.0")
-    [(old, new)] = lock(update=["db"], env="staging").changes
+    [(old, new)] = lock(update="db", env="staging").changes
     assert (old.version, new.version, new.environments) == ("1.0.0", "1.1.0", ("staging",))
     assert (versions(), versions("git")) == (["1.0.0", "1.1.0", "1.0.0"], ["1.0.0"] * 3)
     lines = Path("moorage.lock").read_text().splitlines()
@@ -285,7 +285,7 @@ def test_a_renamed_or_new_environment_gets_a_pin_that_is_in_use(project, web, pu
     lock(update=True, env="staging")
     publish("1.2.0")
     write("production", "staging")
-    with pytest.raises(InputError, match=r"lacks .* for production; run `moorage lock`"):
+    with pytest.raises(InputError, match=r"lacks .* for db in production; run `moorage lock`"):
         versions()
     lock()
     write("dev", "production", "staging")
@@ -299,5 +299,22 @@ def test_a_lock_of_the_first_release_serves_every_environment_and_is_written_the
     found = {env: [Fetcher().pin_of(each, LockFile(sample, env)) for each in remotes] for env in ("", "dev", "prod")}
     assert found[""] == found["dev"] == found["prod"] == list(read_lock(sample).entries)
     assert found["prod"][0].version == "1.10.0"
-    write_lock(tmp_path / "again", Pins.of(found))
+    pins = {((env, "app"), pin.asked): pin for env, own in found.items() for pin in own}
+    LockResult.of(tmp_path / "again", Pins(), pins).write()
     assert (tmp_path / "again").read_bytes() == sample.read_bytes()
+
+
+def test_a_release_is_updated_alone_even_if_another_has_the_same_chart(project, tree, web, publish):
+    def pinned():
+        releases = read_project().releases
+        return [next(each for each in load(r.sources) if each["metadata"]["name"] == "db") for r in releases]
+
+    publish("1.0.0")
+    tree(part("app", "3.0.0", {"name": "db", "version": "^1", "repository": web.url}))
+    project(a=["app"], b=["app"])
+    lock()
+    publish("1.1.0")
+    assert [pin.releases for pin in lock(update="b").pins] == [("a",), ("b",)]
+    project(a=["app"], renamed=["app"])
+    lock()
+    assert [each["data"]["version"] for each in pinned()] == ["1.0.0", "1.1.0"]

@@ -7,7 +7,7 @@ import typer
 
 import moorage
 from moorage import report
-from moorage.cli import authoring, changing, offline, operator, reading, sandbox
+from moorage.cli import authoring, changing, offline, operator, pins, reading, sandbox
 from moorage.cli.options import GroupedHelp, flag
 from moorage.cli.session import REFUSED
 from moorage.cli.settings import Command
@@ -29,7 +29,9 @@ COMMANDS: dict[str, Command] = {
     "health": offline.health,
     "graph": offline.graph,
     "init": authoring.init,
-    "lock": authoring.lock,
+    "lock": pins.lock,
+    "outdated": pins.outdated,
+    "promote": pins.promote,
     "demo": sandbox.demo,
 }
 
@@ -48,7 +50,7 @@ def command_line(first_argument: str = "") -> typer.Typer:
         return app
     for name, command in COMMANDS.items():
         app.command(name, cls=GroupedHelp)(command)
-    about_diff = "The same as plan. With --base or --revisions, compare two versions."
+    about_diff = "The same as plan. With --base, --envs or --revisions, compare two versions."
     app.command("diff", cls=GroupedHelp, short_help=about_diff)(reading.plan)
     importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move from Helm or helmfile.")
     importing.command("helm", cls=GroupedHelp)(changing.import_helm)

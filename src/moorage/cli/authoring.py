@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 import moorage
-from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
 from moorage.cli.project_file import PROJECT_FILE
@@ -52,34 +51,6 @@ def import_helmfile(
         session.say("These were not carried over, or need checking:", *(f"  - {note}" for note in imported.notes))
     _announce(project)
     session.say("For releases that Helm has installed, run `moorage import helm` first.")
-
-
-def lock(
-    names: Annotated[o.Texts, typer.Argument(metavar="NAME...", help="With --update, the releases to update.")] = None,
-    update: Annotated[bool, o.flag("--update", "Look for newer versions and commits.")] = False,
-    project: Annotated[Path, o.flag("--project FILE", "The project file. Default: moorage.yaml.")] = PROJECT_FILE,
-    env: Annotated[o.Text, o.flag("-e --env ENV", "With --update, the only environment to update.")] = None,
-    given: o.Given = None,
-    output: o.Output = "text",
-) -> None:
-    """Pin remote sources in moorage.lock.
-
-    It pins the charts, git repositories and URLs of every environment. Existing pins change only with --update.
-
-    \b
-    Examples:
-      moorage lock
-      moorage lock --update
-      moorage lock --update -e staging cert-manager
-    """
-    if names and not update:
-        raise moorage.InputError("lock takes a NAME only with --update; add --update, or leave out the name")
-    report.lines.say_if_slow("Fetching the sources…")
-    locked = moorage.lock(project, update=names or update, env=env, given=given or ())
-    if output == "json":
-        session.print_json(report.pins.lock_document(locked))
-    else:
-        report.lines.stdout().print(report.pins.lock_lines(locked))
 
 
 def _announce(path: Path) -> None:

@@ -90,6 +90,7 @@ Output = Annotated[Literal["text", "json"], flag("-o --output FORMAT", "Print te
 PlanOutput = Annotated[Literal["text", "json", "markdown"], flag("-o --output FORMAT", "Print text, json or markdown.")]
 Syntax = Annotated[Literal["yaml", "json"], flag("-o --output FORMAT", "Print yaml or json.")]
 Report = Annotated[Path | None, flag("--report FILE", "Also write a self-contained HTML report.")]
+Full = Annotated[bool, flag("--full", "Show new objects in full, and don't fold repeated changes.")]
 Yes = Annotated[bool, flag("-y --yes", "Don't ask for confirmation.")]
 
 HandOver = Annotated[

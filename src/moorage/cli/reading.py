@@ -42,7 +42,10 @@ def plan(
     base: Annotated[
         o.Text, o.flag("--base REF", "Compare the working tree with its merge base with REF instead. Needs no cluster.")
     ] = None,
-    full: Annotated[bool, o.flag("--full", "Show new objects in full, and don't fold repeated changes.")] = False,
+    envs: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Compare two environments instead. Needs no cluster.")
+    ] = None,
+    full: o.Full = False,
     hand_over: o.HandOver = False,
     output: o.PlanOutput = "text",
     page: o.Report = None,
@@ -56,6 +59,7 @@ def plan(
       moorage plan -e prod    every release of moorage.yaml, on each cluster
       moorage plan -e prod --out prod.plan
       moorage diff shop --revisions 3 5
+      moorage diff --envs prod staging
       moorage diff --flux clusters/prod --base main -o markdown
     """
     if_changed = session.CHANGES_FOUND if exit_code else 0
@@ -63,16 +67,16 @@ def plan(
     session.refuse_unwritable(out, "plan")
     if hand_over and (base is not None or revisions):
         raise moorage.InputError("--hand-over is for a plan against a cluster, so it takes no --base or --revisions")
-    if base is not None:
+    if envs:
+        if out or revisions or hand_over or base is not None:
+            raise moorage.InputError("--envs compares two environments, so it takes no --base, --revisions or --out")
+        session.show_comparison(settings.comparison_of(envs), finish)
+    elif base is not None:
         if out or revisions:
             raise moorage.InputError("--base compares two commits, so it takes no --out or --revisions")
-        found = settings.comparison(base)
-        if found.standalone:
-            finish(lambda on_event: found.releases[0])
-        contexts = tuple(dict.fromkeys(each.context for each in found.releases))
-        finish(lambda on_event: found, project=moorage.Project(releases_on=lambda _: (), stages=(contexts,)))
+        session.show_comparison(settings.comparison(base), finish)
     elif settings.options.keys() & o.ASSUMED:
-        raise moorage.InputError("--kube-version and --api-versions are for --base; a plan asks the cluster")
+        raise moorage.InputError("--kube-version and --api-versions are for --base and --envs; a plan asks the cluster")
     elif revisions:
         if out or settings.has_source_flags or settings.options.keys() & {"only", "prune_releases"}:
             raise moorage.InputError(

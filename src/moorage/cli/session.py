@@ -30,6 +30,7 @@ def show(
     page: Path | None = None,
     full: bool = False,
     if_changed: int = 0,
+    printer: Callable[..., None] | None = None,
 ) -> NoReturn:
     """Call `run` with a listener as `on_event`, print what it returns, and exit."""
     refuse_unwritable(page)
@@ -46,13 +47,21 @@ def show(
     finally:
         display.stop()
     display.conclude(result)
-    print_result(result, output, full=full)
+    (printer or print_result)(result, output, full=full)
     if page:
         write_report(result, page)
         say(f"The report is in {page}")
     if result.interrupted:
         raise typer.Exit(INTERRUPTED)
     raise typer.Exit(FAILED if not result.ok else if_changed if result.changed else 0)
+
+
+def show_comparison(found: moorage.ProjectResult, finish: Callable[..., NoReturn]) -> NoReturn:
+    """Pass a result that no cluster had a part in to `finish`, which is `show` with the command's flags."""
+    if found.standalone:
+        finish(lambda on_event: found.releases[0])
+    contexts = tuple(dict.fromkeys(each.context for each in found.releases))
+    finish(lambda on_event: found, project=moorage.Project(releases_on=lambda _: (), stages=(contexts,)))
 
 
 def follow(results: AsyncIterator[AnyResult], *, output: str, page: Path | None) -> NoReturn:

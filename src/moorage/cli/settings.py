@@ -19,7 +19,7 @@ Command = Callable[..., None]
 _NOT_FOR_A_BASE = ("cluster", "live", "destinations")
 
 
-def takes(*groups: Group) -> Callable[[Command], Command]:
+def takes(*groups: Group, reads_project: bool = True) -> Callable[[Command], Command]:
     """Put these groups' flags in the place of a command's `settings`. Typer itself only knows flat signatures."""
     shared = {
         name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -31,7 +31,7 @@ def takes(*groups: Group) -> Callable[[Command], Command]:
         @wraps(command)
         def call(**values: Any) -> None:
             settings = Settings({name: values.pop(name) for name in shared})
-            if values.get("base") is None:  # otherwise the project is read from copies of the checkout
+            if reads_project and values.get("base") is values.get("envs") is None:  # a comparison reads its own sides
                 _ = settings.file
             command(settings=settings, **values)
 
@@ -80,25 +80,38 @@ class Settings:
             )
         return file
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords that say where the project is, for a function that reads it by itself and with no cluster."""
+        path, env, _, reading = self._file
+        return {key: value for key, value in {"path": path, "env": env, **reading}.items() if value}
+
     def comparison(self, base: str) -> moorage.ProjectResult:
         """Compares what the flags describe with its merge base with `base`."""
-        path, env, cluster, reading = self._file
-        options = {key: value for key, value in {**reading, **self.options}.items() if key not in _NOT_FOR_A_BASE}
-        idle = [
-            f"--{key.replace('_', '-')}" for key in options.keys() - inspect.signature(moorage.diff_base).parameters
-        ]
-        if cluster and cluster != moorage.Cluster(context=cluster.context):
-            idle.append("--kubeconfig or --as")
-        if idle:
-            raise moorage.InputError(f"--base uses no cluster, so {min(idle)} would have no effect; leave it out")
+        options = self._without_cluster("--base", moorage.diff_base)
         if not base:  # as from a shell variable that is not set
             raise moorage.InputError("--base is empty; give it a value, or leave it out")
         sources = moorage.Sources(self.paths, **self._source) if self.has_source_flags else None
-        context = cluster.context if cluster else None
+        return moorage.diff_base(base, self._file[0], sources=sources, env=self._file[1], **options)
+
+    def comparison_of(self, envs: tuple[str, str]) -> moorage.ProjectResult:
+        """Compares two environments of the project."""
+        options = self._without_cluster("--envs", moorage.diff_envs)
+        if self.has_source_flags or self._file[1]:
+            raise moorage.InputError("--envs compares the project's own environments, so it takes no -e, -f or values")
+        return moorage.diff_envs(*envs, self._file[0] or PROJECT_FILE, **options)
+
+    def _without_cluster(self, flag: str, compare: Callable[..., object]) -> dict[str, Any]:
+        """The keywords for a comparison. A flag that it has no use for is refused."""
+        _, _, cluster, reading = self._file
+        options = {key: value for key, value in {**reading, **self.options}.items() if key not in _NOT_FOR_A_BASE}
+        idle = [f"--{key.replace('_', '-')}" for key in options.keys() - inspect.signature(compare).parameters]
+        if cluster and cluster != moorage.Cluster(context=cluster.context):
+            idle.append("--kubeconfig or --as")
+        if idle:
+            raise moorage.InputError(f"{flag} uses no cluster, so {min(idle)} would have no effect; leave it out")
         report.lines.say_if_slow("Reading both sides…")
-        return moorage.diff_base(
-            base, path, release=self.selection, sources=sources, env=env, context=context, **options
-        )
+        return options | {"release": self.selection, "context": cluster.context if cluster else None}
 
     @property
     def reads_stdin(self) -> bool:

@@ -65,7 +65,7 @@ def status_line(result: Result) -> Line:
 
 
 def release_lines(releases: Iterable[Revision]) -> Iterator[Line]:
-    yield from _table(
+    yield from table(
         ("NAMESPACE", "NAME", "REVISION", "RESULT", "OBJECTS", "UPDATED"),
         [(each.namespace, each.release, each.number, each.result, each.objects, each.at) for each in releases],
     )
@@ -73,7 +73,7 @@ def release_lines(releases: Iterable[Revision]) -> Iterator[Line]:
 
 def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
     columns = 6 if any(each.source for each in revisions) else 5
-    header, *rows = _table(
+    header, *rows = table(
         ("REVISION", "WHEN", "RESULT", "OPERATION", "BY", "SOURCE")[:columns],
         [(each.number, each.at, each.result, each.operation, each.by, each.source)[:columns] for each in revisions],
     )
@@ -90,7 +90,7 @@ def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
             yield "      ", (f"and {written - len(named):,} more", "dim")
 
 
-def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> Iterator[Line]:
+def table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> Iterator[Line]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows, strict=True)]
     widths[-1] = 0
     yield (("  ".join(map(str.ljust, header, widths)), "bold"),)

@@ -1,7 +1,7 @@
 """Finding a chart's archive as Helm does: by its URL, in a repository's index, or in a registry."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
 
@@ -28,8 +28,6 @@ async def download_chart(chart: RemoteChart, pin: Pin | None, policy: Policy, ge
         registry = Registry(chart.url, policy, plain_http=chart.plain_http, tls=Tls(chart.ca_file or ""))
         return await registry.chart(chart.version, pin)
     repository, name = _repository_of(chart, policy)
-    if chart.ca_file:
-        repository = replace(repository, tls=repository.tls._replace(ca_file=chart.ca_file))
     if not name:
         return await _archive(chart.url, repository, policy), ""
     wanted = pin.version if pin else chart.version
@@ -45,6 +43,14 @@ async def download_chart(chart: RemoteChart, pin: Pin | None, policy: Policy, ge
     return (await registry.chart(None if is_tagged else entry.version, pin))[0], entry.version
 
 
+async def listed_versions(chart: RemoteChart, policy: Policy, get_index: GetIndex) -> list[str]:
+    """Returns the versions in the index of the chart's repository, or none for a chart that is not found by one."""
+    repository, name = _repository_of(chart, policy)
+    if not (name and repository.url.lower().startswith(_HTTP)):
+        return []
+    return [each.version for each in _entries((await get_index(repository)).index, name, public_name(repository.url))]
+
+
 async def download_index(repository: ChartRepository, policy: Policy) -> Index:
     checked_url(repository.url, policy)
     address, login = _resolved(repository, "index.yaml"), repository.login
@@ -55,6 +61,13 @@ async def download_index(repository: ChartRepository, policy: Policy) -> Index:
 
 def _repository_of(chart: RemoteChart, policy: Policy) -> tuple[ChartRepository, str]:
     """Returns the chart's repository with its login, and the chart's name there, which an archive's URL lacks."""
+    repository, name = _known_repository(chart, policy)
+    if chart.ca_file:
+        repository = replace(repository, tls=repository.tls._replace(ca_file=chart.ca_file))
+    return repository, name
+
+
+def _known_repository(chart: RemoteChart, policy: Policy) -> tuple[ChartRepository, str]:
     added = helm_repositories(policy)
     if chart.repo:
         same = (each for each in added.values() if each.url.rstrip("/") == chart.repo.rstrip("/"))
@@ -80,13 +93,18 @@ def _parse_index(data: bytes, name: str) -> Index:
     }
 
 
-def _entry(index: Index, name: str, wanted: str | None, pin: Pin | None, place: str) -> IndexEntry:
+def _entries(index: Index, name: str, place: str) -> Sequence[IndexEntry]:
     if name not in index:
         raise InputError(f"{place} has no chart {name}{did_you_mean(name, index)}")
-    found = [each for each in index[name] if pin and f"sha256:{each.digest}" == pin.digest]
+    return index[name]
+
+
+def _entry(index: Index, name: str, wanted: str | None, pin: Pin | None, place: str) -> IndexEntry:
+    entries = _entries(index, name, place)
+    found = [each for each in entries if pin and f"sha256:{each.digest}" == pin.digest]
     if not found:
-        version = semver.newest((each.version for each in index[name]), wanted)
-        found = [each for each in index[name] if each.version == version]
+        version = semver.newest((each.version for each in entries), wanted)
+        found = [each for each in entries if each.version == version]
     if not found:
         raise InputError(f"{place} has no version of {name} that matches {wanted or '*'}")
     if not found[0].url:

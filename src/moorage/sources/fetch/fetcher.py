@@ -58,13 +58,7 @@ class Fetcher:
         self._check_inside_root(lock.path)
         if (pins := self.once(lock.path, lambda: read_lock(lock.path))) is None:
             return None
-        if pin := pins.get(key := key_of(remote, lock.path), lock.env):
-            return pin
-        if not pins.by_environment(key):
-            raise InputError(f"{lock.path} lacks {remote.asked}; run `moorage lock`")
-        if lock.env:
-            raise InputError(f"{lock.path} lacks {remote.asked} for {lock.env}; run `moorage lock`")
-        raise InputError(f"{lock.path} pins {remote.asked} for each environment apart; choose one with -e")
+        return pins.require(key_of(remote, lock.path), lock)
 
     def fetch(self, remote: Remote, pin: Pin | None) -> Fetched:
         """Fetches the source, and refuses content that differs from the pin."""

@@ -82,13 +82,17 @@ class Git:
 
     async def is_at(self, commit: str) -> bool:
         """Whether the ref is still at this commit, which is far cheaper to ask than to fetch."""
+        return commit == (await self.current_commit() or self._ref)
+
+    async def current_commit(self) -> str | None:
+        """The commit of the server's branch or tag, if it has one of that name."""
         ref = self._ref
         listing = (await self._ask_server(["ls-remote"], ref, f"{ref}^{{}}")).decode(errors="replace")
         ids = {line.partition("\t")[2]: line.partition("\t")[0] for line in listing.split("\n")}
         names = (
             f"{place}{ref}{peeled}" for place in ("", "refs/", "refs/tags/", "refs/heads/") for peeled in ("^{}", "")
         )
-        return commit == next(filter(None, map(ids.get, names)), ref)
+        return next(filter(None, map(ids.get, names)), None)
 
     async def pack(self, commit: str) -> bytes:
         """Returns the commit as a pack, without its history."""

@@ -5,9 +5,11 @@ import re
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -16,50 +18,59 @@ from moorage.errors import InputError
 from moorage.manifest.definition import dig
 from moorage.sources.fetch.remote import DIGEST, Pin, Remote
 from moorage.sources.limits import MIB, too_large
+from moorage.sources.project.sources import LockFile
 from moorage.sources.yaml.reader import decode, read_documents
 from moorage.sources.yaml.writer import document
 
-VERSION = 2  # it adds `environments` to format 1, which is still written while no pin has any
+VERSION = 2  # it adds `environments` and `releases` to format 1, which is still written while no pin has any
 _HEADER = "# Written by `moorage lock`. Keep it in version control."
 _MAX_BYTES = 8 * MIB  # about 30,000 pins
 _COMMIT = re.compile("[0-9a-f]{40}")
 
+T = TypeVar("T", bound=Hashable)
+Scope = tuple[str, str]  # an environment and a release; in the lock, an empty name stands for all
+
 
 class Pins:
-    """A lock's entries. A source has one pin for all environments, or else a pin for each group that agrees."""
+    """A lock's entries. A source has one pin, or else a pin for each group of environments and releases that agree."""
 
     def __init__(self, entries: Iterable[Pin] = ()) -> None:
         self.entries = tuple(sorted(set(entries)))
-        self._pins: dict[Pin, dict[str, Pin]] = {}
+        self._pins: dict[Pin, dict[Scope, Pin]] = {}
         for entry in self.entries:
-            pin = replace(entry, environments=())
-            for env in entry.environments or ("",):
-                if self._pins.setdefault(pin.asked, {}).setdefault(env, pin) != pin:
+            pin = replace(entry, environments=(), releases=())
+            for scope in product(entry.environments or [""], entry.releases or [""]):
+                if self._pins.setdefault(pin.asked, {}).setdefault(scope, pin) != pin:
                     raise ValueError(f"{pin} is pinned twice")
 
-    @classmethod
-    def of(cls, by_environment: Mapping[str, Iterable[Pin]]) -> "Pins":
-        """The fewest entries that give each environment its pins. Those of "" count only for a source of no other."""
-        users: dict[Pin, dict[Pin, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for env, pins in by_environment.items():
-            for pin in pins:
-                users[pin.asked][pin].add(env)
-        entries: list[Pin] = []
-        for pinned in users.values():
-            groups = {pin: tuple(sorted(envs - {""})) for pin, envs in pinned.items() if envs != {""}}
-            if len(groups) > 1:
-                entries += (replace(pin, environments=envs) for pin, envs in groups.items())
-            else:
-                entries += groups or pinned
-        return cls(entries)
+    def get(self, key: Pin, env: str, release: str) -> Pin | None:
+        return next(filter(None, map(self.by_scope(key).get, product((env, ""), (release, "")))), None)
 
-    def get(self, key: Pin, env: str) -> Pin | None:
-        pins = self.by_environment(key)
-        return pins.get(env) or pins.get("")
+    def require(self, key: Pin, lock: LockFile) -> Pin:
+        if pin := self.get(key, lock.env, lock.release):
+            return pin
+        scopes = self.by_scope(key)
+        if not lock.env and any(env for env, _ in scopes):
+            raise InputError(f"{lock.path} pins {key} for each environment apart; choose one with -e")
+        whose = f" for {' in '.join(filter(None, (lock.release, lock.env)))}" if scopes else ""
+        raise InputError(f"{lock.path} lacks {key}{whose}; run `moorage lock`")
 
-    def by_environment(self, key: Pin) -> Mapping[str, Pin]:
-        """The source's pins. One that names no environment is under the empty name."""
+    def by_scope(self, key: Pin) -> Mapping[Scope, Pin]:
         return self._pins.get(key, {})
+
+
+def grouped(values: Mapping[Scope, T]) -> Iterator[tuple[T, dict[str, tuple[str, ...]]]]:
+    """Yields each value with its `environments` and `releases`, which are named only where they disagree."""
+    by_env: dict[str, dict[T, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (env, release), value in values.items():
+        by_env[env][value].append(release)
+    groups: dict[tuple[T, tuple[str, ...]], list[str]] = defaultdict(list)
+    for env, own in by_env.items():
+        for value, releases in own.items():
+            groups[value, tuple(sorted(releases)) if len(own) > 1 and "" not in releases else ()].append(env)
+    agree = all(len(envs) == len(by_env) for envs in groups.values())
+    for (value, names), envs in groups.items():
+        yield value, {"environments": () if agree else tuple(sorted(envs)), "releases": names}
 
 
 class DamagedLockError(InputError):
@@ -125,7 +136,7 @@ def _entry(pin: Pin) -> str:
 
 def write_lock(path: Path, pins: Pins) -> None:
     """Replaces the lock in one step, with the pins sorted. A file that is right already is left alone."""
-    version = VERSION if any(pin.environments for pin in pins.entries) else 1
+    version = VERSION if any(pin.environments or pin.releases for pin in pins.entries) else 1
     listed = "".join("\n  - " + _entry(pin).rstrip().replace("\n", "\n    ") for pin in pins.entries)
     data = f"{_HEADER}\nversion: {version}\nsources:{listed or ' []'}\n".encode()
     with suppress(OSError):

@@ -85,12 +85,15 @@ class Registry:
                 return await self.by_digest("blobs", str(layer.get("digest"))), f"{tag}@{digest_of(data)}"
         raise InputError(f"{self._parts[0]} at {tag or wanted.ref} has no layer {wanted.media_type}".rstrip())
 
-    async def _newest_tag(self, wanted: RemoteArtifact) -> str:
+    async def tags(self, tag_filter: str = "") -> list[str]:
         tags = [tag async for page in self._pages_of_tags() for tag in page]
         try:
-            tags = list(filter(re.compile(wanted.tag_filter).search, tags))
+            return list(filter(re.compile(tag_filter).search, tags))
         except re.error as error:
-            raise InputError(f"the filter of tags {wanted.tag_filter!r} is no regular expression: {error}") from None
+            raise InputError(f"the filter of tags {tag_filter!r} is no regular expression: {error}") from None
+
+    async def _newest_tag(self, wanted: RemoteArtifact) -> str:
+        tags = await self.tags(wanted.tag_filter)
         if wanted.media_type in _CHART_LAYERS:
             tags = [tag.replace("_", "+") for tag in tags]
         if not (best := await asyncio.to_thread(semver.newest_tag, tags, wanted.ref)):

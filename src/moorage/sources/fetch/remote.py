@@ -32,6 +32,7 @@ class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_un
     query: str = ""  # a digest of the URL's query, which may hold a token
     wanted: str = ""  # a chart's version or range, or the ref of a git repository or an artifact
     environments: tuple[str, ...] = ()  # those that have this pin, unless all that use the source do
+    releases: tuple[str, ...] = ()  # likewise, within those environments
     version: str = ""
     digest: str = ""
     commit: str = ""
@@ -44,7 +45,11 @@ class Pin(msgspec.Struct, frozen=True, order=True, omit_defaults=True, forbid_un
     @property
     def resolved(self) -> str:
         """The version, or the start of the commit or the digest."""
-        return self.version or self.commit[:12] or self.digest[: len("sha256:") + 12]
+        return self.version.partition("@")[0] or self.commit[:12] or self.short_digest  # an artifact has TAG@DIGEST
+
+    @property
+    def short_digest(self) -> str:
+        return self.digest[: len("sha256:") + 12]
 
     def __str__(self) -> str:
         return f"{self.source} at {self.wanted}" if self.wanted else self.source

@@ -157,7 +157,12 @@ def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Rem
     if source.form is Form.REMOTE_CHART:
         yield _remote_chart(settings)
     else:
-        yield from LocalCharts(source.tree, settings, sources, fetcher).remotes(Path(source.where))
+        yield from _dependencies(LocalCharts(source.tree, settings, sources, fetcher), Path(source.where))
+
+
+def _dependencies(charts: LocalCharts, path: Path) -> tuple[RemoteChart, ...]:
+    key = "dependencies", path, charts.tree, charts.settings.plain_http, charts.settings.ca_file
+    return charts.fetcher.once(key, lambda: tuple(charts.remotes(path)))
 
 
 def _named_charts(source: Source, sources: Sources, fetcher: Fetcher) -> list[NamedChart]:
@@ -232,8 +237,9 @@ class _Reader:
         if source.form is Form.REMOTE_CHART:
             archive = fetch(_remote_chart(settings), sources, fetcher).data
             return HelmChart(public_name(source.where), archive, *inputs)
-        key = "chart", path, source.tree, settings.plain_http, settings.ca_file, sources.lock_file
-        content = fetcher.once(key, lambda: LocalCharts(source.tree, settings, sources, fetcher).read(path))
+        charts = LocalCharts(source.tree, settings, sources, fetcher)
+        pins = tuple(fetch(each, sources, fetcher).pin for each in _dependencies(charts, path))  # releases may differ
+        content = fetcher.once(("chart", path, source.tree, pins), lambda: charts.read(path))
         return HelmChart(source.tree.name(path), content, *inputs)
 
     def _values(self, given: Values) -> File | None:

@@ -80,7 +80,7 @@ def release_of(
         notes = notes._replace(unavailable=unavailable)
     return ProjectRelease(
         name=merged.get("name", ""),
-        sources=Sources(paths, lock=lock, lock_env=env, written=notes, **settings),
+        sources=Sources(paths, lock=lock, lock_env=env, lock_release=merged.get("name", ""), written=notes, **settings),
         namespace=merged.get("namespace"),
         stored_name=merged.get("releaseName", ""),
         labels=merged.get("labels", {}),

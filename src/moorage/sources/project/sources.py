@@ -218,10 +218,11 @@ class Written(NamedTuple):
 
 
 class LockFile(NamedTuple):
-    """A lock file, and the environment whose pins are meant."""
+    """A lock file, and the environment and the release whose pins are meant."""
 
     path: Path
     env: str = ""
+    release: str = ""
 
 
 @dataclass(frozen=True)
@@ -267,7 +268,8 @@ class Sources:
     lock: Path | None = None
     """A lock file, which is obeyed if it exists."""
     lock_env: str = ""
-    """The project's environment whose pins apply, where the lock has several for one source."""
+    lock_release: str = ""
+    """The project's environment and release whose pins apply, where the lock has several for one source."""
     root: Path | None = None
     """Confines untrusted sources: nothing outside this folder is read, nothing is fetched, and renderers see none
     of this process's environment. Relative paths start here."""
@@ -299,7 +301,7 @@ class Sources:
     @property
     def lock_file(self) -> LockFile | None:
         """Internal: the lock as a fetcher takes it."""
-        return LockFile(self.lock, self.lock_env) if self.lock else None
+        return LockFile(self.lock, self.lock_env, self.lock_release) if self.lock else None
 
     def blaming(self, given: Given) -> AbstractContextManager[None]:
         """Internal: has an InputError begin with the line of the project file that names this source, if one does."""

@@ -1,1 +1,1 @@
-"""`diff --base`: what the working tree changes since a commit, with no cluster."""
+"""Comparing two sides of a project with no cluster: `diff --base`, `diff --envs` and `promote`."""

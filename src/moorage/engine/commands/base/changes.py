@@ -24,8 +24,11 @@ Definers = Mapping[tuple[str, Key], list[Version]]  # the releases that define e
 
 
 class Changes:
-    def __init__(self, base: Versions, head: Versions, commit: str, only: Callable[[Json], bool] | None) -> None:
-        self._base, self._head, self._commit, self._only = base, head, commit, only
+    def __init__(
+        self, base: Versions, head: Versions, places: tuple[str, str], only: Callable[[Json], bool] | None = None
+    ) -> None:
+        """`places` says where each side is, as in `cannot be read in the working tree`."""
+        self._base, self._head, self._places, self._only = base, head, places, only
         self._renames = Renames(base, head)
         self._before, self._after = _definers(base), _definers(head)
 
@@ -38,7 +41,7 @@ class Changes:
         result = Result("plan", (), release.name, release.namespace or "default", context=release.destination)
         if error := self._error(old, new):
             return replace(result, error=redactor.text(error), incomplete=True)
-        objects, notes = list(self._objects(old, new)), list(_notes(old, new))
+        objects, notes = list(self._objects(old, new)), list(self._notes(old, new))
         if shown.manifest is None:
             notes.append("not rendered, since the chart and its values are the same")
         if not (_writes(objects) and release.generator):  # a set's own change says more than each Application's
@@ -49,7 +52,7 @@ class Changes:
                 objects.append(outcome)
             paths = first_few([change.path for change in outcome.changes], 20)
             notes.append(Message(f"encrypted values differ in {outcome.ref.name}: {paths}", "encrypted-values"))
-        warnings = list(self._renames.of(key))
+        warnings = list(self._warnings(key))
         if new and new.manifest is not None:
             warnings += new.manifest.warnings
             warnings += (Message(f"{name} gives no objects", "empty-source") for name in new.manifest.empty_sources)
@@ -78,6 +81,23 @@ class Changes:
         if changed:
             yield Result("plan", tuple(changed), name, changed[0].ref.namespace or "default")
 
+    def _notes(self, old: Version | None, new: Version | None) -> Iterator[str]:
+        if not old:
+            yield "the release is new"
+        elif not new and old.release.controller:
+            yield "the release is removed"
+        elif not new:
+            yield "the release is removed; its objects stay until `moorage delete`"
+        else:
+            yield from different_settings(old, new)
+            if not new.release.controller and old.release.namespace != new.release.namespace:
+                yield "the release has another namespace; its old objects stay until `moorage delete`"
+        if new and new.release.suspended:
+            yield "the release is suspended, so nothing changes until it is resumed"
+
+    def _warnings(self, key: Hashable) -> Iterable[Message]:
+        return self._renames.of(key)
+
     @cached_property
     def _redactor(self) -> Redactor:
         redactor = Redactor()
@@ -90,7 +110,7 @@ class Changes:
         before, after = _cause(old, new, self._base), _cause(new, old, self._head)
         if before and before == after:
             return f"cannot be read on either side: {before}"
-        places = (f"at {self._commit}", before), ("in the working tree", after)
+        places = zip(self._places, (before, after), strict=True)
         causes = [f"cannot be read {place}: {cause}" for place, cause in places if cause]
         return "\n".join(causes) or _hidden_objects(old, new) or _hidden_objects(new, old)
 
@@ -191,21 +211,10 @@ def _unless(side: Versions, verb: str) -> tuple[str, ...]:
     return ()
 
 
-def _notes(old: Version | None, new: Version | None) -> Iterator[str]:
-    if not old:
-        yield "the release is new"
-    elif not new and old.release.controller:
-        yield "the release is removed"
-    elif not new:
-        yield "the release is removed; its objects stay until `moorage delete`"
-    else:
-        before, after = ({**each.release.options, "needs": each.release.needs} for each in (old, new))
-        if keys := [key for key in before | after if before.get(key) != after.get(key)]:
-            yield f"these settings differ too: {', '.join(keys)}"
-        if not new.release.controller and old.release.namespace != new.release.namespace:
-            yield "the release has another namespace; its old objects stay until `moorage delete`"
-    if new and new.release.suspended:
-        yield "the release is suspended, so nothing changes until it is resumed"
+def different_settings(old: Version, new: Version) -> Iterator[str]:
+    before, after = ({**each.release.options, "needs": each.release.needs} for each in (old, new))
+    if keys := [key for key in before | after if before.get(key) != after.get(key)]:
+        yield f"these settings differ too: {', '.join(keys)}"
 
 
 def _encrypted_files(old: Version | None, new: Version | None) -> Iterator[tuple[Outcome, bool]]:

@@ -41,7 +41,7 @@ def diff_base(
             for side, versions in zip(sides, (base, head), strict=True):
                 for each in versions.values():
                     each.error = each.error and side.tree.renamed_in(each.error)
-            changes = Changes(base, head, commit, only)
+            changes = Changes(base, head, (f"at {commit}", "in the working tree"), only)
             named = {key: [v[key].release.name for v in (head, base) if key in v] for key in (*head, *base) if key}
             chosen = {each.name for side in (before, after) for each in selected_in(side, subject.selection)}
             found = [changes.of(key) for key, names in named.items() if chosen.intersection(names)]

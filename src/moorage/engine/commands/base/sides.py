@@ -56,29 +56,28 @@ class Rendering:
     assumed: Assumed
     fetcher: Fetcher
     selected: str | None
+    base_fetcher: Fetcher | None = None  # if the base has other pins than the lock file gives
 
     def both(self, old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) -> tuple[Versions, Versions]:
         """Leaves a release out only while it can neither be changed by the others nor change what is said of them."""
-        sides = base, head = _versions(old), _versions(new)
+        base, head = _versions(old), _versions(new)
+        fetchers = (base, self.base_fetcher or self.fetcher), (head, self.fetcher)
         with ThreadPoolExecutor(AT_ONCE) as threads:
             try:
-                list(threads.map(self._resolve, [*base.values(), *head.values()]))
+                each_with = [(each, fetcher) for side, fetcher in fetchers for each in side.values()]
+                list(threads.map(lambda pair: _resolve(*pair), each_with))
             except KeyboardInterrupt:
                 self.fetcher.stop()
                 raise
         same = {key for key in base.keys() & head.keys() if self._is_same(base[key], head[key])}
         while True:
-            for side in sides:
-                self._render([each for key, each in side.items() if key not in same])
+            for side, fetcher in fetchers:
+                self._render([each for key, each in side.items() if key not in same], fetcher)
             words = set(_open_questions(base, head))
             needed = {key for key in same if words and (found := head[key].snapshot) and may_mention(found, words)}
             if not needed:
-                return sides
+                return base, head
             same -= needed
-
-    def _resolve(self, version: Version) -> None:
-        with suppress(InputError):  # rendering the release says why
-            version.snapshot = None if version.error else resolve(version.release.sources, self.fetcher)
 
     def _is_same(self, old: Version, new: Version) -> bool:
         """Other sources than charts cost little to read, or have no fingerprint."""
@@ -90,16 +89,21 @@ class Rendering:
             return bool(digest) and digest == fingerprint(new.snapshot)
         return False
 
-    def _render(self, versions: Collection[Version]) -> None:
+    def _render(self, versions: Collection[Version], fetcher: Fetcher) -> None:
         releases = [msgspec.structs.replace(each.release, needs=()) for each in versions]
         project = Project(releases_on=lambda _: releases)
-        read = OfflineProject(project, "", self.keywords, self.assumed, self.fetcher, is_lenient=True)
+        read = OfflineProject(project, "", self.keywords, self.assumed, fetcher, is_lenient=True)
         manifests = read.manifests()
         bundles = read.bundles(manifests, "default")
         for each in versions:
             name = each.release.name
             each.error, each.manifest = read.errors.get(name, ""), manifests.get(name)
             each.objects = keyed(bundles[name].objects) if name in bundles else {}
+
+
+def _resolve(version: Version, fetcher: Fetcher) -> None:
+    with suppress(InputError):  # rendering the release says why
+        version.snapshot = None if version.error else resolve(version.release.sources, fetcher)
 
 
 def _versions(releases: Sequence[ProjectRelease]) -> Versions:
