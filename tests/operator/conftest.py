@@ -1,5 +1,8 @@
 import asyncio
+import json
 import os
+import subprocess
+import sys
 from contextlib import ExitStack
 from uuid import uuid4
 
@@ -62,3 +65,26 @@ async def new_tenant(client, operator):
 @pytest.fixture
 async def tenant(new_tenant):
     return await new_tenant()
+
+
+@pytest.fixture
+def repository(tenant, server):
+    """Commits files to a repository of the tenant's own."""
+
+    def push(files):
+        texts = {name: each if isinstance(each, str) else json.dumps(each) for name, each in files.items()}
+        return server.commit(push.name, texts)
+
+    push.name = f"open/{tenant.namespace}"
+    push.source = {"git": {"url": f"{server.url}/{push.name}"}}
+    return push
+
+
+@pytest.fixture
+def cli(tenant, sandbox):
+    async def run(*arguments):
+        command = [sys.executable, "-m", "moorage", *arguments, "-n", tenant.namespace]
+        done = await asyncio.to_thread(subprocess.run, command, env=sandbox.env, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    return run

@@ -22,6 +22,8 @@ async def objects_of(spec, secrets, settings, fetches, *, since):
     """The data of the objects that the Install would apply, by name."""
     install = Install({"metadata": {"namespace": "shop", "name": "app", "uid": "1", "generation": 1}, "spec": spec})
     async with fetched(install, secrets, settings, fetches, since=since) as source:
+        if source.project and source.project.unreadable:
+            raise moorage.InputError(source.explained(source.project.unreadable[0].error))
         all_sources = [each.sources for each in source.project.releases] if source.project else [source.sources]
         manifests = [await asyncio.to_thread(moorage.load, each) for each in all_sources]
     return {body["metadata"]["name"]: body.get("data") for each in manifests for body in each}

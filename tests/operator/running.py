@@ -33,6 +33,14 @@ def tools():
     return programs.fetch("tools", f"kubernetes-client={programs.DEFAULT_VERSION}", "kubernetes-helm", "kustomize")
 
 
+def text(*objects):
+    return moorage.to_yaml(objects)
+
+
+def at(commit):
+    return lambda install: install.is_ready and install.status.commit == commit
+
+
 class Operator:
     """Serves only the Installs that are labelled with its shard, so that operators can share a sandbox."""
 

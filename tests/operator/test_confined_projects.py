@@ -131,7 +131,7 @@ async def test_nothing_else_is_fetched(server, read):
         ({"git": f"file://{server.folder}/open/other"}, "not a valid http"),
     ]:
         message = await refusal(read(project(source) | depending(shut) | chart("own")))
-        assert message.startswith("moorage.yaml:1: release one: ")
+        assert message.startswith("moorage.yaml:1: ")
         assert flag in message
 
 

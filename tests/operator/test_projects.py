@@ -1,10 +1,7 @@
 """Projects, commits and notifications, on a running operator."""
 
-import asyncio
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,41 +11,10 @@ import moorage
 from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
 from tests.builders import DEPLOYMENTS, claim, config_map, inside, job, secret, workload
-from tests.operator.running import RBAC, until_allowed
+from tests.operator.running import RBAC, at, text, until_allowed
 from tests.repositories.flux import objects as flux
 from tests.sandbox.waiting import eventually
 from tests.sources.inputs import chart
-
-
-def text(*objects):
-    return moorage.to_yaml(objects)
-
-
-@pytest.fixture
-def repository(tenant, server):
-    """Commits files to a repository of the tenant's own."""
-
-    def push(files):
-        texts = {name: each if isinstance(each, str) else json.dumps(each) for name, each in files.items()}
-        return server.commit(push.name, texts)
-
-    push.name = f"open/{tenant.namespace}"
-    push.source = {"git": {"url": f"{server.url}/{push.name}"}}
-    return push
-
-
-@pytest.fixture
-def cli(tenant, sandbox):
-    async def run(*arguments):
-        command = [sys.executable, "-m", "moorage", *arguments, "-n", tenant.namespace]
-        done = await asyncio.to_thread(subprocess.run, command, env=sandbox.env, capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
-
-    return run
-
-
-def at(commit):
-    return lambda install: install.is_ready and install.status.commit == commit
 
 
 def states(install):
@@ -82,7 +48,9 @@ async def test_a_flux_repository_is_run_with_the_installs_rights_and_key(
         source=repository.source, project={}, decryption={"secretRef": {"name": "sops"}}, interval="1s"
     )
     listed = (await tenant.until(at(first))).status_json["releases"]
-    assert {(each["namespace"], each["name"]) for each in listed} == {
+    assert [each["name"] for each in listed if each.get("reason") == "Suspended"] == ["idle"]
+    assert {(each["namespace"], each.get("releaseName", each["name"])) for each in listed} == {
+        (tenant.namespace, "idle"),
         (tenant.namespace, "root"),
         (tenant.namespace, "web"),
         (other.namespace, "web"),

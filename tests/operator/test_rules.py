@@ -15,6 +15,7 @@ from moorage.manifest.definition import mapping_at
 from moorage.operator.config import Settings, backoff
 from moorage.operator.install import FINALIZER, Install, Key, ReleaseStatus, Status
 from moorage.operator.migrations import listed_releases, source_digest
+from moorage.operator.reasons import Reason
 from moorage.operator.status import Condition, Report, combined, listed, objects_of, with_conditions, with_entry
 from moorage.release.record import digest_of
 from moorage.sources.fetch.allowlist import allowed
@@ -26,7 +27,7 @@ JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | NAMES,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=4),
 )
-INSTALLED = Condition("Accepted", "Installed", "deployed")
+INSTALLED = Condition("Accepted", Reason.INSTALLED, "deployed")
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,11 @@ def test_the_status_of_fifty_failing_releases_stays_small():
 
     held = {Key("shop", f"release-{n}"): ReleaseStatus(f"release-{n}", "shop", "Pending", 1) for n in range(50)}
     parts = {key: failed(key.name) for key in held}
-    report = Report(INSTALLED, combined(parts), status=Status(releases=listed(held, parts)))
+    report = Report(
+        INSTALLED,
+        combined({key.name: each for key, each in parts.items()}),
+        status=Status(releases=listed(held, parts)),
+    )
     status = with_entry({}, report, key="us", reporter="test", generation=1)
     status = with_conditions(status, report, generation=1, now="noon")
     assert [each["state"] for each in status["releases"]] == ["Rejected"] * 50

@@ -197,7 +197,7 @@ def _of_readable(command: Callable[..., T], project: moorage.Project, settings: 
     try:
         return command(project.readable(), **settings.options), project
     except InvalidReleasesError as error:
-        return _of_readable(command, project.with_errors(error.causes), settings)
+        return _of_readable(command, project.with_errors(error.by_release), settings)
 
 
 def _name_unreadable(project: moorage.Project) -> None:

@@ -96,6 +96,9 @@ def manifests(
 
 
 InstallName = Annotated[str, typer.Argument(metavar="NAME", help="The Install.")]
+Releases = Annotated[
+    list[str] | None, typer.Argument(metavar="[RELEASE]...", help="Only these releases of the Install's project.")
+]
 PLACE: Group = ACCESS | {
     "namespace": Annotated[Text, flag("-n --namespace NAME", "The Install's namespace.", "Cluster")]
 }
@@ -122,27 +125,31 @@ def sync(name: InstallName, *, settings: Settings) -> None:
 
 @app.command(cls=GroupedHelp)
 @takes(PLACE)
-def suspend(name: InstallName, *, settings: Settings) -> None:
-    """Stop syncing an Install and repairing its drift.
+def suspend(name: InstallName, releases: Releases = None, *, settings: Settings) -> None:
+    """Stop syncing and repairing an Install, or some of its releases.
 
     \b
-    Example:
+    Examples:
       moorage operator suspend web -n shop
+      moorage operator suspend platform ingress -n infra
     """
     from moorage.operator import control
 
-    report.lines.stdout().print(report.lines.paragraph(control.suspend(name, True, **settings.options)))
+    outcome = control.suspend(name, True, releases or (), **settings.options)
+    report.lines.stdout().print(report.lines.paragraph(outcome))
 
 
 @app.command(cls=GroupedHelp)
 @takes(PLACE)
-def resume(name: InstallName, *, settings: Settings) -> None:
-    """Resume a suspended Install, which applies its source again.
+def resume(name: InstallName, releases: Releases = None, *, settings: Settings) -> None:
+    """Resume a suspended Install or release, which applies its source again.
 
     \b
-    Example:
+    Examples:
       moorage operator resume web -n shop
+      moorage operator resume platform ingress -n infra
     """
     from moorage.operator import control
 
-    report.lines.stdout().print(report.lines.paragraph(control.suspend(name, False, **settings.options)))
+    outcome = control.suspend(name, False, releases or (), **settings.options)
+    report.lines.stdout().print(report.lines.paragraph(outcome))

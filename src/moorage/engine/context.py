@@ -12,7 +12,7 @@ from moorage.engine.mapper import Mapper
 from moorage.engine.options import Options
 from moorage.engine.redact import Redactor
 from moorage.engine.results import Command, Outcome, Result
-from moorage.errors import ClusterError, MoorageError
+from moorage.errors import ClusterError, MoorageError, attributed_to, causes_of
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.errors import ApiError
@@ -81,6 +81,13 @@ class Tasks:
 
     async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await asyncio.gather(*map(self.spawn, works))
+
+    async def gather_releases(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """Like `gather`, but all the work is finished first, so that an error has every release's cause."""
+        await asyncio.gather(*(tasks := list(map(self.spawn, works))), return_exceptions=True)
+        if errors := [error for task in tasks if isinstance(error := task.exception(), MoorageError)]:
+            errors[0].by_release = causes_of(errors)
+        return [task.result() for task in tasks]
 
     async def once(self, key: object, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do the work once for each key, and share its result, such as among the releases of a project."""
@@ -192,7 +199,8 @@ def naming(context: Context) -> Iterator[None]:
     except MoorageError as error:
         if not context.in_project:
             raise
-        raise prefixed(f"release {context.name}", error) from None
+        with attributed_to(context.name):
+            raise prefixed(f"release {context.name}", error) from None
 
 
 def _unlocked() -> None:

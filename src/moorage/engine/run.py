@@ -8,12 +8,13 @@ from typing import Any
 
 from moorage.engine.commands.clusters import Destination, connect
 from moorage.engine.commands.controlled import plan_controlled
-from moorage.engine.commands.controllers import divide, without_unread
+from moorage.engine.commands.controllers import divide, to_set_aside, without
 from moorage.engine.commands.delete import pruning_request
 from moorage.engine.commands.deployers import check_deployers
 from moorage.engine.commands.hand_over import announced, hand_over_request, refuse_part
 from moorage.engine.commands.import_helm import without_absent
 from moorage.engine.commands.inputs import earlier_for_failure, read_inputs, refuse
+from moorage.engine.commands.isolation import dependants, waiting_for
 from moorage.engine.commands.locks import create_namespaces, locked
 from moorage.engine.commands.plan import Planned, Proposal, judged, plan_together, project_result
 from moorage.engine.commands.records import chosen_names, read_records
@@ -61,7 +62,8 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
         plans = await _plan_all(destinations, request)
         if request.verb == "status":
             return project_result("status", plans, await all_of(map(statuses, plans)))
-        if not request.recall and all(len(each.proposals) == len(each.chosen) for each in plans):
+        is_all_read = all(len(each.proposals) == len(each.chosen) for each in plans)
+        if is_all_read and not request.recall and not (request.isolates and plans[0].apart):
             manifests = (each.read.whole.manifest for planned in plans for each in planned.proposals)
             refuse_unknown(options.get("regenerate", ()), manifests)
         if request.prune_releases:
@@ -100,7 +102,7 @@ async def _plan_divided(destination: Destination, request: Request, names: Seque
     own, controlled, apart = await divide(destination, request, names)
     planned = Planned(destination, [], [], [], {})
     if own or not (apart or controlled):
-        planned = await _plan_own(destination, request, own)
+        planned = await _plan_own(destination, request, own, [each.release for each in apart if each.error])
     proposals, failures = await plan_controlled(destination, request, controlled)
     if proposals and request.save_to is not None:
         controller = proposals[0].context.controller
@@ -110,32 +112,54 @@ async def _plan_divided(destination: Destination, request: Request, names: Seque
     return planned._replace(proposals=[*planned.proposals, *proposals], chosen=chosen, apart=apart)
 
 
-async def _plan_own(destination: Destination, request: Request, only: Collection[str] = ()) -> Planned:
-    """Plan the releases that moorage deploys: those that are chosen, or `only` these."""
+async def _plan_own(
+    destination: Destination, request: Request, only: Collection[str] = (), unreadable: Collection[str] = ()
+) -> Planned:
+    """Plan the releases that moorage deploys: those that are chosen, or `only` these.
+
+    If the request isolates, a release that is refused is set aside, and so is all that depends on it or on an
+    `unreadable` one. The others are then planned again.
+    """
     reader = LiveReader(destination.context)
     records = await read_records(destination, request, reader, only)
     deployers = await check_deployers(destination, request, records)
     records = records._replace(prunable=await prunable(destination, request, records.left))
     inputs, errors = await read_inputs(destination, request, records)
-    destination, records, apart = without_unread(destination, request, records, errors)
-    errors = {name: error for name, error in errors.items() if name in records.chosen}
-    if request.verb == "import":
-        records, skipped = without_absent(records, inputs)
-        apart += skipped
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
-        reads = {name: each for name, each in inputs.items() if name not in left_out}
+        reads = {name: each for name, each in inputs.items() if name in records.chosen and name not in left_out}
         waiting = waiting_until_ready(destination, records, left_out)
         releases, others = await settle(destination, request, waiting, reads, deployers, reader)
         return await plan_together(request.verb, releases, others, reader)
 
-    unknown = {name for name in records.chosen if not errors.keys().isdisjoint({name, *needed_by(destination, [name])})}
-    proposals = await plan_without(unknown)
-    held = held_back(destination, records, proposals, unknown) if request.verb in ("apply", "plan") else {}
-    refuse(error for name, error in errors.items() if name not in held)
-    due = await plan_without(held) if request.writes and held.keys() != unknown else proposals
-    chosen = [each.context for each in records.chosen.values()]
-    return Planned(destination, proposals, chosen, due, held, apart, records.prunable)
+    async def plan_rounds() -> Planned:
+        failed, chosen = errors.keys() & records.chosen.keys(), records.chosen
+        unknown = {name for name in chosen if not failed.isdisjoint({name, *needed_by(destination, [name])})}
+        proposals = await plan_without(unknown)
+        held = held_back(destination, records, proposals, unknown) if request.verb in ("apply", "plan") else {}
+        refuse(error for name, error in errors.items() if name in failed and name not in held)
+        due = await plan_without(held) if request.writes and held.keys() != unknown else proposals
+        contexts = [each.context for each in chosen.values()]
+        return Planned(destination, proposals, contexts, due, held, apart, records.prunable)
+
+    causes: Mapping[str, str] = to_set_aside(destination, request, records, errors)
+    apart: list[Result] = []
+    if request.verb == "import":
+        records, apart = without_absent(records, inputs)
+    while True:
+        destination, records, refused = without(destination, request, records, causes, inputs)
+        apart += refused
+        if request.isolates:
+            causes = await dependants(destination, records, inputs, {*unreadable, *(each.release for each in apart)})
+            destination, records, held_up = without(destination, request, records, causes, inputs)
+            apart += held_up
+        try:
+            return await plan_rounds()
+        except MoorageError as error:
+            readable = {name for name, each in destination.releases.items() if not each.error}
+            causes = {name: cause for name, cause in error.by_release.items() if name in readable}
+            if not (request.isolates and causes):
+                raise
 
 
 async def watch(project: Project, request: Request, options: Mapping[str, Any]) -> AsyncIterator[ProjectResult]:
@@ -175,11 +199,21 @@ async def _plan_pruning(plans: Sequence[Planned], request: Request) -> list[Plan
 
     if not (due := [each for each in plans if each.prunable]):
         return []
+    aside = [each.release for each in plans[0].apart] if request.isolates else []
     if unknown := sorted({name for each in plans for name in each.unknown}):
-        text = f"no release is pruned, since the objects of release {first_few(unknown)} are not known"
-        due[0].destination.context.events.warn(Message(text, "not-pruned", release=unknown[0]))
-        return []
-    return await all_of(map(plan_one, due))
+        why = f"the objects of release {first_few(unknown)} are not known"
+    elif aside:
+        why = f"release {first_few(aside)} is not applied"
+    else:
+        try:
+            return await all_of(map(plan_one, due))
+        except MoorageError as error:
+            if not request.isolates:
+                raise
+            why = str(error)
+    fields = {"release": (unknown or aside)[0]} if unknown or aside else {}
+    due[0].destination.context.events.warn(Message(f"no release is pruned, since {why}", "not-pruned", **fields))
+    return []
 
 
 async def _in_stages(rollouts: Sequence["_Rollout"]) -> None:
@@ -252,12 +286,17 @@ class _Rollout:
         """Carry out the plans that are due, and then plan the releases that were held back, until none is left."""
         if is_outdated:
             await self._plan_again()
+        if (operator := self._request.operator) and operator.on_set_aside:
+            operator.on_set_aside(self.planned.apart)
         await self._lock_and_execute()
         while self._round.held:
             destination, held = self.planned.destination, self._round.held
             failed = {name for name, each in self._runs.items() if name not in held and not each.result.ok}
+            aside = {each.release for each in self.planned.apart if each.error}
             for name in held:
-                if needed := sorted(failed & needed_by(destination, [name])):
+                if awaited := aside & needed_by(destination, [name]):
+                    self.call_off(waiting_for(awaited), [name])
+                elif needed := sorted(failed & needed_by(destination, [name])):
                     self.call_off(f"it needs release {needed[0]}, which did not succeed", [name])
             self._only = [name for name in held if name not in self._errors]
             if not self._only:
@@ -340,6 +379,9 @@ class _Rollout:
         await self._review.approve_again(planned, is_later_round=bool(self._only))
         self.planned, self._round = self.planned if self._only else planned, planned
         self._start(planned.proposals, {})
+        for each in planned.apart:
+            if each.error and each.release in self._only:
+                self.call_off(each.error, [each.release])
 
     def _start(self, proposals: Sequence[Proposal], holding: Mapping[str, Context]) -> list[Run]:
         namespaces = {outcome.ref.namespace for each in proposals for outcome in each.summary.objects}

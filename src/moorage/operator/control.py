@@ -2,26 +2,64 @@
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from contextlib import aclosing
 
 from moorage.engine.observe.installs import INSTALLS
-from moorage.errors import ClusterError, InputError
+from moorage.errors import ClusterError, InputError, first_few
 from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
+from moorage.kube.errors import ApiError
 from moorage.kube.watch import Listed
-from moorage.manifest.definition import dig
 from moorage.operator.install import SYNC_REQUEST, Install, Key
 from moorage.release.applyset import check_names
+from moorage.sources.project.environment import nearest
 
 
-def suspend(name: str, wanted: bool, *, cluster: Cluster, namespace: str | None = None) -> str:
+def suspend(
+    name: str, wanted: bool, releases: Sequence[str] = (), *, cluster: Cluster, namespace: str | None = None
+) -> str:
+    """Suspends or resumes the Install, or only these releases of its project. Returns a message."""
+
     async def run() -> str:
         async with connect(cluster) as client:
+            if releases:
+                return await _suspend_releases(client, name, namespace, releases, wanted)
             key = (await _existing(client, name, namespace)).key
-            await client.patch(INSTALLS, *key, {"spec": {"suspend": wanted or None}})
+            install = Install(await client.patch(INSTALLS, *key, {"spec": {"suspend": wanted or None}}))
+            if not wanted and install.suspended_releases:
+                return f"Install {key} is resumed, but release {first_few(install.suspended_releases)} stays suspended"
             return f"Install {key} is {'suspended' if wanted else 'resumed'}"
 
     return asyncio.run(run())
+
+
+async def _suspend_releases(
+    client: Client, name: str, namespace: str | None, releases: Sequence[str], wanted: bool
+) -> str:
+    while True:
+        install = await _existing(client, name, namespace)
+        if install.own_release:
+            raise InputError(f"Install {install.key} runs no project, so it has one release; name only the Install")
+        before = set(install.suspended_releases)
+        known = before | {each.name for each in install.status.releases or ()}
+        for release in releases:
+            if release not in known:
+                hint = nearest(release, sorted(known))
+                raise InputError(f"Install {install.key} lists no release {release!r}{hint}")
+        after = sorted(before.union(releases) if wanted else before.difference(releases))
+        version = {"resourceVersion": install.metadata["resourceVersion"]}  # or another user's change would be lost
+        patch = {"metadata": version, "spec": {"project": {"suspend": after or None}}}
+        try:
+            install = Install(await client.patch(INSTALLS, *install.key, patch))
+            break
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    if install.suspended_releases != after:
+        raise ClusterError("the cluster's Install CRD is too old to suspend a release; upgrade the operator")
+    message = f"release {first_few(releases)} of Install {install.key} is {'suspended' if wanted else 'resumed'}"
+    return f"{message}, but the whole Install is still suspended" if install.is_suspended and not wanted else message
 
 
 def sync(name: str, *, cluster: Cluster, namespace: str | None = None, timeout: float = 600) -> tuple[bool, str]:
@@ -29,8 +67,8 @@ def sync(name: str, *, cluster: Cluster, namespace: str | None = None, timeout: 
     return asyncio.run(_sync(name, cluster, namespace, timeout))
 
 
-async def request_sync(client: Client, key: Key) -> Install:
-    request = {"metadata": {"annotations": {SYNC_REQUEST: secrets.token_hex(8)}}}
+async def request_sync(client: Client, key: Key, token: str = "") -> Install:
+    request = {"metadata": {"annotations": {SYNC_REQUEST: token or secrets.token_hex(8)}}}
     return Install(await client.patch(INSTALLS, *key, request))
 
 
@@ -64,7 +102,7 @@ def _has_ended(install: Install) -> bool:
 
 
 def _unsuspended(install: Install) -> Install:
-    if dig(install.body, "spec", "suspend"):
+    if install.is_suspended:
         namespace, name = install.key
         raise InputError(f"Install {install.key} is suspended; run `moorage operator resume {name} -n {namespace}`")
     return install

@@ -120,6 +120,14 @@ spec:
                     path: {type: string, maxLength: 1024, description: "From the source's path. Default: moorage.yaml."}
                     env: {type: string, maxLength: 253, description: One of its environments.}
                     context: {type: string, maxLength: 253, description: The value of the variable context.}
+                    pruneReleases:
+                      description: "Delete the releases that have left the file. Default: false."
+                      type: boolean
+                    suspend:
+                      description: The names of releases that are neither applied, repaired nor pruned.
+                      type: array
+                      maxItems: 1000
+                      items: {type: string, maxLength: 317}
                 targetNamespace:
                   description: "Holds the release, and objects that name none. Default: the Install's own."
                   type: string

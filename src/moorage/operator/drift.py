@@ -1,6 +1,6 @@
 """Detects drift of one Install from watches. This only prompts a reconcile, which reads the cluster afresh."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from moorage.engine.ssa.managers import MANAGER, stamp
 from moorage.engine.ssa.ownership import is_terminating, uid_of
@@ -9,11 +9,12 @@ from moorage.kube.resources import CONFIG_MAPS
 from moorage.kube.watch import Changed
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref, labels_of
+from moorage.messages import Message
 from moorage.operator.informers import Informers, Scope, Subscription
 from moorage.operator.install import Install, Key
 from moorage.operator.schedule import Schedule
 from moorage.release.applyset import PART_OF, applyset_id
-from moorage.release.record import Member
+from moorage.release.record import Member, Record
 
 
 class DriftDetector:
@@ -25,7 +26,8 @@ class DriftDetector:
         self._members = Subscription(informers, self._on_member)
         self._source = Subscription(informers, self._on_source)
         self._releases: dict[str, Key] = {}  # by id
-        self._inventory: Mapping[Ref, Member] = {}
+        self._inventories: dict[Key, Mapping[Ref, Member]] = {}
+        self._inventory: Mapping[Ref, Member] = {}  # of all releases together
         self._seen: dict[Ref, tuple[str, str] | None] = {}  # a UID and a stamp, or None for what is gone
         self._changed: set[Ref] = set()
 
@@ -38,7 +40,7 @@ class DriftDetector:
         )
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Message, ...]:
         return (*self._source.warnings, *self._members.warnings)
 
     def forget(self) -> None:
@@ -59,8 +61,13 @@ class DriftDetector:
         scope = Scope(install.account, CONFIG_MAPS, install.key.namespace, members=False)
         await self._source.follow({(scope, named.name)} if named else set())
 
-    async def follow_members(self, inventories: Mapping[Key, Mapping[Ref, Member]], tenant: Client) -> bool:
-        """Watches the members of these releases, and says whether that takes a new watch."""
+    async def follow_members(self, keys: Iterable[Key], records: Mapping[Key, Record], tenant: Client) -> bool:
+        """Watches the members of these releases, and says whether that takes a new watch.
+
+        `records` holds those that have been read since the last call.
+        """
+        known = self._inventories | {key: record.inventory for key, record in records.items()}
+        inventories = self._inventories = {key: known[key] for key in keys if key in known}
         members = [member for inventory in inventories.values() for member in inventory.values()]
         # Releases may share an object, and then its owner's entry counts.
         self._inventory = {member.ref: member for member in sorted(members, key=lambda member: not member.borrowed)}

@@ -19,6 +19,7 @@ from aiohttp import web
 from moorage.errors import ClusterError, MoorageError
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
+from moorage.messages import Message
 from moorage.operator import metrics, references
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, Address, Settings, backoff
 from moorage.operator.context import Context
@@ -134,16 +135,16 @@ class Hooks:
                 await asyncio.gather(*map(self._request_sync, list(self._pushed_at)))
 
 
-async def hook_warnings(settings: Settings, install: Install, tenant: Client) -> list[str]:
+async def hook_warnings(settings: Settings, install: Install, tenant: Client) -> list[Message]:
     """Says why the Install's hook cannot work. The hook's own answer must not, as anyone may ask for that."""
     if settings.observe or install.spec.suspend or not (webhook := install.spec.webhook):
         return []
     if not settings.hooks:
-        return ["the push hook is off; whoever runs the operator can serve it with --listen-hooks"]
+        return [Message("the push hook is off; whoever runs the operator can serve it with --listen-hooks", "hook-off")]
     try:
         await references.hook_token(tenant, install, webhook)
     except MoorageError as error:
-        return [str(error)]
+        return [Message(str(error), "hook-off")]
     return []
 
 

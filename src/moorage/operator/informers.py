@@ -11,6 +11,7 @@ from moorage.kube.cluster import Cluster
 from moorage.kube.discovery import Resource
 from moorage.kube.watch import Changed, Listed
 from moorage.manifest.definition import Json, labels_of
+from moorage.messages import Message
 from moorage.operator import metrics
 from moorage.release.applyset import PART_OF
 from moorage.release.record import Member
@@ -119,9 +120,12 @@ class Subscription:
             self._leave(*each)
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Message]:
         errors = {(scope.resource.kind, each.error) for (scope, _), each in self._joined.items() if each.error}
-        return [f"changes to a {kind} are noticed only at the interval: {error}" for kind, error in sorted(errors)]
+        return [
+            Message(f"changes to a {kind} are noticed only at the interval: {error}", "not-watched", kind=kind)
+            for kind, error in sorted(errors)
+        ]
 
     def _join(self, scope: Scope, address: str) -> None:
         if scope not in self._informers.open:

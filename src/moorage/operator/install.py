@@ -1,13 +1,14 @@
 """The Install resource, as the operator reads it."""
 
 import posixpath
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from moorage.engine.observe.installs import ACCOUNTS, INSTALLS
+from moorage.engine.observe.installs import ACCOUNTS, INSTALLS, suspended_releases
 from moorage.engine.options import OnFailure
 from moorage.engine.results import Result
 from moorage.errors import InputError
@@ -75,10 +76,11 @@ class Source(msgspec.Struct, frozen=True, rename="camel"):
     oci: Oci | None = None
 
 
-class ProjectFile(msgspec.Struct, frozen=True):
+class ProjectFile(msgspec.Struct, frozen=True, rename="camel"):
     path: str = ""
     env: str = ""
     context: str = ""
+    prune_releases: bool = False
 
 
 class Keyed(msgspec.Struct, frozen=True):
@@ -129,16 +131,32 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     webhook: Webhook | None = None
 
 
-class ReleaseStatus(msgspec.Struct, frozen=True, omit_defaults=True):
+class ReleaseStatus(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """An entry of `status.releases`. It is made before a release's first write, so a deletion needs no source."""
 
-    name: str
+    name: str  # in the project
     namespace: str
     state: str
     revision: int = 0  # the latest, when this Install last ran
     message: str = ""
     needs: tuple[str, ...] = ()
     left: bool = False  # the source has dropped it, so it is neither repaired nor kept from another Install
+    release_name: str = ""  # on the cluster, if that is not `name`
+    reason: str = ""  # a `Reason`, if the last sync set the release aside
+    unclaimed: bool = False  # the Install has never got as far as running it, so the entry is only a report
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.release_name or self.name)
+
+    @property
+    def is_kept(self) -> bool:
+        return not (self.left or self.unclaimed)
+
+
+class StoredWarning(msgspec.Struct, frozen=True):
+    code: str
+    message: str
 
 
 class Status(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -152,6 +170,7 @@ class Status(msgspec.Struct, omit_defaults=True, rename="camel"):
     source_digest: str = ""  # of the source that was last tried
     rolled_back: str = ""  # why that source was rolled back
     sync_request: str = ""
+    warnings: tuple[StoredWarning, ...] = ()
 
 
 class StoredCondition(msgspec.Struct, frozen=True, rename="camel"):
@@ -189,6 +208,7 @@ class Install:
         self.target: str = dig(body, "spec", "targetNamespace") or namespace
         self.own_release = None if dig(body, "spec", "project") is not None else Key(self.target, self.key.name)
         self.account = f"{ACCOUNTS}{namespace}:{dig(body, 'spec', 'serviceAccountName') or 'default'}"
+        self.is_suspended, self.suspended_releases = bool(dig(body, "spec", "suspend")), suspended_releases(body)
         named = mappings_at(body, "spec", "dependsOn")
         self.dependencies = [Key(each.get("namespace") or namespace, each["name"]) for each in named]
 
@@ -210,6 +230,12 @@ class Install:
         source = mapping_at(self.body, "spec", "source")
         folder = dig(source, "git", "path") or dig(source, "oci", "path") or ""
         return posixpath.normpath(posixpath.join(folder, dig(self.body, "spec", "project", "path") or PROJECT_FILE))
+
+    @property
+    def git_ref(self) -> tuple[str, str] | None:
+        """The repository and the ref that the Install follows, in a form that is the same however they are spelt."""
+        url, ref = (dig(self.body, "spec", "source", "git", field) for field in ("url", "ref"))
+        return (repository_of(url), re.sub("^refs/(heads|tags)/", "", ref or "HEAD")) if url else None
 
     def deployer(self, project: str = "") -> Deployer:
         """The Install as its releases' records name it. `project` is the name in the project's file, if known."""

@@ -14,7 +14,7 @@ def listed_releases(install: Install, remembered: Sequence[ReleaseStatus] | None
     """`status.releases`, or what is remembered of a list that was wiped. The first operators wrote no list."""
     for listed in install.status.releases, remembered:
         if listed is not None:
-            return {Key(each.namespace, each.name): each for each in listed}
+            return {each.key: each for each in listed}
     if (key := install.own_release) and FINALIZER in install.finalizers:
         return {key: ReleaseStatus(key.name, key.namespace, "Pending")}
     return {}
@@ -27,5 +27,7 @@ def source_digest(install: Install, files: str, value_versions: Sequence[str], p
     """
     spec = install.spec
     first = [spec.config, spec.values, spec.platform, spec.flow, spec.prune, spec.on_failure, install.account]
-    added = [value_versions, spec.project, pins, spec.prune_volumes and "pruneVolumes", spec.adopt and "adopt"]
+    project = spec.project and {"path": spec.project.path, "env": spec.project.env, "context": spec.project.context}
+    added = [value_versions, project, pins, spec.prune_volumes and "pruneVolumes", spec.adopt and "adopt"]
+    added += [sorted(install.suspended_releases), spec.project and spec.project.prune_releases and "pruneReleases"]
     return digest_of([files, first, *filter(None, added)])

@@ -17,6 +17,7 @@ from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, Settings, backof
 from moorage.operator.install import Install, Key, Notify
 from moorage.operator.logs import log
 from moorage.operator.notifications import body_of, format_of
+from moorage.operator.reasons import Reason
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
 from moorage.sources.fetch.allowlist import allowed
@@ -97,10 +98,10 @@ class Notifier:
     async def _report(self, install: Install) -> None:
         outboxes = self._outboxes.get(install.key, {}).values()
         if errors := [each.error for each in outboxes if each.error]:
-            failed = Condition("Rejected", "NotificationFailed", "; ".join(errors))
+            failed = Condition("Rejected", Reason.NOTIFICATION_FAILED, "; ".join(errors))
             await self._recorder.set_condition(install, CONDITION, failed)
         elif not any(each.waiting or each.is_sending for each in outboxes):
-            delivered = Condition("Accepted", "NotificationsDelivered", "no notification is waiting")
+            delivered = Condition("Accepted", Reason.NOTIFICATIONS_DELIVERED, "no notification is waiting")
             await self._recorder.set_condition(install, CONDITION, delivered if outboxes else None)
 
     async def _post(self, install: Install, target: Notify, message: _Message) -> None:

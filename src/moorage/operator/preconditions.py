@@ -3,22 +3,35 @@
 from collections import deque
 
 from moorage.kube.client import Client
+from moorage.operator.context import Context
+from moorage.operator.control import request_sync
 from moorage.operator.install import Install, Key
+from moorage.operator.reasons import Reason
 from moorage.operator.status import Condition
 
 MOST_VISITED = 200  # Installs that the search for a cycle reads
 
 
-async def unmet_dependency(client: Client, install: Install) -> Condition | None:
-    """Says why the Install must wait, if so. It reads dependencies from the server, as another shard may own them."""
-    found = {key: await Install.read(client, key) for key in install.dependencies}
-    unready = [key for key, each in found.items() if not (each and each.is_ready)]
-    if not unready:
+async def unmet_dependency(context: Context, install: Install, commit: str = "") -> Condition | None:
+    """Says why the Install must wait, if so. It reads dependencies from the server, as another shard may own them.
+
+    A dependency that follows the same repository and ref also has to be at the `commit` that is about to be applied.
+    """
+    unmet = []
+    for key in install.dependencies:
+        if not (other := await Install.read(context.client, key)):
+            unmet.append(f"{key}, which does not exist")
+        elif commit and other.git_ref == install.git_ref and other.status.commit != commit:
+            unmet.append(f"{key}, which {'is suspended and ' if other.is_suspended else ''}has not applied {commit}")
+            if not (context.settings.observe or commit in (other.sync_request, other.status.attempted_commit)):
+                await request_sync(context.client, key, commit)  # once, since its own interval may be long
+        elif not other.is_ready:
+            unmet.append(f"{key}, which is not ready")
+    if not unmet:
         return None
-    if cycle := await _cycle(client, install):
-        return Condition("Rejected", "DependencyCycle", f"dependsOn forms a cycle: {' → '.join(map(str, cycle))}")
-    how = "is not ready" if found[unready[0]] else "does not exist"
-    return Condition("Pending", "DependencyNotReady", f"waiting for Install {unready[0]}, which {how}")
+    if cycle := await _cycle(context.client, install):
+        return Condition("Rejected", Reason.DEPENDENCY_CYCLE, f"dependsOn forms a cycle: {' → '.join(map(str, cycle))}")
+    return Condition("Pending", Reason.DEPENDENCY_NOT_READY, f"waiting for Install {unmet[0]}")
 
 
 async def _cycle(client: Client, install: Install) -> list[Key]:

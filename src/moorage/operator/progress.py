@@ -12,6 +12,7 @@ from moorage.manifest.definition import Ref
 from moorage.messages import as_message
 from moorage.operator.install import Install, Key
 from moorage.operator.logs import log
+from moorage.operator.reasons import Reason
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition, Objects, objects_of
 from moorage.tasks import until_set
@@ -78,7 +79,9 @@ class Progress:
         for ref in [ref for ref, is_recorded in self._volumes.items() if not is_recorded]:
             self._volumes[ref] = True
             what = f"{ref}, with its" if ref.group_kind in kinds.VOLUMES else f"{ref} and its claims, with their"
-            await recorder.record_event(self._install, Condition("Warning", "VolumeDeleted", f"deleted {what} data"))
+            await recorder.record_event(
+                self._install, Condition("Warning", Reason.VOLUME_DELETED, f"deleted {what} data")
+            )
 
     def _on_plan(self, plan: Result) -> None:
         """Notes a plan, which arrives under the lock and before the first write, so raising here undoes nothing."""

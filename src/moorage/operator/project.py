@@ -1,16 +1,17 @@
 """An Install's project file, as the engine is to run it: on this cluster, with every release confined."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.errors import InputError, first_few
+from moorage.errors import InputError
 from moorage.kube.client import Client
-from moorage.manifest.definition import blaming
 from moorage.operator.config import READ_SECONDS, Settings
-from moorage.operator.install import Install
+from moorage.operator.install import Install, Key
+from moorage.operator.migrations import listed_releases
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.model import Project, ProjectRelease
@@ -28,7 +29,10 @@ class ProjectError(InputError):
 
 
 def read_project(install: Install, sources: Sources, settings: Settings, client: Client) -> Project:
-    """Reads the project in the Install's source, and blocks until all that its file names has been fetched."""
+    """Reads the project in the Install's source, and blocks until all that its file names has been fetched.
+
+    A release that is invalid or cannot be fetched is unreadable. Any other mistake is a ProjectError.
+    """
     wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
     assert wanted and sources.root and isinstance(tenant, Fetcher)
     try:
@@ -38,23 +42,54 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
         lock = LockFile((file if file.is_dir() else file.parent) / LOCK_FILE, wanted.env)
         read = partial(_from_repository, install, sources, client, lock)
         project = read_confined(file, sources.root, env=wanted.env, context=wanted.context, read_repository=read)
-        if not (written := project.on("")):
+        if not project.on(""):
             raise InputError(f"{path} has no release that is enabled")
-        failed = (each for each in written if each.error and not each.may_become_readable)
-        if unreadable := [f"release {each.name} cannot be read: {each.error}" for each in failed]:
-            raise InputError(first_few(unreadable, 3, "; "))
     except InputError as error:
         raise ProjectError(str(error)) from None
-    releases = [_confined(each, install, sources, settings) for each in written]
-    try:
-        prefetch((each.sources for each in releases), tenant)
-    except InputError:
-        for each in releases:  # the tenant remembers each failure, so this only finds whose it was
-            with blaming(f"{each.origin}: release {each.name}"):
-                prefetch([each.sources], tenant)
-        raise
+    releases = _as_listed(install, [_confined(each, install, sources, settings) for each in project.releases])
     again = partial(read_project, install, sources, settings, client)
-    return dataclasses.replace(project, releases_on=lambda _: releases, path=path, standalone=False, read_again=again)
+    project = dataclasses.replace(
+        project, releases_on=lambda _: releases, path=path, standalone=False, read_again=again
+    )
+    causes = {each.name: each.unverified for each in releases if each.unverified}
+    try:
+        prefetch((each.sources for each in project.on("")), tenant)
+    except InputError:
+        for each in project.on(""):  # the tenant remembers each fetch and each failure, so none is made twice
+            try:
+                prefetch([each.sources], tenant)
+            except InputError as error:
+                has_place = str(error).startswith(each.origin.rpartition(":")[0])
+                causes[each.name] = str(error) if has_place else f"{each.origin}: {error}"
+    return project.with_errors(causes)
+
+
+def _as_listed(install: Install, releases: Sequence[ProjectRelease]) -> list[ProjectRelease]:
+    """Marks the suspended releases, and takes from the status what the file does not say.
+
+    An invalid entry does not say where its release is. A suspended release stays where it is, whatever the file says.
+    """
+    entries = [each for each in listed_releases(install).values() if not each.unclaimed]
+    listed = {each.name: each.key for each in sorted(entries, key=lambda each: each.is_kept)}
+    places, found = (
+        {
+            Key(each.namespace or install.target, each.release_name)
+            for each in releases
+            if each.enabled and not each.error
+        },
+        {},
+    )
+    for each in releases:
+        found[each.name] = each
+        stays = each.name in install.suspended_releases or (each.error and not each.controller)
+        if stays and (key := listed.get(each.name)) and key not in places:
+            found[each.name] = replace(each, namespace=key.namespace, stored_name=key.name)
+    for name in install.suspended_releases:
+        if name in found:
+            found[name] = replace(found[name], suspended=True)
+        elif (key := listed.get(name)) and key not in places:
+            found[name] = ProjectRelease(name=name, namespace=key.namespace, stored_name=key.name, suspended=True)
+    return list(found.values())
 
 
 def _from_repository(

@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from msgspec import structs
 
-from moorage.engine.commands.deployers import ReleaseTakenError
+from moorage.engine.commands.isolation import HELD_BACK
 from moorage.engine.results import Result
-from moorage.errors import MoorageError, first_few
+from moorage.errors import InputError, MoorageError, first_few
 from moorage.kube.client import Client
 from moorage.manifest.definition import labels_of
 from moorage.manifest.durations import parse_duration
 from moorage.manifest.selectors import matches
+from moorage.messages import Message, as_message
 from moorage.operator import metrics, runs
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY
 from moorage.operator.context import Context
@@ -24,19 +25,18 @@ from moorage.operator.logs import explained
 from moorage.operator.preconditions import unmet_dependency
 from moorage.operator.progress import Progress
 from moorage.operator.project import ProjectError
+from moorage.operator.reasons import Reason
 from moorage.operator.releases import Releases
 from moorage.operator.schedule import Job
 from moorage.operator.source import Fetched, fetched
-from moorage.operator.state import InstallState
-from moorage.operator.status import Condition, Objects, Report, failure_of, objects_of, preview_of
-from moorage.operator.uninstall import uninstall
+from moorage.operator.state import RELEASE_SUSPENDED, InstallState
+from moorage.operator.status import Condition, Objects, Report, blockers_of, failure_of, objects_of, preview_of
+from moorage.operator.uninstall import removal_events, uninstall
+from moorage.sources.project.model import Project, ProjectRelease
 from moorage.tasks import until_set
 
-SUSPENDED = Condition("Pending", "Suspended", "suspended: the release is left as it is")
-INSTALLING = Condition("Pending", "Installing", "applying the source")
-_RETRIED = {"Refused", "SourceFailed", "InstallFailed", "WouldFail", "ReleaseTaken", "DependencyNotReady"}
-
-_Wanted = Mapping[Key, tuple[str, ...]]  # the source's releases, each with its needs
+SUSPENDED = Condition("Pending", Reason.SUSPENDED, "suspended: the release is left as it is")
+INSTALLING = Condition("Pending", Reason.INSTALLING, "applying the source")
 
 
 async def reconcile(context: Context, state: InstallState, job: Job, on_progress: Callable[[], None]) -> None:
@@ -70,10 +70,10 @@ async def _repair(
 ) -> Report | None:
     """Repairs the Install and returns the report, or returns None if a sync is needed."""
     last = state.report
-    if not last or install.is_deleted or last.condition.reason in ("Suspended", "Refused"):
+    if not last or install.is_deleted or last.condition.reason in (Reason.SUSPENDED, Reason.REFUSED):
         return last
     if context.settings.observe:
-        return None if job is Job.REPAIR or last.condition.reason == "WouldChange" else last
+        return None if job is Job.REPAIR or last.condition.reason is Reason.WOULD_CHANGE else last
     with suppress(MoorageError):  # a sync will mend it, or say why not
         async with context.as_tenant(install) as tenant:
             return await _Reconciler(context, state, install, tenant, on_progress).repair(last)
@@ -90,9 +90,9 @@ async def _sync(context: Context, state: InstallState, install: Install, on_prog
             warnings = await hook_warnings(context.settings, install, tenant)
             report = replace(report, warnings=(*report.warnings, *warnings))
     except Exception as error:
-        report = Report(Condition("Rejected", "Refused", explained(error, install.key)))
+        report = Report(Condition("Rejected", Reason.REFUSED, explained(error, install.key)))
     state.schedule.note_source_read(0)  # from here on, a new source ConfigMap is news even if none could be read
-    if report.condition.reason in _RETRIED:
+    if report.condition.reason.is_retried:
         state.schedule.retry(within=interval)
     else:
         state.schedule.sync_after(interval)
@@ -109,17 +109,21 @@ class _Reconciler:
         self._context, self._state, self._install, self._tenant = context, state, install, tenant
         self._releases, self._on_progress = Releases(context, install, tenant), on_progress
         self._running: set[Key] = set()  # the releases that this reconcile has marked in the context
+        self._wanted: dict[Key, ProjectRelease] = {}  # the source's releases
+        self._refused: dict[Key, Condition] = {}  # those of them that the Install has no right to
+        self._has_new_watch = False  # what happened to the members before this sync is then unknown
 
     async def repair(self, last: Report) -> Report | None:
         """Restores the recorded revisions, which needs no source. Gives None if another run has made a revision."""
         state, releases, suspects = self._state, self._releases, self._state.drift.take_suspects()
         is_accepted = last.condition.state == "Accepted"
-        await releases.read(state.kept, if_allowed=True)
+        keys = [key for key in state.repaired if key in suspects or not suspects]
+        await releases.read(keys, if_allowed=True)
         if is_accepted and any(
-            key not in releases.records or releases.latest(key) != state.releases[key].revision for key in state.kept
+            key not in releases.records or releases.latest(key) != state.releases[key].revision for key in keys
         ):
             return None
-        await self._restore([key for key in state.kept if key in suspects or not suspects])
+        await self._restore(keys)
         report = state.reporting(last.condition, last.warnings)
         if is_accepted and report.objects.has_failed:
             state.schedule.retry()
@@ -134,98 +138,118 @@ class _Reconciler:
         await state.drift.follow_source(install)
         await releases.read(filter(None, [install.own_release]))
         await releases.read(state.releases.keys() - releases.records.keys(), if_allowed=True)
-        has_new_watch = await self._watch_members()
-        if unmet := await unmet_dependency(self._context.client, install):
-            return self._held_up(unmet, has_new_watch)
-        reason = "SourceFailed"
+        self._has_new_watch = await self._watch_members()
+        is_fetched = False
 
         def on_commit(commit: str) -> None:
             state.status.attempted_commit = commit
 
         try:
             async with self._fetched(on_commit) as source:
-                reason = "InstallFailed"
+                is_fetched = True
                 state.schedule.note_source_read(source.version)
-                wanted = runs.releases_of(install, source)
-                await releases.read(wanted.keys() - releases.records.keys())
-                # The run would refuse these too, but they must not be claimed in the status or watched.
-                if taken := await releases.taken(wanted, runs.project_of(install, source).id):
-                    state.releases = {key: each for key, each in state.releases.items() if key not in taken}
-                    await self._watch_members()
-                    refusals = first_few(list(taken.values()), 3, "; ")
-                    return self._held_up(Condition("Rejected", "ReleaseTaken", refusals), has_new_watch)
-                return await self._act_on(source, wanted)
+                unmet = await unmet_dependency(self._context, install, source.sources.commit)
+                return self._held_up(unmet) if unmet else await self._act_on(source)
         except MoorageError as error:
-            return self._held_up(Condition("Rejected", reason, str(error)), has_new_watch)
+            if is_fetched:
+                return self._held_up(Condition("Rejected", Reason.INSTALL_FAILED, str(error)))
+            unmet = await unmet_dependency(self._context, install)  # a dependency may bring what the source lacks
+            return self._held_up(unmet or Condition("Rejected", Reason.SOURCE_FAILED, str(error)))
 
-    async def _act_on(self, source: Fetched, wanted: _Wanted) -> Report:
+    async def _act_on(self, source: Fetched) -> Report:
         """Applies the source, or previews it for an observer. A source that was rolled back is not tried again."""
         context, state, install = self._context, self._state, self._install
+        project = await self._checked(runs.project_of(install, source))
+        if source.project:
+            source = source._replace(project=project)
+        elif refusal := next(iter(self._refused.values()), None):
+            await self._watch_members()
+            return self._held_up(refusal)
         is_known = state.status.source_digest == source.digest
-        if is_known and state.status.rolled_back and any(map(self._releases.deployed, wanted)):
-            await self._restore([] if context.settings.observe else state.kept)
+        if is_known and state.status.rolled_back and any(map(self._releases.deployed, self._wanted)):
+            await self._restore([] if context.settings.observe else state.repaired)
             return state.reporting(_rolled_back(state.status.rolled_back))
         if context.settings.observe:
             plans, warnings = await runs.plan(context, install, source)
-            unseen = [f"the flow {install.spec.flow} is not previewed"] if install.spec.flow else []
-            return replace(preview_of(plans), warnings=(*unseen, *warnings))
-        self._mark_running(wanted)
+            if flow := install.spec.flow:
+                warnings = [Message(f"the flow {flow} is not previewed", "not-previewed"), *warnings]
+            return replace(preview_of(plans), warnings=tuple(warnings))
         try:
-            return await self._apply(source, wanted, is_new=not is_known)
+            self._mark_running()
+            return await self._apply(source, is_new=not is_known)
         finally:
             for key in self._running:
                 del context.running[install.key.namespace, key]
 
-    def _mark_running(self, keys: Collection[Key]) -> None:
-        self._running.update(keys)
-        self._context.running.update({(self._install.key.namespace, key): self._install.key for key in keys})
+    async def _checked(self, project: Project) -> Project:
+        """Notes the project's releases, and returns it with those that the Install has no right to as unreadable.
 
-    async def _claim(self, source: Fetched, wanted: _Wanted) -> None:
+        The run would refuse those too, but they must not be claimed in the status or watched.
+        """
+        wanted = runs.releases_of(self._install, project)
+        checked = {*self._running, *self._refused}
+        new = [key for key, each in wanted.items() if each.may_run and key not in checked]
+        self._refused |= await self._releases.refusals(new, project.id)
+        self._state.disclaim(key for key, each in self._refused.items() if each.reason is Reason.RELEASE_TAKEN)
+        refused = {wanted[key].name: each.message for key, each in self._refused.items() if key in wanted}
+        self._wanted = runs.releases_of(self._install, project := project.with_errors(refused))
+        return project
+
+    def _mark_running(self) -> None:
+        self._running.update(key for key, each in self._wanted.items() if each.may_run)
+        self._context.running.update({(self._install.key.namespace, key): self._install.key for key in self._running})
+
+    async def _claim(self) -> None:
         """Lists the releases in the status before any is written, so that an uninstall finds them all."""
-        state, install, releases = self._state, self._install, self._releases
-        listed = dict(wanted)
-        if source.project and source.project.unreadable:  # such a release's children are unknown, and have not left
-            listed |= {key: state.releases[key].needs for key in state.kept if key in releases.records.keys() - wanted}
-        if state.claim(listed):
-            await self._context.report(install, state.reporting(INSTALLING))
-        for key in state.releases.keys() - state.kept:  # a release that has left the source is listed while it exists
-            if await releases.is_gone(key):
-                del state.releases[key]
-        for key in wanted:
+        state, releases = self._state, self._releases
+        if state.claim(self._wanted):
+            await self._context.report(self._install, state.reporting(INSTALLING))
+        for key in self._running:
             await releases.break_stale_lock(key)
 
-    async def _claim_more(self, source: Fetched) -> None:
-        """Checks and claims the releases that could only be read once an input had arrived during the run."""
-        wanted = runs.releases_of(self._install, source)
-        await self._releases.read(new := wanted.keys() - self._running)
-        if taken := await self._releases.taken(new, runs.project_of(self._install, source).id):
-            raise ReleaseTakenError(first_few(list(taken.values()), 3, "; "))
-        self._mark_running(new)
-        await self._claim(source, wanted)
+    async def _forget_gone(self) -> None:
+        """A release that has left the source is listed only while it exists."""
+        for key in [key for key, each in self._state.releases.items() if each.left]:
+            if await self._releases.is_gone(key):
+                del self._state.releases[key]
 
-    async def _apply(self, source: Fetched, wanted: _Wanted, *, is_new: bool) -> Report:
+    async def _claim_more(self, project: Project) -> None:
+        """Checks and claims the releases that could only be read once an input had arrived during the run."""
+        known = set(self._refused)
+        await self._checked(project)
+        if refusals := [each.message for key, each in self._refused.items() if key not in known]:
+            raise InputError(first_few(refusals, 3, "; "))
+        self._mark_running()
+        await self._claim()
+
+    async def _apply(self, source: Fetched, *, is_new: bool) -> Report:
         context, state, install, releases = self._context, self._state, self._install, self._releases
         if FINALIZER not in install.finalizers and not await context.recorder.set_finalizer(install, present=True):
             return Report(INSTALLING)  # the Install has just gone
         state.status.source_digest, state.status.rolled_back = source.digest, ""
-        await self._claim(source, wanted)
-        deployed = {key: releases.deployed(key) for key in wanted}
-        results, warnings = await self._run(source, wanted, is_new=is_new)
-        await self._after_run(self._running)
-        condition = self._conclude(results, source.sources.commit)
-        await self._record_repairs(each for each in results if each.revision == deployed.get(Key.of(each)))
-        return state.reporting(condition, [*state.left_warnings(), *warnings])
+        await self._claim()
+        deployed = {key: releases.deployed(key) for key in self._running}
+        results, warnings = await self._run(source, is_new=is_new)
+        pruned = [each for each in results if each.pruned and each.ok]
+        await self._after_run([*self._running, *map(Key.of, pruned)])
+        await self._forget_gone()
+        condition = self._conclude([each for each in results if not (each.pruned and each.ok)], source)
+        applied = (each for each in results if not each.pruned)
+        await self._record_repairs(each for each in applied if each.revision == deployed.get(Key.of(each)))
+        for event in removal_events(pruned):
+            await context.recorder.record_event(install, event)
+        return state.reporting(condition, [*state.warnings(install.suspended_releases), *warnings])
 
-    async def _run(self, source: Fetched, wanted: _Wanted, *, is_new: bool) -> runs.Ran:
+    async def _run(self, source: Fetched, *, is_new: bool) -> runs.Ran:
         """Runs the engine. Meanwhile its progress goes into the status, and the source is polled."""
         context, state, install = self._context, self._state, self._install
-        progress = Progress(install, self._on_progress, {key: self._releases.latest(key) for key in wanted})
+        progress = Progress(install, self._on_progress, {key: self._releases.latest(key) for key in self._running})
         has_failed = install.condition("InstallSucceeded").status == "False"
 
         async def show(parts: Mapping[Key, Objects]) -> None:
             if has_failed and not (is_new and progress.is_revising):
                 return  # the last failure says more than the next attempt's wait
-            state.objects = dict(parts or state.objects)
+            state.objects |= parts
             report = state.reporting(INSTALLING)
             if parts and report.objects.unready:
                 waiting = INSTALLING._replace(message=f"waiting for {report.objects.unready}")
@@ -233,38 +257,65 @@ class _Reconciler:
             elif progress.is_revising:
                 await context.report(install, report)
 
+        def on_set_aside(results: Sequence[Result]) -> None:
+            state.set_aside(self._aside(results, source))
+
         polling = asyncio.create_task(self._poll_source(source, progress))
         try:
-            run = runs.apply(context, install, source, progress, self._claim_more)
+            run = runs.apply(
+                context, install, source, progress, on_read_again=self._claim_more, on_set_aside=on_set_aside
+            )
             return await progress.follow(run, context.recorder, show)
         finally:
             polling.cancel()
             await asyncio.gather(polling, return_exceptions=True)
 
-    def _conclude(self, results: Sequence[Result], commit: str) -> Condition:
+    def _aside(self, results: Iterable[Result], source: Fetched) -> dict[Key, Condition]:
+        """Says why each of a project's releases did not run, if it did not."""
+        aside = {}
+        for result in results if source.project else []:
+            if not (release := self._wanted.get(key := Key.of(result))) or result.objects:
+                continue
+            if release.suspended:
+                aside[key] = RELEASE_SUSPENDED
+            elif as_message(result.error).code == HELD_BACK:
+                aside[key] = Condition("Pending", Reason.DEPENDENCY_NOT_READY, result.error)
+            elif result.error:
+                reason = Reason.SOURCE_FAILED if release.error else Reason.INSTALL_FAILED
+                aside[key] = self._refused.get(key) or Condition("Rejected", reason, source.explained(result.error))
+        return aside
+
+    def _conclude(self, results: Sequence[Result], source: Fetched) -> Condition:
         """Notes how each release's run ended, and gives the condition for the whole."""
-        state, own = self._state, self._install.own_release
-        good = self._releases.records[own].last_good() if own else None
+        state, releases, own = self._state, self._releases, self._install.own_release
+        good = releases.records[own].last_good() if own else None
         state.status.version = str(good.number) if good else ""
-        for key in state.kept:
-            state.releases[key] = structs.replace(state.releases[key], revision=self._releases.latest(key))
-        causes = []
-        for each in sorted(results, key=lambda each: not failure_of(each)):
+        for key in releases.records.keys() & state.kept:
+            state.releases[key] = structs.replace(state.releases[key], revision=releases.latest(key))
+        state.set_aside(aside := self._aside(results, source))
+        self._check_later(aside)
+        ran, causes = [each for each in results if Key.of(each) not in aside], []
+        for each in sorted(ran, key=lambda each: not failure_of(each)):
             objects = objects_of(each.objects)
             if not each.ok:
-                why = failure_of(each) or "it waits for a release that failed"
+                why = failure_of(each) or f"it waits for {blockers_of(each, ran)}"
                 objects = replace(objects, unready=why, has_failed=True)
                 causes.append(why if own else f"release {each.release}: {why}")
             state.objects[Key.of(each)] = objects
-        if not causes:
-            state.status.commit = commit
-            what = f"revision {results[0].revision} is" if own else f"{len(results)} of {len(results)} releases are"
-            return Condition("Accepted", "Installed", f"{what} deployed")
-        if any(each.rolled_back_to for each in results):
-            state.status.rolled_back = first_few(causes, 3, "; ")[:512]
+        gravest = sorted(aside.items(), key=lambda item: item[1].state != "Rejected")
+        unapplied = {self._wanted[key].name: each for key, each in gravest if each.reason is not Reason.SUSPENDED}
+        if not (causes or unapplied):
+            state.status.commit = source.sources.commit
+            what = f"revision {ran[0].revision} is" if own else f"{len(ran)} of {len(results)} releases are"
+            return Condition("Accepted", Reason.INSTALLED, f"{what} deployed")
+        why = first_few([*causes, *(f"release {name}: {each.message}" for name, each in unapplied.items())], 3, "; ")
+        if any(each.rolled_back_to for each in ran):
+            state.status.rolled_back = why[:512]
             state.drift.suspect_all()  # the results are about the revisions that failed
             return _rolled_back(state.status.rolled_back)
-        return Condition("Rejected", "InstallFailed", first_few(causes, 3, "; "))
+        if causes:
+            return Condition("Rejected", Reason.INSTALL_FAILED, why)
+        return next(iter(unapplied.values()))._replace(message=why)
 
     async def _poll_source(self, source: Fetched, progress: Progress) -> None:
         """Starts the sync over once the source gives other objects than the run is applying.
@@ -282,7 +333,7 @@ class _Reconciler:
                     if not is_new:
                         continue
                     plans, _ = await runs.plan(self._context, install, newer)
-                if {Key.of(each): each.digest for each in plans} != progress.digests:
+                if {Key.of(each): each.digest for each in plans if each.digest} != progress.digests:
                     break
                 schedule.missed_source = True
             except MoorageError as error:
@@ -294,31 +345,40 @@ class _Reconciler:
         context, since = self._context, self._state.schedule.oldest_fetch(parse_duration(self._install.spec.interval))
         return fetched(self._install, self._tenant, context.settings, context.fetches, since=since, on_commit=on_commit)
 
-    def _held_up(self, condition: Condition, has_new_watch: bool) -> Report:
+    def _held_up(self, condition: Condition) -> Report:
         """Reports why the source is not applied. What was deployed before is still repaired, and reported on."""
-        state = self._state
-        if has_new_watch:
-            state.drift.suspect_all()
-        state.schedule.needs_check |= bool(state.drift.suspects)
-        return state.reporting(condition)
+        self._check_later(self._state.repaired)
+        return self._state.reporting(condition)
+
+    def _check_later(self, keys: Iterable[Key]) -> None:
+        """Asks for a check if one of these releases, which this sync does not apply, may have drifted."""
+        state, passed_over = self._state, set(self._state.repaired).intersection(keys)
+        if self._has_new_watch:
+            state.drift.suspects |= passed_over
+        state.schedule.needs_check |= not passed_over.isdisjoint(state.drift.suspects)
 
     async def _restore(self, keys: Iterable[Key]) -> None:
-        install, releases, results = self._install, self._releases, []
+        """Applies the latest revision of each release again. One that is refused holds up no other."""
+        install, releases, results, errors = self._install, self._releases, [], []
         if FINALIZER not in install.finalizers:
             return
         for key in keys:
             if (revision := releases.deployed(key)) and await releases.is_ours(key):
                 progress = Progress(install, self._on_progress, {key: revision - 1})
-                results.append(result := await runs.restore(self._context, install, key, progress))
+                try:
+                    results.append(result := await runs.restore(self._context, install, key, progress))
+                except MoorageError as error:
+                    errors.append(error)
+                    continue
                 self._state.objects[key] = replace(objects_of(result.objects), unready=failure_of(result))
         if changed := [each for each in results if each.changed]:
             await self._record_repairs(changed)
             await self._after_run(map(Key.of, changed))
+        if errors:
+            raise errors[0]
 
     async def _watch_members(self) -> bool:
-        records = self._releases.records
-        inventories = {key: records[key].inventory for key in self._state.kept if key in records}
-        return await self._state.drift.follow_members(inventories, self._tenant)
+        return await self._state.drift.follow_members(self._state.repaired, self._releases.records, self._tenant)
 
     async def _after_run(self, keys: Iterable[Key]) -> None:
         """Reads the records again, and watches what they hold now."""
@@ -329,9 +389,11 @@ class _Reconciler:
     async def _record_repairs(self, results: Iterable[Result]) -> None:
         if repaired := [str(o.ref) for each in results for o in each.objects if o.written is not None]:
             metrics.REPAIRS.inc(len(repaired))
-            condition = Condition("Accepted", "DriftRepaired", f"restored {', '.join(repaired)}")
+            condition = Condition("Accepted", Reason.DRIFT_REPAIRED, f"restored {', '.join(repaired)}")
             await self._context.recorder.record_event(self._install, condition)
 
 
 def _rolled_back(why: str) -> Condition:
-    return Condition("Rejected", "RolledBack", f"rolled back, and not tried again until the source changes: {why}")
+    return Condition(
+        "Rejected", Reason.ROLLED_BACK, f"rolled back, and not tried again until the source changes: {why}"
+    )

@@ -4,12 +4,15 @@ from collections.abc import Collection, Iterable
 
 from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
 from moorage.engine.observe.installs import Installs
+from moorage.errors import MoorageError
 from moorage.kube.client import Client
 from moorage.kube.resources import LEASES
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import dig
 from moorage.operator.context import Context
 from moorage.operator.install import Install, Key
+from moorage.operator.reasons import Reason
+from moorage.operator.status import Condition
 from moorage.release.applyset import parent_name
 from moorage.release.record import Record
 from moorage.release.store import Store
@@ -23,7 +26,7 @@ class Releases:
         self._installs = Installs(context.client)
 
     async def read(self, keys: Iterable[Key], *, if_allowed: bool = False) -> None:
-        """Reads the records. An account may have lost its rights where a release was, which must hold up no other."""
+        """Reads the records. With `if_allowed`, one that the account has lost its rights to holds up no other."""
 
         async def read(key: Key) -> None:
             reading = Store(self._tenant, key.name, key.namespace).read()
@@ -31,6 +34,27 @@ class Releases:
                 self.records[key] = record
 
         await all_of(map(read, keys))
+
+    async def refusals(self, wanted: Collection[Key], project: str) -> dict[Key, Condition]:
+        """Returns why the Install cannot run some of these releases: the record is unreadable, or another's."""
+        install, refused = self._install, dict[Key, Condition]()
+
+        async def check(key: Key) -> None:
+            try:
+                await self.read({key} - self.records.keys())
+                await next_deployer(self._installs, *key, self.records[key], deployer, adopt=install.spec.adopt)
+            except MoorageError as error:
+                reason = Reason.RELEASE_TAKEN if isinstance(error, ReleaseTakenError) else Reason.INSTALL_FAILED
+                refused[key] = Condition("Rejected", reason, str(error))
+
+        deployer = install.deployer(project)
+        await all_of(map(check, wanted))
+        # Nothing is awaited from here until the run has marked its own, so two new Installs cannot both pass.
+        for key in wanted:
+            if other := self._context.running.get((install.key.namespace, key)):
+                message = f"release {key} belongs to Install {other}; use another name"
+                refused.setdefault(key, Condition("Rejected", Reason.RELEASE_TAKEN, message))
+        return {key: refused[key] for key in wanted if key in refused}
 
     def latest(self, key: Key) -> int:
         return latest.number if (latest := self.records[key].latest) else 0
@@ -49,21 +73,6 @@ class Releases:
         if record := self.records.get(key):
             return not record.latest or not await self.is_ours(key)
         return await self._context.is_namespace_gone(key.namespace)
-
-    async def taken(self, wanted: Collection[Key], project: str) -> dict[Key, str]:
-        """Returns the wanted releases that someone else deploys, each with its refusal."""
-        install, taken = self._install, dict[Key, str]()
-        deployer, adopt = install.deployer(project), install.spec.adopt
-        for key in wanted:
-            try:
-                await next_deployer(self._installs, *key, self.records[key], deployer, adopt=adopt)
-            except ReleaseTakenError as error:
-                taken[key] = str(error)
-        # Nothing is awaited from here until the run has marked its own, so two new Installs cannot both pass.
-        for key in wanted:
-            if other := self._context.running.get((install.key.namespace, key)):
-                taken.setdefault(key, f"release {key} belongs to Install {other}; use another name")
-        return taken
 
     async def break_stale_lock(self, key: Key) -> None:
         """Removes the last leader's lock on the release. That leader has stopped, or this one would not lead."""

@@ -1,6 +1,6 @@
 """The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from moorage.engine.results import Result
 from moorage.engine.run import run
 from moorage.manifest.definition import dig, mapping_at
 from moorage.manifest.durations import parse_duration
+from moorage.messages import Message, as_message
 from moorage.operator.context import Context
 from moorage.operator.install import Install, Key
 from moorage.operator.source import Fetched
@@ -24,36 +25,32 @@ from moorage.sources.project.model import Project, ProjectRelease
 # A repair makes no revision, so it drops none.
 _REPAIRING = {"prune": False, "wait": False, "keep_revisions": MAX_REVISIONS}
 
-_OnRead = Callable[[Fetched], Awaitable[None]]
-
 
 class Ran(NamedTuple):
     results: Sequence[Result]
-    warnings: Sequence[str]
+    warnings: Sequence[Message]
 
 
 def project_of(install: Install, source: Fetched) -> Project:
     return source.project or Project.of(install.key.name, source.sources)
 
 
-def releases_of(install: Install, source: Fetched) -> dict[Key, tuple[str, ...]]:
-    """The releases that the source has, each with its needs."""
-    releases = {r.name: r for r in project_of(install, source).releases if not (r.suspended or r.destination)}
-    return {
-        Key(each.namespace or install.target, each.release_name): tuple(
-            releases[need].release_name for need in each.needs if need in releases
-        )
-        for each in releases.values()
-    }
+def releases_of(install: Install, project: Project) -> dict[Key, ProjectRelease]:
+    """The project's releases for this cluster. If an unreadable one seems to be in another's place, the other is."""
+    releases = {}
+    for each in (each for each in project.on("") if not each.destination):
+        if (key := Key(each.namespace or install.target, each.release_name)) not in releases or not each.error:
+            releases[key] = each
+    return releases
 
 
 async def plan(context: Context, install: Install, source: Fetched) -> Ran:
     return await _run_source(context, install, source, Request("plan", "plan"), None)
 
 
-async def apply(context: Context, install: Install, source: Fetched, on_event: Listener, on_read_again: _OnRead) -> Ran:
-    """`on_read_again` gets the source whenever an input has arrived, since the source may then have more releases."""
-    return await _run_source(context, install, source, _applying(install), on_event, on_read_again)
+async def apply(context: Context, install: Install, source: Fetched, on_event: Listener, **callbacks: Any) -> Ran:
+    """Applies the source. `callbacks` are those of `Operator`."""
+    return await _run_source(context, install, source, _applying(install), on_event, **callbacks)
 
 
 async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
@@ -81,34 +78,28 @@ def _applying(install: Install) -> Request:
 
 
 async def _run_source(
-    context: Context,
-    install: Install,
-    source: Fetched,
-    request: Request,
-    on_event: Listener | None,
-    on_read_again: _OnRead | None = None,
+    context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None, **callbacks: Any
 ) -> Ran:
-    async def take_in(fresh: Project) -> None:
-        nonlocal source
-        source = source._replace(project=fresh)
-        if on_read_again:
-            await on_read_again(source)
-
     project = project_of(install, source)
     options = {**context.options(install, on_event), **_spec_options(install)}
     if source.project:
         del options["timeout"]  # it would override each release's own timeout
     else:
         options["create_namespace"] = True
-    operator = Operator(install.deployer(project.id), context.client, take_in)
-    result = await run(project, replace(request, operator=operator), options)
+    operator = Operator(install.deployer(project.id), context.client, **callbacks)
+    prune_releases = bool(install.spec.project and install.spec.project.prune_releases)
+    result = await run(project, replace(request, operator=operator, prune_releases=prune_releases), options)
     if not source.project:
         return Ran(result.releases, result.releases[0].warnings)
-    own = (f"release {each.release}: {warning}" for each in result.releases for warning in each.warnings)
-    wanted = releases_of(install, source)  # a repository's other releases are suspended, or for another cluster
-    aside = (f"release {r.release}: {note}" for r in result.releases if Key.of(r) not in wanted for note in r.notes)
-    counted = [each for each in result.releases if Key.of(each) in wanted or not each.ok]
-    return Ran(counted, [*result.warnings, *own, *aside])
+    warnings, results = list(result.warnings), []
+    for each in result.releases:
+        is_elsewhere = each.incomplete and not each.error
+        if not is_elsewhere:
+            results.append(each)
+        for message in map(as_message, each.notes if is_elsewhere else each.warnings):
+            text = f"release {each.release}: {message}"
+            warnings.append(Message(text, message.code, **message.fields))
+    return Ran(results, warnings)
 
 
 def _spec_options(install: Install) -> Mapping[str, Any]:

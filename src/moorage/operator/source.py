@@ -39,6 +39,7 @@ class Fetched(NamedTuple):
     project: Project | None
     digest: str  # covers the files, and all in the spec that bears on how they deploy
     version: int  # the resourceVersion of a source ConfigMap
+    explained: Callable[[str], str]  # rewrites an error for the tenant, whom the folder's name would tell nothing
 
 
 class _Files(NamedTuple):
@@ -100,6 +101,11 @@ async def fetched(
             commit=files.commit,
             tenant=lent,
         )
+
+        def explained(error: str) -> str:
+            tree = Tree(gaps=tuple(gap for each in kept if each.folder == files.root for gap in each.gaps))
+            return tree.explained(error.replace(f"{files.root}{os.sep}", ""))
+
         try:
             project = (
                 await asyncio.to_thread(read_project, install, sources, settings, tenant) if spec.project else None
@@ -107,10 +113,9 @@ async def fetched(
             if spec.source.chart:
                 await asyncio.to_thread(prefetch, [sources], lent)
             digest = source_digest(install, files.digest, values.versions, lent.fetched_pins())
-            yield Fetched(sources, project, digest, files.version)
-        except MoorageError as error:  # the folder's name would tell the tenant nothing
-            tree = Tree(gaps=tuple(gap for each in kept if each.folder == files.root for gap in each.gaps))
-            error.args = (tree.explained(str(error).replace(f"{files.root}{os.sep}", "")),)
+            yield Fetched(sources, project, digest, files.version, explained)
+        except MoorageError as error:
+            error.args = (explained(str(error)),)
             raise
 
 

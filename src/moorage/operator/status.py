@@ -13,7 +13,9 @@ from moorage.health.codec import ControllerState, ControllerStatus, cut, encode_
 from moorage.health.state import State
 from moorage.manifest import kinds
 from moorage.manifest.definition import Json, mapping_at, mappings_at
-from moorage.operator.install import Key, ReleaseStatus, Status, read_fields
+from moorage.messages import Message
+from moorage.operator.install import Key, ReleaseStatus, Status, StoredWarning, read_fields
+from moorage.operator.reasons import Reason
 
 EXPLAINED, BRIEF = 10, 200  # how many of a project's releases and objects are given a message, and its length
 _few = partial(first_few, separator="; ")
@@ -22,7 +24,7 @@ _TRUTH = {"Accepted": "True", "Warning": "True", "Pending": "Unknown", "Rejected
 
 class Condition(NamedTuple):
     state: ControllerState
-    reason: str  # one CamelCase word
+    reason: Reason
     message: str
 
 
@@ -40,7 +42,7 @@ class Objects:
 class Report:
     condition: Condition  # of the latest attempt to apply the source
     objects: Objects = field(default_factory=Objects)
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Message, ...] = ()
     status: Status | None = None  # None leaves those fields as they are
 
     @property
@@ -48,7 +50,9 @@ class Report:
         if self.condition.state != "Accepted":
             return self.condition
         if self.objects.unready:
-            return Condition("Rejected" if self.objects.has_failed else "Pending", "NotReady", self.objects.unready)
+            return Condition(
+                "Rejected" if self.objects.has_failed else "Pending", Reason.NOT_READY, self.objects.unready
+            )
         if self.warnings:
             return Condition("Warning", self.condition.reason, f"{self.condition.message}, but {_few(self.warnings)}")
         return self.condition
@@ -66,7 +70,9 @@ def objects_of(outcomes: Iterable[Outcome]) -> Objects:
         {_key(o): accepted for o in outcomes} | entries,
         _few([f"{o.ref}: {_why(o)}" for o in unready if not o.blocked_by]),
         any(o.state is State.FAILED for o in unready),
-        Condition("Rejected", "NotAvailable", _few(lagging)) if lagging else Condition("Accepted", "Available", ""),
+        Condition("Rejected", Reason.NOT_AVAILABLE, _few(lagging))
+        if lagging
+        else Condition("Accepted", Reason.AVAILABLE, ""),
     )
 
 
@@ -74,26 +80,36 @@ def failure_of(result: Result) -> str:
     return "; ".join(filter(None, [result.error, objects_of(result.objects).unready]))
 
 
-def combined(parts: Mapping[Key, Objects]) -> Objects:
+def blockers_of(result: Result, others: Iterable[Result]) -> str:
+    """Names the releases whose failed objects kept this one's from starting."""
+    causes = {outcome.blocked_by for outcome in result.objects}
+    names = [each.release for each in others if each is not result and any(o.ref in causes for o in each.objects)]
+    return f"release {first_few(names)}, which did not succeed" if names else "a release that failed"
+
+
+def combined(parts: Mapping[str, Objects]) -> Objects:
     """The objects of all of a project's releases. The entries are only the first few that are not ready."""
     gravest = sorted(parts.items(), key=lambda part: not part[1].has_failed)
     unready = [(key, entry) for _, each in gravest for key, entry in each.entries.items() if entry.state != "Accepted"]
     deployments = [each.deployments for each in parts.values() if each.deployments]
     return Objects(
         dict(sorted(unready, key=lambda entry: entry[1].state != "Rejected")[:EXPLAINED]),
-        _few([f"release {key.name}: {each.unready}" for key, each in gravest if each.unready]),
+        _few([f"release {name}: {each.unready}" for name, each in gravest if each.unready]),
         any(each.has_failed for each in parts.values()),
         min(deployments, key=lambda condition: condition.state == "Accepted", default=None),
     )
 
 
 def listed(held: Mapping[Key, ReleaseStatus], parts: Mapping[Key, Objects]) -> tuple[ReleaseStatus, ...]:
-    """The entries of `status.releases`. A release that was not looked at keeps its state."""
+    """The entries of `status.releases`. A release that is set aside, or was not looked at, keeps its state."""
     entries = dict(held)
-    for key in held.keys() & parts.keys():
+    for key in (key for key in held.keys() & parts.keys() if not held[key].reason):
         state = "Rejected" if parts[key].has_failed else "Pending" if parts[key].unready else "Accepted"
         entries[key] = msgspec.structs.replace(held[key], state=state, message=parts[key].unready[:BRIEF])
-    for key in [key for key, each in entries.items() if each.message][EXPLAINED:]:
+    # The message of a release that is held back or suspended is short, and is all that tells whom it waits for.
+    brief = Reason.DEPENDENCY_NOT_READY, Reason.SUSPENDED
+    explained = [key for key, each in entries.items() if each.message and each.reason not in brief]
+    for key in sorted(explained, key=lambda key: entries[key].state != "Rejected")[EXPLAINED:]:
         entries[key] = msgspec.structs.replace(entries[key], message="")
     return tuple(entries.values())
 
@@ -108,12 +124,12 @@ def preview_of(plans: Sequence[Result]) -> Report:
         if outcome.state is not State.FAILED:
             entries[_key(outcome)] = ControllerStatus("Pending", f"would {outcome.action} {paths}".strip())
     if errors := [plan.error for plan in plans if not plan.ok]:
-        condition = Condition("Rejected", "WouldFail", _few(errors))
+        condition = Condition("Rejected", Reason.WOULD_FAIL, _few(errors))
     elif writes:
         changes = [f"{o.action} {o.ref}" for o in writes.values()]
-        condition = Condition("Pending", "WouldChange", f"would {_few(changes)}")
+        condition = Condition("Pending", Reason.WOULD_CHANGE, f"would {_few(changes)}")
     else:
-        condition = Condition("Accepted", "Unchanged", "would change nothing")
+        condition = Condition("Accepted", Reason.UNCHANGED, "would change nothing")
     return Report(condition, Objects(entries))
 
 
@@ -129,15 +145,16 @@ def with_conditions(status: Json, report: Report, *, generation: int, now: str) 
     wanted = {
         "Ready": report.overall,
         "InstallSucceeded": report.condition,
-        "DeploymentsAvailable": report.objects.deployments or Condition("Pending", "NotChecked", ""),
+        "DeploymentsAvailable": report.objects.deployments or Condition("Pending", Reason.NOT_CHECKED, ""),
     }
     old = mappings_at(status, "conditions")
     ours = {name: _condition(name, condition, old, generation, now) for name, condition in wanted.items()}
-    if report.condition.reason == "Suspended":  # nothing was looked at, so what was last seen stands
+    if report.condition.reason is Reason.SUSPENDED:  # nothing was looked at, so what was last seen stands
         ours |= {name: each for each in old if (name := str(each.get("type"))) in ours}
     conditions = [*ours.values(), *(each for each in old if str(each.get("type")) not in ours)]
     stored = read_fields(status, Status)
-    fields = msgspec.structs.replace(report.status or stored, observed_generation=generation)
+    warnings = tuple(StoredWarning(each.code, cut(str(each))) for each in report.warnings[:EXPLAINED])
+    fields = msgspec.structs.replace(report.status or stored, observed_generation=generation, warnings=warnings)
     # Only a field that this version can read is removed. One that it cannot may be a newer version's.
     readable = msgspec.to_builtins(stored).keys()
     others = {name: value for name, value in status.items() if name not in readable}

@@ -43,10 +43,8 @@ class Worker:
 
     def on_other_ready(self, key: Key) -> None:
         report = self.state.report
-        is_waiting = not report or report.condition.reason in ("DependencyNotReady", "DependencyCycle")
-        if is_waiting and key in self._dependencies:
-            self._schedule.sync_at = 0
-            self._schedule.wake.set()
+        if key in self._dependencies and (not report or report.condition.reason.awaits_dependency):
+            self._schedule.ask_for_sync()
 
     def _triggers_in(self, install: Install) -> object:
         """Returns what prompts a sync besides the spec: annotations and, for an observer, another operator's status."""

@@ -257,6 +257,9 @@ def _placed(
     for release in project.releases_on(place):
         is_read = not (request.recall or release.controller) and release.name in selected
         named = None
+        if request.isolates:  # the operator has given each release its namespace
+            releases[release.name] = _unreadable_if_refused(release, cluster, options, fetcher, is_read=is_read)
+            continue
         if project.standalone and is_read:
             chosen, named = aim(release.sources, cluster, fetcher)
             cluster, named = chosen or cluster, options.get("namespace") or named
@@ -268,3 +271,16 @@ def _placed(
                 _, named = aim(release.sources, cluster, fetcher)
         releases[release.name] = msgspec.structs.replace(release, namespace=release.namespace or named)
     return cluster, releases
+
+
+def _unreadable_if_refused(
+    release: ProjectRelease, cluster: Cluster, options: Mapping[str, Any], fetcher: Fetcher, *, is_read: bool
+) -> ProjectRelease:
+    """Return the release, as unreadable if its options do not go together or its sources are for another cluster."""
+    try:
+        options_of(release, options, is_named=False)
+        if is_read:
+            aim(release.sources, cluster, fetcher)
+    except InputError as error:
+        return msgspec.structs.replace(release, error=release.error or str(error), options={})
+    return release

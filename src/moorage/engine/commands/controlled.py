@@ -232,7 +232,7 @@ class _Planning:
             self._fail(context, InputError(f"cannot read Helm's record: {error}"))
             return None
 
-    def _fail(self, context: Context, error: InputError) -> None:
+    def _fail(self, context: Context, error: MoorageError) -> None:
         self.failures[context.name] = unplanned(context, self._request, str(error))
 
     def _unreadable(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Dividing a project's releases between moorage and a live Argo CD or Flux, so that two tools never fight."""
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from moorage.engine.observe.controllers import read_ancestors
 from moorage.engine.observe.live import WholeReader
 from moorage.engine.plan.observed import LiveObjects
 from moorage.engine.results import Result
-from moorage.errors import InputError, first_few
+from moorage.errors import InputError, MoorageError, first_few
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import Ref
 from moorage.manifest.gitops import CONTROLLERS, Controller, controller_of
@@ -37,7 +37,8 @@ async def divide(destination: Destination, request: Request, names: Sequence[str
     """Sort the chosen releases, and refuse a command that would write to one that is not moorage's to write."""
     chosen = [destination.releases[name] for name in names]
     apart = {each.name: result for each in chosen if (result := _set_aside(destination, request, each))}
-    if unreadable := [each for each in apart.values() if each.error and (request.writes or request.is_delete)]:
+    needs_all = (request.writes or request.is_delete) and not request.isolates
+    if needs_all and (unreadable := [each for each in apart.values() if each.error]):
         lines = [f"release {each.release} cannot be read: {each.error}" for each in unreadable]
         way = "" if destination.project.selected or request.operator else "\nto go on without it, name another release"
         raise InputError(first_few(lines, MOST_NAMED, "\n") + way)
@@ -106,21 +107,40 @@ async def read_started(destination: Destination) -> set[str]:
     return started
 
 
-def without_unread(
-    destination: Destination, request: Request, records: Records, errors: Mapping[str, InputError]
-) -> tuple[Destination, Records, list[Result]]:
-    """Set aside a repository's releases that fail to render on this cluster, unless a later round may render them."""
-    releases, chosen, idle, apart = dict(destination.releases), dict(records.chosen), dict(records.idle), []
+def to_set_aside(
+    destination: Destination, request: Request, records: Records, errors: Mapping[str, MoorageError]
+) -> dict[str, str]:
+    """Of the releases that fail to render on this cluster, those that the command goes on without, each with why."""
+    causes = {}
     for name, error in errors.items():
-        may_wait = request.verb != "status" and releases[name].needs and chosen[name].context.looked_up
-        if releases[name].controller and not may_wait:
-            releases[name], idle[name] = msgspec.structs.replace(releases[name], error=str(error)), chosen.pop(name)
-            apart.append(unplanned(idle[name].context, request, str(error)))
+        release = destination.releases[name]
+        may_wait = request.verb != "status" and release.needs and records.chosen[name].context.looked_up
+        if (release.controller or request.isolates) and not may_wait:
+            causes[name] = str(error)
+    return causes
+
+
+def without(
+    destination: Destination, request: Request, records: Records, causes: Mapping[str, str], rendered: Container[str]
+) -> tuple[Destination, Records, list[Result]]:
+    """Set these releases aside, and return a result for each that was chosen.
+
+    A `rendered` release still tells which objects move into it, until it causes a second error. Any other counts as
+    unreadable, so that its siblings keep all that they drop.
+    """
+    releases, chosen, idle, apart = dict(destination.releases), dict(records.chosen), dict(records.idle), []
+    for name, cause in causes.items():
+        if name not in rendered or name not in chosen:
+            releases[name] = msgspec.structs.replace(releases[name], error=cause)
+        if name in chosen:
+            idle[name] = chosen.pop(name)
+            apart.append(unplanned(idle[name].context, request, cause))
     return replace(destination, releases=releases), records._replace(chosen=chosen, idle=idle), apart
 
 
 def unplanned(context: Context, request: Request, cause: str) -> Result:
-    return context.result(request.command, (), error=cause.removeprefix(f"release {context.name}: "), incomplete=True)
+    error = cause if isinstance(cause, Message) else cause.removeprefix(f"release {context.name}: ")
+    return context.result(request.command, (), error=error, incomplete=True)
 
 
 async def refusal(context: Context, managed: Mapping[str, Controller]) -> InputError:

@@ -16,7 +16,7 @@ from moorage.engine.observe.generated import read_earlier
 from moorage.engine.observe.history import read_revision
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.plan.resources import scopes
-from moorage.errors import InputError, NoSuchReleaseError, first_few
+from moorage.errors import InputError, MoorageError, NoSuchReleaseError, causes_of, first_few
 from moorage.graph.scale import scale
 from moorage.kube.resources import CRDS
 from moorage.manifest import kinds
@@ -45,11 +45,11 @@ class Read(NamedTuple):
 
 async def read_inputs(
     destination: Destination, request: Request, records: Records
-) -> tuple[dict[str, Read], dict[str, InputError]]:
+) -> tuple[dict[str, Read], dict[str, MoorageError]]:
     """Read the chosen releases' inputs from their sources, or from their records, leaving out any that has none.
 
-    Two kinds of error are returned rather than raised. A chart may fail until its `lookup` finds what a needed release
-    makes. And a command that only reads goes on without a repository's unreadable releases.
+    Some errors are returned rather than raised. A chart may fail until its `lookup` finds what a needed release makes.
+    A command that only reads goes on without a repository's unreadable releases, and the operator without any.
     """
 
     async def read(name: str) -> Read | None:
@@ -70,25 +70,36 @@ async def read_inputs(
                     found = rendered[name]._replace(inputs=await _narrowed(context, record, rendered[name].whole))
                 return found._replace(inputs=_scaled(found.inputs, request.flow)) if request.flow else found
 
+    async def read_or_note(name: str) -> Read | None:
+        try:
+            return await read(name)
+        except MoorageError as error:
+            if not request.isolates:
+                raise
+            errors[name] = error
+            return None
+
     releases = {} if request.recall else {name: destination.releases[name] for name in records.chosen}
     rendered, errors = await render_together(destination, request, releases, records.chosen)
     may_wait = request.verb in ("apply", "plan")
     asking = {name for name in errors if may_wait and releases[name].needs and records.chosen[name].context.looked_up}
-    unread = {name for name in errors if releases[name].controller and not request.writes}
+    unread = {name for name in errors if request.isolates or (releases[name].controller and not request.writes)}
     refuse(error for name, error in errors.items() if name not in asking | unread)
     names = [name for name in records.chosen if name not in errors]
-    found = zip(names, await all_of(map(read, names)), strict=True)
+    found = zip(names, await all_of(map(read_or_note, names)), strict=True)
     return {name: each for name, each in found if each}, errors
 
 
-def refuse(errors: Iterable[InputError]) -> None:
-    if messages := list(map(str, errors)):
-        raise InputError(first_few(messages, 5, "\n"))
+def refuse(errors: Iterable[MoorageError]) -> None:
+    if found := list(errors):
+        refusal = InputError(first_few(list(map(str, found)), 5, "\n"))
+        refusal.by_release = causes_of(found)
+        raise refusal
 
 
 async def render_together(
     destination: Destination, request: Request, releases: Mapping[str, ProjectRelease], records: Mapping[str, Recorded]
-) -> tuple[dict[str, Read], dict[str, InputError]]:
+) -> tuple[dict[str, Read], dict[str, MoorageError]]:
     """Render these releases in parallel, each with the kinds that the others bring."""
     # The operator retries unasked. It keeps what a failed revision's charts generated, so as to stay on that revision.
     resumes = request.operator is not None
@@ -109,20 +120,22 @@ async def render_together(
         inputs = replace(inputs, empty_sources=inputs.manifest.empty_sources, commits=commits)
         return Read(inputs, inputs, crds)
 
-    async def render_in_turn(name: str) -> Read | InputError:
+    async def render_in_turn(name: str) -> Read | MoorageError:
         async with destination.slots:
             try:
                 read = await render(name, capabilities.crds_for(name))
-            except InputError as error:
+            except MoorageError as error:
+                if not (isinstance(error, InputError) or request.isolates):
+                    raise
                 return error
         manifest, served = read.whole.manifest, destination.context.mapper.discovery.api_versions
         capabilities.note(name, manifest.definitions, manifest.charts, served)
         return read
 
-    capabilities, found = Capabilities(list(releases)), dict[str, Read | InputError]()
+    capabilities, found = Capabilities(list(releases)), dict[str, Read | MoorageError]()
     for batch in capabilities.batches():
         found |= zip(batch, await all_of(map(render_in_turn, batch)), strict=True)
-    errors = {name: each for name, each in found.items() if isinstance(each, InputError)}
+    errors = {name: each for name, each in found.items() if isinstance(each, MoorageError)}
     return {name: each for name, each in found.items() if isinstance(each, Read)}, errors
 
 

@@ -102,7 +102,7 @@ async def plan_together(
     tasks = releases[0].context.tasks
     kinds_from = [d for each in releases for d in each.bundle.definitions if d.ref.group_kind in _BRING_KINDS]
     async with max((each.context for each in releases), key=lambda context: context.options.timeout).in_time():
-        states = await tasks.gather(_desired(verb, each, kinds_from if releases[1:] else ()) for each in releases)
+        states = await tasks.gather_releases(_desired(verb, r, kinds_from if releases[1:] else ()) for r in releases)
         subjects = [Subject(each.context, state) for each, state in zip(releases, in_one_graph(states), strict=True)]
         observed = await observe(subjects, reader, {ref: m for guard in others for ref, m in guard.members.items()})
         guessed = await tasks.gather(map(_to_guess, subjects, observed))
@@ -112,7 +112,9 @@ async def plan_together(
         written = (step.ref for plan in plans for phase in plan.phases for step in phase.steps if step.action.writes)
         if managed := {str(ref): managers[ref] for ref in written if ref in managers}:
             raise await refusal(releases[0].context, managed)
-        return await tasks.gather(_proposal(verb, *each) for each in zip(releases, plans, guessed, strict=True))
+        return await tasks.gather_releases(
+            _proposal(verb, *each) for each in zip(releases, plans, guessed, strict=True)
+        )
 
 
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:

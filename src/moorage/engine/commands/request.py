@@ -1,13 +1,13 @@
 """What a command asks of a project. The commands differ from each other only in their `Request`."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from moorage.engine.context import Context
 from moorage.engine.plan.desired import Inputs, Verb
-from moorage.engine.results import Command
+from moorage.engine.results import Command, Result
 from moorage.kube.client import Client
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
@@ -29,6 +29,7 @@ class Operator(NamedTuple):
     deployer: Deployer
     client: Client
     on_read_again: Callable[[Project], Awaitable[None]] | None = None  # awaited before any newly read release runs
+    on_set_aside: Callable[[Sequence[Result]], None] | None = None  # hears of those releases before the others run
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Request:
     def gives_away(self) -> bool:
         """Whether the releases are left to another tool, which the user is asked about even if no object changes."""
         return self.command == "export" or self.hand_over
+
+    @property
+    def isolates(self) -> bool:
+        """Whether a release that is refused holds back only what depends on it, as in the operator's projects."""
+        return bool(self.operator and self.operator.deployer.path and not self.recall)
 
     @property
     def writes(self) -> bool:

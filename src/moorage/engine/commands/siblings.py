@@ -191,7 +191,7 @@ async def _render_idle(
     if unread and request.is_delete:
         raise InputError(unread[0])
     reads, errors = await render_together(destination, request, enabled, idle)
-    waiting = [name for name in errors if releases[name].needs and idle[name].context.looked_up]
+    waiting = [name for name in errors if request.isolates or (releases[name].needs and idle[name].context.looked_up)]
     refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
     doubts = unread + [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
     for name, release in releases.items():

@@ -32,9 +32,10 @@ class Installs:
                 raise
             return Keeper(is_suspended=False)
         is_wiped = dig(found, "status", "releases") is None
-        if not found or (_entry(found, namespace, name) is None and not is_wiped):
+        if not found or ((entry := _entry(found, namespace, name)) is None and not is_wiped):
             return None
-        return Keeper(is_suspended=bool(dig(found, "spec", "suspend")) or is_terminating(found))
+        is_suspended = dig(found, "spec", "suspend") or (dig(entry, "name") or name) in suspended_releases(found)
+        return Keeper(is_suspended=bool(is_suspended) or is_terminating(found))
 
     async def deployer_of(self, namespace: str, name: str, record: Record) -> Deployer | None:
         """The deployer that the record names. Earlier versions named none, and for those this finds any Install.
@@ -66,11 +67,15 @@ class Installs:
         return self._listed[namespace]
 
 
+def suspended_releases(install: Json) -> list[str]:
+    return list(dig(install, "spec", "project", "suspend") or ())
+
+
 def _entry(install: Json, namespace: str, name: str) -> Json | None:
     """The Install's entry for a release that it keeps. An Install of one release keeps that, whatever its status."""
     for entry in mappings_at(install, "status", "releases"):
-        if (entry.get("namespace"), entry.get("name")) == (namespace, name):
-            return None if entry.get("left") else entry
+        if (entry.get("namespace"), entry.get("releaseName") or entry.get("name")) == (namespace, name):
+            return None if entry.get("left") or entry.get("unclaimed") else entry
     ref = Ref.of(install)
     own = dig(install, "spec", "targetNamespace") or ref.namespace, ref.name
     return {} if dig(install, "spec", "project") is None and own == (namespace, name) else None

@@ -17,7 +17,7 @@ from moorage.engine.plan.phases import Phases
 from moorage.engine.plan.steps import against_new_schemas, crds_left_behind, final_steps
 from moorage.engine.ssa.ownership import is_terminating
 from moorage.engine.ssa.request import Desired, new_object
-from moorage.errors import InputError, did_you_mean
+from moorage.errors import InputError, attributed_to, did_you_mean
 from moorage.graph import traverse
 from moorage.graph.deletion import deletion_together
 from moorage.graph.releases import merged, split
@@ -164,7 +164,9 @@ def _lay_out_apply(planners: Sequence[_Planner]) -> None:
     )
     for each, own in owned:
         main = each.steps[PhaseName.APPLY] | {ref: steps[ref] for ref in own}
-        each.phases[PhaseName.APPLY] = each.builder.writing(PhaseName.APPLY, graphs[each.name], main, blocked, defined)
+        with attributed_to(each.name):
+            phase = each.builder.writing(PhaseName.APPLY, graphs[each.name], main, blocked, defined)
+        each.phases[PhaseName.APPLY] = phase
         early = {ref: d for ref, d in each.deletions.items() if ref in first and not d.keep}
         each.removals[PhaseName.CLEAR] = list(early.values())
         late = (deletion for ref, deletion in each.deletions.items() if ref not in early)
@@ -188,7 +190,8 @@ def _refuse_kinds_that_nothing_brings(planners: Sequence[_Planner]) -> None:
         is_marked = planner.state.resources.follows_others(step.desired.definition)
         if step.desired.node not in (following if is_marked else declared):
             error = planner.state.resources.not_served(step.desired.definition)
-            raise type(error)(f"release {planner.name}: {error}") if planner.name else error
+            with attributed_to(planner.name):
+                raise type(error)(f"release {planner.name}: {error}") if planner.name else error
 
 
 def _order_deletions(planners: Sequence[_Planner], name: PhaseName) -> None:
@@ -237,7 +240,8 @@ def _new_namespace(
         problem = f"namespace {name} does not exist; add it to the manifests, or use --create-namespace"
     if state.verb == "plan":
         return None, [Message(problem, "missing-namespace", namespace=name)]
-    raise InputError(problem)
+    with attributed_to(state.project.name):
+        raise InputError(problem)
 
 
 def _operation_label(state: DesiredState) -> str:

@@ -7,7 +7,7 @@ from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.guard import Guard
 from moorage.engine.plan.model import Deletion, Keep
 from moorage.engine.plan.observed import LiveObjects, Observed
-from moorage.errors import InputError, first_few
+from moorage.errors import InputError, attributed_to, first_few
 from moorage.graph.deletion import Going
 from moorage.manifest.definition import Definition, Ref
 from moorage.release.record import Member
@@ -56,10 +56,11 @@ def _deletions(
             keep = Keep(f"left to {successor.name}", let_go=True)
         return {member.ref: Deletion(member, found[member.ref], keep) for member in members if member.ref in found}
     if doomed & found.keys() and state.inputs.empty_sources and not state.options.allow_empty:
-        raise InputError(
-            f"{first_few(state.inputs.empty_sources)} gave no objects, and this run would prune "
-            f"{first_few([str(ref) for ref in sorted(doomed & found.keys())])}; use --allow-empty if that is meant"
-        )
+        with attributed_to(state.project.name):
+            raise InputError(
+                f"{first_few(state.inputs.empty_sources)} gave no objects, and this run would prune "
+                f"{first_few([str(ref) for ref in sorted(doomed & found.keys())])}; use --allow-empty if that is meant"
+            )
     refusals = {**{ref: observed.refusals[ref] for ref in doomed & observed.refusals.keys()}, **observed.live.unread}
     return {m.ref: Deletion(m, found.get(m.ref), kept.get(m.ref), refusals.get(m.ref)) for m in members}
 

@@ -12,6 +12,7 @@ from moorage.engine.plan.objects import desired_objects
 from moorage.engine.plan.resources import Resources, scopes
 from moorage.engine.plan.siblings import Share
 from moorage.engine.ssa.request import Desired
+from moorage.errors import InputError, attributed_to
 from moorage.graph import traverse
 from moorage.graph.build import Part, build, build_together, hooks
 from moorage.graph.bundle import Bundle, Replica, expand
@@ -272,6 +273,24 @@ def in_one_graph(states: Sequence[DesiredState]) -> Sequence[DesiredState]:
     """Return the states, each with its part of the graph that is inferred over all of them."""
     if not states[0].project.name or states[0].verb not in ("apply", "plan", "status"):
         return states
-    parts = {state.project.name: state.part for state in states}
-    graphs = split(build_together(parts), list(parts))
+    parts = {}
+    for state in states:
+        with attributed_to(state.project.name):
+            parts[state.project.name] = state.part
+    graphs = split(graph_of(parts), list(parts))
     return [state.with_graph(graphs[state.project.name]) for state in states]
+
+
+def graph_of(parts: Mapping[str, Part]) -> Graph:
+    """The graph of these releases. An error is attributed to those that cannot be put in order even alone."""
+    try:
+        return build_together(parts)
+    except InputError as error:
+        causes = {}
+        for name, part in parts.items():
+            try:
+                build_together({name: part})
+            except InputError as own:
+                causes[name] = str(own)
+        error.by_release = causes
+        raise

@@ -87,13 +87,20 @@ class Overlap:
     def refuse_conflicts(self) -> None:
         definers = ((ref, self._definers[ref]) for ref in self._contested)
         conflicts = [
-            (first.defined[ref], message)
+            (ref, first, other, message)
             for ref, (first, *others) in definers
             for other in others
             if (first.applied or other.applied) and (message := _conflict(ref, first, other))
         ]
-        if conflicts:
-            raise DefinitionError(first_few([text for _, text in conflicts], MOST_CONFLICTS, "\n"), conflicts[0][0])
+        if not conflicts:
+            return
+        causes: dict[str, str] = {}
+        for ref, *both, message in conflicts:  # a release that has the object already is not at fault
+            causes |= {each.name: message for each in [each for each in both if ref in each.unowned] or both}
+        ref, first, *_ = conflicts[0]
+        error = DefinitionError(first_few([text for *_, text in conflicts], MOST_CONFLICTS, "\n"), first.defined[ref])
+        error.by_release = causes
+        raise error
 
     def settle(self, live: LiveObjects) -> Mapping[Release, Share]:
         shares = defaultdict[Release, Share](Share)

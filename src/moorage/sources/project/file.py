@@ -34,6 +34,12 @@ class Spelt(NamedTuple):
     text: str
 
 
+class FieldError(InputError):
+    """A mistake in a file of settings. `at` is the field that has it."""
+
+    at: Field = ()
+
+
 class SettingsFile:
     def __init__(self, path: Path, outermost: type, expected: str, *, root: Path | None = None) -> None:
         """With a `root`, the file has to be inside it, and is named from there."""
@@ -76,7 +82,9 @@ class SettingsFile:
         return str(steps[-1][1].value) if len(steps) == len(at) else None
 
     def error(self, at: Field, problem: str) -> InputError:
-        return InputError(f"{self.origin(at)}: {problem}")
+        error = FieldError(f"{self.origin(at)}: {problem}")
+        error.at = at
+        return error
 
     def wrong(self, at: Field, problem: str) -> InputError:
         """An error that names the field too."""

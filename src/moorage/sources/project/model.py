@@ -58,6 +58,11 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the release only lacks an input, which a release that it needs may bring about."""
         return bool(self.awaited and self.needs and not self.destination)
 
+    @property
+    def may_run(self) -> bool:
+        """Whether an apply of the whole project may get as far as writing the release."""
+        return not self.suspended and (not self.error or self.may_become_readable)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Project:

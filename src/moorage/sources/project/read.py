@@ -1,5 +1,6 @@
 """`moorage.yaml`: what a repository says about its releases, so that `moorage apply` needs no arguments."""
 
+from copy import deepcopy
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, partial
@@ -10,12 +11,15 @@ from moorage.health.rules import HealthRule
 from moorage.kube.cluster import Cluster
 from moorage.kube.kubeconfig import load_kubeconfig
 from moorage.manifest.definition import Json, dig, mapping_at
+from moorage.manifest.paths import Field
 from moorage.sources.project.environment import Environment, ReadRepository, nearest
-from moorage.sources.project.file import SettingsFile
+from moorage.sources.project.file import FieldError, SettingsFile
 from moorage.sources.project.model import PROJECT_FILE, Project, ProjectRelease
 from moorage.sources.project.release import Layer, health_rule, release_of
 from moorage.sources.project.schema import HEALTH_RULES, PROJECT, REPOSITORIES, SINGLE
 from moorage.sources.project.selection import Selection
+
+MOST_INVALID = 50  # a tenant's file is read again for each release whose entry is invalid
 
 
 def read_project(
@@ -68,11 +72,46 @@ def read_contexts(path: Path, env: str) -> list[str]:
 def read_confined(path: Path, root: Path, *, env: str, context: str, read_repository: ReadRepository) -> Project:
     """A tenant's project, for the operator's own cluster. No kubeconfig is read.
 
-    `context` is only the value of that variable.
+    `context` is only the value of that variable. A mistake in one release's entry makes only that release unreadable.
     """
     file = _opened(path / PROJECT_FILE if path.is_dir() else path, root)
     if _has_one_release(file):
         return _one_release(file, env)
+    invalid, read_repository = dict[int, FieldError](), cache(read_repository)
+    while True:
+        try:
+            project = _in_cluster(file, env, context, read_repository)
+            return project.with_errors({project.releases[index].name: str(error) for index, error in invalid.items()})
+        except FieldError as error:
+            index = _entry_at(file.value, error.at)
+            if index is None or index in invalid or len(invalid) == MOST_INVALID:
+                raise next(iter(invalid.values()), error) from None  # a later error may be about a stand-in
+            invalid[index], file.value = error, _with_stand_in(file.value, index)
+
+
+def _entry_at(project: Json, at: Field) -> int | None:
+    """The index of the release whose entry or override holds the field, if that release has a name."""
+    entries = project["releases"] if isinstance(project.get("releases"), list) else []
+    names = [dig(entry, "name") for entry in entries]
+    match at:
+        case ("releases", int(index), *_) if isinstance(names[index], str):
+            return index
+        case ("environments", _, "releases", name, *_) if name in names:
+            return names.index(name)
+    return None
+
+
+def _with_stand_in(project: Json, index: int) -> Json:
+    """The file's value with a valid entry of the same name in place of this one, and with no override of it."""
+    project = deepcopy(project)
+    name = project["releases"][index]["name"]
+    project["releases"][index] = {"name": name, "sources": ["."], "enabled": True}
+    for environment in mapping_at(project, "environments").values():
+        mapping_at(environment, "releases").pop(name, None)
+    return project
+
+
+def _in_cluster(file: SettingsFile, env: str, context: str, read_repository: ReadRepository) -> Project:
     project, environment = _outline(file, env, read_repository)
     if project.environments and not env:
         raise file.error(("environments",), f"choose one with project.env: {first_few(project.environments, 10)}")
