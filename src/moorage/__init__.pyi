@@ -20,6 +20,7 @@ from .api import status as status
 from .api import status_project as status_project
 from .api import test as test
 from .api import test_project as test_project
+from .api import values as values
 from .checks import fix as fix
 from .checks import lint as lint
 from .checks import run_function as run_function
@@ -33,9 +34,12 @@ from .engine.events import Planned as Planned
 from .engine.events import Progressed as Progressed
 from .engine.results import Action as Action
 from .engine.results import Change as Change
+from .engine.results import ChartValues as ChartValues
 from .engine.results import Outcome as Outcome
 from .engine.results import ProjectResult as ProjectResult
+from .engine.results import ReleaseValues as ReleaseValues
 from .engine.results import Result as Result
+from .engine.results import Value as Value
 from .errors import ClusterError as ClusterError
 from .errors import InputError as InputError
 from .errors import MoorageError as MoorageError

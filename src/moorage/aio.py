@@ -34,8 +34,9 @@ from moorage.engine.options import (
     StatusOptions,
     TestOptions,
 )
-from moorage.engine.results import ProjectResult, Result
+from moorage.engine.results import ProjectResult, ReleaseValues, Result
 from moorage.errors import InputError
+from moorage.kube.cluster import Cluster
 from moorage.manifest.manifest import Manifest
 from moorage.messages import Message
 from moorage.release.revision import Revision
@@ -64,6 +65,7 @@ __all__ = [
     "status_project",
     "test",
     "test_project",
+    "values",
     "watch",
     "watch_project",
 ]
@@ -194,6 +196,18 @@ async def history(name: str, *, project: Project | None = None, **options: Unpac
     """The revisions that the release keeps, oldest first."""
     async with _reading(name, project, options) as context:
         return await recalling.history(context)
+
+
+async def values(
+    source: Sources | Project, *, name: str = "release", namespace: str | None = None, cluster: Cluster | None = None
+) -> ReleaseValues:
+    """The values that the charts of one release get, with the place that set each. Secret values are hidden.
+
+    A project must have that release selected. The cluster is read only for `valuesFrom`.
+    """
+    from moorage.engine.commands.chart_values import release_values  # no other command needs what this imports
+
+    return await release_values(source if isinstance(source, Project) else Project.of(name, source), cluster, namespace)
 
 
 async def show(

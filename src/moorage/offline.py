@@ -7,6 +7,7 @@ from pathlib import Path
 from moorage.engine.commands.offline import OfflineProject, settle_ownership
 from moorage.engine.redact import Redactor
 from moorage.engine.results import Outcome, Result
+from moorage.errors import InputError
 from moorage.graph.bundle import Bundle
 from moorage.graph.model import Graph
 from moorage.graph.releases import merged, split
@@ -21,10 +22,12 @@ from moorage.manifest.shape import as_json, objects_in
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
+from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import Sources
 from moorage.sources.render import traced as rendering
 from moorage.sources.render.facts import Facts
+from moorage.sources.render.values_from import at_hand, lacking, with_values_from
 
 Config = Mapping[str, Mapping[str, str]]
 
@@ -37,7 +40,15 @@ def load(*sources: str | Path | Sources, name: str | None = "release", namespace
     paths = [each for each in sources if not isinstance(each, Sources)]
     groups = [each for each in sources if isinstance(each, Sources)] + ([Sources(paths)] if paths else [])
     facts, fetcher = Facts(name or "release", namespace or "default"), Fetcher()
-    return Manifest().append(*(rendering.render(resolve(group, fetcher), facts) for group in groups))
+
+    def read(group: Sources) -> Manifest:
+        if (snapshot := resolve(group, fetcher)).unread:
+            found = at_hand(snapshot, (), facts.namespace, fetcher)
+            snapshot = with_values_from(snapshot, facts.namespace, found, fetcher)
+        _refuse_stand_ins(snapshot)
+        return rendering.render(snapshot, facts)
+
+    return Manifest().append(*map(read, groups))
 
 
 def render(
@@ -56,6 +67,9 @@ def render(
     Charts see `kube_version` and `api_versions` in their capabilities.
     """
     project = _rendered(source, name, namespace, platform, config, Assumed.of(kube_version, api_versions))
+    for each in project.chosen:
+        with project.about(each):
+            _refuse_stand_ins(project.releases[each].snapshot)
     manifests = project.manifests()
     bundles = project.bundles(manifests, "")
     chosen = {name: bundles[name] for name in project.chosen}
@@ -113,6 +127,12 @@ def judge(objects: Sources | Iterable[Json], *, health_rules: Sequence[HealthRul
         return Outcome(live.ref, live.body["apiVersion"], state, reason, settled=state.settled, origin=str(live.origin))
 
     return Result("health", tuple(map(outcome, given)))
+
+
+def _refuse_stand_ins(snapshot: Snapshot) -> None:
+    """Objects that may be deployed must not hold a stand-in for a password."""
+    if cause := lacking(snapshot):
+        raise InputError(cause)
 
 
 def _final(objects: Iterable[Definition], known: Iterable[Definition]) -> Iterator[Definition]:

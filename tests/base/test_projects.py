@@ -223,3 +223,20 @@ def test_encrypted_values_are_compared_and_linted_without_a_key(repo, encrypt, t
 
     repo.write({"whole.yaml": config("w", "a: b")})
     assert "SOPS hides the kinds or names in whole.yaml" in errors(moorage.diff_base("main"))["whole"]
+
+
+def test_a_chart_changes_with_its_variables_its_optional_file_and_a_siblings_values(repo, tools):
+    entries = [{"configMapRef": {"name": "base"}}, {"secretRef": {"name": "live"}, "targetPath": "password"}]
+    values = ["values.yaml", {"path": "more.yaml", "optional": True}]
+    web = {"sources": ["chart"], "substitute": True, "values": values, "valuesFrom": entries}
+    files = {"moorage.yaml": project(web=web, base="base.yaml") | {"vars": {"x": 1}}, "values.yaml": "a: ${x}"}
+    files |= {"base.yaml": config_map("base", **{"values.yaml": "b: 1"})}
+    repo.commit(files | chart("chart", "all: {{ toJson .Values | quote }}"))
+    assert not changed(result := moorage.diff_base("main")) and not errors(result)
+    for change in (
+        {"moorage.yaml": files["moorage.yaml"] | {"vars": {"x": 2}}},
+        {"base.yaml": config_map("base", **{"values.yaml": "b: 2"})},
+        {"more.yaml": "c: 1"},
+    ):
+        repo.write(files | change)
+        assert "web: update settings" in changed(moorage.diff_base("main"))

@@ -58,6 +58,7 @@ def packed(version):
     files = {
         "Chart.yaml": f"apiVersion: v2\nname: db\nversion: {version}\n",
         "templates/a.yaml": config("db", "version: {{ .Chart.Version }}"),
+        "values.yaml": "{}",
     }
     return archived("db", files)
 
@@ -303,3 +304,16 @@ async def test_a_repository_stays_in_its_source_and_within_its_limits(read, serv
     endless = chart("web", "k: v{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}")
     slow = files | endless | {"root.yaml": root(f"{server.url}/open/app")}
     assert "reading the repository took longer than the limit of 0.5 s" in await refusal(read(slow))
+
+
+async def test_a_kustomizations_charts_and_remote_bases_come_only_from_allowed_places(server, read):
+    repo = publish(server, "/open/charts", "1.2.0")
+    server.pages["/open/a.yaml"] = config("by-url").encode()
+
+    def files(repo, base):
+        charts = [{"name": "db", "repo": repo, "version": "1.2.0"}]
+        return project("k") | {"k/kustomization.yaml": {"helmCharts": charts, "resources": [f"{server.url}/{base}"]}}
+
+    assert await read(files(repo, "open/a.yaml")) == {"db": {"version": "1.2.0"}, "by-url": None}
+    for each in files(f"{server.url}/shut", "open/a.yaml"), files(repo, "shut/a.yaml"):
+        assert "--allow-url" in await refusal(read(each))

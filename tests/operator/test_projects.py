@@ -269,3 +269,27 @@ async def test_an_install_has_its_accounts_identity_alone_and_editors_may_only_v
         await until_allowed(
             tenant.client, editor, verb, "installs", tenant.namespace, group="moorage.dev", allowed=allowed
         )
+
+
+async def test_a_projects_values_are_read_as_the_tenant_and_watched(tenant, new_tenant, repository, operator, tools):
+    stranger = await new_tenant()
+    for each in tenant, stranger:
+        await each.put(SECRETS, secret("login", password="first-password"))
+    entry = {"secretRef": {"name": "login", "key": "password"}, "targetPath": "brokers[0].password"}
+    web = {"name": "web", "sources": ["chart"], "substitute": True, "values": ["values.yaml"], "valuesFrom": [entry]}
+    files = chart("chart", "v: {{ (first .Values.brokers).host }} {{ (first .Values.brokers).password }}")
+    files |= {"values.yaml": "brokers:\n- host: ${host}"}
+    repository(files | {"moorage.yaml": {"vars": {"host": "one"}, "releases": [web]}})
+    await tenant.install(source=repository.source, project={}, interval="1h")
+    await tenant.until(lambda each: each.is_ready)
+    assert (await tenant.get(CONFIG_MAPS, "settings"))["data"] == {"v": "one first-password"}
+    await tenant.put(SECRETS, secret("login", password="second-password"))
+    await tenant.until(lambda each: each.is_ready and each.status.releases[0].revision == 2)
+    assert (await tenant.get(CONFIG_MAPS, "settings"))["data"] == {"v": "one second-password"}
+
+    repository(
+        files | {"moorage.yaml": {"vars": {"host": "one"}, "releases": [web | {"namespace": stranger.namespace}]}}
+    )
+    await tenant.change(interval="2h")
+    message = (await tenant.until(lambda each: "forbidden" in each.condition("Ready").message.lower())).body
+    assert "first-password" not in json.dumps(message)

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import moorage
-from tests.sources.inputs import chart, data, files_in, manifest, refusal
+from tests.sources.inputs import chart, config, data, files_in, manifest, refusal
 
 VALUES = "values: {{ toJson .Values | quote }}"
 
@@ -94,3 +94,16 @@ def test_a_failing_chart_is_named_without_its_values(tree, tools):
     tree({"kustomization.yaml": kustomization(entry), "a.yaml": "token: more-sesame"})
     message = refusal(".")
     assert "refused" in message and "map.yaml" in message and "sesame" not in message
+
+
+def test_remote_bases_beside_the_charts_are_fetched_and_pinned(tree, tools, web, git, cache):
+    web.pages["/a.yaml"] = config("a").encode()
+    git.commit(
+        "base", {"app/kustomization.yaml": f"resources: [b.yaml, '{web.url}/a.yaml']", "app/b.yaml": config("b")}
+    )
+    own = kustomization({"name": "own"}, resources=[f"{git.url}/base//app"])
+    tree(chart("app/charts/own") | {"app/charts/own/values.yaml": "{}", "app/kustomization.yaml": own})
+    tree({"moorage.yaml": "sources: [app]"})
+    assert sorted(each.kind for each in moorage.lock().pins) == ["git", "url"]
+    git.commit("base", {"app/b.yaml": config("newer")})
+    assert sorted(each["metadata"]["name"] for each in moorage.render(moorage.read_project())) == ["a", "b", "settings"]

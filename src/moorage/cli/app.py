@@ -7,7 +7,7 @@ import typer
 
 import moorage
 from moorage import report
-from moorage.cli import authoring, changing, offline, operator, pins, reading, sandbox
+from moorage.cli import authoring, changing, offline, operator, pins, reading, sandbox, values
 from moorage.cli.options import GroupedHelp, flag
 from moorage.cli.session import REFUSED
 from moorage.cli.settings import Command
@@ -24,6 +24,7 @@ COMMANDS: dict[str, Command] = {
     "show": reading.show,
     "run": changing.run,
     "render": offline.render,
+    "values": values.values,
     "lint": offline.lint,
     "fn": offline.fn,
     "health": offline.health,

@@ -48,7 +48,7 @@ def render(
     if out_dir and output == "json":
         raise moorage.InputError("--out-dir writes YAML files: leave out -o json")
     only = settings.options.pop("only", None)
-    manifest, project = _of_readable(moorage.render, _project(settings), settings)
+    manifest, project = _of_readable(moorage.render, project_of(settings), settings)
     session.warn(manifest.warnings)
     if only and not (manifest := manifest.filter(only)):
         session.warn(["the selection matches no object; -t takes a whole kind/name, such as deployment/web"])
@@ -102,7 +102,7 @@ def graph(
       moorage graph -f deploy/ -o html > graph.html
       moorage graph -e prod -o mermaid
     """
-    found, project = _of_readable(moorage.dependencies, _project(settings).without_keys(), settings)
+    found, project = _of_readable(moorage.dependencies, project_of(settings).without_keys(), settings)
     chosen = report.tree.find(found, why) if why else []
     if chosen:
         found = report.tree.around(found, chosen)
@@ -188,7 +188,7 @@ def fn() -> None:
     _exit(found)
 
 
-def _project(settings: Settings) -> moorage.Project:
+def project_of(settings: Settings) -> moorage.Project:
     return settings.project() or _standalone(settings)
 
 

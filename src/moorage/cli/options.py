@@ -97,7 +97,7 @@ HandOver = Annotated[
     bool, flag("--hand-over", "After the apply, leave the repository to its controller.", "Argo CD and Flux")
 ]
 
-_GIVEN = "--given FILE", "Objects that the cluster holds, such as a ConfigMap of variables. Repeats."
+_GIVEN = "--given FILE", "Objects that the cluster holds, such as a Secret of valuesFrom. Repeats."
 Given = Annotated[Texts, flag(*_GIVEN, "Argo CD and Flux")]
 
 FILE = group("Project", project=(Path | None, "--project FILE", "The project file. Default: ./moorage.yaml."))

@@ -10,6 +10,7 @@ import msgspec
 from moorage.graph.model import Edge, Graph
 from moorage.health.state import State
 from moorage.manifest.definition import Ref
+from moorage.manifest.paths import Field, show_field
 from moorage.messages import Message
 
 Command = Literal["apply", "plan", "status", "delete", "rollback", "run", "test", "import", "export", "health"]
@@ -147,3 +148,32 @@ class ProjectResult:
     @property
     def interrupted(self) -> bool:
         return any(each.interrupted for each in self.releases)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A scalar, an empty mapping or an empty list among a chart's values."""
+
+    field: Field  # its keys and list positions
+    value: Any
+    origin: str  # the file:line, the flag, or the key of the Secret or ConfigMap that set it
+    is_default: bool = False  # the chart itself set it
+    is_hidden: bool = False  # `value` is only a mask
+    is_removed: bool = False  # a null at `origin` has removed the chart's default
+
+    @property
+    def path(self) -> str:
+        return show_field(self.field)
+
+
+@dataclass(frozen=True)
+class ChartValues:
+    chart: str
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class ReleaseValues:
+    release: str
+    charts: tuple[ChartValues, ...]
+    warnings: tuple[Message, ...] = ()

@@ -33,6 +33,7 @@ from moorage.engine.commands.rounds import (
 )
 from moorage.engine.commands.siblings import settle
 from moorage.engine.commands.status import Watch, statuses
+from moorage.engine.commands.values_from import with_inferred_needs
 from moorage.engine.context import Context
 from moorage.engine.events import Finished, Notice
 from moorage.engine.execute.phases import execute
@@ -125,6 +126,7 @@ async def _plan_own(
     deployers = await check_deployers(destination, request, records)
     records = records._replace(prunable=await prunable(destination, request, records.left))
     inputs, errors = await read_inputs(destination, request, records)
+    destination = with_inferred_needs(destination, {name: each.whole.manifest for name, each in inputs.items()})
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
         reads = {name: each for name, each in inputs.items() if name in records.chosen and name not in left_out}

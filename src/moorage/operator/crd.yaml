@@ -164,7 +164,7 @@ spec:
                           key: {type: string, maxLength: 253, description: "Default: values.yaml."}
                       configMapRef: *keyed
                       targetPath:
-                        description: Take the key's text as this one value, such as auth.password.
+                        description: Take the key's text as this one value, such as auth.password or brokers[0].password.
                         type: string
                         maxLength: 253
                       optional: {type: boolean, description: Go on if the object or the key is missing.}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from moorage.engine.commands.values_from import resource_of
 from moorage.engine.ssa.managers import MANAGER, stamp
 from moorage.engine.ssa.ownership import is_terminating, uid_of
 from moorage.kube.client import Client
@@ -25,6 +26,8 @@ class DriftDetector:
         self._informers, self._schedule, self._on_event, self._observing = informers, schedule, on_event, observing
         self._members = Subscription(informers, self._on_member)
         self._source = Subscription(informers, self._on_source)
+        self._values = Subscription(informers, self._on_values)  # the Install's own valuesFrom
+        self._project_values = Subscription(informers, self._on_values)
         self._releases: dict[str, Key] = {}  # by id
         self._inventories: dict[Key, Mapping[Ref, Member]] = {}
         self._inventory: Mapping[Ref, Member] = {}  # of all releases together
@@ -41,7 +44,8 @@ class DriftDetector:
 
     @property
     def warnings(self) -> tuple[Message, ...]:
-        return (*self._source.warnings, *self._members.warnings)
+        watches = self._source, self._values, self._project_values, self._members
+        return tuple(dict.fromkeys(warning for each in watches for warning in each.warnings))
 
     def forget(self) -> None:
         """Drops the changes seen so far, since the reconcile that begins will read the cluster for itself."""
@@ -60,6 +64,11 @@ class DriftDetector:
         named = install.spec.source.config_map_ref
         scope = Scope(install.account, CONFIG_MAPS, install.key.namespace, members=False)
         await self._source.follow({(scope, named.name)} if named else set())
+        await self._values.follow(_watched(install, (each.ref(scope.namespace) for each in install.spec.values_from)))
+
+    async def follow_project_values(self, install: Install, refs: Iterable[Ref]) -> None:
+        """Watches the Secrets and ConfigMaps that the `valuesFrom` of a project's releases name."""
+        await self._project_values.follow(_watched(install, refs))
 
     async def follow_members(self, keys: Iterable[Key], records: Mapping[Key, Record], tenant: Client) -> bool:
         """Watches the members of these releases, and says whether that takes a new watch.
@@ -82,6 +91,8 @@ class DriftDetector:
     def close(self) -> None:
         self._members.close()
         self._source.close()
+        self._values.close()
+        self._project_values.close()
         self.forget()
 
     def _on_member(self, change: Changed | None) -> None:
@@ -107,3 +118,12 @@ class DriftDetector:
         else:
             self._schedule.note_source_seen(int(change.object["metadata"]["resourceVersion"]))
         self._on_event()
+
+    def _on_values(self, _: Changed | None) -> None:
+        """A run that is under way is not interrupted, since it may have written this object itself."""
+        self._schedule.missed_source = True
+        self._on_event()
+
+
+def _watched(install: Install, refs: Iterable[Ref]) -> set[tuple[Scope, str]]:
+    return {(Scope(install.account, resource_of(ref), ref.namespace, members=False), ref.name) for ref in refs}

@@ -16,6 +16,7 @@ from moorage.kube.client import Client
 from moorage.manifest.definition import Json, annotations_of, dig, mapping_at, mappings_at
 from moorage.release.deployer import Deployer
 from moorage.sources.project.model import PROJECT_FILE
+from moorage.sources.project.values_from import ValuesFrom
 from moorage.sources.urls import repository_of
 
 FINALIZER = "moorage.dev/uninstall"
@@ -81,18 +82,6 @@ class ProjectFile(msgspec.Struct, frozen=True, rename="camel"):
     env: str = ""
     context: str = ""
     prune_releases: bool = False
-
-
-class Keyed(msgspec.Struct, frozen=True):
-    name: str
-    key: str = "values.yaml"
-
-
-class ValuesFrom(msgspec.Struct, frozen=True, rename="camel"):
-    secret_ref: Keyed | None = None
-    config_map_ref: Keyed | None = None
-    target_path: str = ""
-    optional: bool = False
 
 
 class Decryption(msgspec.Struct, frozen=True, rename="camel"):

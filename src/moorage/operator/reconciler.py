@@ -26,6 +26,7 @@ from moorage.operator.preconditions import unmet_dependency
 from moorage.operator.progress import Progress
 from moorage.operator.project import ProjectError
 from moorage.operator.reasons import Reason
+from moorage.operator.references import project_refs
 from moorage.operator.releases import Releases
 from moorage.operator.schedule import Job
 from moorage.operator.source import Fetched, fetched
@@ -148,6 +149,7 @@ class _Reconciler:
             async with self._fetched(on_commit) as source:
                 is_fetched = True
                 state.schedule.note_source_read(source.version)
+                await state.drift.follow_project_values(install, project_refs(source.project))
                 unmet = await unmet_dependency(self._context, install, source.sources.commit)
                 return self._held_up(unmet) if unmet else await self._act_on(source)
         except MoorageError as error:

@@ -1,23 +1,23 @@
 """The Secrets and ConfigMaps that an Install names. They lie beside it, and are read as its account."""
 
 import asyncio
-import base64
 import re
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
+from moorage.engine.commands.values_from import read_live
 from moorage.errors import InputError
 from moorage.kube.client import Client
-from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from moorage.manifest.definition import Json, blaming, mapping_at
-from moorage.operator.install import Git, Install, Named, Oci, ValuesFrom, Webhook
+from moorage.kube.resources import SECRETS
+from moorage.manifest.definition import Ref, blaming
+from moorage.operator.install import Git, Install, Named, Oci, Webhook
 from moorage.sources.fetch import ssh
 from moorage.sources.fetch.logins import pull_secret_login
 from moorage.sources.fetch.policy import Login, SshKey
-from moorage.sources.fetch.sops import secrets_in
-from moorage.sources.project.sources import SecretValue
-from moorage.sources.yaml.reader import decode, read_documents
+from moorage.sources.project.model import Project
+from moorage.sources.project.sources import InlineValues, Setter
+from moorage.sources.project.values_from import Referenced, files_of, referenced
 
 AGE_KEY = "age.key"
 DOCKER_CONFIG = ".dockerconfigjson"
@@ -25,16 +25,8 @@ _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind nam
 
 
 class Values(NamedTuple):
-    mappings: list[Json]
-    secrets: frozenset[SecretValue]  # the values that came from Secrets
+    given: list[Referenced | InlineValues]
     versions: list[str]  # stand for the content in a digest, against which a guess could otherwise be checked
-
-
-def files_of(body: Json) -> dict[str, bytes]:
-    """Returns the content of each key of a Secret or a ConfigMap."""
-    encoded = mapping_at(body, "data" if body["kind"] == "Secret" else "binaryData")
-    plain = {} if body["kind"] == "Secret" else mapping_at(body, "data")
-    return {key: text.encode() for key, text in plain.items()} | {k: base64.b64decode(v) for k, v in encoded.items()}
 
 
 async def secret(tenant: Client, install: Install, named: Named, what: str) -> Mapping[str, bytes]:
@@ -82,33 +74,30 @@ async def age_key(tenant: Client, install: Install) -> str:
     return "\n".join(keys)
 
 
+def project_refs(project: Project | None) -> list[Ref]:
+    """The Secrets and ConfigMaps that a project's releases take values from. The engine reads them, as the account."""
+    releases = project.on("") if project else ()
+    return sorted({ref for each in releases for ref in each.sources.referenced_in(each.namespace or "")})
+
+
+async def versions_of(tenant: Client, refs: Iterable[Ref]) -> list[str]:
+    """Returns the versions of those that can be read. The run says what is wrong with the others."""
+    versions = []
+    for ref in refs:
+        with suppress(InputError):
+            if body := (await read_live(tenant, ref)).body:
+                versions.append(body["metadata"]["resourceVersion"])
+    return versions
+
+
 async def values(tenant: Client, install: Install) -> Values:
-    mappings, secrets, versions = list[Json](), frozenset[SecretValue](), list[str]()
+    """Returns what `valuesFrom` and `values` give, which every chart of the Install gets after its own values."""
+    given, versions, namespace = list[Referenced | InlineValues](), list[str](), install.key.namespace
     for each in install.spec.values_from:
-        resource, named = (SECRETS, each.secret_ref) if each.secret_ref else (CONFIG_MAPS, each.config_map_ref)
-        if not named:
-            raise InputError("this version of the operator knows no such kind of valuesFrom")
-        place = f"{resource.kind} {install.key.namespace}/{named.name}"
-        body = await tenant.get(resource, install.key.namespace, named.name)
-        if not body or (data := files_of(body).get(named.key)) is None:
-            if each.optional:
-                continue
-            raise InputError(f"valuesFrom: {place} {f'has no key {named.key}' if body else 'does not exist'}")
-        mappings += (found := await asyncio.to_thread(_parsed, data, each, f"{named.key} of {place}"))
-        secrets |= secrets_in(found) if each.secret_ref else frozenset()
-        versions.append(f"{body['metadata']['resourceVersion']} {named.key} {each.target_path}")
-    return Values([*mappings, *filter(None, [install.spec.values])], secrets, versions)
-
-
-def _parsed(data: bytes, source: ValuesFrom, name: str) -> list[Json]:
-    text = decode(data, name)
-    if source.target_path:
-        *outer, last = (step.replace("\\.", ".") for step in re.split(r"(?<!\\)\.", source.target_path))
-        return [reduce(lambda inner, step: {step: inner}, reversed(outer), dict[str, object]({last: text}))]
-    try:
-        found = [document.value for document in read_documents(text, name)]
-    except InputError as error:  # it may quote the text
-        raise InputError(f"valuesFrom: {name} is not valid YAML" if source.secret_ref else str(error)) from None
-    if not all(isinstance(each, dict) for each in found):
-        raise InputError(f"valuesFrom: {name} must hold a mapping; for a single value, give targetPath")
-    return found
+        found = await read_live(tenant, each.ref(namespace))
+        if (taken := await asyncio.to_thread(referenced, each, namespace, found)) and found.body:
+            given.append(taken)
+            versions.append(f"{found.body['metadata']['resourceVersion']} {each.named.key} {each.target_path}")
+    if install.spec.values:
+        given.append(InlineValues(install.spec.values, lambda _: Setter("spec.values")))
+    return Values(given, versions)

@@ -28,7 +28,8 @@ from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.project.model import Project
-from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, InlineValues, Sources
+from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, Sources
+from moorage.sources.project.values_from import files_of
 
 _GZIP = b"\x1f\x8b"
 _Get = Callable[[Remote, Pin | None], Awaitable[remote.Fetched]]
@@ -91,11 +92,11 @@ async def fetched(
         files = await _files(install, tenant, get, stack)
         on_commit(files.commit)
         lent = Tenant(replace(fetches.policy, root=files.root), retrieve)
-        lent.age_key, lent.secrets = age_key, values.secrets
+        lent.age_key = age_key
         stack.callback(lent.stop)
         sources = Sources(
             files.paths,
-            values=[InlineValues(each, lambda _: f"Install {install.key}") for each in values.mappings],
+            values=values.given,
             root=files.root,
             time_limit=config.RENDER_SECONDS,
             commit=files.commit,
@@ -112,7 +113,8 @@ async def fetched(
             )
             if spec.source.chart:
                 await asyncio.to_thread(prefetch, [sources], lent)
-            digest = source_digest(install, files.digest, values.versions, lent.fetched_pins())
+            versions = values.versions + await references.versions_of(tenant, references.project_refs(project))
+            digest = source_digest(install, files.digest, versions, lent.fetched_pins())
             yield Fetched(sources, project, digest, files.version, explained)
         except MoorageError as error:
             error.args = (explained(str(error)),)
@@ -154,7 +156,7 @@ async def _files(install: Install, tenant: Client, get: _Get, stack: AsyncExitSt
 async def _config_map(tenant: Client, namespace: str, name: str, root: Path) -> _Files:
     if not (found := await tenant.get(CONFIG_MAPS, namespace, name)):
         raise InputError(f"the source, ConfigMap {namespace}/{name}, does not exist")
-    files = references.files_of(found)
+    files = files_of(found)
 
     def write() -> None:
         for key, data in files.items():

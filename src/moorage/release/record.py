@@ -71,6 +71,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     roll_on_config: bool = False
     health_rules: tuple[HealthRule, ...] = ()
     keep_on_delete: bool = False  # stored, so that it holds when the release has left its repository
+    sibling_config: dict[str, str] = {}  # a digest of each other release's ConfigMap or Secret that pods roll on
 
 
 class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -13,4 +13,5 @@ from . import project as project
 from . import summary as summary
 from . import tables as tables
 from . import tree as tree
+from . import values as values
 from . import words as words

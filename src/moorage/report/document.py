@@ -1,6 +1,7 @@
 """Results as JSON. Fields that don't apply are left out."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -19,7 +20,7 @@ def to_json(value: Any, *, indent: int = 2) -> str:
 
 def result_document(result: Result | ProjectResult) -> Json:
     if isinstance(result, ProjectResult):
-        about = present(env=result.env, interrupted=result.interrupted, **_warnings(result))
+        about = present(env=result.env, interrupted=result.interrupted, **warnings_document(result.warnings))
         releases = [
             {"context": each.context, "server": each.server, "ok": each.ok} | result_document(each)
             for each in result.releases
@@ -40,7 +41,7 @@ def result_document(result: Result | ProjectResult) -> Json:
         error=result.error,
         notes=result.notes,
         chartNotes=result.chart_notes,
-        **_warnings(result),
+        **warnings_document(result.warnings),
     )
     return document | {"objects": [_object(outcome, with_changes) for outcome in result.objects]}
 
@@ -49,9 +50,9 @@ def present(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
-def _warnings(result: Result | ProjectResult) -> Json:
-    details = [{"code": each.code, "message": each, **each.fields} for each in map(as_message, result.warnings)]
-    return {"warnings": result.warnings, "warningDetails": details}
+def warnings_document(warnings: Sequence[str]) -> Json:
+    details = [{"code": each.code, "message": each, **each.fields} for each in map(as_message, warnings)]
+    return {"warnings": warnings, "warningDetails": details}
 
 
 def _object(outcome: Outcome, with_changes: bool) -> Json:

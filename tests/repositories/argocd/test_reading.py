@@ -9,6 +9,7 @@ from moorage.sources.repositories.argocd import generators
 from tests.builders import config_map, inside, thing, workload
 from tests.repositories.argocd.oracle import settings_map
 from tests.repositories.argocd.repositories import (
+    CHART,
     CLUSTERS,
     WAVE,
     application,
@@ -16,6 +17,7 @@ from tests.repositories.argocd.repositories import (
     commit,
     git,
     spec,
+    under,
     write,
 )
 
@@ -217,3 +219,15 @@ def test_a_part_that_cannot_be_read_has_its_cause_and_line(read, tools, tmp_path
 def test_a_path_without_applications_is_refused(read):
     with pytest.raises(moorage.InputError, match="holds no Application"):
         read(inside("argocd", thing("v1", "ConfigMap", "a")))
+
+
+def test_each_value_names_the_line_that_set_it(read, tools, tmp_path):
+    helm = {"valueFiles": ["large.yaml"], "valuesObject": {"b": {"x": 1}}, "parameters": [{"name": "c", "value": "2"}]}
+    project, _ = read(application("shop", source=here("chart", helm=helm)), files=under("chart", CHART))
+    lines = [each.strip() for each in (tmp_path / "root.yaml").read_text().splitlines()]
+    assert {each.path: each.origin for each in moorage.values(project.select("shop")).charts[0].values} == {
+        "a": "chart/large.yaml:1",
+        "b.x": f"root.yaml:{lines.index('x: 1') + 1}",
+        "b.z": "chart/values.yaml:2",
+        "c": f"root.yaml:{lines.index('parameters:') + 1}",
+    }

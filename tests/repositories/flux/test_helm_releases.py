@@ -171,3 +171,17 @@ def test_a_helm_release_that_cannot_be_read_is_named_with_its_cause(release, spe
     assert (error := errors()["web"]).startswith("cluster/a.yaml:1: HelmRelease flux-system/web: ")
     assert cause in error
     assert "Hunter" not in error
+
+
+def test_each_value_names_its_line_or_its_object(write, tools):
+    entries = [ref("ConfigMap", "base"), ref("Secret", "s", valuesKey="pin", targetPath="pin")]
+    release = moorage.to_yaml([helm_release(values={"a": "inline"}, valuesFrom=entries)])
+    others = [settings("base", **{"values.yaml": "{a: base, other: base}"}), login("s", pin="7")]
+    write(below("chart", CHART) | {"cluster/a.yaml": release, "cluster/b.yaml": others})
+    [chart] = moorage.values(read(release="web")).charts
+    line = release.splitlines().index("    a: inline") + 1
+    assert [(each.path, each.value, each.origin) for each in chart.values if not each.is_default] == [
+        ("a", "inline", f"cluster/a.yaml:{line}"),
+        ("other", "base", "values.yaml of ConfigMap flux-system/base"),
+        ("pin", "(hidden)", "pin of Secret flux-system/s"),
+    ]

@@ -1,5 +1,7 @@
 """`history`, `show` and `diff`: what the record holds."""
 
+import msgspec
+
 from moorage.engine.commands.compare import Key, compared, keyed
 from moorage.engine.commands.inputs import numbered
 from moorage.engine.context import Context
@@ -40,7 +42,9 @@ async def diff(context: Context, first: int, second: int) -> Result:
     outcomes = (context.redactor.outcome(compared(before.get(key), after.get(key))) for key in after | before)
     named = (f"revision {each.number}" + (f" ({each.source})" if each.source else "") for each in revisions)
     notes = [f"from {' to '.join(named)}, as they are stored"]
-    if old.settings != new.settings:
+    if old.settings.sibling_config != new.settings.sibling_config:
+        notes.append("another release's ConfigMap or Secret differs too, which restarts pods")
+    if msgspec.structs.replace(old.settings, sibling_config=new.settings.sibling_config) != new.settings:
         notes.append("the ignored paths, health rules or roll-on-config differ too")
     return context.result("plan", outcomes, revision=second, notes=tuple(notes))
 

@@ -11,6 +11,7 @@ from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.records import Recorded, Records
 from moorage.engine.commands.rendering import MOST_RENDERINGS, Rendering
 from moorage.engine.commands.request import FlowRun, Request
+from moorage.engine.commands.values_from import with_live_values
 from moorage.engine.context import Context, naming
 from moorage.engine.observe.generated import read_earlier
 from moorage.engine.observe.history import read_revision
@@ -82,12 +83,17 @@ async def read_inputs(
     releases = {} if request.recall else {name: destination.releases[name] for name in records.chosen}
     rendered, errors = await render_together(destination, request, releases, records.chosen)
     may_wait = request.verb in ("apply", "plan")
-    asking = {name for name in errors if may_wait and releases[name].needs and records.chosen[name].context.looked_up}
+    asking = {name for name in errors if may_wait and may_be_early(releases[name], records.chosen[name].context)}
     unread = {name for name in errors if request.isolates or (releases[name].controller and not request.writes)}
     refuse(error for name, error in errors.items() if name not in asking | unread)
     names = [name for name in records.chosen if name not in errors]
     found = zip(names, await all_of(map(read_or_note, names)), strict=True)
     return {name: each for name, each in found if each}, errors
+
+
+def may_be_early(release: ProjectRelease, context: Context) -> bool:
+    """Whether the release may have failed to render only because another release has not run yet."""
+    return bool(context.looked_up and (release.needs or release.sources.values_from))
 
 
 def refuse(errors: Iterable[MoorageError]) -> None:
@@ -112,7 +118,8 @@ async def render_together(
         settings = Settings(paths, options.roll_on_config, rules, options.keep_on_delete)
         async with context.in_time():
             with naming(context):
-                source = await source_of(context, releases[name])
+                # A delete only asks which objects a sibling defines, and may have removed that sibling's Secret.
+                source = await source_of(context, releases[name], may_stand_in=request.is_delete)
                 inputs = await Rendering(context, source, record, if_deployed=if_deployed, crds=crds).result(settings)
         context.events.warn(*inputs.manifest.warnings)
         inputs = replace(inputs, replicas=record.replicas, leaving=record.leaving, only=options.only, resumes=resumes)
@@ -168,11 +175,17 @@ async def other_renderings(
     return [await again.with_shifted_clock(each) for each in shifts]
 
 
-async def source_of(context: Context, release: ProjectRelease) -> Manifest | Snapshot:
-    """The fetcher reads each file once, so all of a command's snapshots of a release are the same."""
+async def source_of(context: Context, release: ProjectRelease, *, may_stand_in: bool = False) -> Manifest | Snapshot:
+    """The fetcher reads each file once, so a command's snapshots of a release differ only in their `valuesFrom`."""
     if release.manifest is not None:
         return release.manifest
-    return await asyncio.to_thread(resolve, release.sources, context.fetcher)
+    snapshot = await asyncio.to_thread(resolve, release.sources, context.fetcher)
+    try:
+        return await with_live_values(context, release, snapshot) if snapshot.unread else snapshot
+    except InputError:
+        if may_stand_in:
+            return snapshot
+        raise
 
 
 async def _narrowed(context: Context, record: Record, inputs: Inputs) -> Inputs:
@@ -203,9 +216,8 @@ async def recorded(context: Context, record: Record) -> Inputs:
     """Return the inputs of the latest revision."""
     options, inputs = context.options, await read_revision(context, record, numbered(context, record, None))
     paths, rules, stored = tuple(options.ignore_paths), tuple(options.health_rules), inputs.settings
-    settings = Settings(
-        paths or stored.ignore_paths, stored.roll_on_config, rules or stored.health_rules, stored.keep_on_delete
-    )
+    paths, rules = paths or stored.ignore_paths, rules or stored.health_rules
+    settings = msgspec.structs.replace(stored, ignore_paths=paths, health_rules=rules)
     return Inputs(inputs.manifest, settings, record.replicas, only=options.only)
 
 

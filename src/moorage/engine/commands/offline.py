@@ -22,11 +22,13 @@ from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.model import Project
 from moorage.sources.project.options import merged
 from moorage.sources.project.sources import Built
-from moorage.sources.render.capabilities import AT_ONCE, Capabilities, crds_in
+from moorage.sources.project.values_from import Found
+from moorage.sources.render.capabilities import AT_ONCE, MOST_ROUNDS, Capabilities, crds_in
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import hiding
 from moorage.sources.render.manifest import Rendered, aim
 from moorage.sources.render.traced import render_traced
+from moorage.sources.render.values_from import at_hand, defined_in, lacking, with_values_from
 
 
 class OfflineRelease(NamedTuple):
@@ -54,6 +56,7 @@ class OfflineProject:
         self.chosen = [] if is_lenient else [each.name for each in project.chosen(context)]
         self.errors: dict[str, str] = {}  # why each release was left out
         self._invalid: dict[str, str] = {}
+        self.defined: dict[Ref, Found] = {}  # the Secrets and ConfigMaps of the releases rendered so far
         results = self._render_all()
         self.releases: dict[str, OfflineRelease] = {}
         for name in self._releases:
@@ -137,12 +140,28 @@ class OfflineProject:
             for batch in capabilities.batches():
                 each = threads.map if len(batch) > 1 else map
                 results |= zip(batch, each(partial(self._render, capabilities), batch), strict=True)
+            for _ in range(MOST_ROUNDS):
+                if not (takers := self._note_defined(results)):
+                    break
+                results |= zip(takers, threads.map(partial(self._render, capabilities), takers), strict=True)
         except KeyboardInterrupt:
             self._fetcher.stop()
             raise
         finally:
             threads.shutdown(cancel_futures=True)
         return results
+
+    def _note_defined(self, results: Mapping[str, OfflineRelease | InputError]) -> list[str]:
+        """Notes what the releases define, and returns those that name something new of that in `valuesFrom`."""
+        takers = {name: each for name, each in self._releases.items() if each.sources.values_from}
+        if not takers:
+            return []
+        known = set(self.defined)
+        for each in (each for each in results.values() if isinstance(each, OfflineRelease)):
+            if not lacking(each.snapshot):  # otherwise its objects hold stand-ins
+                self.defined = defined_in(each.rendered, each.namespace or "default") | self.defined
+        new, home = self.defined.keys() - known, self._keywords.get("namespace") or "default"
+        return [name for name, each in takers.items() if new & each.sources.referenced_in(each.namespace or home)]
 
     def _render(self, capabilities: Capabilities, name: str) -> OfflineRelease | InputError:
         release, crds = self._releases[name], capabilities.crds_for(name)
@@ -153,11 +172,23 @@ class OfflineProject:
             given = release.namespace or self._keywords.get("namespace")
             namespace = given or aim(release.sources, None, self._fetcher)[1] or ""
             facts = Facts(release.release_name, namespace or "default", crds=crds, **self._assumed._asdict())
-            rendered = render_traced(snapshot, facts)
+            if snapshot.unread:
+                found = self.defined | at_hand(snapshot, release.given, facts.namespace, self._fetcher)
+                snapshot = with_values_from(snapshot, facts.namespace, found, self._fetcher)
+            rendered = _render_explained(snapshot, facts)
         except InputError as error:
             return error
         capabilities.note(name, rendered.definitions, rendered.charts)
         return OfflineRelease(namespace, snapshot, rendered)
+
+
+def _render_explained(snapshot: Snapshot, facts: Facts) -> Rendered:
+    try:
+        return render_traced(snapshot, facts)
+    except InputError as error:
+        if cause := lacking(snapshot):
+            raise InputError(f"{error}\nThe cause may be that {cause}") from None
+        raise
 
 
 def settle_ownership(bundles: Mapping[str, Bundle]) -> dict[str, set[Ref]]:

@@ -145,6 +145,8 @@ def _followers(
     for name in others:
         graph = planned[name].summary.graph if name in planned and name not in needed else None
         inferred = {graph.nodes[edge.parent].release for edge in graph.edges} if graph else set()
-        if first := sorted({*destination.releases[name].needs, *inferred.intersection(changing)}.intersection(held)):
+        if not (graph and planned[name].read.inputs.settings.sibling_config):  # else what is held may restart its pods
+            inferred = inferred.intersection(changing)
+        if first := sorted({*destination.releases[name].needs, *inferred}.intersection(held)):
             followers[name] = f"it is planned again once release {first_few(first)} is known"
     return followers

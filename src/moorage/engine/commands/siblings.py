@@ -10,10 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
-from moorage.engine.commands.inputs import Read, refuse, render_together
+from moorage.engine.commands.inputs import Read, may_be_early, refuse, render_together
 from moorage.engine.commands.records import Recorded, Records, read_others
 from moorage.engine.commands.removed import about_new_claims, about_removed, unread
 from moorage.engine.commands.request import Request
+from moorage.engine.commands.sibling_config import warn_of_stale_pods, with_sibling_config
 from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import learn_earlier_secrets, read_revision
 from moorage.engine.observe.live import LiveReader
@@ -86,6 +87,12 @@ async def settle(
             text := await about_new_claims(context.release, bundle, read.whole.manifest.charts, records.left)
         ):
             context.events.warn(text)
+    if not request.recall:
+        releases = await all_of(_following_config(each, running, list(idle.values())) for each in releases)
+    if request.verb in ("apply", "plan") and not request.operator:
+        outside = [each for name, each in records.idle.items() if destination.releases[name].enabled]
+        pairs = zip(releases, running, strict=True)
+        await all_of(warn_of_stale_pods(each.context, own.defined, outside) for each, own in pairs)
 
     def with_share(release: Settled, own: Sibling) -> Settled:
         name, share = release.context.name, shares[release.context.release]
@@ -105,6 +112,12 @@ async def settle(
 
     guards = [Guard(context.release, context.options, record.inventory, 0) for context, record in others]
     return list(map(with_share, releases, running)), guards
+
+
+async def _following_config(release: Settled, running: Sequence[Sibling], idle: Sequence[Recorded]) -> Settled:
+    context, record, read, bundle, _ = release
+    inputs = await with_sibling_config(Recorded(context, record), read.inputs, bundle, running, idle)
+    return release._replace(read=read._replace(inputs=inputs))
 
 
 def _expand(context: Context, inputs: Inputs, crds: Sequence[Definition], *, with_tests: bool = False) -> Bundle:
@@ -191,7 +204,7 @@ async def _render_idle(
     if unread and request.is_delete:
         raise InputError(unread[0])
     reads, errors = await render_together(destination, request, enabled, idle)
-    waiting = [name for name in errors if request.isolates or (releases[name].needs and idle[name].context.looked_up)]
+    waiting = [name for name in errors if request.isolates or may_be_early(releases[name], idle[name].context)]
     refuse(error for name, error in errors.items() if request.is_delete or name not in waiting)
     doubts = unread + [f"release {name} may define it, and cannot be rendered yet" for name in waiting]
     for name, release in releases.items():

@@ -1,7 +1,7 @@
 """Each definition's final form, and its digest."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from moorage.engine.plan.resources import Resources
@@ -15,6 +15,7 @@ from moorage.manifest import kinds
 from moorage.manifest.crds import drop_nulls, has_nulls, schema_of
 from moorage.manifest.definition import Definition, GroupKind, Json, Ref
 from moorage.manifest.paths import parse_path, with_value
+from moorage.manifest.policy import Policy
 from moorage.manifest.references import references
 from moorage.messages import Message
 from moorage.release.record import Settings, digest_of
@@ -22,7 +23,8 @@ from moorage.release.record import Settings, digest_of
 T = TypeVar("T")
 
 CONFIG_DIGEST = "moorage.dev/config-digest"
-_ROLLING = {kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET}
+CONFIG_KINDS = {kinds.CONFIG_MAP, kinds.SECRET}
+ROLLING = {kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET}
 
 
 def desired_objects(
@@ -47,8 +49,8 @@ def desired_objects(
         if has_nulls(body):
             schema = schema_of(crds.get(ref.group_kind), resource.version) if resource in reports else None
             body = drop_nulls(body, schema)
-        if ref.group_kind in _ROLLING and (settings.roll_on_config or policy.roll_on_config):
-            body = _with_config_digest(body, definition, definitions, release_id)
+        if used := followed_config(definition, policy, settings):
+            body = _with_config_digest(body, used, definitions, settings, release_id)
         paths = (*(path for refs, path in ignored if ref in refs), *policy.ignore_paths)
         if ref in autoscaled:
             paths += (REPLICAS,)
@@ -83,12 +85,25 @@ def _matching(rule: str, refs: Sequence[Ref]) -> set[Ref]:
     return {ref for ref in refs if ref.kind.lower() == kind.lower() and name in (ref.name, "*")}
 
 
-def _with_config_digest(body: Json, workload: Definition, definitions: dict[Ref, Definition], salt: str) -> Json:
+def followed_config(definition: Definition, policy: Policy, settings: Settings) -> list[Ref]:
+    """The ConfigMaps and Secrets whose changes are to restart this object's pods."""
+    if definition.ref.group_kind not in ROLLING or not (settings.roll_on_config or policy.roll_on_config):
+        return []
+    return sorted({each.target for each in references(definition) if each.target.group_kind in CONFIG_KINDS})
+
+
+def config_digest(config: Iterable[Definition], salt: str, *others: str) -> str:
+    return digest_of([salt, [[each.body.get(key) for key in ("data", "binaryData")] for each in config], *others])
+
+
+def _with_config_digest(
+    body: Json, used: Sequence[Ref], definitions: Mapping[Ref, Definition], settings: Settings, salt: str
+) -> Json:
     """The body with a digest of its pods' ConfigMaps and Secrets as an annotation, so that a change rolls the pods."""
-    used = {r.target for r in references(workload) if r.target.group_kind in (kinds.CONFIG_MAP, kinds.SECRET)}
-    data = [[definitions[r].body.get(key) for key in ("data", "binaryData")] for r in sorted(used & definitions.keys())]
+    own = [definitions[ref] for ref in used if ref in definitions]
+    others = [digest for ref in used if (digest := settings.sibling_config.get(str(ref)))]
     path = ("spec", "template", "metadata", "annotations", CONFIG_DIGEST)
-    return with_value(body, path, digest_of([salt, data])) if data else body
+    return with_value(body, path, config_digest(own, salt, *others)) if own or others else body
 
 
 def _parse_for(definition: Definition, parse: Callable[[str], T], text: str) -> T:

@@ -10,9 +10,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Json, dig, strings_at
+from moorage.manifest.definition import Json, blaming, dig, strings_at
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
-from moorage.sources.fetch.remote import RemoteChart
+from moorage.sources.fetch.remote import RemoteChart, RemoteFile, Repository
+from moorage.sources.fetch.remote_bases import REMOTE, remote_base
 from moorage.sources.files import Tree
 from moorage.sources.yaml.reader import read_documents
 
@@ -54,6 +55,17 @@ def named_charts(folder: Path, content: Json | None, tree: Tree) -> list[NamedCh
     return list({each.folder: each for each in reversed(list(found))}.values())
 
 
+def remote_bases(folder: Path, tree: Tree) -> Iterator[tuple[RemoteFile | Repository, str]]:
+    """Yields each remote base that the local kustomizations name, with its path if it is a repository."""
+    for file, content in kustomizations(folder, None, tree):
+        with blaming(tree.name(file)):
+            yield from [remote_base(each) for each in _bases(content) if REMOTE.match(each)]
+
+
+def _bases(content: Json) -> Iterator[str]:
+    return (each for field in ("resources", "bases", "components") for each in strings_at(content, field))
+
+
 def kustomizations(folder: Path, content: Json | None, tree: Tree) -> Iterator[tuple[Path, Json]]:
     """Yields each local kustomization that is reached. What cannot be read is left for kustomize to report."""
     seen, waiting = set(), [(folder.resolve(), content)]
@@ -65,8 +77,7 @@ def kustomizations(folder: Path, content: Json | None, tree: Tree) -> Iterator[t
         for file in filter(os.path.isfile, (folder / name for name in KUSTOMIZATIONS)):
             if isinstance(value := _content_of(file, tree) if content is None else content, dict):
                 yield file, value
-                bases = (each for field in ("resources", "bases", "components") for each in strings_at(value, field))
-                waiting += ((Path(os.path.normpath(folder / each)), None) for each in bases)
+                waiting += ((Path(os.path.normpath(folder / each)), None) for each in _bases(value))
 
 
 def charts_of(file: Path, content: Json, tree: Tree) -> Iterator[NamedChart]:

@@ -100,7 +100,8 @@ def settings_of(source: Source, sources: Sources) -> ChartSource:
     own = given if isinstance(given, ChartSource) else ChartSource(source.where)
     if isinstance(given, RemoteFolder):
         own = replace(own, values=given.values)
-    lists = merged(*({key: getattr(each, key) for key in VALUES} for each in (own, sources)))
+    first, last = ({key: getattr(each, key) for key in VALUES} for each in (own, sources))
+    lists = merged(first, {"values": sources.values_from}, last)
     switches = {key: getattr(own, key) or getattr(sources, key) for key in ("skip_crds", "plain_http", "ca_file")}
     repo = own.repo or sources.repo if _is_in_repo(own, sources) else None
     switches |= {"told": own.told, "laid_over": own.laid_over}

@@ -19,7 +19,8 @@ from moorage.messages import Message
 from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.chart_folder import read_folder
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.kustomize_charts import NamedChart, named_charts
+from moorage.sources.fetch.kustomize_charts import NamedChart, named_charts, remote_bases
+from moorage.sources.fetch.layers import Layer, origin_in_values_file, stacked
 from moorage.sources.fetch.locate import (
     CHARTS,
     VALUES,
@@ -31,7 +32,7 @@ from moorage.sources.fetch.locate import (
     refuse_sparse_checkout,
     settings_of,
 )
-from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile
+from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.snapshot import (
     ChartFolder,
     File,
@@ -54,25 +55,28 @@ from moorage.sources.project.sources import (
     EditedKustomization,
     GitSource,
     Given,
+    InlineValues,
     OciSource,
     OptionalFile,
+    OriginOf,
     RemoteFolder,
     SecretValue,
+    Setter,
     Sources,
     Values,
     assigned_files,
     is_remote,
 )
+from moorage.sources.project.values_from import Referenced, ValuesFrom
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import decode, read_documents
-from moorage.sources.yaml.writer import to_yaml
 
 AT_ONCE = 16
 STDIN = "<stdin>"
 
 # The options that only one form of source reads. A values file that no chart reads is a mistake worth a warning.
 _OPTIONS = {
-    "Helm chart": (CHARTS, (*VALUES, "skip_crds", "chart_version", "plain_http", "ca_file")),
+    "Helm chart": (CHARTS, (*VALUES, "values_from", "skip_crds", "chart_version", "plain_http", "ca_file")),
     "chart's name": ({Form.REMOTE_CHART}, ("repo",)),
     "Tanka environment": ({Form.TANKA}, ("ext_str", "ext_code", "tla_str", "tla_code", "environment")),
 }
@@ -88,7 +92,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     paths = tuple(Resolved(_shown(given, sources), tuple(map(reader.part, found))) for given, found in located)
     patches = tuple((patch, reader.patch_file(patch)) for patch in sources.patches)
     commits = sources.commit, *(source.commit for _, found in located for source in found)
-    warnings: tuple[str, ...] = tuple(_unused_options(sources, located))
+    warnings: tuple[str, ...] = (*_unused_options(sources, located), *dict.fromkeys(reader.warnings))
     if sources.translated:
         warnings += sources.translated.warnings
     return Snapshot(
@@ -103,6 +107,8 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         encrypted=reader.encrypted,
         is_comparison=fetcher.policy.is_comparison,
         may_cache=fetcher.policy.cache != "nothing" and not sources.tenant,
+        origins=reader.origins,
+        unread=tuple(reader.unread),
         size=reader.budget.size,
     )
 
@@ -148,6 +154,7 @@ def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Rem
         yield RemoteFile(source.where)
     if source.form is Form.KUSTOMIZE:
         yield from (each.remote for each in _named_charts(source, sources, fetcher) if each.remote)
+        yield from _remote_bases(source, sources, fetcher)
     if source.form not in CHARTS:
         return
     settings = settings_of(source, sources)
@@ -163,6 +170,28 @@ def _remotes(source: Source, sources: Sources, fetcher: Fetcher) -> Iterator[Rem
 def _dependencies(charts: LocalCharts, path: Path) -> tuple[RemoteChart, ...]:
     key = "dependencies", path, charts.tree, charts.settings.plain_http, charts.settings.ca_file
     return charts.fetcher.once(key, lambda: tuple(charts.remotes(path)))
+
+
+def _remote_bases(source: Source, sources: Sources, fetcher: Fetcher) -> dict[RemoteFile | Repository, bytes | Tree]:
+    """Fetches the remote bases of a kustomization with charts, since that is built from a copy, with no network."""
+    found: dict[RemoteFile | Repository, bytes | Tree] = {}
+    if isinstance(source.given, EditedKustomization) or not _named_charts(source, sources, fetcher):
+        return found
+    waiting, seen = list(remote_bases(Path(source.where), source.tree)), set()
+    while waiting:
+        if (base := waiting.pop()) in seen:
+            continue
+        seen.add(base)
+        if not sources.may_fetch:
+            raise InputError(f"{source.tree.name(Path(source.where))}: a confined source may fetch no remote base")
+        remote, inner = base
+        fetched = fetch(remote, sources, fetcher)
+        if isinstance(remote, RemoteFile):
+            found[remote] = fetched.data
+        else:
+            found[remote] = tree = Tree(fetched.folder, True, remote.asked.source, fetched.gaps)
+            waiting += remote_bases(tree.path(inner), tree)
+    return found
 
 
 def _named_charts(source: Source, sources: Sources, fetcher: Fetcher) -> list[NamedChart]:
@@ -182,9 +211,11 @@ class _Reader:
     def __init__(self, sources: Sources, fetcher: Fetcher) -> None:
         self._sources, self._fetcher, self._tree = sources, fetcher, fetcher.tree_of(sources.root)
         self.budget = Budget()
-        self.decrypted = {each.text for each in sources.tenant.secrets} if sources.tenant else set()
-        if sources.translated:
-            self.decrypted |= sources.translated.decrypted
+        self.decrypted = set(sources.translated.decrypted if sources.translated else ())
+        self.warnings: list[Message] = []
+        self.unread: dict[ValuesFrom, None] = {}
+        self.origins: dict[HelmChart, tuple[OriginOf, ...]] = {}
+        self._ciphertexts: dict[str, bytes] = {}  # each encrypted file as it is stored, for its lines
         self.encrypted: dict[str, Encrypted] = {}
         self.secrets: dict[bytes, frozenset[SecretValue]] = {}
 
@@ -220,12 +251,13 @@ class _Reader:
 
         charts = tuple((each.folder, content(each)) for each in _named_charts(source, self._sources, self._fetcher))
         edits = source.given if isinstance(source.given, EditedKustomization) else None
-        return Kustomization(Path(source.where), source.tree, charts, edits)
+        bases = tuple(_remote_bases(source, self._sources, self._fetcher).items())
+        return Kustomization(Path(source.where), source.tree, charts, edits, bases)
 
     def _chart(self, source: Source) -> HelmChart:
         sources, fetcher, path = self._sources, self._fetcher, Path(source.where)
         settings = settings_of(source, sources)
-        values = tuple(filter(None, map(self._values, settings.values)))
+        layers = self._layers(settings.values)
         files = tuple((key, self._named(file).data) for each in settings.set_file for key, file in assigned_files(each))
         assignments = {"--set-json": settings.set_json, "--set": settings.set, "--set-string": settings.set_string}
         flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
@@ -233,28 +265,56 @@ class _Reader:
             flags.append("--include-crds")
         if settings.told.skips_tests:
             flags.append("--skip-tests")
-        inputs = values, tuple(flags), files, settings.told, settings.laid_over
+        inputs = tuple(each.file for each in layers), tuple(flags), files, settings.told, settings.laid_over
         if source.form is Form.REMOTE_CHART:
             archive = fetch(_remote_chart(settings), sources, fetcher).data
-            return HelmChart(public_name(source.where), archive, *inputs)
-        charts = LocalCharts(source.tree, settings, sources, fetcher)
-        pins = tuple(fetch(each, sources, fetcher).pin for each in _dependencies(charts, path))  # releases may differ
-        content = fetcher.once(("chart", path, source.tree, pins), lambda: charts.read(path))
-        return HelmChart(source.tree.name(path), content, *inputs)
+            chart = HelmChart(public_name(source.where), archive, *inputs)
+        else:
+            charts = LocalCharts(source.tree, settings, sources, fetcher)
+            # Releases may have different pins for one chart's dependencies.
+            pins = tuple(fetch(each, sources, fetcher).pin for each in _dependencies(charts, path))
+            content = fetcher.once(("chart", path, source.tree, pins), lambda: charts.read(path))
+            chart = HelmChart(source.tree.name(path), content, *inputs)
+        self.origins[chart] = tuple(each.origin_of for each in layers)
+        return chart
 
-    def _values(self, given: Values) -> File | None:
-        """Reads one source of values, unless it is an optional file that is absent."""
-        if isinstance(given, Mapping):
-            values = as_json(given, Origin("values"))
-            file = File("values", to_yaml([values]).encode())
-            self._note(file.data, frozenset(filter(self._is_secret, secrets_in(values))))
-            return file
-        if not isinstance(given, OptionalFile):
-            return self._filled(self._named(given))
-        path = self._tree.path(given.path)
-        with self._sources.blaming(path):
-            is_present = self._fetcher.once(("exists", path, self._tree), lambda: _is_present(path, self._tree))
-        return self._filled(self._named(given.path)) if is_present else None
+    def _layers(self, given: Sequence[Values]) -> list[Layer]:
+        layers = stacked(list(filter(None, map(self._values, given))), self.warnings.append)
+        for each in layers:
+            self.decrypted.update(secret.text for secret in each.secrets if not self._is_secret(secret))
+            self._note(each.file.data, each.secrets)
+        return layers
+
+    def _values(self, given: Values) -> Layer | Referenced | None:
+        """Reads one source of values, unless it is optional and absent."""
+        match given:
+            case Referenced():
+                return given
+            case ValuesFrom():
+                return self._stand_in(given)
+            case Mapping():
+                values = as_json(given, Origin("values"))
+                secrets = frozenset(filter(self._is_secret, secrets_in(values)))
+                origin_of = given.origin_of if isinstance(given, InlineValues) else lambda _: Setter("values")
+                return Layer.of(values, origin_of, secrets)
+            case OptionalFile():
+                path = self._tree.path(given.path)
+                with self._sources.blaming(path):
+                    is_present = self._fetcher.once(("exists", path, self._tree), lambda: _is_present(path, self._tree))
+                return self._values(given.path) if is_present else None
+        file = self._filled(self._named(given))
+        origin_of = partial(origin_in_values_file, file, self._ciphertexts.get(file.name))
+        return Layer(file, origin_of, self.secrets.get(file.data, frozenset()))
+
+    def _stand_in(self, entry: ValuesFrom) -> Referenced | None:
+        """A chart gets a word in place of a required `targetPath` that is not read, and nothing for other entries."""
+        self.unread[entry] = None
+        name = f"{entry.named.key} of {entry.ref('')}"
+        has_stand_in = entry.field and not entry.optional
+        text = f"{name} is not read, so the charts get {'a stand-in for it' if has_stand_in else 'none of its values'}"
+        self.warnings.append(Message(text, "values-unread", object=str(entry.ref(""))))
+        word = f"unread-{entry.named.name}-{entry.named.key}"
+        return Referenced(name, is_secret=False, field=entry.field, text=word) if has_stand_in else None
 
     def _filled(self, file: File) -> File:
         """Fills in the release's variables, if it asks for that. A decrypted value stays as it is."""
@@ -298,6 +358,7 @@ class _Reader:
         self.budget.count_bytes(len(data), name)
         if MARK not in data:
             return File(name, data, is_own=is_own)
+        self._ciphertexts[name] = data
         if self._fetcher.policy.is_comparison:
             return self._with_stand_ins(name, data, "") if is_encrypted(data) else File(name, data, is_own=is_own)
         try:  # a key service is asked once for all releases and clusters
@@ -319,10 +380,8 @@ class _Reader:
 
     def _is_secret(self, value: SecretValue) -> bool:
         """Whether the value holds a secret. A repository may have substituted one into a longer value."""
-        tenant, translated = self._sources.tenant, self._sources.translated
-        if translated and any(is_within(each, value.text) for each in translated.decrypted):
-            return True
-        return tenant is not None and value in tenant.secrets
+        translated = self._sources.translated
+        return translated is not None and any(is_within(each, value.text) for each in translated.decrypted)
 
     def _note(self, data: bytes, values: frozenset[SecretValue]) -> None:
         if values:
@@ -368,7 +427,8 @@ def _unused_options(sources: Sources, located: list[tuple[Given, list[Source]]])
     for what, (forms, options) in _OPTIONS.items():
         for option in options:
             if present.isdisjoint(forms) and getattr(sources, option) and option not in excused:
-                text = f"--{option.replace('_', '-')} has no effect: no source is a {what}"
+                name = "valuesFrom" if option == "values_from" else f"--{option.replace('_', '-')}"
+                text = f"{name} has no effect: no source is a {what}"
                 yield Message(text, "unused-option", option=option)
     for given, found in located:
         if isinstance(given, RemoteFolder) and given.values and not any(each.form in CHARTS for each in found):

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from moorage.manifest.patches import Patch
+from moorage.sources.fetch.remote import RemoteFile, Repository
 from moorage.sources.fetch.sops_stand_ins import Encrypted
 from moorage.sources.files import Tree
-from moorage.sources.project.sources import Built, EditedKustomization, SecretValue, Sources, Told
+from moorage.sources.project.sources import Built, EditedKustomization, OriginOf, SecretValue, Sources, Told
+from moorage.sources.project.values_from import ValuesFrom
 
 Once = Callable[[Hashable, Callable[[], Any]], Any]  # as `Fetcher.once`
 
@@ -57,6 +59,7 @@ class Kustomization(Struct, frozen=True):
     tree: Tree
     charts: tuple[tuple[Path, ChartFolder | bytes], ...] = ()  # its `helmCharts`, by where kustomize looks for each
     edits: EditedKustomization | None = None
+    bases: tuple[tuple[RemoteFile | Repository, bytes | Tree], ...] = ()  # the remote ones, if it has charts
 
 
 class TankaEnvironment(Struct, frozen=True):
@@ -90,6 +93,8 @@ class Snapshot:
     encrypted: Mapping[str, Encrypted] = field(default_factory=dict)  # the files that were read without their key
     is_comparison: bool = False  # what charts generate is to have stand-ins
     may_cache: bool = False  # whether its renderings may be kept on disk, which a tenant's may not
+    origins: Mapping[HelmChart, tuple[OriginOf, ...]] = field(default_factory=dict)  # for each of a chart's `values`
+    unread: tuple[ValuesFrom, ...] = ()  # the entries whose objects were not read, so that the charts have stand-ins
     size: int = 0  # the bytes that count against the limit on input
 
     @property

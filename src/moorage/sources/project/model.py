@@ -33,6 +33,7 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     enabled: bool = True
     options: Mapping[str, Any] = {}  # what the file sets of the keywords of `apply`, such as create_namespace
     origin: str = ""  # file:line
+    given: tuple[str | Path, ...] = ()  # files with objects that the cluster holds, for `valuesFrom`
 
     # The other fields are for a release that was read from an Argo CD or Flux repository.
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease
@@ -164,6 +165,10 @@ class Project:
             return msgspec.structs.replace(release, sources=Sources(()), error=causes[release.name])
 
         return self._with_each(changed)
+
+    def with_given(self, files: Sequence[str | Path]) -> Self:
+        """Internal: the project whose releases look for their `valuesFrom` in these files too."""
+        return self._with_each(lambda each: msgspec.structs.replace(each, given=tuple(files))) if files else self
 
     def without_keys(self) -> Self:
         """The project with a digest for each value that cannot be decrypted. This is for comparing, not deploying."""

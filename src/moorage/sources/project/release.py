@@ -25,10 +25,12 @@ from moorage.sources.project.sources import (
     InlineValues,
     OciSource,
     OptionalFile,
+    Setter,
     Sources,
     Values,
     Written,
     as_values,
+    as_values_from,
     assigned_files,
     is_chart_name,
     is_remote,
@@ -97,7 +99,7 @@ def options_of(file: SettingsFile, layers: Sequence[Layer]) -> Json:
 
 
 def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iterator[tuple[Given, Field]]:
-    """Yields each source and each values file, with the place in the file that names it."""
+    """Yields each source, values file and --set expression, with the place in the file that names it."""
     sources = list(items(layers, "sources"))
     for path, (_, at) in zip(paths, sources, strict=True):
         yield path.chart if isinstance(path, ChartSource) else path, at
@@ -105,7 +107,10 @@ def _places(base: Path, layers: Sequence[Layer], paths: Sequence[Given]) -> Iter
     values = ((as_values(each), at) for each, at in items(layers, "values"))
     named = ((each.path if isinstance(each, OptionalFile) else each, at) for each, at in values)
     files = [(each, at) for each, at in named if isinstance(each, str)]
-    files += ((path, at) for each, at in items(layers, "setFile") for _, path in assigned_files(each))
+    assigned = [(*pair, at) for each, at in items(layers, "setFile") for pair in assigned_files(each)]
+    files += ((path, at) for _, path, at in assigned)
+    yield from ((f"{key}=", at) for key, _, at in assigned)
+    yield from (each for key in ("set", "setString", "setJson") for each in items(layers, key))
     yield from ((path if is_remote(path) else base / path, at) for path, at in files)
 
 
@@ -154,6 +159,9 @@ def _item(file: SettingsFile, key: str, item: Any, at: Field) -> list[Any]:
     match key:
         case "values":
             return [_values(file, item, at)]
+        case "valuesFrom":
+            with file.blaming(at):
+                return [as_values_from(item)]
         case "setFile":
             with file.blaming(at):
                 return [_assignment(name, path, base) for name, path in assigned_files(item)]
@@ -170,7 +178,8 @@ def _values(file: SettingsFile, item: str | Json, at: Field) -> Values:
     if isinstance(given, OptionalFile):
         return OptionalFile(file.path.parent / given.path)
     if isinstance(given, Mapping):
-        return InlineValues(given, lambda field: file.origin((*at, *field)))
+        return InlineValues(given, lambda field: Setter(file.origin((*at, *field))))
+    assert isinstance(given, str)
     return given if is_remote(given) else file.path.parent / given
 
 

@@ -61,6 +61,15 @@ _HELM = {
     "plainHttp": _switch("Reach registries without TLS."),
     "caFile": _text("The authority of repositories and registries."),
 }
+_KEYED = {"name": _text("Its name.", minLength=1), "key": _text("Default: values.yaml.", minLength=1)}
+_TAKING = {
+    "targetPath": _text("Take the key's text as this one value. It is a path as for --set, such as auth.password."),
+    "optional": _switch("Go on if the object or the key is missing."),
+}
+_VALUES_FROM = _either(
+    _keys({"secretRef": _keys(_KEYED, "A Secret.", required=["name"]), **_TAKING}, required=["secretRef"]),
+    _keys({"configMapRef": _keys(_KEYED, "A ConfigMap.", required=["name"]), **_TAKING}, required=["configMapRef"]),
+)
 _CHART = {
     "chart": _text("A name in repo, oci://…, the URL of an archive, or a folder.", minLength=1),
     "version": _text("A version, or a range such as ~1.19."),
@@ -115,6 +124,7 @@ HEALTH_RULES = _list(
 # The keys of a release, by where they go: to its Sources, to the keywords of `apply`, or to the release itself.
 RENDERING = {
     **_HELM,
+    "valuesFrom": _list(_VALUES_FROM, "Helm values in the release's namespace. Later ones win, and values over all."),
     "chartVersion": _text("The version of charts given by reference."),
     "environment": _text("Which inline Tanka environment to take."),
     "extStr": _map(_text(), "Jsonnet external variables, as text."),

@@ -10,12 +10,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from moorage.errors import InputError
-from moorage.manifest.definition import Definition, blaming
+import msgspec
+
+from moorage.errors import InputError, did_you_mean
+from moorage.manifest.definition import Definition, Ref, blaming
 from moorage.manifest.patches import Patch
 from moorage.manifest.paths import Field
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
+from moorage.sources.project.values_from import Referenced, ValuesFrom
 
 MANIFESTS = (".yaml", ".yml", ".json")
 ARCHIVES = (".tgz", ".tar.gz")
@@ -40,15 +43,26 @@ class OptionalFile:
     path: str | Path
 
 
+class Setter(NamedTuple):
+    """Where a value was written."""
+
+    place: str  # a file:line, a flag, or a key of an object
+    is_secret: bool = False  # it is encrypted there, or that object is a Secret
+    within: Field = ()  # its field in the HelmRelease or Application, if that holds it
+
+
+OriginOf = Callable[[Field], Setter | None]  # gives None for a value that is only repeated from an earlier source
+
+
 class InlineValues(dict[str, Any]):
     """Internal: values that are never taken for an optional file, and that know where each was written."""
 
-    def __init__(self, values: Mapping[str, Any], origin_of: Callable[[Field], str]) -> None:
+    def __init__(self, values: Mapping[str, Any], origin_of: OriginOf) -> None:
         super().__init__(values)
         self.origin_of = origin_of
 
 
-Values = str | Path | Mapping[str, Any] | OptionalFile
+Values = str | Path | Mapping[str, Any] | OptionalFile | ValuesFrom | Referenced
 
 
 def as_values(given: Values) -> Values:
@@ -61,6 +75,22 @@ def as_values(given: Values) -> Values:
     if is_optional and (path == "-" or is_remote(path)):
         raise InputError("only a local values file can be optional")
     return OptionalFile(path) if is_optional else path
+
+
+def as_values_from(given: Mapping[str, Any] | ValuesFrom | Referenced) -> ValuesFrom | Referenced:
+    if not isinstance(given, Mapping):
+        return given
+    if unknown := given.keys() - ValuesFrom.__struct_encode_fields__:
+        hint = did_you_mean(min(unknown), ValuesFrom.__struct_encode_fields__)
+        raise InputError(f"valuesFrom: unknown key {min(unknown)!r}{hint}")
+    try:
+        entry = msgspec.convert(given, ValuesFrom)
+    except msgspec.ValidationError as error:
+        raise InputError(f"valuesFrom: {error}") from None
+    if not (entry.named.name and entry.named.key):
+        raise InputError("valuesFrom: a name or a key is empty")
+    _ = entry.field  # so that a wrong path is refused here
+    return entry
 
 
 @dataclass(frozen=True)
@@ -203,10 +233,9 @@ class SecretValue(NamedTuple):
 
 
 class Tenant(Protocol):
-    """The fetcher that the operator lends to a confined source, with the source's key and the values to hide."""
+    """The fetcher that the operator lends to a confined source, with the source's key."""
 
     age_key: str
-    secrets: frozenset[SecretValue]
 
 
 class Written(NamedTuple):
@@ -238,6 +267,8 @@ class Sources:
     _: KW_ONLY
     values: Sequence[Values] = field(default=(), repr=False)
     """Helm's values, as files or mappings; later ones win. `{"path": FILE, "optional": True}` may be absent."""
+    values_from: Sequence[Mapping[str, Any] | ValuesFrom | Referenced] = field(default=(), repr=False)
+    """Values in Secrets and ConfigMaps of the release's namespace, written as in an Install. `values` win over them."""
     set: Sequence[str] = field(default=(), repr=False)
     """Helm's `--set` expressions, such as `image.tag=1.4`."""
     set_string: Sequence[str] = field(default=(), repr=False)
@@ -285,6 +316,7 @@ class Sources:
 
     def __post_init__(self) -> None:
         _check(self)
+        object.__setattr__(self, "values_from", tuple(map(as_values_from, self.values_from)))
         object.__setattr__(self, "lock", self.lock and Path(self.lock))
         for name in "ext_str", "ext_code", "tla_str", "tla_code", "images":
             given = getattr(self, name)
@@ -303,6 +335,10 @@ class Sources:
         """Internal: the lock as a fetcher takes it."""
         return LockFile(self.lock, self.lock_env, self.lock_release) if self.lock else None
 
+    def referenced_in(self, namespace: str) -> frozenset[Ref]:
+        """Internal: the Secrets and ConfigMaps that `values_from` names, for a release in this namespace."""
+        return frozenset(each.ref(namespace) for each in self.values_from if isinstance(each, ValuesFrom))
+
     def blaming(self, given: Given) -> AbstractContextManager[None]:
         """Internal: has an InputError begin with the line of the project file that names this source, if one does."""
         origin = self.written.origins.get(given.chart if isinstance(given, ChartSource) else given)
@@ -315,7 +351,8 @@ _LISTS: dict[str, tuple[tuple[type, ...], str]] = {
         "paths and URLs; for objects, use Manifest",
     ),
     "patches": ((Patch,), "Patch objects"),
-    "values": ((str, PathLike, Mapping, OptionalFile), "files and mappings"),
+    "values": ((str, PathLike, Mapping, OptionalFile, ValuesFrom, Referenced), "files and mappings"),
+    "values_from": ((Mapping, ValuesFrom, Referenced), "mappings with secretRef or configMapRef"),
     "set": ((str,), "strings such as image.tag=1.4; give a mapping as values"),
     "set_string": ((str,), "strings such as image.tag=1.40"),
     "set_file": ((str,), "strings such as script=run.sh"),

@@ -19,6 +19,7 @@ from moorage.errors import InputError
 from moorage.manifest.definition import Definition, Json, Origin, blaming, dig, strings_at
 from moorage.sources.fetch.locate import KUSTOMIZATIONS
 from moorage.sources.fetch.remote import RemoteFile, Repository, digest_of
+from moorage.sources.fetch.remote_bases import REMOTE, remote_base
 from moorage.sources.fetch.snapshot import Once, unshared
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
@@ -26,7 +27,6 @@ from moorage.sources.process import Runner, scratch_folder
 from moorage.sources.render.cache import cached_build
 from moorage.sources.render.kustomize import FOLDER_FIELDS, PLUGIN_FIELDS, run_kustomize, strings_in
 from moorage.sources.render.plain_resources import plain_objects
-from moorage.sources.render.remote_bases import REMOTE, remote_base
 from moorage.sources.urls import public_name
 from moorage.sources.yaml.reader import decode, read_documents
 

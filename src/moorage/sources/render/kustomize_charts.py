@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from copy import copy as shallow_copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,10 +15,12 @@ from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, dig, mapping_at, mappings_at, strings_at
 from moorage.sources.fetch.chart_archive import CRDS, ChartArchive
 from moorage.sources.fetch.kustomize_charts import charts_of, kustomizations
-from moorage.sources.fetch.remote import digest_of
-from moorage.sources.fetch.snapshot import Kustomization, Snapshot
+from moorage.sources.fetch.layers import Layer, origin_in_values_file
+from moorage.sources.fetch.remote import RemoteFile, Repository, digest_of
+from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Snapshot
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner, find, scratch_folder
+from moorage.sources.project.sources import OriginOf
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues
 from moorage.sources.render.helm.renderer import asked_about, backdated, templating, unpacked
@@ -68,15 +71,57 @@ def build_with_charts(
     return snapshot.once((part, *flags, facts.clock_shifts), build), [chart for _, _, chart in charts]
 
 
+def as_helm_charts(part: Kustomization) -> Iterator[tuple[HelmChart, tuple[OriginOf, ...]]]:
+    """Yields each entry of `helmCharts` with the values that kustomize gives it, and their places."""
+    tree, packed = part.tree, dict(part.charts)
+
+    def layer(path: Path) -> Layer:
+        file = File(_from_here(path, tree), tree.read(path))
+        return Layer(file, partial(origin_in_values_file, file, None))
+
+    def inline(whole: Layer, index: int, values: Json) -> Layer:
+        return Layer.of(
+            values, lambda field: whole.origin_of(("helmCharts", index, "valuesInline", *field)), frozenset()
+        )
+
+    for file, content in kustomizations(part.folder, _edited(part), tree):
+        for index, (entry, chart) in enumerate(
+            zip(mappings_at(content, "helmCharts"), charts_of(file, content, tree), strict=True)
+        ):
+            layers = [layer(file.parent / entry["valuesFile"])] if entry.get("valuesFile") else []
+            if values := entry.get("valuesInline"):
+                own = inline(layer(file), index, values)
+                layers = {"merge": [own, *layers], "replace": [own]}.get(entry.get("valuesMerge", ""), [*layers, own])
+            layers += (layer(file.parent / name) for name in strings_at(entry, "additionalValuesFiles"))
+            name = chart.remote.chart if chart.remote else _from_here(chart.folder, tree)
+            files = tuple(each.file for each in layers)
+            yield HelmChart(name, packed[chart.folder], files), tuple(each.origin_of for each in layers)
+
+
+def _fetched_base(part: Kustomization, base: RemoteFile | Repository) -> bytes | Tree:
+    if (found := dict(part.bases).get(base)) is None:
+        raise InputError(f"{base.asked.source} was not fetched; name it under resources in a plain kustomization")
+    return found
+
+
+def _edited(part: Kustomization) -> Json | None:
+    return msgspec.json.decode(part.edits.content) if part.edits else None
+
+
+def _from_here(path: Path, tree: Tree) -> str:
+    return tree.name(path) if tree.top else os.path.relpath(path)
+
+
 def _copy(
     part: Kustomization, runner: Runner, is_comparison: bool
 ) -> tuple[KustomizationFiles, Tree, list[tuple[Path, ChartArchive, Chart]]]:
     """Reads all that the build needs."""
-    content = msgspec.json.decode(part.edits.content) if part.edits else None
+    content = _edited(part)
     tree = part.tree if part.tree.top else Tree(_folder_around(part, content))
     if not (found := kustomization_in(part.folder.resolve(), tree)):
         raise InputError(f"{part.tree.name(part.folder)} has no kustomization.yaml")
-    copy = KustomizationFiles(found[0], content or found[1], tree, fetch=part.edits.fetch if part.edits else None)
+    fetch = part.edits.fetch if part.edits else partial(_fetched_base, part)
+    copy = KustomizationFiles(found[0], content or found[1], tree, fetch=fetch)
     for file, each in copy.kustomizations.items():
         # Each is checked again, since kustomize reaches bases by more spellings than the search for charts does.
         if list(charts_of(file, each, tree)):

@@ -65,7 +65,7 @@ def read_project(
     file, own, versions = Path(path or PROJECT_FILE), cluster or Cluster(), tuple(api_versions)
     if not (entry := argocd or flux):
         project = read.read_project(file, env=env, release=release, cluster=cluster, read_repository=from_file)
-        return replace(project, destinations=destinations or {}, read_again=again)
+        return replace(project.with_given(given), destinations=destinations or {}, read_again=again)
     if path or env or (argocd and flux):
         raise InputError("--argocd, --flux and a project's file or environment exclude each other; give one")
     form = "argocd" if argocd else "flux"

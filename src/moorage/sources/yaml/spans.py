@@ -14,7 +14,8 @@ import yaml
 
 from moorage.manifest.definition import Origin
 from moorage.manifest.paths import Field
-from moorage.sources.yaml.reader import json_values, split
+from moorage.manifest.values import has_field
+from moorage.sources.yaml.reader import decode, json_values, read_documents, split
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _YAML_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
@@ -104,6 +105,13 @@ def origin_in(text: str, name: str, document_line: int, path: Field) -> str:
     """Returns `file:line` of a field of the document that begins on this line."""
     *_, part = takewhile(lambda each: each.line <= document_line, parts(text))
     return str(Origin(name, part.line_of(document_line, path)))
+
+
+def origin_in_file(data: bytes, name: str, path: Field) -> str:
+    """Returns `file:line` of a field, in the last of the file's documents that has it."""
+    documents = read_documents(text := decode(data, name), name)
+    having = [each for each in documents if has_field(each.value, path)] or documents
+    return origin_in(text, name, having[-1].line, path) if having else name
 
 
 def _documents(text: str, offset: int, is_json: bool) -> Iterator[Span]:

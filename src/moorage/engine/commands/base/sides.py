@@ -83,6 +83,8 @@ class Rendering:
         """Other sources than charts cost little to read, or have no fingerprint."""
         if not (old.snapshot and new.snapshot and new.snapshot.has_charts) or new.release.name == self.selected:
             return False
+        if new.snapshot.unread:  # another release may define its valuesFrom
+            return False
         facts = [(r.release_name, r.namespace, r.destination, r.options) for r in (old.release, new.release)]
         with suppress(InputError):  # as when Helm is missing
             digest = facts[0] == facts[1] and old.encrypted == new.encrypted and fingerprint(old.snapshot)

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from moorage.errors import InputError
-from moorage.sources.project.sources import ChartSource, InlineValues, Told, is_remote
+from moorage.manifest.paths import Field
+from moorage.sources.project.sources import ChartSource, InlineValues, Setter, Told, is_remote
 from moorage.sources.repositories.argocd.application import Helm, substituted
 from moorage.sources.repositories.argocd.files import Files, joined
 from moorage.sources.repositories.globs import fixed_folder, matching_files
@@ -42,9 +43,12 @@ def with_options(chart: ChartSource, options: Helm, paths: ValueFiles, name: str
         raise InputError(f"helm.version is {options.version}, which Argo CD does not support")
     values = list(_value_files(options, paths))
     if options.values_object is not None:
-        values.append(InlineValues(options.values_object, lambda _: "helm.valuesObject"))
+        values.append(InlineValues(options.values_object, partial(_in_application, "valuesObject")))
     else:
-        values += _mappings_in(options.values, "helm.values")
+        values += (
+            InlineValues(each, partial(_in_application, "values"))
+            for each in _mappings_in(options.values, "helm.values")
+        )
     typed, strings = (
         {
             p.name: _escaped(substituted(p.value, paths.variables))
@@ -98,11 +102,19 @@ def _value_files(options: Helm, paths: ValueFiles) -> Iterator[Values]:
                 yield from _mappings_in(files.text(each), files.name(each))
 
 
-def _mappings_in(text: str, name: str) -> Iterator[Values]:
+def _mappings_in(text: str, name: str) -> Iterator[InlineValues]:
     for document in read_documents(text, name):
         if not isinstance(document.value, dict):
             raise InputError(f"{name}:{document.line}: values must be a mapping")
-        yield InlineValues(document.value, partial(origin_in, text, name, document.line))
+        yield InlineValues(document.value, partial(_in_file, text, name, document.line))
+
+
+def _in_file(text: str, name: str, line: int, field: Field) -> Setter:
+    return Setter(origin_in(text, name, line, field))
+
+
+def _in_application(key: str, field: Field) -> Setter:
+    return Setter(f"helm.{key}", within=("spec", "source", "helm", key, *field))
 
 
 def _escaped(value: str) -> str:

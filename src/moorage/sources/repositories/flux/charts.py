@@ -11,6 +11,7 @@ import yaml
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Ref, blaming, dig
+from moorage.manifest.values import merge
 from moorage.sources.fetch import semver
 from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.remote import RemoteChart
@@ -20,7 +21,7 @@ from moorage.sources.repositories.flux.artifact import Artifact, written
 from moorage.sources.repositories.flux.inputs import feature_gate
 from moorage.sources.repositories.flux.sources import SourceReader, digest_in
 from moorage.sources.repositories.flux.specs import spec_of
-from moorage.sources.repositories.flux.values import merge, values_in
+from moorage.sources.repositories.flux.values import values_in
 from moorage.sources.repositories.translator import Reading
 from moorage.sources.yaml.writer import to_yaml
 

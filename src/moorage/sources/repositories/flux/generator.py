@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.errors import InputError
+from moorage.manifest.values import merge
 from moorage.sources.fetch.artifact import files_in
 from moorage.sources.repositories.flux.artifact import Artifact
 from moorage.sources.repositories.flux.specs import Copy
-from moorage.sources.repositories.flux.values import merge, values_in
+from moorage.sources.repositories.flux.values import values_in
 from moorage.sources.repositories.globs import matches_path, matching_files
 from moorage.sources.yaml.writer import to_yaml
 

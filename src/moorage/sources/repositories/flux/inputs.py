@@ -1,6 +1,5 @@
 """What Flux's controllers read from their cluster: ConfigMaps, Secrets, and their own feature gates."""
 
-import base64
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,8 +7,9 @@ from contextlib import suppress
 import msgspec
 
 from moorage.errors import InputError, did_you_mean
-from moorage.manifest.definition import Definition, Ref, mapping_at
+from moorage.manifest.definition import Definition, Ref, blaming
 from moorage.sources.fetch.sops_stand_ins import STAND_IN
+from moorage.sources.project.values_from import files_of
 from moorage.sources.repositories.flux.specs import FLUX_INSTANCE, VariablesRef
 from moorage.sources.repositories.translator import Reading
 
@@ -42,16 +42,9 @@ def ref_of(given: VariablesRef, owner: Ref) -> Ref:
 
 def data_of(definition: Definition) -> dict[str, str]:
     """A ConfigMap's `data`, or a Secret's as the server would hold it, decoded."""
-    data = mapping_at(definition.body, "data")
-    plain = mapping_at(definition.body, "stringData") if definition.ref.kind == "Secret" else {}
-    if wrong := [key for key, value in (data | plain).items() if not isinstance(value, str | None)]:
-        raise InputError(f"{definition!r}: the value of {wrong[0]} is no string; put it in quotes")
-    if definition.ref.kind == "Secret":
-        try:
-            data = {key: base64.b64decode(value or "").decode(errors="replace") for key, value in data.items()}
-        except ValueError:
-            raise InputError(f"{definition!r}: a value under data is not base64") from None
-    return {key: value or "" for key, value in (data | plain).items()}
+    with blaming(repr(definition)):
+        files = files_of(definition.body | {"binaryData": None})  # Flux reads no binaryData
+    return {key: data.decode(errors="replace") for key, data in files.items()}
 
 
 def note_stand_ins(used: Definition | str, reading: Reading) -> None:

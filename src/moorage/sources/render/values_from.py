@@ -1,0 +1,53 @@
+"""Finding the Secrets and ConfigMaps of a release's `valuesFrom` among objects that are at hand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from moorage.manifest import kinds
+from moorage.manifest.definition import Ref
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.resolve import resolve
+from moorage.sources.fetch.snapshot import File, Kustomization, Resolved, Snapshot
+from moorage.sources.project.sources import Sources
+from moorage.sources.project.values_from import Found, ValuesFrom, referenced
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.manifest import Rendered, render_as_written
+
+
+def wanted_by(snapshot: Snapshot, namespace: str) -> set[Ref]:
+    return {each.ref(namespace) for each in snapshot.unread}
+
+
+def defined_in(rendered: Rendered, namespace: str) -> dict[Ref, Found]:
+    """Returns the Secrets and ConfigMaps among the objects. `namespace` is for those that name none."""
+    held = (each for each in rendered.definitions if each.ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP))
+    hidden = rendered.hidden
+    return {each.ref._replace(namespace=each.ref.namespace or namespace): Found(each.body, hidden) for each in held}
+
+
+def at_hand(snapshot: Snapshot, given: Sequence[str | Path], namespace: str, fetcher: Fetcher) -> dict[Ref, Found]:
+    """Returns those that the files `given` hold, and those that the release itself defines beside its charts."""
+    plain = tuple(part for part in snapshot.parts if isinstance(part, File | Kustomization))
+    snapshots = resolve(Sources(given), fetcher), replace(snapshot, paths=(Resolved("", plain),), patches=())
+    found = (defined_in(render_as_written(each, Facts()), namespace) for each in snapshots)
+    return {ref: each for objects in found for ref, each in objects.items()}
+
+
+def with_values_from(snapshot: Snapshot, namespace: str, found: Mapping[Ref, Found], fetcher: Fetcher) -> Snapshot:
+    """Returns the snapshot with the values of what was found. The other entries keep their stand-ins."""
+    sources = snapshot.sources
+    entries = (
+        referenced(each, namespace, found[each.ref(namespace)])
+        if isinstance(each, ValuesFrom) and each.ref(namespace) in found
+        else each
+        for each in sources.values_from
+    )
+    return resolve(replace(sources, values_from=[each for each in entries if each is not None]), fetcher)
+
+
+def lacking(snapshot: Snapshot) -> str:
+    """Says which Secrets and ConfigMaps were not read although they are required, if there are any."""
+    refs = dict.fromkeys(str(each.ref("")) for each in snapshot.unread if not each.optional)
+    advice = "which no release defines; without a cluster, give it with --given FILE"
+    return f"valuesFrom needs {' and '.join(refs)}, {advice}" if refs else ""
