@@ -44,7 +44,7 @@ class Api(Secrets):
         self.reads += 1
         return await super().get(*place) if place[-1] in self else None
 
-    async def patch(self, resource, namespace, name, change):
+    async def patch(self, resource, namespace, name, change, manager):
         if self.failures:
             self.failures -= 1
             raise ClusterError("the server is away")
@@ -70,6 +70,7 @@ async def served(monkeypatch):
     context = SimpleNamespace(client=api, as_tenant=lambda _: nullcontext(api))
     async with hooks.Hooks(context, known.get).serving(Address("127.0.0.1", api.port)):
         yield api
+    assert api.patches == 1
 
 
 async def test_only_the_right_token_or_signature_fits_and_every_refusal_is_alike(served):

@@ -179,6 +179,16 @@ async def test_a_new_token_regenerates_a_secret_once(tenant, server):
     assert await password("3") == second
 
 
+def test_installs_of_one_artifact_follow_one_ref_however_they_name_it():
+    def followed(url, **ref):
+        metadata = {"namespace": "a", "name": "a", "uid": "1", "generation": 1}
+        return Install({"metadata": metadata, "spec": {"source": {"oci": {"url": url, **ref}}}}).followed_ref
+
+    url = "oci://example.com/shop"
+    assert followed(url) == followed(f"{url}:latest") == followed(url, ref="latest") != followed(url, ref="v1")
+    assert followed("oci://") is None
+
+
 async def test_the_crd_takes_both_spellings_of_an_ssh_url(tenant):
     for url in "ssh://git@127.0.0.1:2222/acme/shop.git", "git@127.0.0.1:acme/shop.git":
         await tenant.install(source={"git": {"url": url}}, suspend=True)
@@ -194,7 +204,9 @@ async def test_an_install_follows_an_artifacts_tag_and_downloads_only_what_moved
     name = f"open/{tenant.namespace}"
     push("1")
     url = f"oci://127.0.0.1:{server.server_port}/{name}"
-    await tenant.install(source={"oci": {"url": url, "ref": "main", "plainHttp": True}}, interval="1s")
+    await tenant.install(config_map("base"), name="base")
+    source = {"oci": {"url": url, "ref": "main", "plainHttp": True}}
+    await tenant.install(source=source, interval="1s", dependsOn=[{"name": "base"}])
     await eventually(lambda: server.asked.count(f"/v2/{name}/manifests/main") > 1)
     await tenant.ready()
     digest = push("2")

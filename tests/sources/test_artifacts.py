@@ -84,6 +84,7 @@ def test_every_layout_is_read_by_tag_digest_or_range_and_a_lock_holds_it(push, t
 
     tree({"moorage.yaml": json.dumps({"name": "a", "sources": [{"oci": push.url, "ref": "1.0.0", "plainHttp": True}]})})
     assert [(pin.kind, pin.digest) for pin in moorage.lock().pins] == [("oci", first)]
+    assert [(each.pinned, each.allowed, each.newest) for each in moorage.outdated()] == [("1.0.0", "1.0.0", "1.1.0")]
     push("1.0.0", archive({"z.yaml": text("z")}))
     for entry in cache.iterdir():
         entry.write_text("damaged")

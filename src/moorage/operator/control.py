@@ -11,7 +11,7 @@ from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.errors import ApiError
 from moorage.kube.watch import Listed
-from moorage.operator.install import SYNC_REQUEST, Install, Key
+from moorage.operator.install import MANAGER, SYNC_REQUEST, Install, Key
 from moorage.release.applyset import check_names
 from moorage.sources.project.environment import nearest
 
@@ -69,7 +69,7 @@ def sync(name: str, *, cluster: Cluster, namespace: str | None = None, timeout: 
 
 async def request_sync(client: Client, key: Key, token: str = "") -> Install:
     request = {"metadata": {"annotations": {SYNC_REQUEST: token or secrets.token_hex(8)}}}
-    return Install(await client.patch(INSTALLS, *key, request))
+    return Install(await client.patch(INSTALLS, *key, request, manager=MANAGER))
 
 
 async def _sync(name: str, cluster: Cluster, namespace: str | None, seconds: float) -> tuple[bool, str]:

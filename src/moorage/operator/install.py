@@ -15,6 +15,7 @@ from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.manifest.definition import Json, annotations_of, dig, mapping_at, mappings_at
 from moorage.release.deployer import Deployer
+from moorage.sources.fetch.remote import RemoteArtifact
 from moorage.sources.project.model import PROJECT_FILE
 from moorage.sources.project.values_from import ValuesFrom
 from moorage.sources.urls import repository_of
@@ -221,8 +222,12 @@ class Install:
         return posixpath.normpath(posixpath.join(folder, dig(self.body, "spec", "project", "path") or PROJECT_FILE))
 
     @property
-    def git_ref(self) -> tuple[str, str] | None:
-        """The repository and the ref that the Install follows, in a form that is the same however they are spelt."""
+    def followed_ref(self) -> tuple[str, str] | None:
+        """The repository or artifact that the Install follows, and its ref, in one form for all their spellings."""
+        if oci := mapping_at(self.body, "spec", "source", "oci"):
+            with suppress(InputError):  # its own sync says what is wrong
+                artifact = RemoteArtifact.whole(oci["url"], oci.get("ref"), plain_http=False)
+                return artifact.url, artifact.ref
         url, ref = (dig(self.body, "spec", "source", "git", field) for field in ("url", "ref"))
         return (repository_of(url), re.sub("^refs/(heads|tags)/", "", ref or "HEAD")) if url else None
 

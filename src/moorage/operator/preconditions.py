@@ -21,7 +21,7 @@ async def unmet_dependency(context: Context, install: Install, commit: str = "")
     for key in install.dependencies:
         if not (other := await Install.read(context.client, key)):
             unmet.append(f"{key}, which does not exist")
-        elif commit and other.git_ref == install.git_ref and other.status.commit != commit:
+        elif commit and other.followed_ref == install.followed_ref and other.status.commit != commit:
             unmet.append(f"{key}, which {'is suspended and ' if other.is_suspended else ''}has not applied {commit}")
             if not (context.settings.observe or commit in (other.sync_request, other.status.attempted_commit)):
                 await request_sync(context.client, key, commit)  # once, since its own interval may be long

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, dig, mappings_at
-from moorage.sources.fetch import cache
+from moorage.sources.fetch import cache, semver
 from moorage.sources.fetch.artifact import files_in, inner_path, writing
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.registry import Registry
@@ -45,7 +45,7 @@ async def pull_artifact(remote: RemoteArtifact, pin: Pin | None, policy: Policy,
         manifest = await content("manifests", pin.digest)
     else:
         manifest, tag = await registry.manifest(remote)
-        pin = replace(remote.asked, digest=digest_of(keep(manifest)), version=tag if remote.is_range else "")
+        pin = replace(remote.asked, digest=digest_of(keep(manifest)), version=tag if semver.parse(tag) else "")
     layers = _layers(registry.decoded(manifest), pin)
     folder = _Folder(Tree(scratch / "files", is_confined=True, repository=pin.source), policy)
     for start in range(0, len(layers), _AT_ONCE):
