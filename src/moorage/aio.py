@@ -17,7 +17,9 @@ from moorage.engine.commands.delete import delete_request
 from moorage.engine.commands.export_helm import export_request
 from moorage.engine.commands.import_helm import import_request
 from moorage.engine.commands.inputs import earlier, recorded
+from moorage.engine.commands.project_records import deployed_anywhere, project_runs
 from moorage.engine.commands.request import File, FlowRun, Request
+from moorage.engine.commands.rollback import rollback_request
 from moorage.engine.context import Context
 from moorage.engine.events import Event, Finished
 from moorage.engine.options import (
@@ -30,6 +32,7 @@ from moorage.engine.options import (
     ProjectApplyOptions,
     ProjectDeleteOptions,
     ProjectImportOptions,
+    ProjectRollbackOptions,
     RollbackOptions,
     StatusOptions,
     TestOptions,
@@ -39,7 +42,8 @@ from moorage.errors import InputError
 from moorage.kube.cluster import Cluster
 from moorage.manifest.manifest import Manifest
 from moorage.messages import Message
-from moorage.release.revision import Revision
+from moorage.release.revision import Deployed, Revision
+from moorage.release.runs import ProjectRun
 from moorage.release.store import latest_revisions
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import Sources
@@ -49,16 +53,19 @@ __all__ = [
     "apply_project",
     "delete",
     "delete_project",
+    "deployed",
     "diff",
     "events",
     "export_helm",
     "history",
+    "history_project",
     "import_helm",
     "import_helm_project",
     "plan",
     "plan_project",
     "releases",
     "rollback",
+    "rollback_project",
     "run_flow",
     "show",
     "status",
@@ -304,6 +311,29 @@ async def import_helm_project(
 ) -> ProjectResult:
     """Take over each of the releases that Helm has, as `import_helm` does. The others get a note, and are skipped."""
     return await engine.run(project, import_request(forget=forget), options)
+
+
+async def history_project(project: Project, **options: Unpack[ClusterOptions]) -> list[ProjectRun]:
+    """The runs that have changed the project's releases, or the selected ones, oldest first."""
+    return await project_runs(project, options)
+
+
+async def rollback_project(
+    project: Project, *, run: int | None = None, dry_run: bool = False, **options: Unpack[ProjectRollbackOptions]
+) -> ProjectResult:
+    """Undo the last run, or go back to the state after `run`, in one plan for the releases that differ.
+
+    If the last run was a rollback, this finishes it. The result has no releases if there is nothing to do.
+    """
+    return await engine.run(project, rollback_request(run, dry_run=dry_run), options)
+
+
+async def deployed(*projects: Project, **options: Unpack[ClusterOptions]) -> list[Deployed]:
+    """What each cluster has of each release. Give it a project once for each environment.
+
+    A cluster that cannot be read within the `timeout`, 15 s by default, is reported and raises no error.
+    """
+    return await deployed_anywhere(projects, {"timeout": 15, **options})
 
 
 async def events(command: Callable[..., Awaitable[Result]], *args: Any, **options: Any) -> AsyncIterator[Event]:

@@ -73,7 +73,7 @@ def test_lint_checks_every_environment_and_says_which_has_a_finding(cli):
         ("render shpo -e prod", "did you mean shop"),
         ("lint shpo", "did you mean shop"),
         ("history shpo -e prod", "did you mean shop"),
-        ("history -e prod", "name one of the releases"),
+        ("show -e prod", "name one of the releases"),
         ("render -e pord", "did you mean prod"),
         ("render", "give -e"),
         ("delete --env=", "-e is empty"),

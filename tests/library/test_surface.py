@@ -12,6 +12,7 @@ from moorage.engine.options import ApplyOptions, Options
 from tests.library.manual import ROOT, prose
 
 COMMANDS = "apply delete diff history export_helm import_helm plan releases rollback run_flow show status test values"
+COMMANDS += " deployed history_project rollback_project"
 COMMANDS += " apply_project delete_project test_project import_helm_project plan_project status_project"
 NAMES = {
     moorage: f"""{COMMANDS} __version__ aio predicates transforms
@@ -20,6 +21,7 @@ NAMES = {
         init import_helmfile lock outdated promote diff_envs ProjectRelease ChartSource GitSource Patch
         Manifest Sources Project Cluster HealthRule Platform Selection Site ControllerStatus
         Result ProjectResult OciSource Outcome Change Action State Ref Revision Graph Edge Finding Message
+        ProjectRun Deployed
         ReleaseValues ChartValues Value Event Planned Progressed Notice Finished
         MoorageError InputError NoSuchReleaseError ClusterError""",
     moorage.aio: f"{COMMANDS} events watch watch_project",
@@ -52,6 +54,7 @@ OPTIONS = {
     "fail_after": 120,
     "stable_for": 0,
     "keep_revisions": 10,
+    "message": "",
     "confirm": None,
     "on_event": None,
 }

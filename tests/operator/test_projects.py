@@ -178,6 +178,7 @@ async def test_a_commit_is_named_interrupts_a_stuck_run_and_outranks_a_rollback(
     code, said = await cli("operator", "sync", "shop")
     assert (code, fourth in said) == (0, True)
     assert [each.source for each in await tenant.history()][::2] == [first, third]
+    assert [each.run.commit for each in await tenant.history()][::2] == [first, third]
     info = f'moorage_install_info{{commit="{fourth}",name="shop",namespace="{tenant.namespace}"'
     assert await operator.processes[0].metric(info) == 1
 

@@ -170,3 +170,32 @@ async def test_pruning_spares_the_releases_of_another_context_on_the_same_cluste
     eu = moorage.read_project(project.folder, env="prod", cluster=cluster)
     plan = await moorage.aio.plan_project(eu, cluster=cluster, prune_releases=True)
     assert {each.release_name for each in plan.releases if each.pruned} == {"gone"}
+
+
+async def test_a_run_has_one_number_on_all_clusters_and_is_undone_stage_by_stage(project, clusters):
+    for version in "12":
+        await project.write(app=[config_map("where", v=version)]).apply(env="prod")
+    runs = await project.run("history", env="prod")
+    assert [(run.number, [each.context for each in run.releases]) for run in runs] == [
+        (number, ["canary", "eu", "us"]) for number in (1, 2)
+    ]
+
+    def stop_at_the_second_stage(event):
+        if isinstance(event, moorage.Planned) and event.plan.context != "canary":
+            running.cancel()
+
+    running = asyncio.ensure_future(project.run("rollback", env="prod", on_event=stop_at_the_second_stage))
+    await asyncio.gather(running, return_exceptions=True)
+    assert [each.context for each in (await project.run("rollback", env="prod")).releases] == ["eu", "us"]
+    for name in CONTEXTS[:3]:
+        assert (await clusters[name].live(config_map("where")))["data"] == {"v": "1"}
+
+    project.top["environments"] = {"prod": {"contexts": ["canary", "gone"]}, "dev": {"contexts": ["unnamed"]}}
+    project.write(app=[])
+    cluster = moorage.Cluster(project.cluster.kubeconfig)
+    found = await moorage.aio.deployed(project.read(env="prod"), project.read(env="dev"), cluster=cluster)
+    assert [(each.env, each.context, each.state) for each in found if each.release == "app"] == [
+        ("prod", "canary", "deployed"),
+        ("prod", "gone", "unreachable"),
+        ("dev", "unnamed", "not deployed"),
+    ]

@@ -4,11 +4,14 @@ import re
 import pytest
 
 from moorage import Action, Change, Revision, State
+from moorage.release.revision import ChartVersion, Deployed, RunDetails
+from moorage.release.runs import History, runs_of
+from moorage.report.history import deployed_lines, history_lines, release_lines, run_lines
 from moorage.report.lines import Screen
 from moorage.report.plan import plan_lines
 from moorage.report.project import result_lines
 from moorage.report.summary import summary_lines
-from moorage.report.tables import history_lines, release_lines, status_lines
+from moorage.report.tables import status_lines
 from moorage.report.tree import tree_lines
 from tests.report.results import HOSTILE, edge, graph, outcome, project, release, result
 
@@ -16,13 +19,16 @@ X = HOSTILE
 BAD = outcome(
     X, State.FAILED, Action.UPDATE, reason=X, origin=X, details=(X,), notes=(X,), changes=(Change(X, f"{X}\n", X, X),)
 )
-REVISION = Revision(X, X, 1, X, "deployed", X, X, 1, {"create": 1}, (X,), "")
+RUN = RunDetails(X, X, 1, X, X, X)
+REVISION = Revision(X, X, 1, X, "deployed", X, X, 1, {"create": 1}, (X,), "", X, (ChartVersion(X, X, X),), (X,), RUN)
 DISPLAYS = {
     "summary": lambda: summary_lines(result(BAD)),
     "plan": lambda: plan_lines(result(BAD, command="plan", notes=(X,))),
     "status": lambda: status_lines(result(BAD, command="status")),
     "project": lambda: result_lines(project(release(X, BAD, on=X), release("b", on=X), release("b"), env=X)),
     "history": lambda: history_lines([REVISION]),
+    "runs": lambda: run_lines(runs_of([History(X, X, [REVISION])])),
+    "everywhere": lambda: deployed_lines([Deployed(X, X, X, X, "deployed", "", REVISION)]),
     "list": lambda: release_lines([REVISION]),
     "graph": lambda: tree_lines(graph([X, "b"], edge(X, "b", X), dropped=[edge("b", X, X)])),
 }

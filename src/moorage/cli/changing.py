@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -82,28 +83,52 @@ def run(
     _change(partial(moorage.run_flow, release, flow, sources, args=given, replicas=replicas), settings)
 
 
-@takes(o.ACCESS, o.DEPLOYING, {"output": o.PlanOutput})
+@takes(o.LABELS, o.ACCESS, o.DEPLOYING, {"output": o.PlanOutput})
 def rollback(
     *,
-    name: o.Name = None,
-    revision: o.Number = None,
+    words: Annotated[
+        o.Texts,
+        typer.Argument(metavar="[NAME]... [REVISION]", help="Releases or globs, or one release and a revision."),
+    ] = None,
     settings: Settings,
+    run: Annotated[int | None, o.flag("--run N", "Go back to the state after this run of the project.", min=1)] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Roll a release back to an earlier revision.
+    """Undo a project's last run, or roll one release back.
 
-    Without a number, it goes back to the previous revision that was deployed successfully.
+    With one NAME, the release goes back to the given revision, or else to its previous good one. Otherwise the
+    releases that the last run changed go back together. If that run was a rollback, it is finished, and not undone.
 
     \b
     Examples:
+      moorage rollback -e prod
+      moorage rollback -e prod --run 12 --dry-run
+      moorage rollback -e prod -L tier=front
       moorage rollback shop
-      moorage rollback shop 3 --dry-run
       moorage rollback shop 3 --yes
       moorage rollback shop -e prod --context eu
     """
     _refuse_markdown(settings, dry_run=dry_run)
-    release = settings.release(name, writes=not dry_run)
+    names, revision = _names_and_revision(words or [], settings)
+    settings.selection = replace(settings.selection, names=names)
+    if revision is not None and (run or not settings.is_one_release):
+        raise moorage.InputError("a REVISION is for one release, so it takes no other NAME, glob, -L or --run")
+    if (run or not settings.is_one_release) and (project := settings.project()):
+        _change(partial(moorage.rollback_project, project, run=run, dry_run=dry_run), settings, project)
+    if run:
+        raise moorage.InputError("--run is for a project; for one release, use `moorage rollback NAME REVISION`")
+    release = settings.release(settings.name, writes=not dry_run)
     _change(partial(moorage.rollback, release, revision, dry_run=dry_run), settings)
+
+
+def _names_and_revision(words: list[str], settings: Settings) -> tuple[list[str], int | None]:
+    """A number that follows a name is a revision. A number alone is a name, unless it must have been meant as a run."""
+    *names, last = words or [""]
+    if not (last.isascii() and last.isdecimal()):
+        return words, None
+    if not names and settings.file.is_project and last not in settings.file.names():
+        raise moorage.InputError(f"to go back to run {last}, use --run {last}; a revision follows a release's name")
+    return (names, int(last)) if names else (words, None)
 
 
 @takes(o.SELECTION, o.ACCESS, o.PART, o.PACE, o.WAITING, o.DELETING, o.ASKING, o.PROJECT, {"output": o.PlanOutput})

@@ -197,7 +197,9 @@ ENDING = group(
     ),
 )
 HISTORY = group(
-    "Options", keep_revisions=(int | None, "--keep-revisions N", "How many revisions to keep, up to 100. Default: 10.")
+    "Options",
+    message=(Text, "-m --message TEXT", "A note for the history, of up to 500 characters."),
+    keep_revisions=(int | None, "--keep-revisions N", "How many revisions to keep, up to 100. Default: 10."),
 )
 CONFORMANCE = group(
     "Safety",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -14,6 +14,10 @@ from moorage import report
 from moorage.cli import options as o
 from moorage.cli import session
 from moorage.cli.settings import Settings, takes
+
+_ReadTimeout = Annotated[
+    o.Text, o.flag("--timeout DURATION", "How long to wait for a cluster. Default: 10m, or 15s with --all-envs.")
+]
 
 
 @takes(
@@ -126,14 +130,15 @@ def status(
     session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)
 
 
-@takes(o.ACCESS, o.PROJECT)
+@takes(o.ACCESS, o.PROJECT, {"timeout": _ReadTimeout})
 def releases(
     *,
     all_namespaces: Annotated[bool, o.flag("-A --all-namespaces", "List the releases of every namespace.")] = False,
+    all_envs: Annotated[bool, o.flag("--all-envs", "Show a project's releases by environment and cluster.")] = False,
     settings: Settings,
     output: o.Output = "text",
 ) -> None:
-    """List releases.
+    """List releases, with their charts and states.
 
     In a project, it looks in the project's namespaces by default.
 
@@ -142,7 +147,10 @@ def releases(
       moorage list -n shop
       moorage list -A -o json
       moorage list -e prod --context eu
+      moorage list --all-envs
     """
+    if all_envs:
+        _list_everywhere(settings, output, all_namespaces=all_namespaces)
     display = report.display.Display(report.lines.stderr())
     is_placed = all_namespaces or "namespace" in settings.options
     known = _listed(settings) if settings.file.path and (settings.file.env or not is_placed) else ()
@@ -158,9 +166,28 @@ def releases(
     if output == "json":
         session.print_json({"releases": found})
     elif found:
-        report.lines.stdout().print(report.tables.release_lines(found))
+        report.lines.stdout().print(report.history.release_lines(found))
     else:
         session.say("No releases." if all_namespaces else "No releases here; -A looks in every namespace.")
+
+
+def _list_everywhere(settings: Settings, output: str, *, all_namespaces: bool) -> NoReturn:
+    """Exit with 1 if the table is incomplete."""
+    if not settings.file.is_project:
+        raise moorage.InputError("--all-envs is for a project with a list of releases; name its file with --project")
+    if settings.file.env or all_namespaces or settings.options["cluster"].context:
+        raise moorage.InputError("--all-envs reads every cluster of the project, so it takes no -e, -A or --context")
+    report.lines.say_if_slow("Reading the clusters…")
+    found = moorage.deployed(*settings.file.in_each_environment(), **settings.options)
+    errors = dict.fromkeys(
+        f"{each.context or each.env}: {each.error}".removeprefix(": ") for each in found if each.error
+    )
+    session.warn(errors)
+    if output == "json":
+        session.print_json({"releases": found})
+    else:
+        report.lines.stdout().print(report.history.deployed_lines(found) if found else [report.project.NOTHING])
+    raise typer.Exit(session.FAILED if errors else 0)
 
 
 def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
@@ -175,21 +202,35 @@ def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
     return project.releases
 
 
-@takes(o.ACCESS, o.PROJECT)
-def history(*, name: o.Name = None, settings: Settings, output: o.Output = "text") -> None:
-    """List a release's revisions, with who changed what and when.
+@takes(o.SELECTION, o.ACCESS, o.PROJECT)
+def history(*, settings: Settings, output: o.Output = "text") -> None:
+    """List a project's runs, or one release's revisions.
+
+    It shows who changed what and when. With one NAME, it lists that release's revisions.
 
     \b
     Examples:
+      moorage history -e prod
+      moorage history -e prod -L tier=front
       moorage history shop
       moorage history shop -e prod --context eu
     """
-    release = settings.release(name)
+    if not settings.is_one_release and (project := settings.project()):
+        display = report.display.Display(report.lines.stderr())
+        runs = moorage.history_project(project, on_event=display, **settings.options)
+        if output == "json":
+            session.print_json({"runs": runs})
+        elif runs:
+            report.lines.stdout().print(report.history.run_lines(runs))
+        else:
+            session.say("No runs yet.")
+        return
+    release = settings.release(settings.name)
     revisions = moorage.history(release, **settings.options)
     if output == "json":
         session.print_json({"revisions": revisions})
     else:
-        report.lines.stdout().print(report.tables.history_lines(revisions))
+        report.lines.stdout().print(report.history.history_lines(revisions))
 
 
 @takes(o.ACCESS, o.PROJECT)

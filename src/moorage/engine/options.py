@@ -13,6 +13,7 @@ from moorage.manifest.definition import Json
 
 OnFailure = Literal["continue", "abort", "rollback"]
 MAX_REVISIONS = 100  # their entries share the parent Secret
+LONGEST_MESSAGE = 500  # every such entry may hold one
 
 
 class ClusterOptions(TypedDict, total=False):
@@ -79,6 +80,7 @@ class _Deploying(_Deleting, _Owning, total=False):
     stable_for: float
     on_failure: OnFailure
     keep_revisions: int
+    message: str
 
 
 class DeleteOptions(_Deleting, ImportOptions, total=False):
@@ -101,7 +103,11 @@ class ProjectDeleteOptions(_Deleting, total=False):
     confirm: Callable[[ProjectResult], bool] | None
 
 
-class ProjectApplyOptions(PlanOptions, ProjectDeleteOptions, _Deploying, total=False):
+class ProjectRollbackOptions(ProjectDeleteOptions, _Deploying, total=False):
+    pass
+
+
+class ProjectApplyOptions(PlanOptions, ProjectRollbackOptions, total=False):
     pass
 
 
@@ -133,6 +139,7 @@ class Options:
     fail_after: float | None = 120
     stable_for: float = 0
     keep_revisions: int = 10
+    message: str = ""
     confirm: Callable[[Result], bool] | None = None
     on_event: Listener | None = None
 
@@ -143,6 +150,8 @@ class Options:
             (isinstance(self.stable_for, int | float) and self.stable_for >= 0, "stable_for must be seconds, or 0"),
             (self.concurrency > 0, "the concurrency must be at least 1"),
             (1 <= self.keep_revisions <= MAX_REVISIONS, f"between 1 and {MAX_REVISIONS} revisions can be kept"),
+            (isinstance(self.message, str), "the message must be a string"),
+            (len(str(self.message)) <= LONGEST_MESSAGE, f"the message may have at most {LONGEST_MESSAGE} characters"),
             (self.on_failure in ("continue", "abort", "rollback"), "on_failure must be continue, abort or rollback"),
             (not isinstance(self.ignore_paths, str), "ignore_paths must be a list of strings"),
             (not isinstance(self.regenerate, str), "regenerate must be a list of Secrets' names"),

@@ -90,7 +90,7 @@ class Result:
     release_name: str = ""  # on the cluster, which in a repository may differ from `release`
     controller: Ref | None = None  # the Application, Kustomization or HelmRelease that will act, if moorage will not
     incomplete: bool = False  # some or all of the release could not be compared, so more may change than is shown
-    pruned: bool = False  # the release has left the project's file, and the run is to delete it
+    pruned: bool = False  # the run is to delete the release, which has left the file or which a rollback undoes
     needs: tuple[str, ...] = ()  # the releases of its project that it waits for
 
     @property

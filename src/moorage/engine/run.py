@@ -22,6 +22,7 @@ from moorage.engine.commands.regenerating import refuse_unknown
 from moorage.engine.commands.removed import for_pruning, prunable, refuse_pruning_part
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.review import Review, StalePlanError, save
+from moorage.engine.commands.rollback import undo
 from moorage.engine.commands.rounds import (
     held_back,
     held_for_inputs,
@@ -31,6 +32,7 @@ from moorage.engine.commands.rounds import (
     waiting_until_ready,
     with_inputs,
 )
+from moorage.engine.commands.run_log import RunLog, note_deletions
 from moorage.engine.commands.siblings import settle
 from moorage.engine.commands.status import Watch, statuses
 from moorage.engine.commands.values_from import with_inferred_needs
@@ -44,6 +46,7 @@ from moorage.engine.wait.informers import Informers
 from moorage.errors import InputError, MoorageError, first_few
 from moorage.messages import Message
 from moorage.release.lock import LockError
+from moorage.release.revision import RunDetails
 from moorage.sources.project.model import Project
 from moorage.tasks import all_of
 
@@ -60,6 +63,10 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
     if request.prune_releases:
         refuse_pruning_part(project, options)
     async with connect(project, request, options) as destinations:
+        if request.undo:
+            everywhere, (destinations, request) = destinations, await undo(destinations, request)
+            if not destinations:
+                return project_result(request.command, [Planned(everywhere[0], [], [], [], {})], [[]])
         plans = await _plan_all(destinations, request)
         if request.verb == "status":
             return project_result("status", plans, await all_of(map(statuses, plans)))
@@ -74,8 +81,9 @@ async def run(project: Project, request: Request, options: Mapping[str, Any]) ->
             if result.ok and request.save_to is not None:
                 await save(request.save_to, project, plans)
             return result
+        log = RunLog(request, plans)
         await review.approve(plans, always_asks=request.gives_away)
-        rollouts = [_Rollout(each, request, review) for each in plans]
+        rollouts = [_Rollout(each, request, review, log) for each in plans]
         try:
             await _in_stages(rollouts)
             if request.hand_over and all(result.ok for each in rollouts for result in each.results):
@@ -264,8 +272,8 @@ def _finish(request: Request, rollouts: Sequence["_Rollout"]) -> ProjectResult:
 class _Rollout:
     """Carries out the plans for one cluster. `results` can be read at any moment, such as after an interrupt."""
 
-    def __init__(self, planned: Planned, request: Request, review: Review) -> None:
-        self.planned, self._review = planned, review
+    def __init__(self, planned: Planned, request: Request, review: Review, log: RunLog) -> None:
+        self.planned, self._review, self._log = planned, review, log
         self._request = pruning_request(request) if planned.destination.is_pruning else request
         self.has_ended = False
         self._round, self._only = planned, list[str]()
@@ -318,7 +326,7 @@ class _Rollout:
         try:
             request = await hand_over_request(destination)
             planned = await plan(replace(destination, contexts=quiet), request)
-            second = _Rollout(planned, request, Review(destination.project, None, None))
+            second = _Rollout(planned, request, Review(destination.project, None, None), self._log)
             await second.carry_out(is_outdated=False)
             second.has_ended = True
             error = "; ".join(dict.fromkeys(each.error for each in second.results if each.error))
@@ -354,7 +362,10 @@ class _Rollout:
                         await self._plan_again()
                     if any(each.context.release.id not in holding for each in self._round.writing):
                         continue  # the new plans need more locks, and locks are only ever taken all together
-                    await execute(runs := self._start(self._round.due, holding))
+                    details = await self._log.details(self._round)
+                    runs = self._start(self._round.due, holding, details)
+                    await note_deletions(self.planned.destination, runs)
+                    await execute(runs)
                     for each in filter(_is_to_roll_back, runs):
                         self._rolled_back_to[each.name] = await self._roll_back(each, runs)
                     return
@@ -385,11 +396,13 @@ class _Rollout:
             if each.error and each.release in self._only:
                 self.call_off(each.error, [each.release])
 
-    def _start(self, proposals: Sequence[Proposal], holding: Mapping[str, Context]) -> list[Run]:
+    def _start(
+        self, proposals: Sequence[Proposal], holding: Mapping[str, Context], details: RunDetails | None = None
+    ) -> list[Run]:
         namespaces = {outcome.ref.namespace for each in proposals for outcome in each.summary.objects}
         informers, command = Informers(self.planned.destination.context, namespaces), self._request.command
         runs = [
-            Run(holding.get(context.release.id, context), command, each, record, summary, informers)
+            Run(holding.get(context.release.id, context), command, each, record, summary, informers, details)
             for context, each, record, summary, _ in proposals
         ]
         self._runs |= {each.name: each for each in runs}
@@ -412,12 +425,12 @@ class _Rollout:
         )
         moved = {member.ref for each in runs if each.result.ok for member in each.plan.inherited if member.moved_from}
         recall = partial(earlier_for_failure, number=good.number, moved=moved)
-        request = replace(self._request, command="rollback", recall=recall, flow=None)
+        request = replace(self._request, command="rollback", recall=recall, flow=None, undo=None)
         try:
             [(_, back, record, summary, _)] = (
                 await _plan_own(self.planned.destination.alone(context), request)
             ).proposals
-            await execute([rollback := Run(context, "rollback", back, record, summary)])
+            await execute([rollback := Run(context, "rollback", back, record, summary, details=failed.recorder.run)])
         except MoorageError as error:
             why = str(error)
         else:
@@ -431,5 +444,5 @@ class _Rollout:
 
 
 def _is_to_roll_back(ended: Run) -> bool:
-    is_deploy = ended.command in ("apply", "run", "rollback")
+    is_deploy = ended.command in ("apply", "run", "rollback") and not ended.plan.erases_record
     return is_deploy and ended.context.options.on_failure == "rollback" and not ended.result.ok

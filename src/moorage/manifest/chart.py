@@ -45,6 +45,7 @@ class Chart(msgspec.Struct, frozen=True, omit_defaults=True):
     asks: tuple[str, ...] = (ANY_API,)  # the API versions whose presence it can notice
     generated: Generated | None = None  # None if its generators were not watched, as under Helm
     given: tuple[tuple[str, ...], ...] = ()  # the paths of the values that it was given
+    app_version: str = ""
 
     def notices(self, api_versions: Set[str]) -> Set[str]:
         return api_versions if ANY_API in self.asks else api_versions & set(self.asks)

@@ -18,9 +18,9 @@ def new_images(body: Json, images: Mapping[str, str]) -> Iterator[tuple[Json, st
     if Ref.of(body).group_kind == kinds.CRD:
         return
     for owner, key in _image_fields(body):
-        repository, version = _split(image := owner[key])
+        repository, version = split_image(image := owner[key])
         if new := images.get(image) or images.get(image.partition("@")[0]) or images.get(repository):
-            new_repository, new_version = _split(new)
+            new_repository, new_version = split_image(new)
             yield owner, key, (new_repository or repository) + (new_version or version)
 
 
@@ -30,7 +30,7 @@ def set_images(images: Mapping[str, str], body: Json) -> None:
         owner[key] = image
 
 
-def _split(image: str) -> tuple[str, str]:
+def split_image(image: str) -> tuple[str, str]:
     found = _IMAGE.fullmatch(image)
     return (found["repository"], found["version"]) if found else (image, "")
 

@@ -86,7 +86,7 @@ async def _run_source(
         del options["timeout"]  # it would override each release's own timeout
     else:
         options["create_namespace"] = True
-    operator = Operator(install.deployer(project.id), context.client, **callbacks)
+    operator = Operator(install.deployer(project.id), context.client, commit=source.sources.commit, **callbacks)
     prune_releases = bool(install.spec.project and install.spec.project.prune_releases)
     result = await run(project, replace(request, operator=operator, prune_releases=prune_releases), options)
     if not source.project:

@@ -15,6 +15,7 @@ PART_OF = "applyset.kubernetes.io/part-of"
 ID = "applyset.kubernetes.io/id"
 RELEASE = "moorage.dev/release"
 PROJECT = "moorage.dev/project"
+LAST_RUN = "moorage.dev/last-run"  # an annotation, so that numbering a run needs only the records' metadata
 
 _WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 

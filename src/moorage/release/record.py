@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -24,6 +24,7 @@ FORMAT = 1
 CHUNK_BYTES = 900_000  # a Secret holds 1 MiB
 INLINE_BYTES = 500_000  # leaves room in the parent for a hundred revisions' entries
 MAX_UNPACKED_BYTES = 1 << 29
+MOST_DELETED = 10  # how many deleted releases a record remembers, and how many revisions of each
 _FOLLOWING = ("upgrade", "import")  # operations that come only after an install
 
 T = TypeVar("T")
@@ -150,6 +151,7 @@ class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     leaving: tuple[Replica, ...]
     deployer: Deployer | None = None
     deleted: Blob | None = None
+    deleted_releases: tuple[tuple[Revision, ...], ...] = msgspec.field(default=(), name="deletedReleases")
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,7 @@ class Record:
     project: str = ""  # a label that the releases of one project and environment share
     deployer: Deployer | None = None  # None if an earlier version of moorage wrote the record
     deleted: Blob | None = None  # the last content of a deleted release, whose passwords open the volumes that stayed
+    deleted_releases: tuple[tuple[Revision, ...], ...] = ()  # the histories of the project's releases that have gone
 
     @property
     def latest(self) -> Revision | None:
@@ -190,9 +193,22 @@ class Record:
         return next(good, None)
 
     def trimmed(self, keep: int) -> Self:
-        """Keep only the newest revisions, and the last good one, which a run of failures must not push out."""
-        kept = tuple(r for r in self.revisions if r in self.revisions[-keep:] or r is self.last_good())
+        """Keep only the newest revisions, the last good one, and the one that an unfinished rollback is to restore."""
+        latest, good = self.latest, self.last_good()
+        wanted = {good and good.number, latest.restores if latest and latest is not good else None}
+        kept = tuple(r for r in self.revisions if r in self.revisions[-keep:] or r.number in wanted)
         return replace(self, revisions=kept, contents={r.digest: self.contents[r.digest] for r in kept})
+
+    def with_deleted(self, histories: Sequence[tuple[Revision, ...]]) -> Self:
+        """Add the histories of deleted releases, and keep those that were deleted last."""
+        newest = sorted((*self.deleted_releases, *histories), key=lambda history: history[-1].at)[-MOST_DELETED:]
+        return replace(self, deleted_releases=tuple(history[-MOST_DELETED:] for history in newest))
+
+
+def last_run(record: Record) -> int:
+    """Return the highest number of a project's run that the record knows of, or 0."""
+    revisions = chain(record.revisions, *record.deleted_releases)
+    return max((each.run.number for each in revisions if each.run), default=0)
 
 
 def digest_of(value: Any) -> str:

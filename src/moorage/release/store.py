@@ -16,8 +16,18 @@ from moorage.kube.limiter import EARLY
 from moorage.kube.resources import SECRETS
 from moorage.manifest.definition import Json, dig, labels_of, mapping_at, mappings_at
 from moorage.release import applyset
-from moorage.release.record import FORMAT, Blob, Content, DamagedRecordError, Index, Member, Record, decode_index
-from moorage.release.revision import Revision
+from moorage.release.record import (
+    FORMAT,
+    Blob,
+    Content,
+    DamagedRecordError,
+    Index,
+    Member,
+    Record,
+    decode_index,
+    last_run,
+)
+from moorage.release.revision import Revision, with_charts
 
 PARENT_TYPE = "moorage.dev/release"
 CHUNK_TYPE = "moorage.dev/chunk"
@@ -46,6 +56,7 @@ class Store:
         record = Record(index.revisions, index.contents, {}, index.replicas, index.leaving, _version_of(parent))
         label = labels_of(parent).get(applyset.PROJECT, "")
         record = replace(record, project=label, deployer=index.deployer, deleted=index.deleted)
+        record = replace(record, deleted_releases=index.deleted_releases)
         try:
             members = index.inventory.unpack(await self._chunks(index.inventory), list[Member])
         except DamagedRecordError:
@@ -88,10 +99,13 @@ class Store:
         inventory = await self.put(members, inline=True)
         index = Index(FORMAT, record.revisions, dict(record.contents), inventory, record.replicas, record.leaving)
         index = msgspec.structs.replace(index, deployer=record.deployer, deleted=record.deleted)
+        index = msgspec.structs.replace(index, deleted_releases=record.deleted_releases)
         parent = self._secret(self._name, PARENT_TYPE, "index", msgspec.json.encode(index))
         parent["metadata"]["labels"][applyset.ID] = applyset.applyset_id(self._release, self._namespace)
         parent["metadata"]["labels"] |= {applyset.PROJECT: record.project} if record.project else {}
         parent["metadata"]["annotations"] = applyset.parent_annotations(self._namespace, record.inventory)
+        if number := last_run(record):
+            parent["metadata"]["annotations"][applyset.LAST_RUN] = str(number)
         stored = await self._replace(parent, record.version)
         return replace(record, version=_version_of(stored), inventory_blob=inventory)
 
@@ -150,7 +164,7 @@ async def latest_revisions(client: Client, namespace: str) -> tuple[list[Revisio
     for parent in await client.list(SECRETS, namespace, fields=f"type={PARENT_TYPE}"):
         try:
             with _naming(labels_of(parent).get(applyset.RELEASE, "?"), parent["metadata"]["namespace"]):
-                revisions += _index_of(parent).revisions[-1:]
+                revisions += map(with_charts, _index_of(parent).revisions[-1:])
         except ClusterError as error:
             unreadable.append(str(error))
     return revisions, unreadable

@@ -3,6 +3,7 @@ from . import display as display
 from . import document as document
 from . import drawings as drawings
 from . import findings as findings
+from . import history as history
 from . import html as html
 from . import lines as lines
 from . import live as live

@@ -55,7 +55,8 @@ def summary_lines(project: ProjectResult) -> Iterator[Line]:
             rest_are = "not installed" if deletes else "up to date"
             yield from (*_table(cluster, sorted(listed, key=_trouble_last), rest_are), BLANK)
         yield from summary.account_lines(cluster.whole, cluster.owners if is_many else {}, cluster.at_first)
-    yield from [_last_line(cluster) for cluster in clusters] or [NOTHING]
+    nothing = ("Nothing was rolled back.",) if project.command == "rollback" else NOTHING
+    yield from [_last_line(cluster) for cluster in clusters] or [nothing]
 
 
 def status_lines(project: ProjectResult) -> Iterator[Line]:

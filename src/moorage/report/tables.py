@@ -1,16 +1,13 @@
-"""Objects' states, releases and revisions, as tables."""
+"""Objects' states, as tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from moorage.engine.results import Outcome, Result
 from moorage.health.state import State
-from moorage.release.revision import Revision
 from moorage.report.diff import beside_diff, diff_lines
 from moorage.report.lines import BLANK, Line, paragraph
-from moorage.report.words import ACTIONS, STATES, state_counts, tally, word_actions
+from moorage.report.words import STATES, state_counts
 
-RESULTS = {"deployed": "green", "failed": "red", "partial": "yellow", "pending": "yellow", "interrupted": "yellow"}
-MOST_NAMED = 4  # changed objects of one revision
 WIDEST_NAME = 44  # a longer name pushes only its own reason along, not the whole column
 
 
@@ -64,38 +61,11 @@ def status_line(result: Result) -> Line:
     return ("✓ ", "green") if result.ok else ("✗ ", "red"), *release, *state_counts(result)
 
 
-def release_lines(releases: Iterable[Revision]) -> Iterator[Line]:
-    yield from table(
-        ("NAMESPACE", "NAME", "REVISION", "RESULT", "OBJECTS", "UPDATED"),
-        [(each.namespace, each.release, each.number, each.result, each.objects, each.at) for each in releases],
-    )
-
-
-def history_lines(revisions: Sequence[Revision]) -> Iterator[Line]:
-    columns = 6 if any(each.source for each in revisions) else 5
-    header, *rows = table(
-        ("REVISION", "WHEN", "RESULT", "OPERATION", "BY", "SOURCE")[:columns],
-        [(each.number, each.at, each.result, each.operation, each.by, each.source)[:columns] for each in revisions],
-    )
-    yield header
-    for revision, row in zip(revisions, rows, strict=True):
-        yield row
-        planned = revision.result not in ("deployed", "partial")
-        if counts := word_actions(revision.changes, planned=planned):
-            yield "    ", "planned: " if planned else "", *tally(counts)
-        written = sum(revision.changes.get(action, 0) for action in ACTIONS if action.writes)
-        named = revision.changed[:MOST_NAMED]
-        yield from (("      ", (text, "dim")) for text in named)
-        if written > len(named):
-            yield "      ", (f"and {written - len(named):,} more", "dim")
-
-
 def table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> Iterator[Line]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows, strict=True)]
-    widths[-1] = 0
-    yield (("  ".join(map(str.ljust, header, widths)), "bold"),)
-    for row in rows:
-        yield tuple(
-            (f"{'  ' if index else ''}{cell!s:<{width}}", RESULTS[str(cell)] if title == "RESULT" else "")
-            for index, (title, cell, width) in enumerate(zip(header, row, widths, strict=True))
-        )
+    """Lay out the rows, in which a cell may come with a style. A column that is empty in every row is left out."""
+    cells = [[cell if isinstance(cell, tuple) else (str(cell), "") for cell in row] for row in rows]
+    table = [[(title, "bold") for title in header], *cells]
+    shown = [index for index in range(len(header)) if any(row[index][0] for row in cells)]
+    widths = {index: max(len(row[index][0]) for row in table) + 2 for index in shown[:-1]}
+    for row in table:
+        yield tuple((row[index][0].ljust(widths.get(index, 0)), row[index][1]) for index in shown)

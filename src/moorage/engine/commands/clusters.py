@@ -148,7 +148,7 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
     """Fetch the remote sources, and connect to the contexts that the environment names and to no other."""
     # The file's `adopt` takes only objects, or one line of `defaults` would turn off the check of deployers.
     adopts, options = bool(options.get("adopt")), {**options, **request.fixed}
-    common = Options(**{key: options[key] for key in options.keys() & ClusterOptions.__annotations__})
+    common = Options(**{key: options[key] for key in options.keys() & {*ClusterOptions.__annotations__, "message"}})
     _check(project, request, options)
     places, clock, fetcher, slots = list(project.contexts_to_visit()), Clock(), Fetcher(), asyncio.Semaphore(AT_ONCE)
 

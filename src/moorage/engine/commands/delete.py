@@ -16,7 +16,7 @@ from moorage.release.record import Record
 
 
 def delete_request(*, orphan: bool = False, hooks: bool = True, dry_run: bool = False) -> Request:
-    recall = partial(_to_delete, orphan=orphan, hooks=hooks, dry_run=dry_run)
+    recall = partial(to_delete, orphan=orphan, hooks=hooks, dry_run=dry_run)
     return Request("plan" if dry_run else "delete", "orphan" if orphan else "delete", recall)
 
 
@@ -24,7 +24,7 @@ def pruning_request(apply: Request) -> Request:
     """The delete that follows an apply with --prune-releases. It is for the same caller, and the same saved plan."""
 
     async def recall(context: Context, record: Record) -> Inputs:
-        inputs = await _to_delete(context, record, orphan=False, hooks=True, dry_run=apply.is_preview)
+        inputs = await to_delete(context, record, orphan=False, hooks=True, dry_run=apply.is_preview)
         note = Message("it has left the project's file, so it is deleted once the rest has succeeded", "release-pruned")
         return replace(inputs, notes=(note,), is_previewed=True)
 
@@ -34,10 +34,10 @@ def pruning_request(apply: Request) -> Request:
 
 
 async def to_orphan(context: Context, record: Record) -> Inputs:
-    return await _to_delete(context, record, orphan=True, hooks=False, dry_run=False)
+    return await to_delete(context, record, orphan=True, hooks=False, dry_run=False)
 
 
-async def _to_delete(context: Context, record: Record, *, orphan: bool, hooks: bool, dry_run: bool) -> Inputs:
+async def to_delete(context: Context, record: Record, *, orphan: bool, hooks: bool, dry_run: bool) -> Inputs:
     inputs, (_, namespace, name) = Inputs(), context.release
     # A run that was killed at its very start or end leaves a lock, and perhaps chunks, with no record.
     if not record.version and not await context.client.get(LEASES, namespace, parent_name(name)):

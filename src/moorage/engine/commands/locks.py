@@ -36,14 +36,14 @@ async def locked(proposals: Sequence[Proposal]) -> AsyncIterator[tuple[Mapping[s
             return await proposal.context.store.is_stale(proposal.record)
 
     contexts = [each.context for each in proposals]
-    locks = list(map(_lock_of, contexts))
+    locks = list(map(lock_of, contexts))
     deadline = asyncio.get_running_loop().time() + max((each.options.timeout for each in contexts), default=0)
     async with hold_all(locks, deadline=deadline):
         has_changed = any(lock.waited for lock in locks) or any(await all_of(map(is_stale, proposals)))
         yield {each.release.id: each.holding(lock) for each, lock in zip(contexts, locks, strict=True)}, has_changed
 
 
-def _lock_of(context: Context) -> Lock:
+def lock_of(context: Context) -> Lock:
     _, namespace, name = context.release
 
     def on_wait(holder: str) -> None:

@@ -102,7 +102,9 @@ async def plan_together(
     tasks = releases[0].context.tasks
     kinds_from = [d for each in releases for d in each.bundle.definitions if d.ref.group_kind in _BRING_KINDS]
     async with max((each.context for each in releases), key=lambda context: context.options.timeout).in_time():
-        states = await tasks.gather_releases(_desired(verb, r, kinds_from if releases[1:] else ()) for r in releases)
+        states = await tasks.gather_releases(
+            _desired(_verb_of(each, verb), each, kinds_from if releases[1:] else ()) for each in releases
+        )
         subjects = [Subject(each.context, state) for each, state in zip(releases, in_one_graph(states), strict=True)]
         observed = await observe(subjects, reader, {ref: m for guard in others for ref, m in guard.members.items()})
         guessed = await tasks.gather(map(_to_guess, subjects, observed))
@@ -117,12 +119,16 @@ async def plan_together(
         )
 
 
+def _verb_of(release: Settled, verb: Verb) -> Verb:
+    return "delete" if release.read.inputs.deletes else verb
+
+
 def project_result(command: Command, plans: Sequence[Planned], results: Sequence[Sequence[Result]]) -> ProjectResult:
     """Combine the results of all clusters, and add one for each chosen release that is not installed."""
     releases, warnings, graphs = list[Result](), list[Message](), {}
     for planned, found in zip(plans, results, strict=True):
         destination = planned.destination
-        by_name = {each.release: replace(each, pruned=destination.is_pruning) for each in found}
+        by_name = {each.release: replace(each, pruned=each.pruned or destination.is_pruning) for each in found}
         is_needed = command in ("status", "test")
         said = {"error": "it is not installed"} if is_needed else {"notes": ("it is not installed",)}
         own = [by_name.get(each.name) or each.result(command, (), **said) for each in planned.chosen]
@@ -148,7 +154,7 @@ async def _leave_to_controllers(
     managers = await read_managers(releases[0].context, live.values())
     for release in releases:
         for ref in managers.keys() & release.record.inventory.keys():
-            if verb == "delete" or ref not in release.bundle.policies:
+            if _verb_of(release, verb) == "delete" or ref not in release.bundle.policies:
                 release.project.share.moving[ref] = Keep(f"{managers[ref]} manages it now", let_go=True)
     return managers
 
@@ -228,6 +234,7 @@ async def _proposal(verb: Verb, release: Settled, plan: Plan, guessed: Container
         "revision": plan.revision or None,
         "notes": plan.notes,
         "digest": plan.digest,
+        "pruned": release.read.inputs.deletes,
         "graph": main and context.redactor.graph(main.graph),
     }
     outcomes = (_as_guess(each) if each.ref in guessed else each for each in plan.outcomes)

@@ -37,23 +37,32 @@ def refuse_pruning_part(project: Project, options: Mapping[str, Any]) -> None:
 async def prunable(destination: Destination, request: Request, left: Sequence[Recorded]) -> list[Release]:
     """Return those of the releases that this project has deployed, and that its file lists for no cluster."""
     found = [each for each in left if each.record.latest and await is_own(destination, request, each)]
-    if not found:
+    return unlisted(destination.project, [each.context.release for each in found])
+
+
+def unlisted(project: Project, releases: Sequence[Release]) -> list[Release]:
+    """Return those of the releases that the project's file lists for no cluster."""
+    if not releases:
         return []
     # Two contexts may lead to one cluster, and a release that names no namespace goes to whichever -n gives.
-    project = destination.project
     places = *project.contexts, *project.other_contexts
     listed = {(each.namespace, each.release_name) for place in places for each in project.releases_on(place)}
-    releases = (each.context.release for each in found)
     return [each for each in releases if listed.isdisjoint({(each.namespace, each.name), (None, each.name)})]
 
 
-def for_pruning(destination: Destination, releases: Collection[Release]) -> Destination:
-    """Return the destination on which a delete removes these releases, and keeps what the file's releases define."""
+def as_releases(destination: Destination, releases: Collection[Release]) -> dict[str, ProjectRelease]:
+    """Give each of these removed releases a name that no other has. They keep their order."""
     counts = Counter([*destination.releases, *(each.name for each in releases)])
     removed = {}
     for _, namespace, stored_name in releases:
         name = stored_name if counts[stored_name] == 1 else f"{namespace}/{stored_name}"
         removed[name] = ProjectRelease(name=name, stored_name=stored_name, namespace=namespace, enabled=False)
+    return removed
+
+
+def for_pruning(destination: Destination, releases: Collection[Release]) -> Destination:
+    """Return the destination on which a delete removes these releases, and keeps what the file's releases define."""
+    removed = as_releases(destination, releases)
     contexts = {name: destination.context_of(each, is_quiet=True) for name, each in destination.releases.items()}
     return replace(
         destination,

@@ -11,6 +11,7 @@ from moorage.engine.results import Command, Result
 from moorage.kube.client import Client
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record
+from moorage.release.revision import Rollback
 from moorage.sources.project.model import Project
 
 File = str | os.PathLike[str]
@@ -23,6 +24,10 @@ class FlowRun(NamedTuple):
     replicas: str | None = None  # a count, or a change such as "+1"
 
 
+class Undo(NamedTuple):
+    run: int | None  # the run to go back to; None undoes the last one
+
+
 class Operator(NamedTuple):
     """The Install that a run is for, and the operator's own client, which may read every other Install."""
 
@@ -30,6 +35,7 @@ class Operator(NamedTuple):
     client: Client
     on_read_again: Callable[[Project], Awaitable[None]] | None = None  # awaited before any newly read release runs
     on_set_aside: Callable[[Sequence[Result]], None] | None = None  # hears of those releases before the others run
+    commit: str = ""  # of the Install's source
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Request:
     save_to: File | None = None
     hand_over: bool = False  # a repository's releases are then left to its controller
     prune_releases: bool = False  # the releases that have left the file are then deleted
+    undo: Undo | None = None  # the run is a project's rollback, whose releases and revisions are yet to be found
+    undoes: Rollback | None = None  # what that rollback has been found to undo
     operator: Operator | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)  # options that neither the file nor the caller can change
 

@@ -106,8 +106,8 @@ async def settle(
         project = InProject(name_in_graph, records.label, deployers[name], destination.flags, needs, share)
         definitions = tuple(share.overruled.get(each.ref, each) for each in release.bundle.definitions)
         release = release._replace(bundle=replace(release.bundle, definitions=definitions), project=project)
-        if request.verb == "delete":
-            return _sparing_successors(release, others, is_listed=bool(listed and listed.enabled))
+        if request.verb == "delete" or release.read.inputs.deletes:
+            return _sparing_successors(release, others, is_listed=bool(listed and listed.enabled and not request.undo))
         return release
 
     guards = [Guard(context.release, context.options, record.inventory, 0) for context, record in others]
@@ -128,7 +128,7 @@ def _expand(context: Context, inputs: Inputs, crds: Sequence[Definition], *, wit
 def _as_sibling(request: Request, release: Settled, crds: Sequence[Definition]) -> Sibling:
     """Describe a release of the run to its siblings. A release that is being deleted defines nothing any more."""
     context, record, read, bundle, _ = release
-    if request.is_delete:
+    if request.is_delete or read.inputs.deletes:
         return Sibling(context.name, context.release, record, {}, is_deleted=True)
     applied = defined_by(bundle)
     is_whole = read.inputs.manifest is read.whole.manifest
@@ -161,6 +161,8 @@ async def _by_sources(
     """
     if request.verb not in ("apply", "plan", "delete"):
         return {}, []
+    if request.undo:
+        return await _as_deployed(running, idle), []
     if request.is_delete and not (destination.project.selection or destination.options.get("namespace")):
         idle = {name: each for name, each in idle.items() if each.record.inventory}  # only these outlive the project
     may_prune = (each for each in running if request.is_delete or destination.contexts[each.name].options.prune)
@@ -188,6 +190,23 @@ async def _by_sources(
         if name not in siblings and name in destination.releases and not destination.releases[name].enabled:
             siblings[name] = Sibling(context.name, context.release, record, {})
     return siblings, doubts
+
+
+async def _as_deployed(running: Sequence[Sibling], idle: Mapping[str, Recorded]) -> dict[str, Sibling]:
+    """Describe the idle releases that hold an object of a rollback by their latest revisions, not by their sources."""
+    refs = {ref for each in running for ref in (*each.defined, *each.dropped) if ref.group_kind not in kinds.CONTAINERS}
+    taken = {ref for each in running for ref, member in each.record.inventory.items() if member.moved}
+    siblings = {}
+    for name, (context, record) in idle.items():
+        if refs.isdisjoint(record.inventory):
+            continue
+        defined = {}
+        if record.latest:
+            defined = defined_by(_expand(context, await read_revision(context, record, record.latest), ()))
+        # A release that has not been applied since it lost an object still lists that object.
+        own = (ref for ref, member in record.inventory.items() if ref in defined and (member.moved or ref not in taken))
+        siblings[name] = Sibling(context.name, context.release, record, {ref: defined[ref] for ref in own})
+    return siblings
 
 
 async def _render_idle(

@@ -106,8 +106,10 @@ def _fail(runs: Sequence[Run], failed: list[Run], name: PhaseName) -> None:
         if name not in (PhaseName.APPLY, PhaseName.CLEAR):
             continue
         for other in runs:
-            if run.name in other.plan.needs and not (other.has_failed or other.plan.is_read_only):
-                other.error = other.error or f"it needs release {run.name}, which did not succeed"
+            is_waiting = run.name in other.plan.needs or other.plan.erases_record  # it may hold objects for that one
+            if is_waiting and not (other.has_failed or other.plan.is_read_only):
+                how = "is deleted only after" if other.plan.erases_record else "needs"
+                other.error = other.error or f"it {how} release {run.name}, which did not succeed"
                 if other not in failed:
                     failed.append(other)
 
@@ -120,7 +122,8 @@ def _has_succeeded(run: Run, phase: Phase) -> bool:
 def _report_skipped_deletions(run: Run, failed: PhaseName) -> None:
     if failed.is_hooks:
         run.error = f"{run.error or f'a {failed} hook failed'}; {WITHOUT_HOOKS}"
-    reason = f"not {'deleted' if run.command == 'delete' else 'pruned'}, because the run did not succeed"
+    is_delete = run.command == "delete" or run.plan.erases_record
+    reason = f"not {'deleted' if is_delete else 'pruned'}, because the run did not succeed"
     for outcome in list(run.progress.outcomes.values()):
         if outcome.action is Action.DELETE and outcome.started is None and outcome.finished is None:
             run.progress.finish(outcome.ref, State.SKIPPED, reason, finished=None)

@@ -46,7 +46,7 @@ def _doomed(run: Run) -> set[Ref]:
 def _guard(run: Run, doomed: Set[Ref], project: Sequence[Guard]) -> Guard:
     # The guard also needs the members that an earlier phase deleted, to recognise the objects that they made.
     gone = {each.ref: each.member for each in run.plan.deletions}
-    purpose = Purpose.DELETE if run.command == "delete" else Purpose.PRUNE
+    purpose = Purpose.DELETE if run.command == "delete" or run.plan.erases_record else Purpose.PRUNE
     done_with = set() if run.has_failed else {each.ref for each in run.plan.deletions}
     members = {**gone, **run.inventory.members}
     return replace(run.guard, members=members, purpose=purpose, doomed=doomed, done_with=done_with, project=project)

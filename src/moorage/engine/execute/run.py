@@ -19,6 +19,7 @@ from moorage.errors import ClusterError, InputError, MoorageError, first_few
 from moorage.health.state import State
 from moorage.release.helm import forget
 from moorage.release.record import Record
+from moorage.release.revision import RunDetails
 
 MOST_PROBLEMS = 20
 SHORTEST_CLOSING, LONGEST_CLOSING = 10.0, 60.0  # for the last write to the record, which comes after the timeout
@@ -36,13 +37,14 @@ class Run:
         record: Record,
         summary: Result,
         informers: Informers | None = None,
+        details: RunDetails | None = None,
     ) -> None:
         self.context, self.command, self.plan, self.summary = context, command, plan, summary
         self.name = context.name
         self.progress = Progress(context, summary.objects)
         revision = 0 if plan.helm else plan.revision  # what Helm made is not adopted
         self.inventory = Inventory(record.inventory, revision, plan.inherited)
-        self.recorder = Recorder(context, plan, record, self.inventory)
+        self.recorder = Recorder(context, plan, record, self.inventory, details)
         self.informers = informers or Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         in_project = context.in_project and command != "rollback"
         guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
@@ -57,7 +59,7 @@ class Run:
     @property
     def result(self) -> Result:
         latest = self.recorder.record.latest
-        fields = {field: getattr(self.summary, field) for field in ("notes", "digest", "graph")}
+        fields = {field: getattr(self.summary, field) for field in ("notes", "digest", "graph", "pruned")}
         outcomes = self.progress.outcomes.values()
         result = self.context.result(
             self.command, outcomes, error=self.error, revision=latest and latest.number, **fields

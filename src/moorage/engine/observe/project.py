@@ -1,5 +1,6 @@
 """Which releases a project has on a cluster. Their records share a label, which a new release takes from the others."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
@@ -8,8 +9,8 @@ from moorage.engine.context import Context
 from moorage.errors import ClusterError
 from moorage.kube.resources import SECRETS
 from moorage.kube.retry import unless_forbidden
-from moorage.manifest.definition import Json, Ref, labels_of
-from moorage.release.applyset import ID, PART_OF, RELEASE, Release
+from moorage.manifest.definition import Json, Ref, annotations_of, labels_of
+from moorage.release.applyset import ID, LAST_RUN, PART_OF, PROJECT, RELEASE, Release
 from moorage.release.deployer import Deployer
 from moorage.release.record import Record, digest_of
 from moorage.release.store import PARENT_TYPE, Store
@@ -35,7 +36,18 @@ def project_label(deployer: Deployer, records: Mapping[Release, Record]) -> str:
 
 async def list_labelled(context: Context, labels: str, namespaces: Collection[str]) -> list[Release]:
     """List the releases whose records match, in all namespaces or, if that is forbidden, in the given ones."""
+    named = (parent for parent in await _list_parents(context, labels, namespaces) if RELEASE in labels_of(parent))
+    return sorted(Release(context.release.server, Ref.of(each).namespace, labels_of(each)[RELEASE]) for each in named)
 
+
+async def last_run_number(context: Context, label: str, namespaces: Collection[str]) -> int:
+    """Return the number of the last run of the project with that label, or 0."""
+    parents = await _list_parents(context, f"{PROJECT}={label}", namespaces)
+    numbers = (annotations_of(each).get(LAST_RUN, "") for each in parents)
+    return max((int(each) for each in numbers if re.fullmatch("[0-9]{1,15}", each)), default=0)
+
+
+async def _list_parents(context: Context, labels: str, namespaces: Collection[str]) -> list[Json]:
     async def parents_in(namespace: str) -> list[Json] | None:
         fields = f"type={PARENT_TYPE}"
         listing = context.client.list(SECRETS, namespace, labels=labels, fields=fields, metadata_only=True)
@@ -43,8 +55,7 @@ async def list_labelled(context: Context, labels: str, namespaces: Collection[st
 
     if (parents := await parents_in("")) is None:
         parents = [each for found in await context.tasks.gather(map(parents_in, namespaces)) for each in found or ()]
-    named = (parent for parent in parents if RELEASE in labels_of(parent))
-    return sorted(Release(context.release.server, Ref.of(each).namespace, labels_of(each)[RELEASE]) for each in named)
+    return parents
 
 
 async def abandoned_crds(context: Context, crds: Iterable[Json]) -> list[Json]:

@@ -27,6 +27,7 @@ from moorage.manifest.chart import generated_places
 from moorage.manifest.definition import Json, Ref, mapping_at
 from moorage.messages import Message
 from moorage.release.record import Content, Member
+from moorage.release.revision import ChartVersion
 
 MOST_CHECKED_FOR_TYPOS = 20  # each is compared with every name of its kind
 
@@ -42,15 +43,15 @@ def build_plans(releases: Sequence[tuple[DesiredState, Observed]], others: Seque
         raise InputError(
             "the selection matches no object of the release; -t takes a whole kind/name, such as deployment/web"
         )
-    if first.is_delete:
-        for planner in planners:
+    for planner in planners:
+        if planner.state.is_delete:
             planner.lay_out_delete()
-    elif first.verb not in ("test", "import"):
-        _lay_out_apply(planners)
+    if applying := [each for each in planners if each.state.verb in ("apply", "plan", "status")]:
+        _lay_out_apply(applying)
     for name in PhaseName.CLEAR, PhaseName.PRUNE, PhaseName.CLEAN_UP:
         _order_deletions(planners, name)
-    if first.verb in ("apply", "plan") and not first.project.control:
-        _refuse_kinds_that_nothing_brings(planners)
+    if first.verb != "status" and not first.project.control:
+        _refuse_kinds_that_nothing_brings(applying)
     namespaces = _namespaces([each.state for each in planners])
     return [planner.plan(namespaces) for planner in planners]
 
@@ -65,7 +66,9 @@ class _Planner:
         self.builder = Phases(state, observed, self.health)
         options = replace(state.options, keep_on_delete=True) if state.inputs.settings.keep_on_delete else state.options
         guard = Guard(state.release, options, state.record.inventory, state.proven)
-        guard = replace(guard, in_project=bool(self.name), name=self.name, flags=state.project.flags)
+        # A rollback knows no sources, so it cannot tell that no release defines an object that has moved.
+        in_project = bool(self.name) and state.inputs.rollback_to is None
+        guard = replace(guard, in_project=in_project, name=self.name, flags=state.project.flags)
         self.steps = {name: final_steps(state, objects, observed, guard) for name, objects in state.chosen.items()}
         rolling = {ref for ref, step in self.steps.get(PhaseName.APPLY, {}).items() if step.action.writes}
         self.pruning = replace(guard, purpose=Purpose.DELETE if state.is_delete else Purpose.PRUNE, rolling=rolling)
@@ -116,6 +119,7 @@ class _Planner:
             revision=state.revision,
             digest=state.digest,
             source=_source(state),
+            charts=tuple(ChartVersion(each.name, each.version, each.app_version) for each in inputs.manifest.charts),
             content=_content(inputs) if needs_content else None,
             replicas=record.replicas if state.is_delete else inputs.replicas,
             leaving=record.leaving if state.is_delete else inputs.leaving,

@@ -52,7 +52,8 @@ class Inputs:
     only: Callable[[Json], bool] | None = None
     empty_sources: tuple[str, ...] = ()
     flow: str = ""  # only this flow's replicas are acted on
-    rollback_to: int | None = None
+    rollback_to: int | None = None  # 0 goes back to before the first revision
+    deletes: bool = False  # the release is deleted, in a run that applies the others
     hooks: bool = True  # whether a delete runs its hooks
     is_previewed: bool = False  # a delete's plan is shown, so it has to look at all that the delete would reach
     helm: HelmImport | None = None
@@ -225,7 +226,9 @@ class DesiredState:
     def proven(self) -> int:
         """The last revision whose adoptions stand. An object that was adopted later is not the release's to delete."""
         good = self.record.last_good()
-        return self.inputs.rollback_to or (good.number if good else 0)
+        if self.inputs.rollback_to is not None:
+            return self.inputs.rollback_to
+        return good.number if good else 0
 
     @cached_property
     def dropped(self) -> Sequence[Member]:
@@ -271,14 +274,15 @@ class DesiredState:
 
 def in_one_graph(states: Sequence[DesiredState]) -> Sequence[DesiredState]:
     """Return the states, each with its part of the graph that is inferred over all of them."""
-    if not states[0].project.name or states[0].verb not in ("apply", "plan", "status"):
+    applying = [each for each in states if each.verb in ("apply", "plan", "status")]
+    if not (states[0].project.name and applying):
         return states
     parts = {}
-    for state in states:
+    for state in applying:
         with attributed_to(state.project.name):
             parts[state.project.name] = state.part
     graphs = split(graph_of(parts), list(parts))
-    return [state.with_graph(graphs[state.project.name]) for state in states]
+    return [each if each.is_delete else each.with_graph(graphs[each.project.name]) for each in states]
 
 
 def graph_of(parts: Mapping[str, Part]) -> Graph:

@@ -22,7 +22,7 @@ from moorage.messages import Message
 from moorage.release.applyset import Release
 from moorage.release.deployer import Deployer
 from moorage.release.record import Content, Member
-from moorage.release.revision import Revision
+from moorage.release.revision import ChartVersion, Revision
 
 
 class Resize(NamedTuple):
@@ -102,9 +102,9 @@ class Problem(Struct, frozen=True):
 class PhaseName(StrEnum):
     """The phases, in order. Each runs only if those before it succeeded, and FAIL only if one did not."""
 
-    PRE_DELETE = "pre-delete"
     CLEAR = "clear"  # deletes what is in the way of APPLY
     APPLY = "apply"
+    PRE_DELETE = "pre-delete"
     PRUNE = "prune"
     POST_DELETE = "post-delete"
     CLEAN_UP = "clean-up"  # deletes the delete hooks, and the Namespaces that they needed
@@ -206,6 +206,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     revision: int  # the number of the latest revision once the plan has run
     digest: str
     source: str
+    charts: tuple[ChartVersion, ...] = ()
     content: Content | None  # None if the record holds it already
     replicas: tuple[Replica, ...]
     leaving: tuple[Replica, ...]

@@ -5,10 +5,29 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+LONGEST_AUTHOR = 100
+
 
 class Checkout(NamedTuple):
     remotes: tuple[str, ...] | None  # their URLs, that of `origin` first; None outside git
     path: str  # of the file, from the repository's root
+
+
+class Commit(NamedTuple):
+    id: str = ""
+    author: str = ""
+    dirty: bool | None = None  # whether the working tree differs from the commit; None if git does not say
+
+
+def commit_of(path: Path) -> Commit:
+    """Return the commit that is checked out where that file or folder is."""
+    folder = path if path.is_dir() else path.parent
+    if not (shown := ask_git(folder, "log", "-1", "--no-show-signature", "--format=%H %an")):
+        return Commit()
+    commit, _, author = shown.strip().partition(" ")
+    # `status` runs the filters that a checkout configures, so git itself decides whether to trust this one.
+    changes = _git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal")
+    return Commit(commit, author[:LONGEST_AUTHOR], None if changes is None else bool(changes))
 
 
 def checkout_of(file: Path) -> Checkout:
@@ -25,8 +44,12 @@ def checkout_of(file: Path) -> Checkout:
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
     """A pipeline's checkout often belongs to another user. These commands run nothing of it, so that is safe."""
+    return _git(folder, "-c", "safe.directory=*", *arguments)
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
+    command = ["git", "-C", str(folder), *arguments]
     try:
         return subprocess.check_output(
             command, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, errors="replace"

@@ -167,7 +167,8 @@ def _described(archive: ChartArchive, own: list[bytes]) -> Chart:
     """Describes a kustomization's chart, so that the engine keeps its generated values as it does any chart's."""
     inputs = digest_of(msgspec.msgpack.encode([archive.checksums, own]))
     asks = asked_about([*own, *(data for path, data in archive.files.items() if not CRDS.match(path))])
-    return Chart(str(dig(archive.metadata, "name")), archive.version, inputs, asks=asks)
+    app_version = str(dig(archive.metadata, "appVersion") or "")
+    return Chart(str(dig(archive.metadata, "name")), archive.version, inputs, asks=asks, app_version=app_version)
 
 
 def _without_command(message: str) -> str:

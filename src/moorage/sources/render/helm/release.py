@@ -34,6 +34,7 @@ class _Info(msgspec.Struct):
 class _Metadata(msgspec.Struct):
     name: str
     version: str
+    app_version: str = msgspec.field(default="", name="appVersion")
 
 
 class _Chart(msgspec.Struct):
@@ -58,7 +59,7 @@ class HelmRelease(msgspec.Struct):
         metadata = self.chart.metadata
         named = ((f"Helm's revision {self.version}, {path}", text) for path, text in self.templates)
         chart = Chart(metadata.name, metadata.version, revision=self.version, upgrade=self.version > 1)
-        chart = msgspec.structs.replace(chart, given=paths_in(self.config))
+        chart = msgspec.structs.replace(chart, given=paths_in(self.config), app_version=metadata.app_version)
         return Manifest(template_objects(named, Budget()), charts=[chart])
 
 

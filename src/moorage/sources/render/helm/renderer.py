@@ -139,6 +139,7 @@ class Renderer:
             checksums=tuple(sorted(checksums)),
             generated=generated,
             given=paths_in(release.config) if release else (),
+            app_version=str(metadata.get("appVersion") or ""),
         )
         return RenderedChart(crds + objects, chart)
 

@@ -1,0 +1,126 @@
+"""What a run adds to its project's history: its number and details, and a note of the releases that it deleted."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.locks import lock_of
+from moorage.engine.commands.plan import Planned
+from moorage.engine.commands.request import Request
+from moorage.engine.context import Context
+from moorage.engine.execute.run import Run
+from moorage.engine.observe.project import last_run_number, list_labelled
+from moorage.errors import MoorageError
+from moorage.messages import Message
+from moorage.release.applyset import PROJECT
+from moorage.release.lock import hold_all
+from moorage.release.record import last_run
+from moorage.release.revision import Revision, RunDetails
+from moorage.sources.project.checkout import Commit, commit_of
+from moorage.tasks import all_of
+
+LOCK_SECONDS = 2.0  # how long a delete waits for another release's lock
+NOTING_ATTEMPTS = 3
+
+
+class RunLog:
+    """Gives all the revisions of one command the same details. A run that makes no revision costs it no request."""
+
+    def __init__(self, request: Request, plans: Sequence[Planned]) -> None:
+        self._request, self._plans = request, plans
+        self._first = plans[0].destination
+        self._on_cluster: dict[str, RunDetails] = {}
+        if any(map(_makes_revisions, plans)):  # git describes the files as they were read, before any question
+            self._first.context.tasks.spawn(self._commit())
+
+    async def details(self, planned: Planned) -> RunDetails | None:
+        """Call this under the locks, so that the run is numbered after every run that it has waited for."""
+        place = planned.destination.place
+        if place not in self._on_cluster and _makes_revisions(planned):
+            async with planned.destination.context.in_time():
+                last = await _last_number(planned)
+                details = await self._first.context.tasks.once("run", lambda: self._begin(planned, last))
+            if last is not None and last > details.number:  # other runs got to this cluster during an earlier stage
+                details = msgspec.structs.replace(details, number=last + 1)
+            self._on_cluster[place] = details
+        return self._on_cluster.get(place)
+
+    async def _begin(self, first: Planned, last: int | None) -> RunDetails:
+        others = (each for each in self._plans if each.destination.place != first.destination.place)
+        number = max(
+            (each + 1 for each in (last, *await all_of(map(_last_number, others))) if each is not None), default=0
+        )
+        message = self._first.options.get("message", "").strip().encode(errors="replace").decode()
+        started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return RunDetails(started, self._request.command, number, message, *await self._commit(), self._request.undoes)
+
+    async def _commit(self) -> Commit:
+        request, path = self._request, self._first.project.path
+        if request.recall:  # its objects come from the records, whatever is checked out
+            return Commit()
+        if request.operator or not path:
+            return Commit(request.operator.commit if request.operator else "")
+        return await self._first.context.tasks.once("commit", lambda: asyncio.to_thread(commit_of, path))
+
+
+def _makes_revisions(planned: Planned) -> bool:
+    return any(each.plan.operation for each in planned.proposals)
+
+
+async def _last_number(planned: Planned) -> int | None:
+    """Return the number of the project's last run on that cluster, or None if its releases belong to no project."""
+    if not (label := next((each.plan.project for each in planned.proposals if each.plan.project), "")):
+        return None
+    listed = await last_run_number(planned.destination.context, label, _namespaces(planned.destination))
+    return max(listed, *(last_run(each.record) for each in planned.proposals))
+
+
+def _namespaces(destination: Destination) -> set[str]:
+    return {each.release.namespace for each in destination.contexts.values()}
+
+
+async def note_deletions(destination: Destination, runs: Sequence[Run]) -> None:
+    """Copy the history of each release that is about to be deleted to a record of the project that stays.
+
+    Otherwise the run might leave no trace, and a rollback would take an earlier run for the last one.
+    """
+    going = [each for each in runs if each.plan.operation == "delete" and each.plan.project]
+    if not going:
+        return
+    cluster, label = destination.context, going[0].plan.project
+    locked = {each.context.release: each for each in runs if not each.plan.is_read_only}
+    try:
+        async with cluster.in_time():
+            histories = [each for run in going for each in await run.recorder.histories_once_deleted()]
+            if keeper := next((each for each in locked.values() if not each.plan.erases_record), None):
+                await keeper.recorder.note_deleted(histories)
+                return
+            labelled = await list_labelled(cluster, f"{PROJECT}={label}", _namespaces(destination))
+        listed = {each.release for each in destination.contexts.values()}
+        staying = sorted(set(labelled) - locked.keys(), key=lambda each: (each not in listed, each))
+        await _note_in_one_of([replace(cluster, release=each) for each in staying], histories)
+    except MoorageError as error:
+        text = f"going on, although the project's history will not show this delete: {error}"
+        going[0].context.events.warn(Message(text, "delete-not-recorded"))
+
+
+async def _note_in_one_of(releases: Sequence[Context], histories: Sequence[tuple[Revision, ...]]) -> None:
+    """Try the next release if one is locked, or may not be written."""
+    failure = None
+    for context in releases[:NOTING_ATTEMPTS]:
+        lock, deadline = lock_of(context), asyncio.get_running_loop().time() + LOCK_SECONDS
+        try:
+            async with context.in_time(), hold_all([lock], deadline=deadline):
+                store = context.holding(lock).store
+                record = await store.read()
+                if record.inventory_blob:  # saving would make a lost inventory look like an empty one
+                    await store.save(record.with_deleted(histories))
+                    return
+        except MoorageError as error:
+            failure = error
+    if failure:
+        raise failure
