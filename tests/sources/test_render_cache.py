@@ -19,7 +19,7 @@ from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart, Snapshot
 from moorage.sources.limits import Budget
-from moorage.sources.project.sources import Sources, Told
+from moorage.sources.project.sources import Sources, Told, Translated
 from moorage.sources.render import cache, cache_entries, fingerprint, kustomization_files
 from moorage.sources.render.cache import Rendering, cached_chart
 from moorage.sources.render.facts import Facts
@@ -106,7 +106,7 @@ def is_rendered(part=PART, facts=FACTS, *, helm=b"v4", asks=("*",), root=None, *
     """Asks the cache for a rendering, and says whether it had to be made."""
     made = []
     snapshot = Snapshot(Sources((), root=root), lambda *_: helm, (), **{"may_cache": True, **fields})
-    rendering = Rendering([], Chart("web", "1", asks=asks))
+    rendering = Rendering([], [Chart("web", "1", asks=asks)])
     assert cached_chart(part, snapshot, facts, Budget(), lambda: made.append(1) or rendering) == rendering
     return bool(made)
 
@@ -204,6 +204,15 @@ def test_what_varies_or_holds_a_secret_is_not_kept(template, folder):
     write({"Chart.yaml": CHART["Chart.yaml"], "templates/a.yaml": template})
     assert moorage.load(Sources(["web"], values=[{"a": "n{{ now.Unix }}"}] if "tpl" in template else [])).definitions
     assert not entries(folder)
+
+
+@pytest.mark.parametrize(("value", "runs"), [("open-sesame", 1), ("{{ randAlpha 8 }}", 2)])
+def test_a_repositorys_chart_is_compared_with_itself_only_if_it_can_vary(value, runs, helm_runs):
+    secret = f"apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\nstringData: {{password: {value}}}\n"
+    write({"Chart.yaml": CHART["Chart.yaml"], "templates/a.yaml": secret})
+    snapshot = resolve(Sources(["web"], translated=Translated(Fetcher())), Fetcher())
+    first, second = (render(snapshot, Facts(clock_shifts=shifts)) for shifts in (0, 1))
+    assert (helm_runs.count("template"), first == second) == (runs, runs == 1)
 
 
 def test_nothing_is_kept_that_a_secret_or_the_cluster_went_into(folder):

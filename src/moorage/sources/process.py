@@ -81,7 +81,7 @@ class Runner:
             ) as child,
         ):
             try:
-                child.process.wait(timeout=max(seconds, 0) if math.isfinite(seconds) else None)
+                child.wait(seconds)
             except subprocess.TimeoutExpired:
                 raise InputError(f"{what} took longer than the limit of {self.time_limit:g} s") from None
             self.budget.count_bytes(len(data := child.output()), what)
@@ -125,6 +125,15 @@ class Child(NamedTuple):
     process: subprocess.Popen[bytes]
     stdout: _Output
     stderr: _Output
+
+    def wait(self, seconds: float) -> None:
+        """Waits for the output to end first, since Popen waits with a time limit by sleeping up to 50 ms at a time."""
+        if math.isinf(seconds):
+            self.process.wait()
+        else:
+            deadline = time.monotonic() + seconds
+            self.stdout.join(max(seconds, 0))
+            self.process.wait(max(deadline - time.monotonic(), 0))
 
     def output(self) -> bytes:
         """Returns what the program printed, up to one byte more than the limit on input."""

@@ -27,8 +27,11 @@ _SMALL_FILE_BYTES = 32 * 1024  # parsing less takes about as long as looking it 
 
 class Rendering(msgspec.Struct, frozen=True):
     objects: list[Definition]
-    chart: Chart | None = None
+    charts: list[Chart] = []
     is_repeatable: bool = True  # neither the clock nor chance had a part in it
+
+    def notices(self, api_versions: frozenset[str]) -> list[str]:
+        return sorted(each for chart in self.charts for each in chart.notices(api_versions))
 
 
 class _Entry(msgspec.Struct, frozen=True):
@@ -95,8 +98,8 @@ def _cached(
         entry = load(digest := digest_with_code(inputs))
     except UnicodeError:  # a file's name or a flag may be no valid text
         return render()
-    if entry and (chart := entry.rendering.chart) and chart.notices(entry.served ^ served):
-        entry = load(digest := digest_with_code([digest, sorted(chart.notices(served))]))
+    if entry and entry.rendering.notices(entry.served ^ served):
+        entry = load(digest := digest_with_code([digest, entry.rendering.notices(served)]))
     if entry:
         budget.add(entry.used, name)
         return entry.rendering

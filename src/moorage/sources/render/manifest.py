@@ -139,8 +139,8 @@ def _render_part(
 
             return once(part, lambda: build(part.folder, replace(runner, tree=part.tree))), []
         case HelmChart():
-            objects, chart = _render_chart(part, snapshot, facts.told(part.told), runner, given)
-            return objects, [chart]
+            rendering = _render_chart(part, snapshot, facts.told(part.told), runner, given)
+            return rendering.objects, rendering.charts
         case TankaEnvironment():
             from moorage.sources.render.tanka.environment import open_environment, render_environment
 
@@ -161,20 +161,18 @@ def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArch
     return archive.with_files(dict(part.laid_over))
 
 
-def _render_chart(
-    part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
-) -> tuple[list[Definition], Chart]:
+def _render_chart(part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues) -> Rendering:
     """Renders a chart. A repository's charts were rendered to find its releases, and that result may be reused."""
     from moorage.sources.render.helm.renderer import Renderer
     from moorage.sources.render.helm.stand_ins import with_stand_ins
 
-    earlier: list[tuple[frozenset[str], list[Definition], Chart]] = []
+    earlier: list[tuple[frozenset[str], int, Rendering]] = []
     if snapshot.sources.translated and not (facts.get or facts.deployed or facts.absent_crds):
-        earlier = snapshot.once(("renderings", part, replace(facts, crds=(), own_crds=())), list)
+        earlier = snapshot.once(("renderings", part, replace(facts, crds=(), own_crds=(), clock_shifts=0)), list)
     served = served_by(facts.crds)
-    for shown, objects, chart in earlier:
-        if not chart.notices(shown ^ served):
-            return objects, chart
+    for shown, shifts, rendering in earlier:
+        if (rendering.is_repeatable or shifts == facts.clock_shifts) and not rendering.notices(shown ^ served):
+            return rendering
 
     def render() -> Rendering:
         archive = archive_of(part, snapshot, runner)
@@ -182,12 +180,12 @@ def _render_chart(
             archive = with_stand_ins(archive, part.given)
         renderer = Renderer(part, archive, runner, given)
         crds = snapshot.once(("crds", part), lambda: renderer.own_crds(facts))
-        return Rendering(*renderer.render(facts, crds), is_repeatable=not facts.get and renderer.is_repeatable)
+        objects, chart = renderer.render(facts, crds)
+        return Rendering(objects, [chart], is_repeatable=not facts.get and renderer.is_repeatable)
 
     rendering = cached_chart(part, snapshot, facts, runner.budget, render)
-    assert rendering.chart
-    earlier.append((served, rendering.objects, rendering.chart))
-    return rendering.objects, rendering.chart
+    earlier.append((served, facts.clock_shifts, rendering))
+    return rendering
 
 
 def _crds_brought_if_absent(
