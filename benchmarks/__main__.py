@@ -1,4 +1,4 @@
-"""Times moorage beside kubectl and helmfile, and beside kapp when it is on PATH. Every cluster is a fresh sandbox."""
+"""Times moorage beside kubectl and helmfile, and kapp and flux-local if on PATH. Each cluster is a fresh sandbox."""
 
 import argparse
 import os

@@ -103,17 +103,20 @@ def fresh_rig(round_trip: float, *, controllers: bool = True) -> Iterator[Rig]:
         kubeconfig = sandbox.kubeconfig_for(USER)
         if round_trip:
             kubeconfig.write_text(kubeconfig.read_text().replace(sandbox.server, f"https://127.0.0.1:{port}"))
-        yield Rig(sandbox, sandbox.env | {"KUBECONFIG": str(kubeconfig), "HOME": home})
+        yield Rig(sandbox, sandbox.env | {"KUBECONFIG": str(kubeconfig), "HOME": home, "XDG_CACHE_HOME": home})
 
 
 async def _grant(sandbox: Sandbox) -> None:
     # By a binding, since system:masters would be exempt from the server's flow control.
-    binding = {
+    async with connect(sandbox.cluster) as client:
+        await client.create(BINDINGS, admin_binding(kind="User", name=USER))
+
+
+def admin_binding(**subject: str) -> Json:
+    return {
         "apiVersion": BINDINGS.api_version,
         "kind": BINDINGS.kind,
         "metadata": {"name": USER},
         "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "User", "name": USER}],
+        "subjects": [subject],
     }
-    async with connect(sandbox.cluster) as client:
-        await client.create(BINDINGS, binding)

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -38,7 +39,7 @@ spec:
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 """
 _SETTINGS = [f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: settings-{n}}}, data: {{a: b}}}}" for n in range(4)]
-_CHARTS = {
+CHARTS = {
     "operator": [_CRD, _SETTINGS[0], _DEPLOYMENT.replace("NAME", "controller")],
     "app": [
         *_SETTINGS,
@@ -53,33 +54,49 @@ _CHARTS = {
 }
 
 
+class Release(NamedTuple):
+    name: str
+    chart: str
+    values: dict[str, str]
+
+
 def measure(tool: str, releases: int, folder: Path, round_trip: float) -> dict[str, Cost]:
     """By step. helmfile is told the order that moorage infers."""
-    programs_folder = programs.fetch("helmfile", "helmfile", "kubernetes-helm")
-    path = f"PATH={programs_folder}{os.pathsep}{os.environ['PATH']}"
-    costs = {}
+    costs, path = {}, f"PATH={search_path()}"
     with fresh_rig(round_trip) as rig:
         for step in STEPS:
-            _write(folder, releases, "app:2" if step == "one change" else "app:1")
+            write(folder, releases, "app:2" if step == "one change" else "app:1")
             costs[step] = rig.run(["env", f"--chdir={folder}", path, *_COMMANDS[tool]], until_ready=True)
     return costs
 
 
-def _write(folder: Path, count: int, last_image: str) -> None:
-    for chart, objects in _CHARTS.items():
-        (folder / chart / "templates").mkdir(parents=True, exist_ok=True)
-        (folder / chart / "Chart.yaml").write_text(f"apiVersion: v2\nname: {chart}\nversion: 1.0.0\n")
-        (folder / chart / "templates/objects.yaml").write_text("\n---\n".join(objects))
+def search_path() -> str:
+    """A value for PATH that has Helm and helmfile."""
+    return f"{programs.fetch('helmfile', 'helmfile', 'kubernetes-helm')}{os.pathsep}{os.environ['PATH']}"
+
+
+def write_chart(folder: Path, objects: list[str]) -> None:
+    (folder / "templates").mkdir(parents=True, exist_ok=True)
+    (folder / "Chart.yaml").write_text(f"apiVersion: v2\nname: {folder.name}\nversion: 1.0.0\n")
+    (folder / "templates/objects.yaml").write_text("\n---\n".join(objects))
+
+
+def write(folder: Path, count: int, last_image: str) -> list[Release]:
+    """Writes the charts, and a file for moorage and for helmfile."""
+    for chart, objects in CHARTS.items():
+        write_chart(folder / chart, objects)
     operators = [f"operator-{number}" for number in range(max(count // 10, 1))]
     values = {name: {"image": "app:1"} for name in operators}
     for number in range(count - len(operators)):
         values[f"app-{number}"] = {"image": "app:1", "operator": operators[number % len(operators)]}
     values[next(reversed(values))]["image"] = last_image
+    releases = [Release(name, "app" if "operator" in own else "operator", own) for name, own in values.items()]
     ours, theirs = [], []
-    for name, own in values.items():
-        chart, needs = ("./app", [f"{own['operator']}/{own['operator']}"]) if "operator" in own else ("./operator", [])
-        ours.append({"name": name, "namespace": name, "sources": [{"chart": chart, "values": [own]}]})
-        theirs.append({"name": name, "namespace": name, "chart": chart, "values": [own], "needs": needs})
+    for name, chart, own in releases:
+        needs = [f"{own['operator']}/{own['operator']}"] if "operator" in own else []
+        ours.append({"name": name, "namespace": name, "sources": [{"chart": f"./{chart}", "values": [own]}]})
+        theirs.append({"name": name, "namespace": name, "chart": f"./{chart}", "values": [own], "needs": needs})
     (folder / "moorage.yaml").write_text(json.dumps({"defaults": {"createNamespace": True}, "releases": ours}))
     helmfile = {"helmDefaults": {"wait": True}, "releases": theirs}
     (folder / "helmfile.yaml").write_text(yaml.safe_dump(helmfile))
+    return releases

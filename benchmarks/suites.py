@@ -1,5 +1,6 @@
 """The benchmarks. Each prints its rows as they are measured."""
 
+import os
 import statistics
 import sys
 import time
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import operator_load, project, workloads
+from benchmarks import gitops, operator_load, project, workloads
 from benchmarks.measure import MOORAGE, Command, Cost, fresh_rig, timed
 from benchmarks.tools import Tool, tool
 
@@ -74,6 +75,34 @@ def _projects(setup: Setup, runs: dict[str, tuple[str, int]]) -> dict[str, dict[
     return costs
 
 
+def review(setup: Setup) -> None:
+    """Render 100 HelmReleases with no cluster, again, and diff one change; then 1,000, with moorage alone"""
+
+    def measure(tool: str, count: int) -> dict[str, Cost]:
+        costs = gitops.review(tool, count)
+        for step, cost in costs.items():
+            print(f"{f'{tool} {count:,} {step}':<30}{cost.seconds:>9.2f} s{cost.megabytes:>7.0f} MB")
+        return costs
+
+    costs = {name: measure(name, setup.sized(100)) for name in gitops.reviewers()}
+    large = measure("moorage", setup.sized(100) * 10)
+    for step in gitops.REVIEW_STEPS:
+        _ratios(step, {name: by_step[step] for name, by_step in costs.items()})
+        print(f"{step}: ", end="")
+        _growth(costs["moorage"][step], large[step])
+
+
+def bootstrap(setup: Setup) -> None:
+    """`apply --argocd` on an app of apps that holds the project's 40 releases, until every workload is ready"""
+    _header()
+    _row("moorage", gitops.bootstrap(setup.sized(40), setup.round_trip))
+
+
+def push(setup: Setup) -> None:
+    """The operator with the project's 40 releases: from word of a commit to the changed Deployment; median of 5"""
+    print(f"{gitops.push(setup.sized(40)):.2f} s")
+
+
 def creates(setup: Setup) -> None:
     """Create many small objects, with no controllers running; then ten times as many, with moorage alone"""
     count = max(setup.sized(3000), workloads.NAMESPACES)
@@ -127,6 +156,9 @@ SUITES = {
     "compare": compare,
     "project": platform,
     "releases": releases,
+    "review": review,
+    "bootstrap": bootstrap,
+    "push": push,
     "creates": creates,
     "fleet": fleet,
     "graph": graph,
@@ -136,8 +168,9 @@ SUITES = {
 
 
 def _medians(commands: Sequence[Command], *, runs: int) -> list[Cost]:
-    """The commands take turns, so that a busy moment slows them alike."""
-    rounds = [[timed(command) for command in commands] for _ in range(runs)]
+    """The commands take turns, so that a busy moment slows them alike. No run gains from the one before."""
+    env = os.environ | {"MOORAGE_NO_RENDER_CACHE": "1"}
+    rounds = [[timed(command, env) for command in commands] for _ in range(runs)]
     return [
         Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
         for costs in zip(*rounds, strict=True)
