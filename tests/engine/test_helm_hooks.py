@@ -97,6 +97,17 @@ async def test_a_hook_that_runs_before_and_after_keeps_the_times_of_both_runs(re
     assert (skipped.state, skipped.started, [run.state for run in skipped.runs]) == (State.SKIPPED, None, [State.READY])
 
 
+async def test_a_hook_that_is_interrupted_in_its_first_run_is_not_reported_as_skipped(release):
+    slow = hook(job("slow", pods={"node": {"start-after": "1h"}}), "pre-install,post-install")
+    run = asyncio.create_task(release.apply(slow, config_map("main")))
+    await eventually(lambda: any(getattr(e, "outcome", None) and e.outcome.written for e in release.events))
+    run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    cut_short = outcome(release.events[-1].result, slow)
+    assert (cut_short.state, cut_short.finished, len(cut_short.runs)) == (State.PROGRESSING, None, 1)
+
+
 async def test_a_post_delete_hook_that_ran_before_is_still_the_release_s_own(release):
     both = hook(config_map("both"), "pre-install,post-delete")
     await release.apply(ANCHOR, both)

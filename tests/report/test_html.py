@@ -296,7 +296,7 @@ UPGRADE = project(
             updated("role", Change("rules[0].resources", ["deployments"], RULE["resources"]), rules=(RULE,)),
             ref=Ref("rbac.authorization.k8s.io", "ClusterRole", "", "reader"),
         ),
-        updated("web", LABEL, image("web", "web:1", "web:2")),
+        updated("web", LABEL, image("web", "role:1", "role:2")),
         outcome("long", changes=(Change("", None, {"data": {f"key{n}": "x" for n in range(500)}}),)),
         outcome("patch", hook=("post-upgrade",), temporary=True),
         outcome("old", action=Action.DELETE),
@@ -335,7 +335,7 @@ def test_a_reviewer_picks_a_release_by_keyboard_and_sees_its_risky_changes_first
     ]
     assert words_of(tab, ".change b:visible") == ["Deployment shop/old", "Deployment shop/web", "ClusterRole reader"]
     assert words_of(tab, ".diff:visible") == [
-        '~ spec.template.spec.containers[name=web].image: "web:1" → "web:2"',
+        '~ spec.template.spec.containers[name=web].image: "role:1" → "role:2"',
         "+ now allows get, list on replicasets in apps",
     ]
     assert words_of(tab, ".group > summary:visible") == [
@@ -357,6 +357,9 @@ def test_the_search_finds_a_change_by_its_content_and_a_long_new_object_opens_wh
     tab.keyboard.press("Enter")
     assert tab.inner_text(".change:visible").count(": x") == 500
     assert tab.evaluate("[...CSS.highlights.get('found')][0].getBoundingClientRect().bottom < innerHeight")
+    tab.fill("#change-search", "role")
+    tab.keyboard.press("Enter")
+    assert "ClusterRole reader" in tab.inner_text(":focus")
     tab.click("#objects a:has-text('queue')")
     tab.click("text=See its change")
     tab.wait_for_selector(".change > summary:focus:has-text('shop/queue')")
@@ -500,10 +503,10 @@ def test_a_delete_shows_what_is_kept_and_why_each_release_waited(visit):
 def test_a_rollback_shows_what_went_back_in_each_release(visit):
     back = step("web", 1, 5, action=Action.UPDATE, changes=(image("web", "web:2", "web:1"),))
     pruned = step("extra", 5, 6, state=State.MISSING, action=Action.DELETE, settled=True)
-    tab = visit(project(release("front", back, revision=7), release("data", pruned), command="rollback"))
+    tab = visit(project(release("front", back, revision=7), release("data", pruned, pruned=True), command="rollback"))
     assert tab.inner_text("h1") == "rollback prod done"
     assert words_of(tab, ".of-all dd")[:2] == [
         "Deployment shop/extra in release data",
         "Deployment shop/web in release front web:1 (was 2)",
     ]
-    assert "revision 7 1 updated" in words_of(tab, ".release-lane")[0]
+    assert words_of(tab, ".release-lane .label") == ["✓ front shop · revision 7", "✓ data left the project shop"]

@@ -10,6 +10,7 @@ const [changeQuery, releaseName] = ["change search", "release"].map(rememberedHe
 const openAtFirst = new Map(inReview("details").map((fold) => [fold, fold.open]));
 const searchTexts = new Map();
 const MOST_UNFOLDED = 10; // of the changes that a search finds
+const LONGEST_UNFOLDED = 4000; // characters
 const MOST_MARKS = 200; // in one change
 let chosenRelease;
 
@@ -42,11 +43,13 @@ function unfold(element) {
 
 /** Unfolds the first changes found and marks the words in them. A long diff is slow to draw, so it waits for Enter. */
 function markFound(words, found) {
-  const places = words.length ? found.slice(0, MOST_UNFOLDED).flatMap((change) => placesOf(words, change)) : [];
-  for (const { startContainer: text } of places) {
-    if (searchTextOf(text.parentElement.closest(".change")).length < 4000) unfold(text.parentElement);
+  const marks = new Highlight();
+  for (const change of words.length ? found.slice(0, MOST_UNFOLDED) : []) {
+    const places = placesOf(words, change);
+    for (const place of places) marks.add(place);
+    if (searchTextOf(change).length <= LONGEST_UNFOLDED) unfold(places[0]?.startContainer.parentElement ?? change);
   }
-  CSS.highlights?.set("found", new Highlight(...places));
+  CSS.highlights.set("found", marks);
 }
 
 /** Shows the changes of the chosen release, or of all, that have every word of the search. */
@@ -98,13 +101,18 @@ function chooseChange(change) {
   focusOn(change);
 }
 
-/** Goes to the first change that the search found, and to the first match within its diff. */
+/** Goes to the first change whose title has the words, or else to the first match within a diff. */
 function chooseFirstFound() {
-  const change = changes.find((each) => !each.hidden);
+  const words = wordsOf(changeSearch.value);
+  const missingFromTitle = (change) => {
+    const text = (change.querySelector("summary") ?? change).textContent.toLowerCase();
+    return words.filter((word) => !text.includes(word));
+  };
+  const found = changes.filter((each) => !each.hidden);
+  const change = found.find((each) => !missingFromTitle(each).length) ?? found[0];
   if (!change) return;
   chooseChange(change);
-  const words = wordsOf(changeSearch.value);
-  const inBody = words.filter((word) => !change.firstElementChild.textContent.toLowerCase().includes(word));
+  const inBody = missingFromTitle(change);
   const [place] = inBody.length ? placesOf(inBody, change) : [];
   if (!place) return;
   unfold(place.startContainer.parentElement);
