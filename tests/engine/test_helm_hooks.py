@@ -100,7 +100,7 @@ async def test_a_hook_that_runs_before_and_after_keeps_the_times_of_both_runs(re
 async def test_a_hook_that_is_interrupted_in_its_first_run_is_not_reported_as_skipped(release):
     slow = hook(job("slow", pods={"node": {"start-after": "1h"}}), "pre-install,post-install")
     run = asyncio.create_task(release.apply(slow, config_map("main")))
-    await eventually(lambda: any(getattr(e, "outcome", None) and e.outcome.written for e in release.events))
+    await eventually(lambda: any(isinstance(each, moorage.Progressed) for each in release.events))
     run.cancel()
     with pytest.raises(asyncio.CancelledError):
         await run

@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 from msgspec.structs import replace
 
-from moorage import Action, Change, Graph, Ref, State
+from moorage import Action, Change, Graph, PromotionResult, Ref, State
 from moorage.messages import Message
 from moorage.report.html import page
 from tests.report.results import (
@@ -396,6 +396,13 @@ def test_a_comparison_is_called_a_diff_and_a_release_that_cannot_be_read_is_not_
     ]
     assert words_of(tab, "#release-list p") == ["Not known: broken"]
     assert "labels.version" in tab.inner_text("#changes")
+
+
+def test_a_promotion_says_whether_it_wrote_the_lock(visit):
+    web = release("web", updated("web", LABEL), base="its old pins", command="plan")
+    tab = visit(PromotionResult("plan", (web,), "prod", lock=None, written=False))
+    assert tab.inner_text("h1") == "promote to prod changes"
+    assert tab.inner_text("header p").endswith("against its old pins · the lock is left as it was")
 
 
 def install():
