@@ -5,7 +5,8 @@ from itertools import combinations
 import pytest
 from msgspec.structs import replace
 
-from moorage import Action, Change, Graph, PromotionResult, Ref, State
+from moorage import Action, Change, Graph, ProjectResult, Ref, State
+from moorage.engine.commands.base.promote import PromotionResult
 from moorage.messages import Message
 from moorage.report.html import page
 from tests.report.results import (
@@ -510,8 +511,10 @@ def test_a_delete_shows_what_is_kept_and_why_each_release_waited(visit):
 def test_a_rollback_shows_what_went_back_in_each_release(visit):
     back = step("web", 1, 5, action=Action.UPDATE, changes=(image("web", "web:2", "web:1"),))
     pruned = step("extra", 5, 6, state=State.MISSING, action=Action.DELETE, settled=True)
-    tab = visit(project(release("front", back, revision=7), release("data", pruned, pruned=True), command="rollback"))
-    assert tab.inner_text("h1") == "rollback prod done"
+    front = release("front", back, revision=7, command="rollback", notes=("back to revision 5",))
+    tab = visit(ProjectResult("rollback", (front, release("data", pruned, command="delete", pruned=True)), "prod"))
+    assert words_of(tab, "h1, .tiles li") == ["rollback prod done", "1 ready", "1 updated", "1 deleted"]
+    assert words_of(tab, "#release-list .badge, .release > p") == ["1 risky", "1 risky", "Note back to revision 5"]
     assert words_of(tab, ".of-all dd")[:2] == [
         "Deployment shop/extra in release data",
         "Deployment shop/web in release front web:1 (was 2)",

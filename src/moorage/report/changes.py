@@ -55,8 +55,8 @@ class ReleaseChanges(NamedTuple):
 
 def release_changes(result: Result, numbers: Iterator[int], said_once: Container[str]) -> ReleaseChanges:
     """Arranges a release's changes. The notes in `said_once` are left out, as the page has them at its top."""
-    found = {} if result.command == "delete" else hazards([result])  # there, what is kept is the news
-    folded = fold([result])
+    is_asked_for = result.command == "delete" and not result.pruned  # then no deletion is news, but what is kept is
+    found, folded = {} if is_asked_for else hazards([result]), fold([result])
     risks = defaultdict[Ref, dict[str, None]](dict)  # the worst first
     for heading, items in found.items():
         if heading != HOOKS:

@@ -88,9 +88,12 @@ def _overview(result: Result | ProjectResult, runs: list[Result]) -> Json:
             return list(filter(None, messages(result)))
         return list(attributed(result.releases, messages, many=len(runs) > 1))
 
+    tiles = {} if is_plan else words.count_states(objects)
+    if is_plan or (result.ok and result.command not in ("status", "delete")):
+        tiles.pop(words.DELETED, None)  # the actions count these too
+        tiles |= words.count_actions(objects, planned=is_plan)
     return {
-        "states": {} if is_plan else words.count_states(objects),
-        "actions": words.count_actions(objects, planned=is_plan) if result.command != "status" else {},
+        "tiles": tiles,
         "errors": said(lambda each: [each.error]),
         "warnings": list(dict.fromkeys((*said(lambda each: each.warnings), *result.warnings))),
         "notes": [
