@@ -389,13 +389,15 @@ def test_the_theme_the_release_and_the_searches_survive_a_reload(visit):
 def test_a_comparison_is_called_a_diff_and_a_release_that_cannot_be_read_is_not_called_unchanged(visit):
     about = {"on": "", "server": "", "base": "1a2b3c4"}
     broken = release("broken", error="cannot be read", incomplete=True, **about)
-    tab = visit(project(release("web", updated("web", LABEL), **about), broken, command="plan"))
+    tab = visit(
+        project(release("web", updated("web", LABEL), **about), broken, release("held", **about), command="plan")
+    )
     assert words_of(tab, "h1, header > p") == [
         "diff prod incomplete",
-        "1 object · 2 releases · against 1a2b3c4",
+        "1 object · 3 releases · against 1a2b3c4",
         "broken: cannot be read",
     ]
-    assert words_of(tab, "#release-list p") == ["Not known: broken"]
+    assert words_of(tab, "#release-list p") == ["Not known: broken", "No objects shown: held"]
     assert "labels.version" in tab.inner_text("#changes")
 
 

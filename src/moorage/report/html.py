@@ -1,6 +1,7 @@
 """The self-contained HTML report. The page's markup, style and script are in `page/`."""
 
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -107,11 +108,8 @@ def _overview(result: Result | ProjectResult, runs: list[Result]) -> Json:
 def _of_run(result: Result, cluster: ClusterResult | None, numbers: Iterator[int]) -> Json:
     """The template's variables that a result has and a bare graph lacks. `numbers` numbers the page's changes."""
     failures, untried = ([], []) if result.command == "plan" else find_failures(result)
-    releases, said_once, times = (
-        cluster.releases if cluster else [result],
-        shared_notes(result.objects),
-        timeline(result),
-    )
+    releases = cluster.releases if cluster else [result]
+    said_once, times = shared_notes(result.objects), timeline(result)
     arranged = [] if result.command == "status" else [release_changes(each, numbers, said_once) for each in releases]
     changed = sorted((each for each in arranged if each.entries), key=_riskiest_first)
     busy = activities(cluster, times.length) if cluster and times else {}
@@ -132,10 +130,19 @@ def _of_run(result: Result, cluster: ClusterResult | None, numbers: Iterator[int
         "slowest": sorted(critical_steps(result), key=lambda step: -step.seconds)[:3],
         "rounds": [],
         "changed": changed,
-        "unchanged": [each.result for each in arranged if not each.entries],
+        "unlisted": _unlisted(each.result for each in arranged if not each.entries),
         "hazards": hazards(releases) if len(changed) > 1 and result.command != "delete" else {},
         "entries": {(each.result.release, e.outcome.ref): e.number for each in changed for e in each.entries},
     }
+
+
+def _unlisted(releases: Iterable[Result]) -> dict[str, list[str]]:
+    """The releases with no changes to show, by the reason. One that is held back or suspended has no objects."""
+    names = defaultdict[str, list[str]](list)
+    for each in releases:
+        is_unknown = each.incomplete or (each.error and not each.objects)
+        names["Not known" if is_unknown else "Unchanged" if each.objects else "No objects shown"].append(each.release)
+    return names
 
 
 def _riskiest_first(changes: ReleaseChanges) -> tuple[int, int]:
@@ -145,10 +152,8 @@ def _riskiest_first(changes: ReleaseChanges) -> tuple[int, int]:
 def blocks(rows: Iterable[diff.Row]) -> Iterator[tuple[str, str]]:
     """Joins neighbouring rows with one sign into one text, since a new CRD may have tens of thousands of rows."""
     for sign, alike in groupby(rows, key=lambda row: row.sign):
-        yield (
-            sign,
-            "\n".join(f"{'    ' if row.nested else ''}{sign} {printable(row.text.expandtabs(4))}" for row in alike),
-        )
+        lines = (f"{'    ' if row.nested else ''}{sign} {printable(row.text.expandtabs(4))}" for row in alike)
+        yield sign, "\n".join(lines)
 
 
 @cache
