@@ -142,7 +142,7 @@ async def delete(
     Volumes stay, unless `prune_volumes` is set.
     """
     target = _alone(name, project, options)
-    if project and not project.standalone and any(each.name == name for each in project.on(target.contexts[0])):
+    if project and not project.standalone and any(each.name == name for each in project.listed()):
         target = project.select(name, namespace=options.get("namespace"))  # what its siblings define has to stay
     return await _run_one(target, delete_request(orphan=orphan, hooks=hooks, dry_run=dry_run), options)
 

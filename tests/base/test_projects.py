@@ -14,6 +14,21 @@ from tests.sources.inputs import chart, config, helm
 A, B, C = (config_map(name, v="1") for name in "abc")
 
 
+def test_a_rename_that_keeps_the_release_name_is_no_change_and_either_side_may_be_selected(repo):
+    def file(**keys):
+        return {"releases": [{"sources": [f"{source}.yaml"], **each} for source, each in keys.items()]}
+
+    old = file(a={"name": "one"}, b={"name": "two", "needs": ["one"], "labels": {"tier": "front"}})
+    repo.commit({"a.yaml": A, "b.yaml": B, "moorage.yaml": old})
+    new = file(a={"name": "first", "releaseName": "one"}, b={"name": "two", "needs": ["first"]})
+    repo.write({"moorage.yaml": new})
+    result = moorage.diff_base("main", release=moorage.Selection(labels="tier=front", with_needs=True))
+    assert [(each.release, each.changed, each.notes) for each in result.releases] == [
+        ("first", False, ()),
+        ("two", False, ()),
+    ]
+
+
 def test_releases_come_and_go_and_objects_move(repo):
     shared = thing("v1", "Namespace", "shared")
     releases = {"one": "one.yaml", "two": "two.yaml"}

@@ -91,7 +91,7 @@ async def test_a_rename_keeps_the_release_only_with_its_release_name(project, re
     with pytest.raises(InputError, match=r"has release \S+/db under the name pg"):
         await project.delete("db")
     with pytest.raises(InputError, match="spare is not enabled"):
-        await project.delete("spare")
+        await moorage.aio.delete("spare", project=project.read(), **release.options())
 
     await project.write(db=chart | {"releaseName": "fresh"}).apply()
     [left] = (await project.run("plan")).warnings

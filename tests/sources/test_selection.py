@@ -88,6 +88,8 @@ def test_a_selection_need_match_on_only_one_context(read):
 def test_a_release_name_is_unique_only_in_its_namespace(read):
     one, other = ({"name": name, "releaseName": "policy", "namespace": name} for name in "ab")
     assert [each.release_name for each in read([one, other]).releases] == ["policy", "policy"]
+    with pytest.raises(InputError, match="no release policy; that is the releaseName of a, b"):
+        read([one, other]).select("policy").chosen("")
     assert len(read([one, other | {"namespace": "a", "enabled": False}]).releases) == 2
     with pytest.raises(
         InputError, match=r"yaml:7: release b would be policy in namespace a, as release a at \S+yaml:2"

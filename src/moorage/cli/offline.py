@@ -219,7 +219,7 @@ def _selects_releases(word: str, settings: Settings, *, each_file: bool) -> bool
     if os.path.lexists(word):  # a hook passes files with --each-file, and one of them may have a release's name
         return not (each_file and Path(word).is_file()) and word in settings.file.names()
     is_glob = not moorage.Selection(word).name and "://" not in word
-    return is_glob or word in settings.file.names() or bool(settings.file.near(word))
+    return is_glob or word in settings.file.names() or settings.file.is_near(word)
 
 
 def _lint_project(check: Check, settings: Settings) -> Sequence[moorage.Finding]:

@@ -46,19 +46,25 @@ class ProjectFile:
         return [self._in(env) for env in self._outline.environments]
 
     def names(self) -> Iterator[str]:
-        """The names of the project's releases, context by context, since a name may depend on the context."""
+        return (each.name for each in self._listed())
+
+    def _listed(self) -> Iterator[moorage.ProjectRelease]:
+        """The project's releases, context by context, since a name may depend on the context."""
         if not (self._outline and self.is_project):
             return
-        yield from (each.name for each in self._outline.listed())
+        yield from self._outline.listed()
         if any("${" in each.name for each in self._outline.releases_on(self._outline.contexts[0])):
-            yield from (each.name for project in self.in_each_environment() for each in project.listed())
+            yield from (each for project in self.in_each_environment() for each in project.listed())
 
-    def near(self, name: str) -> str:
-        return "" if name in self.names() else did_you_mean(name, self.names())
+    def is_near(self, name: str) -> bool:
+        """Whether the project has no release of this name, but one that was probably meant."""
+        if name in self.names():
+            return False
+        return bool(did_you_mean(name, self.names())) or any(each.release_name == name for each in self._listed())
 
     def check_name(self, name: str) -> None:
         if name not in self.names():
-            raise moorage.InputError(f"{self.path} has no release {name}{self.near(name)}")
+            moorage.Selection(name).check(self._listed(), str(self.path))
 
     def require_env(self) -> None:
         if self._outline and self._outline.environments and not self.env:

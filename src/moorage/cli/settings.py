@@ -217,7 +217,7 @@ class Settings:
         if not given:
             names = report.words.some(list(dict.fromkeys(self.file.names())))
             raise moorage.InputError(f"name one of the releases of {self.file.path}: {names}")
-        if self.file.near(given) and not self.options.get("namespace"):  # with -n, it may be one that left the file
+        if self.file.is_near(given) and not self.options.get("namespace"):  # with -n, it may be one that left the file
             self.file.check_name(given)
         if writes:
             self.file.require_env()

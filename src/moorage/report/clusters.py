@@ -140,7 +140,7 @@ def _across_phases(objects: dict[Ref, Outcome]) -> Iterator[Outcome]:
 def _is_counted(release: Result) -> bool:
     """Whether the last line, such as "Imported 3 releases", speaks of this release."""
     if release.command == "delete":
-        return bool(release.objects)
+        return bool(release.objects) or release.pruned
     return not (release.command == "import" and is_left_alone(release))
 
 
@@ -173,5 +173,6 @@ def _joined(project: ProjectResult, releases: list[Result], at_first: str) -> Cl
         context=first.context,
         base=first.base,
         incomplete=any(each.incomplete for each in releases),
+        pruned=any(each.pruned for each in releases),
     )
     return ClusterResult(tuple(releases), whole, owners, at_first)

@@ -107,10 +107,9 @@ def about_removed(
             way = f"once release {taker} has its objects, {way}"
         elif taker:
             way = f"first apply release {taker}"
-        if is_prunable:
-            way = f"apply --prune-releases deletes all such releases, or {way}"
+        until = " until an apply with --prune-releases" if is_prunable else ""
         why = "is not enabled" if is_disabled else f"has left {project.path}"
-        text = f"release {namespace}/{context.name} {why}, but is still on {destination.name}; {way}"
+        text = f"release {namespace}/{context.name} {why}, but is still on {destination.name}{until}; {way}"
         yield Message(text, "release-left", release=context.name, namespace=namespace)
 
 

@@ -71,9 +71,9 @@ class Review:
         """Approve a cluster's plans after it was planned again, or the plans of the releases that it held back."""
         self._plans[key := _key(planned)] = planned
         if self._saved:
-            names = {each.name for each in planned.chosen}
+            names = {each.release[1:] for each in planned.chosen}
             here = (each for each in self._saved.releases if (each.context, each.pruned) == key)
-            saved = [each for each in here if each.name in names or not is_later_round]
+            saved = [each for each in here if (each.namespace, each.name) in names or not is_later_round]
             follows_writes = is_later_round or planned.destination.is_pruning
             await self._compare([planned], saved, _unreviewed_deletions if follows_writes else _differences)
         await self._ask()
@@ -101,7 +101,7 @@ class Review:
     async def _compare(self, plans: Sequence[Planned], releases: Sequence[SavedRelease], compare: _Compare) -> None:
         assert self._saved
         saved = {(each.context, each.namespace, each.name): each for each in releases}
-        now = {(p.destination.place, each.release.namespace, each.name): (p, each) for p in plans for each in p.chosen}
+        now = {(p.destination.place, *each.release[1:]): (p, each) for p in plans for each in p.chosen}
         pruned = {key for key, (planned, _) in now.items() if planned.destination.is_pruning}
         saved_pruned = {key for key, each in saved.items() if each.pruned}
         self._refuse(
@@ -196,8 +196,7 @@ async def _as_saved(planned: Planned, context: Context, witness: Witness, key: s
         inputs = digests.marks("inputs", [("the sources or settings", [files, settings])])
     after = sorted(each for stage in destination.project.stages[: destination.stage] for each in stage)
     needs = {*destination.releases[name].needs} & {each.name for each in planned.chosen}
-    server, namespace, _ = context.release
-    saved = SavedRelease(destination.place, server, namespace, name, witness, digests.digest(), inputs, digests.objects)
+    saved = SavedRelease(destination.place, *context.release, witness, digests.digest(), inputs, digests.objects)
     order = Order(tuple(after), tuple(sorted(needs)))
     return msgspec.structs.replace(saved, order=order, pruned=destination.is_pruning), digests
 

@@ -58,7 +58,7 @@ class SavedRelease(Struct, frozen=True, omit_defaults=True):
     context: str  # as the environment names it
     server: str
     namespace: str
-    name: str
+    name: str  # on the cluster
     witness: Witness
     proof: str  # a digest of nothing, which shows whether the key is the same
     inputs: Marks  # its charts with their values, and its settings

@@ -129,7 +129,7 @@ class Side:
             sources = replace(release.sources, root=self.top, time_limit=RENDER_SECONDS, translated=translated)
             return msgspec.structs.replace(release, name=name, namespace=namespace, sources=sources)
 
-        project = project.without_keys()
+        project = replace(project.without_keys(), part_on=None)  # that would give releases that are not confined
         return replace(project, releases_on=cache(lambda context: list(map(confined, project.releases_on(context)))))
 
     def _keywords(self, sources: Sources) -> dict[str, Any]:

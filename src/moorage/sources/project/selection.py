@@ -21,6 +21,8 @@ class Labelled(Protocol):
     @property
     def name(self) -> str: ...
     @property
+    def release_name(self) -> str: ...
+    @property
     def labels(self) -> Mapping[str, str]: ...
     @property
     def enabled(self) -> bool: ...
@@ -91,7 +93,7 @@ class Selection:
         for name in names:
             if not any(fnmatchcase(each, name) for each in known):
                 what = name if not _WILDCARD.search(name) else f"that matches {name}"
-                raise InputError(f"{owner} has no release {what}{did_you_mean(name, known)}")
+                raise InputError(f"{owner} has no release {what}{_suggestion(name, seen)}")
         _refuse_unknown_labels(words, seen, owner, is_empty=bool(selectors))
         if names or selectors:
             rest = Selection(names[:1] or self.names, self.labels if names else list(selectors)[:1])
@@ -109,6 +111,13 @@ class Selection:
                 values = each["values"] if each["operator"] in ("In", "NotIn") else [None]
                 words += ((each["key"], value) for value in values)
         return words
+
+
+def _suggestion(name: str, releases: Collection[Labelled]) -> str:
+    """The end of a message about an unknown name, which may be mistyped or be a release's name on the cluster."""
+    if named := sorted({each.name for each in releases if each.release_name == name}):
+        return f"; that is the releaseName of {first_few(named)}"
+    return did_you_mean(name, (each.name for each in releases))
 
 
 def _has_label(release: Labelled, key: str, value: str | None) -> bool:

@@ -92,6 +92,8 @@ class Changes:
             yield from different_settings(old, new)
             if not new.release.controller and old.release.namespace != new.release.namespace:
                 yield "the release has another namespace; its old objects stay until `moorage delete`"
+            elif not new.release.controller and old.release.release_name != new.release.release_name:
+                yield "the release has another releaseName, so it is new; the old one stays until `moorage delete`"
         if new and new.release.suspended:
             yield "the release is suspended, so nothing changes until it is resumed"
 

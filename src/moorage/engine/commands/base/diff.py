@@ -43,7 +43,8 @@ def diff_base(
                     each.error = each.error and side.tree.renamed_in(each.error)
             changes = Changes(base, head, (f"at {commit}", "in the working tree"), only)
             named = {key: [v[key].release.name for v in (head, base) if key in v] for key in (*head, *base) if key}
-            chosen = {each.name for side in (before, after) for each in selected_in(side, subject.selection)}
+            listed = ([each.release for each in side.values()] for side in (base, head))
+            chosen = {each.name for side in listed for each in selected_in(side, subject.selection)}
             found = [changes.of(key) for key, names in named.items() if chosen.intersection(names)]
             if not subject.selection:
                 found += changes.of_root(subject.entry.as_posix())

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from moorage.engine.commands.compare import Key, keyed
 from moorage.engine.commands.offline import OfflineProject
@@ -60,7 +60,7 @@ class Rendering:
 
     def both(self, old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) -> tuple[Versions, Versions]:
         """Leaves a release out only while it can neither be changed by the others nor change what is said of them."""
-        base, head = _versions(old), _versions(new)
+        base, head = _versions(_as_renamed(old, new)), _versions(new)
         fetchers = (base, self.base_fetcher or self.fetcher), (head, self.fetcher)
         with ThreadPoolExecutor(AT_ONCE) as threads:
             try:
@@ -92,7 +92,7 @@ class Rendering:
         return False
 
     def _render(self, versions: Collection[Version], fetcher: Fetcher) -> None:
-        releases = [msgspec.structs.replace(each.release, needs=()) for each in versions]
+        releases = [replace(each.release, needs=()) for each in versions]
         project = Project(releases_on=lambda _: releases)
         read = OfflineProject(project, "", self.keywords, self.assumed, fetcher, is_lenient=True)
         manifests = read.manifests()
@@ -106,6 +106,19 @@ class Rendering:
 def _resolve(version: Version, fetcher: Fetcher) -> None:
     with suppress(InputError):  # rendering the release says why
         version.snapshot = None if version.error else resolve(version.release.sources, fetcher)
+
+
+def _as_renamed(old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) -> list[ProjectRelease]:
+    """Gives an old release the new name of the same release on the cluster, since such a rename changes nothing."""
+    before, after = ({each.name: (each.namespace, each.release_name) for each in side} for side in (old, new))
+    added = {each: name for name, each in after.items() if name not in before}
+    names = {name: name if name in after else added.get(each, name) for name, each in before.items()}
+
+    def renamed(release: ProjectRelease) -> ProjectRelease:
+        needs = tuple(names.get(each, each) for each in release.needs)
+        return replace(release, name=names[release.name], stored_name=release.release_name, needs=needs)
+
+    return [each if each.controller else renamed(each) for each in old]
 
 
 def _versions(releases: Sequence[ProjectRelease]) -> Versions:
