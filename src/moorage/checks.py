@@ -24,8 +24,9 @@ from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.manifest.shape import checked, unwrapped
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.file_reader import STDIN
 from moorage.sources.fetch.policy import Policy
-from moorage.sources.fetch.resolve import STDIN, resolve_manifests
+from moorage.sources.fetch.resolve import resolve_manifests
 from moorage.sources.fetch.snapshot import File, Snapshot
 from moorage.sources.fix import fix_file, without_fields
 from moorage.sources.project.model import Project, ProjectRelease

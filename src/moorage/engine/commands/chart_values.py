@@ -36,7 +36,7 @@ from moorage.sources.yaml.spans import origin_in
 
 
 async def release_values(project: Project, cluster: Cluster | None, namespace: str | None) -> ReleaseValues:
-    """Explains the values of the one selected release. The cluster is asked only for what `valuesFrom` still lacks."""
+    """Explains the values of the one selected release. The cluster is asked only for `valuesFrom`."""
     project, fetcher = project.without_keys(), Fetcher(Policy(needs_keys=False))
     context = next(project.contexts_to_visit())
     match project.chosen(context):
@@ -48,10 +48,10 @@ async def release_values(project: Project, cluster: Cluster | None, namespace: s
             raise InputError(f"values is about one release, so name one of those in {project.path}")
     try:
         snapshot = await asyncio.to_thread(resolve, release.sources, fetcher)
-        namespace, warnings = release.namespace or namespace, list[Message]()
+        namespace, causes = release.namespace or namespace, dict[Ref, str]()
         if snapshot.unread:
             place = replace(cluster or Cluster(), context=context) if context else cluster or Cluster()
-            namespace, live = await _live(snapshot, place, namespace, warnings)
+            namespace, live, causes = await _live(snapshot, place, namespace)
             found = live | await asyncio.to_thread(_defined, project, context, release, snapshot, namespace, fetcher)
             snapshot = await asyncio.to_thread(with_values_from, snapshot, namespace, found, fetcher)
         charts = await asyncio.to_thread(
@@ -59,28 +59,31 @@ async def release_values(project: Project, cluster: Cluster | None, namespace: s
         )
     finally:
         fetcher.stop()
-    warnings = [*map(as_message, snapshot.warnings), *(warnings if snapshot.unread else ())]
+    unread = wanted_by(snapshot, namespace or "default")
+    warnings = list(map(as_message, snapshot.warnings))
+    warnings += dict.fromkeys(Message(why, "values-unread") for ref, why in causes.items() if ref in unread)
     for name, encrypted in snapshot.encrypted.items():
         warnings.append(Message(f"{name} is not decrypted, since {encrypted.cause}", "values-unread", object=name))
     return ReleaseValues(release.name, charts, tuple(warnings))
 
 
 async def _live(
-    snapshot: Snapshot, cluster: Cluster, namespace: str | None, warnings: list[Message]
-) -> tuple[str, dict[Ref, Found]]:
-    """Returns the release's namespace and what the cluster has of its `valuesFrom`, and adds a warning for the rest."""
-    found = {}
+    snapshot: Snapshot, cluster: Cluster, namespace: str | None
+) -> tuple[str, dict[Ref, Found], dict[Ref, str]]:
+    """Returns the release's namespace, what the cluster has of its `valuesFrom`, and why the rest was not read."""
+    found, causes = {}, {}
     try:
         async with connect(cluster) as client:
             namespace = namespace or client.namespace
             for entry in snapshot.unread:
-                if (live := await read_live(client, ref := entry.ref(namespace))).body or entry.optional:
+                live = await read_live(client, ref := entry.ref(namespace))
+                if live.body or all(each.optional for each in snapshot.unread if each.ref(namespace) == ref):
                     found[ref] = live
                 else:
-                    warnings.append(Message(f"{ref} does not exist", "values-unread", object=str(ref)))
+                    causes[ref] = f"{ref} does not exist"
     except MoorageError as error:
-        warnings.append(Message(str(error), "values-unread"))
-    return namespace or "default", found
+        causes = dict.fromkeys(wanted_by(snapshot, namespace or "default"), str(error))
+    return namespace or "default", found, causes
 
 
 def _defined(

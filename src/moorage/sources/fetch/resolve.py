@@ -1,8 +1,6 @@
-"""From a release's sources to a snapshot. This is where files, standard input, downloads and keys are used."""
+"""From a release's sources to a snapshot. This is where outside bytes enter."""
 
-import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -11,16 +9,14 @@ from threading import current_thread, main_thread
 import msgspec
 
 from moorage.errors import InputError
-from moorage.manifest.definition import Origin, blaming, dig
-from moorage.manifest.derived import is_within
+from moorage.manifest.definition import blaming, dig
 from moorage.manifest.patches import Patch
-from moorage.manifest.shape import as_json, is_list
+from moorage.manifest.shape import is_list
 from moorage.messages import Message
-from moorage.sources.ciphertext import MARK
 from moorage.sources.fetch.chart_folder import read_folder
 from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.file_reader import STDIN, FileReader
 from moorage.sources.fetch.kustomize_charts import NamedChart, named_charts, remote_bases
-from moorage.sources.fetch.layers import Layer, origin_in_values_file, stacked
 from moorage.sources.fetch.locate import (
     CHARTS,
     VALUES,
@@ -29,7 +25,6 @@ from moorage.sources.fetch.locate import (
     fetch,
     fetcher_for,
     locate,
-    refuse_sparse_checkout,
     settings_of,
 )
 from moorage.sources.fetch.remote import Remote, RemoteChart, RemoteFile, Repository
@@ -43,36 +38,25 @@ from moorage.sources.fetch.snapshot import (
     Snapshot,
     TankaEnvironment,
 )
-from moorage.sources.fetch.sops import decrypted, is_encrypted, secrets_in
-from moorage.sources.fetch.sops_stand_ins import Encrypted, missing_key, stand_in_file
 from moorage.sources.fetch.subcharts import LocalCharts
-from moorage.sources.fetch.substitute import Substitution
-from moorage.sources.files import Tree, read_stream, refuse_lfs_pointer
-from moorage.sources.limits import Budget
+from moorage.sources.files import Tree
 from moorage.sources.project.sources import (
     Built,
     ChartSource,
     EditedKustomization,
     GitSource,
     Given,
-    InlineValues,
     OciSource,
-    OptionalFile,
     OriginOf,
     RemoteFolder,
-    SecretValue,
-    Setter,
     Sources,
-    Values,
     assigned_files,
     is_remote,
 )
-from moorage.sources.project.values_from import Referenced, ValuesFrom
 from moorage.sources.urls import public_name
-from moorage.sources.yaml.reader import decode, read_documents
+from moorage.sources.yaml.reader import read_documents
 
 AT_ONCE = 16
-STDIN = "<stdin>"
 
 # The options that only one form of source reads. A values file that no chart reads is a mistake worth a warning.
 _OPTIONS = {
@@ -92,7 +76,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     paths = tuple(Resolved(_shown(given, sources), tuple(map(reader.part, found))) for given, found in located)
     patches = tuple((patch, reader.patch_file(patch)) for patch in sources.patches)
     commits = sources.commit, *(source.commit for _, found in located for source in found)
-    warnings: tuple[str, ...] = (*_unused_options(sources, located), *dict.fromkeys(reader.warnings))
+    warnings: tuple[str, ...] = (*_unused_options(sources, located), *dict.fromkeys(reader.files.warnings))
     if sources.translated:
         warnings += sources.translated.warnings
     return Snapshot(
@@ -101,15 +85,15 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         paths,
         patches,
         commits=tuple(dict.fromkeys(filter(None, commits))),
-        decrypted=frozenset(reader.decrypted),
+        decrypted=frozenset(reader.files.decrypted),
         warnings=warnings,
-        secrets=reader.secrets,
-        encrypted=reader.encrypted,
+        secrets=reader.files.secrets,
+        encrypted=reader.files.encrypted,
         is_comparison=fetcher.policy.is_comparison,
         may_cache=fetcher.policy.cache != "nothing" and not sources.tenant,
         origins=reader.origins,
-        unread=tuple(reader.unread),
-        size=reader.budget.size,
+        unread=tuple(reader.files.unread),
+        size=reader.files.budget.size,
     )
 
 
@@ -118,7 +102,9 @@ def resolve_manifests(sources: Sources, fetcher: Fetcher) -> Snapshot:
     reader = _Reader(sources, fetcher)
     located = dict.fromkeys(source for given in sources.paths for source in locate(given, sources, fetcher))
     paths = tuple(Resolved(each.where, (reader.part(each),)) for each in located if _is_plain_manifest(each))
-    return Snapshot(Sources(()), fetcher.once, paths, decrypted=frozenset(reader.decrypted), encrypted=reader.encrypted)
+    return Snapshot(
+        Sources(()), fetcher.once, paths, decrypted=frozenset(reader.files.decrypted), encrypted=reader.files.encrypted
+    )
 
 
 def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
@@ -206,27 +192,21 @@ def _named_charts(source: Source, sources: Sources, fetcher: Fetcher) -> list[Na
 
 
 class _Reader:
-    """Reads one release's files. It counts their bytes, and collects the values that it decrypts."""
+    """Reads each of a release's sources into a part of its snapshot."""
 
     def __init__(self, sources: Sources, fetcher: Fetcher) -> None:
         self._sources, self._fetcher, self._tree = sources, fetcher, fetcher.tree_of(sources.root)
-        self.budget = Budget()
-        self.decrypted = set(sources.translated.decrypted if sources.translated else ())
-        self.warnings: list[Message] = []
-        self.unread: dict[ValuesFrom, None] = {}
+        self.files = FileReader(sources, fetcher)
         self.origins: dict[HelmChart, tuple[OriginOf, ...]] = {}
-        self._ciphertexts: dict[str, bytes] = {}  # each encrypted file as it is stored, for its lines
-        self.encrypted: dict[str, Encrypted] = {}
-        self.secrets: dict[bytes, frozenset[SecretValue]] = {}
 
     def part(self, source: Source) -> Part:
         match source.form:
             case Form.FILE:
-                return self._filled(self._file(Path(source.where), source.tree))
+                return self.files.filled(self.files.local(Path(source.where), source.tree))
             case Form.STDIN:
-                return self._filled(self._stdin())
+                return self.files.filled(self.files.stdin())
             case Form.URL:
-                return self._filled(self._download(source.where))
+                return self.files.filled(self.files.download(source.where))
             case Form.KUSTOMIZE:
                 return self._kustomization(source)
             case Form.TANKA:
@@ -241,7 +221,7 @@ class _Reader:
         if not isinstance(patch.patch, Path):
             return None
         with blaming(patch.origin or "a patch"):
-            return self._filled(self._file(self._tree.path(patch.patch), self._tree))
+            return self.files.filled(self.files.local(self._tree.path(patch.patch), self._tree))
 
     def _kustomization(self, source: Source) -> Kustomization:
         def content(chart: NamedChart) -> ChartFolder | bytes:
@@ -257,8 +237,10 @@ class _Reader:
     def _chart(self, source: Source) -> HelmChart:
         sources, fetcher, path = self._sources, self._fetcher, Path(source.where)
         settings = settings_of(source, sources)
-        layers = self._layers(settings.values)
-        files = tuple((key, self._named(file).data) for each in settings.set_file for key, file in assigned_files(each))
+        layers = self.files.layers(settings.values)
+        files = tuple(
+            (key, self.files.named(file).data) for each in settings.set_file for key, file in assigned_files(each)
+        )
         assignments = {"--set-json": settings.set_json, "--set": settings.set, "--set-string": settings.set_string}
         flags = [f"{flag}={expression}" for flag, expressions in assignments.items() for expression in expressions]
         if not settings.skip_crds:
@@ -277,125 +259,6 @@ class _Reader:
             chart = HelmChart(source.tree.name(path), content, *inputs)
         self.origins[chart] = tuple(each.origin_of for each in layers)
         return chart
-
-    def _layers(self, given: Sequence[Values]) -> list[Layer]:
-        layers = stacked(list(filter(None, map(self._values, given))), self.warnings.append)
-        for each in layers:
-            self.decrypted.update(secret.text for secret in each.secrets if not self._is_secret(secret))
-            self._note(each.file.data, each.secrets)
-        return layers
-
-    def _values(self, given: Values) -> Layer | Referenced | None:
-        """Reads one source of values, unless it is optional and absent."""
-        match given:
-            case Referenced():
-                return given
-            case ValuesFrom():
-                return self._stand_in(given)
-            case Mapping():
-                values = as_json(given, Origin("values"))
-                secrets = frozenset(filter(self._is_secret, secrets_in(values)))
-                origin_of = given.origin_of if isinstance(given, InlineValues) else lambda _: Setter("values")
-                return Layer.of(values, origin_of, secrets)
-            case OptionalFile():
-                path = self._tree.path(given.path)
-                with self._sources.blaming(path):
-                    is_present = self._fetcher.once(("exists", path, self._tree), lambda: _is_present(path, self._tree))
-                return self._values(given.path) if is_present else None
-        file = self._filled(self._named(given))
-        origin_of = partial(origin_in_values_file, file, self._ciphertexts.get(file.name))
-        return Layer(file, origin_of, self.secrets.get(file.data, frozenset()))
-
-    def _stand_in(self, entry: ValuesFrom) -> Referenced | None:
-        """A chart gets a word in place of a required `targetPath` that is not read, and nothing for other entries."""
-        self.unread[entry] = None
-        name = f"{entry.named.key} of {entry.ref('')}"
-        has_stand_in = entry.field and not entry.optional
-        text = f"{name} is not read, so the charts get {'a stand-in for it' if has_stand_in else 'none of its values'}"
-        self.warnings.append(Message(text, "values-unread", object=str(entry.ref(""))))
-        word = f"unread-{entry.named.name}-{entry.named.key}"
-        return Referenced(name, is_secret=False, field=entry.field, text=word) if has_stand_in else None
-
-    def _filled(self, file: File) -> File:
-        """Fills in the release's variables, if it asks for that. A decrypted value stays as it is."""
-        variables = self._sources.substitute
-        if variables is None or b"$" not in file.data:
-            return file
-        secrets = self.secrets.get(file.data, frozenset())
-        name = file.name if file.lines is None else f"{file.name}, as decrypted"
-        substitution = Substitution(variables, self._sources.written.unavailable, self.budget)
-        data = substitution.in_text(decode(file.data, file.name), name, {each.text for each in secrets}).encode()
-        self._note(data, secrets)
-        return msgspec.structs.replace(file, data=data)
-
-    def _named(self, given: str | Path) -> File:
-        """Reads a file for a chart. Its path is the user's own, also for a chart in a git repository."""
-        if given != "-" and not is_remote(given):
-            return self._file(self._tree.path(given), self._tree)
-        if not self._sources.may_fetch or (self._tree.is_confined and given == "-"):
-            raise InputError("values come from a URL or standard input, and a confined source may fetch nothing")
-        if given != "-":
-            return self._download(str(given))
-        if "-" in self._sources.paths:
-            raise InputError("standard input cannot hold both objects and values; put one of them in a file")
-        return self._stdin()
-
-    def _file(self, path: Path, tree: Tree) -> File:
-        with self._sources.blaming(path):
-            data = self._fetcher.once(("file", path, tree), lambda: tree.read(path))
-        return self._decrypted(tree.name(path), data, is_own=not tree.repository)
-
-    def _stdin(self) -> File:
-        data = self._fetcher.once(STDIN, lambda: read_stream(sys.stdin.buffer, STDIN))
-        return self._decrypted(STDIN, data, is_own=True)
-
-    def _download(self, url: str) -> File:
-        data = fetch(RemoteFile(url), self._sources, self._fetcher).data
-        refuse_lfs_pointer(data, public_name(url))
-        return self._decrypted(public_name(url), data, is_own=False)
-
-    def _decrypted(self, name: str, data: bytes, *, is_own: bool) -> File:
-        self.budget.count_bytes(len(data), name)
-        if MARK not in data:
-            return File(name, data, is_own=is_own)
-        self._ciphertexts[name] = data
-        if self._fetcher.policy.is_comparison:
-            return self._with_stand_ins(name, data, "") if is_encrypted(data) else File(name, data, is_own=is_own)
-        try:  # a key service is asked once for all releases and clusters
-            plain = self._fetcher.once(("sops", name, data), lambda: decrypted(data, name, self._sources))
-        except InputError as error:
-            if self._fetcher.policy.needs_keys or not (cause := missing_key(str(error))):
-                raise
-            return self._with_stand_ins(name, data, cause)
-        if not plain:
-            return File(name, data, is_own=is_own)
-        self.decrypted.update(each.text for each in plain.values)
-        self._note(plain.data, plain.values)
-        return File(name, plain.data, plain.lines)
-
-    def _with_stand_ins(self, name: str, data: bytes, cause: str) -> File:
-        found = stand_in_file(data, name)
-        self.encrypted[name] = found.encrypted._replace(cause=cause)
-        return File(name, found.data, found.lines)
-
-    def _is_secret(self, value: SecretValue) -> bool:
-        """Whether the value holds a secret. A repository may have substituted one into a longer value."""
-        translated = self._sources.translated
-        return translated is not None and any(is_within(each, value.text) for each in translated.decrypted)
-
-    def _note(self, data: bytes, values: frozenset[SecretValue]) -> None:
-        if values:
-            self.secrets[data] = values.union(self.secrets.get(data, ()))
-
-
-def _is_present(path: Path, tree: Tree) -> bool:
-    """Whether an optional file exists. A broken link counts, and a checkout that lacks the file is refused."""
-    if os.path.lexists(tree.allowed(path)):
-        return True
-    tree.check_absent(path)
-    if not tree.top:
-        refuse_sparse_checkout(path)
-    return False
 
 
 def _remote_chart(settings: ChartSource) -> RemoteChart:

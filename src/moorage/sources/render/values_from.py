@@ -28,7 +28,8 @@ def defined_in(rendered: Rendered, namespace: str) -> dict[Ref, Found]:
 
 def at_hand(snapshot: Snapshot, given: Sequence[str | Path], namespace: str, fetcher: Fetcher) -> dict[Ref, Found]:
     """Returns those that the files `given` hold, and those that the release itself defines beside its charts."""
-    plain = tuple(part for part in snapshot.parts if isinstance(part, File | Kustomization))
+    # A kustomization's chart may generate a value, and only the cluster knows which one it has kept.
+    plain = tuple(p for p in snapshot.parts if isinstance(p, File) or (isinstance(p, Kustomization) and not p.charts))
     snapshots = resolve(Sources(given), fetcher), replace(snapshot, paths=(Resolved("", plain),), patches=())
     found = (defined_in(render_as_written(each, Facts()), namespace) for each in snapshots)
     return {ref: each for objects in found for ref, each in objects.items()}
