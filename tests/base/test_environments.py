@@ -154,3 +154,22 @@ def test_mistakes_are_refused(repo, web, publish, cli, words, message):
     write(repo, web, shop="^1.0")
     ran = cli(words)
     assert (ran.code, message in ran.err) == (2, True), ran.err
+
+
+def test_the_repositories_of_two_environments_are_compared_and_promoted(repo, web, publish):
+    for env in "staging", "prod":
+        spec = {
+            "source": {"repoURL": web.url, "chart": "app", "targetRevision": "^1"},
+            "destination": {"server": "https://kubernetes.default.svc", "namespace": f"shop-{env}"},
+        }
+        application = thing("Application", f"shop-{env}", "argocd", spec=spec, apiVersion="argoproj.io/v1alpha1")
+        repo.write({f"{env}/root.yaml": application})
+    repo.commit({"moorage.yaml": {"argocd": "${env}/root.yaml", "environments": {"staging": {}, "prod": {}}}})
+    moorage.lock()
+    publish("1.1.0")
+    moorage.lock(update=True, env="staging")
+    [release] = moorage.diff_envs("prod", "staging").releases
+    maps = [each for each in release.objects if each.ref.kind == "ConfigMap"]
+    assert [(change.before, change.after) for each in maps for change in each.changes] == [("1.0.0", "1.1.0")]
+    assert changed(moorage.promote("staging", "prod")) == {"shop-prod: update shop-prod"}
+    assert versions("prod") == {"shop-prod": "1.1.0"}

@@ -143,6 +143,58 @@ def test_random_helmfiles_render_the_same_in_the_same_order(helmfile, tree, seed
         before = names or before
 
 
+def test_the_builds_of_several_environments_become_one_project(helmfile, tree):
+    text = """
+environments:
+  staging: {kubeContext: test, values: [{domain: test.example.org, size: 1, mail: {enabled: true}}]}
+  prod: {kubeContext: live, values: [{domain: example.com, size: 3, mail: {enabled: false}}]}
+---
+commonLabels: {team: shop}
+releases:
+  - name: web-ENV
+    namespace: shop-ENV
+    chart: ./app
+    labels: {tier: front}
+    missingFileHandler: Warn
+    values:
+      - {host: "www.{{ .Values.domain }}", b: {size: {{ .Values.size }}, x: same, password: hunter-ENV}}
+      - ENV.txt
+      - {path: a, optional: true}
+  - {name: mail, chart: ./app, condition: mail.enabled, needs: [shop-ENV/web-ENV]}
+"""
+    tree({"helmfile.yaml.gotmpl": text.replace("ENV", "{{ .Environment.Name }}"), "prod.txt": "a: prod"})
+    for env in "staging", "prod":
+        Path(f"{env}.built").write_text(helmfile("-e", env, "build"))
+    imported = moorage.import_helmfile({env: f"{env}.built" for env in ("staging", "prod")})
+    imported.save()
+    for env in "staging", "prod":
+        rendered = moorage.render(moorage.read_project(env=env))
+        assert by_name(rendered) == by_name(yaml.safe_load_all(helmfile("-e", env, "template")))
+    file = yaml.safe_load(imported.text)
+    assert file["defaults"]["labels"] == {"team": "shop"}
+    assert file["releases"][0] == {
+        "name": "web",
+        "releaseName": "web-${env}",
+        "namespace": "shop-${env}",
+        "labels": {"tier": "front"},
+        "sources": [{"chart": "app"}],
+        "values": [
+            {"host": "www.${domain}", "b": {"x": "same"}},
+            "moorage.secrets/web-${env}.${env}.yaml",
+            {"path": "${env}.txt", "optional": True},
+            {"optional": True},
+            {"path": "a"},
+        ],
+    }
+    assert file["environments"]["prod"] == {
+        "contexts": ["live"],
+        "vars": {"domain": "example.com"},
+        "releases": {"web": {"values": [{"b": {"size": 3}}]}, "mail": {"enabled": False}},
+    }
+    with pytest.raises(moorage.InputError, match=r"no environment 'prd'; did you mean prod\?"):
+        moorage.import_helmfile({"prd": "prod.built"})
+
+
 def test_what_may_be_secret_is_kept_out_of_git(helmfile, tree, monkeypatch):
     monkeypatch.setenv("FROM_SHELL", "hunter-1")
     release = """

@@ -1,12 +1,15 @@
 import json
+import os
+from functools import reduce
 from pathlib import Path
+from random import Random
 
 import pytest
 import yaml
 
 from moorage import InputError, read_project
 from moorage.sources.helmfile.project import import_helmfile
-from moorage.sources.project.sources import ChartSource, GitSource
+from moorage.sources.project.sources import ChartSource, GitSource, OptionalFile
 
 DIGEST = "sha256:" + "0a" * 32
 FILES = {"app/Chart.yaml": "", "raw/a.yaml": "", "v/1.yaml": "", "v/2.yaml": "", "s.yaml": "", "t.yaml.gotmpl": ""}
@@ -57,7 +60,13 @@ def test_values_keep_their_order_and_meaning(imported):
     given = {"values": ["v/*.yaml", "absent.yaml", inline], "secrets": ["s.yaml"], "missingFileHandler": "Warn"}
     (release,), _ = imported(built(given | {"set": assignments, "setString": [{"name": "s", "value": "4"}]}))
     sources = release.sources
-    assert sources.values == (Path("v/1.yaml"), Path("v/2.yaml"), inline, Path("s.yaml"))
+    assert sources.values == (
+        Path("v/1.yaml"),
+        Path("v/2.yaml"),
+        OptionalFile(Path("absent.yaml")),
+        inline,
+        OptionalFile(Path("s.yaml")),
+    )
     assert (sources.set, sources.set_file, sources.set_string) == ((r"a.b=1\,2", "c={d,3}"), ("f=f.txt",), ("s=4",))
 
 
@@ -94,13 +103,12 @@ def test_patches(imported, tree):
 
 
 @pytest.mark.parametrize("is_here", [True, False])
-def test_paths_start_at_each_helmfile_and_a_second_name_is_set_aside(imported, tmp_path, is_here):
+def test_paths_start_at_each_helmfile_and_a_name_may_be_in_two_namespaces(imported, tmp_path, is_here):
     root = tmp_path if is_here else Path("/elsewhere")
     inner = built({"chart": "../app", "namespace": "one"}, source=root / "sub/helmfile.yaml")
-    releases, notes = imported(inner + built({"namespace": "two"}, source=root / "helmfile.yaml"))
-    assert [(each.name, each.enabled) for each in releases] == [("a", True), ("a-two", False)]
+    releases, _ = imported(inner + built({"namespace": "two"}, source=root / "helmfile.yaml"))
+    assert [(each.name, each.release_name) for each in releases if each.enabled] == [("a-one", "a"), ("a-two", "a")]
     assert {each.sources.paths for each in releases} == {(ChartSource(Path("app")),)}
-    assert "release a-two: renamed and disabled" in notes
 
 
 def test_each_context_becomes_an_environment(imported):
@@ -118,7 +126,6 @@ def test_what_is_not_carried_over_is_listed_without_its_values(imported):
         "values": ["t.yaml.gotmpl", values, {"a": "ref+vault://hunter2"}],
         "secrets": [{"a": "hunter2"}, {"a": "ENC[a]", "sops": {"mac": "ENC[b]"}}],
         "hooks": [{"command": "hunter2"}],
-        "labels": {"name": "a", "tier": "web"},
     }
     environments = {"prod": {"kubeContext": "live"}}
     _, notes = imported(built(given, helmDefaults={"args": ["hunter2"], "force": False}, environments=environments))
@@ -130,7 +137,6 @@ def test_what_is_not_carried_over_is_listed_without_its_values(imported):
         "release a: values: the template t.yaml.gotmpl is left out",
         "release a: values[2].a is a ref+ value, and is left out",
         "release a: secrets[1] is encrypted, and is left out",
-        "release a: labels (tier) are left out",
         "release a: hooks is left out",
     ]
     assert [note[: len(start)] for note, start in zip(notes.splitlines(), expected, strict=True)] == expected
@@ -251,3 +257,59 @@ def test_a_note_that_many_releases_share_is_said_once(imported):
 def test_anything_else_is_refused(imported, text):
     with pytest.raises(InputError, match=r"^built\.yaml.*give what `helmfile build` prints"):
         imported(text)
+
+
+def as_helm_merges(entries):
+    def over(below, above):
+        if not (isinstance(below, dict) and isinstance(above, dict)):
+            return above
+        return below | {key: over(below.get(key), value) for key, value in above.items()}
+
+    paths = (entry.path if isinstance(entry, OptionalFile) else entry for entry in entries)
+    contents = (each if isinstance(each, dict) else yaml.safe_load(Path(each).read_text()) for each in paths)
+    return json.dumps(reduce(over, contents, {}), sort_keys=True)
+
+
+@pytest.mark.parametrize("seed", range(40 if "MOORAGE_SOAK_ROUNDS" in os.environ else 8))
+def test_one_project_gives_each_environment_what_its_own_import_does(tree, seed):
+    def values(env, depth=2):
+        """Environments start from the same seed, so they mostly agree."""
+        chosen = own if shared.random() < 0.2 else shared
+        if depth and chosen.random() < 0.8:
+            return {key: values(env, depth - 1) for key in chosen.sample(["a", "b", "c", "token"], chosen.randrange(4))}
+        return chosen.choice([1, True, 1.0, None, [env], "$" + env, "${env}", f"at.{env}.org", f"x{env}", "same"])
+
+    def release(env, name):
+        entries = [{"k": values(env)} for _ in range(3)] + ["v/1.yaml", f"v/{env}.yaml"]
+        shared.shuffle(entries)
+        return {
+            "name": name,
+            "chart": own.choice(["r/a", "r/a", "r/a", "r/b", "./app"]),
+            "version": own.choice(["1.10", "1.10", "2.0.0", ""]),
+            "namespace": shared.choice(["one", f"two-{env}"]) + name,
+            "installed": own.random() < 0.9,
+            "wait": own.random() < 0.8,
+            "labels": {"a": "b", "c": own.choice(["d", env])},
+            "values": [each for each in entries if own.random() < 0.9],
+            "set": [{"name": key, "value": own.choice(["v", "v", env])} for key in "xy"],
+        }
+
+    def described(each):
+        sources = each.sources
+        about = each.release_name, each.namespace, each.labels, each.options.get("wait", True)
+        return *about, sources.paths, sources.set, as_helm_merges(sources.values)
+
+    own, envs = Random(seed), ["dev", "staging", "prod"]
+    tree(FILES | {"v/1.yaml": "k: {a: {a: file}}"})
+    for env in envs:
+        releases = []
+        for name in (each for each in "abc" if each == "a" or own.random() < 0.7):
+            shared = Random(f"{seed}{name}")
+            releases.append(release(env, name))
+        top = {"repositories": [{"name": "r", "url": "https://example.com"}], "renderedvalues": {"d": f"{env}.org"}}
+        tree({f"{env}.built": built(*releases, **top), f"v/{env}.yaml": f"k: {{b: {env}}}"})
+    import_helmfile({env: f"{env}.built" for env in envs}).save()
+    for env in envs:
+        import_helmfile(f"{env}.built", name=f"{env}.yaml").save()
+        together, alone = read_project(env=env).on(""), read_project(f"{env}.yaml").on("")
+        assert sorted(map(described, together)) == sorted(map(described, alone))

@@ -73,5 +73,5 @@ def _patch(reader: ReleaseReader, patch: Any, at: Field, *, kind: Any) -> Json:
     patch = reader.without_references(patch, at)
     parts = [(patch, "")] if isinstance(patch, dict) else [(dig(op, "value"), dig(op, "path")) for op in patch]
     if kind == "Secret" or any(reader.finder.is_secret(part, tuple(str(path).split("/"))) for part, path in parts):
-        return {"path": reader.secret_files.add(f"{reader.release.name}-patch", ".yaml", to_yaml([patch]))}
+        return {"path": reader.add_secret("-patch", ".yaml", to_yaml([patch]))}
     return {"patch": patch}

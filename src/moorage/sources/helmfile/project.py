@@ -2,25 +2,28 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, count
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
+from moorage.sources.files import Tree
 from moorage.sources.helmfile.files import named_files
+from moorage.sources.helmfile.layout import environments_of, name_releases, sections
 from moorage.sources.helmfile.order import add_needs
 from moorage.sources.helmfile.reader import ReleaseReader
 from moorage.sources.helmfile.release import Translation
 from moorage.sources.helmfile.secrets import SecretFiles, SecretFinder
 from moorage.sources.helmfile.state import Helmfile, Options, Release, Repository, State, read_helmfiles
-from moorage.sources.project.schema import APPLYING
 from moorage.sources.project.write import comment, section
 from moorage.sources.urls import public_name
+from moorage.sources.yaml.reader import read_documents
 
 _RESOLVED = """filepath helmBinary kustomizeBinary helmfiles bases templates commonLabels values chartPath inherit
     defaultInherit valuesTemplate setTemplate installedTemplate waitTemplate verifyTemplate conditionTemplate
@@ -42,7 +45,6 @@ _ADVICE = {
     "username": _LOGIN,
     "password": _LOGIN,
 }
-_DEFAULTS = {"createNamespace": False, "wait": True, "onFailure": "continue", "adopt": False, "skipCrds": False}
 
 
 @dataclass(frozen=True)
@@ -76,40 +78,58 @@ class ImportedHelmfile:
 
 
 def import_helmfile(
-    source: str | Path = "-", *, folder: str | Path = ".", name: str = "moorage.yaml"
+    source: str | Path | Mapping[str, str | Path] = "-", *, folder: str | Path = ".", name: str = "moorage.yaml"
 ) -> ImportedHelmfile:
     """Translate what `helmfile build` printed, from that file or, for `-`, from standard input.
 
-    Nothing is fetched or run, and nothing is written until the result's `save`. Paths in the text are relative to
-    `folder`, where it is to be saved under `name`. The notes are at its top too, as comments.
+    A mapping gives the build of each environment, and they become one project. Nothing is fetched or run, and nothing
+    is written until the result's `save`. Paths in the text are relative to `folder`, where it is to be saved under
+    `name`. The notes are at its top too, as comments.
     """
-    helmfiles = read_helmfiles(source, Path(folder))
+    sources = source if isinstance(source, Mapping) else {"": source}
+    if not sources or [*sources.values()].count("-") > 1:
+        raise InputError("give a build for each environment, and at most one of them on standard input")
+    helmfiles = [each for env, given in sources.items() for each in read_helmfiles(given, Path(folder), env)]
     files = {helmfile: named_files(helmfile) for helmfile in helmfiles}
-    notes = [note for helmfile in helmfiles for note in _notes(helmfile, files[helmfile])]
+    notes = [note for helmfile in helmfiles for note in _notes(helmfile, files[helmfile], sources)]
     finder, secret_files = SecretFinder(files), SecretFiles(f"{Path(name).stem}.secrets")
-    releases = []
+    builds: dict[str, list[Translation]] = {env: [] for env in sources}
     for helmfile in helmfiles:
         for release, written in zip(helmfile.state.releases, mappings_at(helmfile.written, "releases"), strict=True):
-            releases.append(each := Translation(ReleaseReader(helmfile, release, finder, secret_files)))
+            builds[helmfile.env].append(each := Translation(ReleaseReader(helmfile, release, finder, secret_files)))
             each.notes += _left_out(written, Release)
-    _rename_duplicates(releases)
-    add_needs(releases)
+    environments = environments_of(builds)
+    name_releases(environments)
+    for releases in builds.values():
+        add_needs(releases)
     if secret_files.texts:
         notes.append(
             f"what may be secret is in {secret_files.folder}/, which git ignores; to deploy from another machine, "
             "encrypt those files with SOPS, and commit them"
         )
-    sections = _sections(releases)
-    if environments := ", ".join(mapping_at(sections, "environments")):
-        notes.append(f"each kubeContext became an environment; give -e with one of {environments}")
-    notes = list(dict.fromkeys([*notes, *_grouped(releases)]))
+    if environments.keys() != sources.keys():
+        notes.append(f"each kubeContext became an environment; give -e with one of {', '.join(environments)}")
+    if unplaced := [env for env, releases in builds.items() if env and not all(each.context for each in releases)]:
+        notes.append(f"environments without `contexts` deploy to your current context: {', '.join(unplaced)}")
+    notes = list(dict.fromkeys([*notes, *_grouped([each for releases in builds.values() for each in releases])]))
     head = "".join(comment(f"To do: {note}") for note in notes)
-    parts = [head, *(section(key, value) for key, value in sections.items())]
+    read = cache(partial(_values_in, Path(folder), secret_files.texts))
+    parts = [head, *(section(key, value) for key, value in sections(environments, read).items())]
     secrets = {Path(folder, path): text for path, text in secret_files.texts.items()}
     return ImportedHelmfile("\n".join(filter(None, parts)), tuple(notes), Path(folder, name), secrets)
 
 
-def _notes(helmfile: Helmfile, files: dict[Path, str]) -> Iterator[str]:
+def _values_in(folder: Path, unsaved: Mapping[str, str], path: str) -> Any:
+    """Returns what a values file holds, or None if that cannot be told."""
+    if "://" not in path and path not in unsaved and not (folder / path).exists():
+        return {}
+    with suppress(InputError):
+        documents = read_documents(unsaved.get(path) or Tree().text(folder / path), path)
+        return documents[0].value if len(documents) == 1 else None
+    return None
+
+
+def _notes(helmfile: Helmfile, files: dict[Path, str], built: Collection[str]) -> Iterator[str]:
     state, written = helmfile.state, helmfile.written
     yield from _left_out(written, State)
     yield from (f"helmDefaults: {note}" for note in _left_out(mapping_at(written, "helmDefaults"), Options))
@@ -121,9 +141,13 @@ def _notes(helmfile: Helmfile, files: dict[Path, str]) -> Iterator[str]:
     for path, text in sorted(files.items()):
         if path.suffix == ".gotmpl" and (found := _CHANGING.search(text)):
             yield f"{path.name} calls {found[1]}, which helmfile did anew on each run; the import keeps one result"
+    if helmfile.env:
+        if others := [name for name in state.environments if name not in (*built, "default")]:
+            yield f"these environments were not imported: {', '.join(others)}"
+        return
     if state.environments.keys() - {"default"}:
         names = ", ".join(state.environments)
-        yield f"environments ({names}): only the one that was built is here; import the others, and add what differs"
+        yield f"environments ({names}): only the one that was built is here; for all, import ENV=BUILD ENV=BUILD…"
     for name, environment in state.environments.items():
         if (context := dig(environment, "kubeContext")) and not helmfile.environment_context:
             yield f"environment {name}: kubeContext is left out; give that environment `contexts: [{context}]`"
@@ -143,49 +167,3 @@ def _left_out(written: Json, known: type[msgspec.Struct]) -> Iterator[str]:
     for key, value in written.items():
         if value and key not in known.__struct_encode_fields__ and key not in _PASSED_OVER:
             yield f"{key} is left out" + (f"; {_ADVICE[key]}" if key in _ADVICE else "")
-
-
-def _rename_duplicates(releases: list[Translation]) -> None:
-    """A helmfile may use a name in several namespaces. A chart's objects are named after it, so the user decides."""
-    names, taken = {each.name for each in releases}, set()
-    for each in sorted(releases, key=lambda each: not each.is_enabled):
-        if (each.context, each.name) in taken:
-            old, stem = each.name, f"{each.name}-{each.namespace or 'default'}"[:58].rstrip("-")
-            each.name = next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if name not in names)
-            each.settings["enabled"] = False
-            each.notes.append(f"renamed and disabled, since another is named {old}; check its objects' names first")
-            names.add(each.name)
-        taken.add((each.context, each.name))
-
-
-def _sections(releases: list[Translation]) -> dict[str, Json | list[Json]]:
-    defaults = _take_defaults([each.settings for each in releases])
-    contexts = list(dict.fromkeys(each.context for each in releases))
-    environments: Json = {each or "default": {"contexts": [each]} if each else {} for each in contexts}
-    uses = Counter(each.name for each in releases)
-    listed: dict[str, Json] = {}
-    for each in releases:
-        listed[each.name] = {"name": each.name, **each.settings}
-        if contexts[1:]:  # each environment enables its own, and has all the settings of a name that they share
-            environment = environments[each.context or "default"]
-            environment["defaults"] = {"enabled": False}
-            own = environment.setdefault("releases", {})[each.name] = {"enabled": each.is_enabled}
-            if uses[each.name] > 1:
-                listed[each.name] = {"name": each.name, "enabled": False}
-                own |= each.settings
-    sections = {"defaults": defaults, "releases": list(listed.values()), "environments": any(contexts) and environments}
-    return {key: value for key, value in sections.items() if isinstance(value, dict | list) and value}
-
-
-def _take_defaults(releases: list[Json]) -> Json:
-    """Takes each option's commonest value out of the releases, and what only repeats moorage's own default."""
-    defaults = {}
-    for key in (*APPLYING, "skipCrds"):
-        values = [each.pop(key, _DEFAULTS.get(key)) for each in releases]
-        common = None if None in values else Counter(values).most_common(1)[0][0]
-        if common != _DEFAULTS.get(key):
-            defaults[key] = common
-        for each, value in zip(releases, values, strict=True):
-            if value != common:
-                each[key] = value
-    return defaults

@@ -8,7 +8,7 @@ from typing import Any
 from moorage.manifest.paths import Field, show_field
 from moorage.sources.helmfile.secrets import SecretFiles, SecretFinder
 from moorage.sources.helmfile.state import Helmfile, Release
-from moorage.sources.project.sources import is_remote
+from moorage.sources.project.sources import OptionalFile, is_remote
 from moorage.sources.urls import public_name
 
 _REFERENCE = re.compile(r"ref\+\w+://")
@@ -35,6 +35,23 @@ class ReleaseReader:
         self.notes.append(f"the login or query in the URL {public} is left out")
         return public
 
+    def add_secret(self, suffix: str, extension: str, text: str) -> str:
+        """Keeps the text in a file named after the release and the environment, and returns its path."""
+        stem = ".".join(filter(None, (self.release.name + suffix, self.helmfile.env)))
+        return self.secret_files.add(stem, extension, text)
+
+    @property
+    def _may_be_missing(self) -> bool:
+        return (self.release.missing_file_handler or self.helmfile.state.missing_file_handler) not in ("", "Error")
+
+    def values_files(self, key: str, given: str) -> list[str | OptionalFile]:
+        """Like `files`, but a plain file that helmfile would do without is optional, whether or not it is there now."""
+        if not self._may_be_missing or "://" in given or given.endswith(".gotmpl") or glob.escape(given) != given:
+            return [*self.files(key, given)]
+        if (self.helmfile.folder / (path := self.helmfile.path(given))).exists():
+            self.files(key, given)  # for its notes
+        return [OptionalFile(path)]
+
     def files(self, key: str, given: str) -> list[str]:
         """The files that an entry under the key names, as far as a project can use them."""
         helmfile = self.helmfile
@@ -46,7 +63,7 @@ class ReleaseReader:
         path = helmfile.path(given)
         files = sorted(glob.glob(path, root_dir=helmfile.folder))  # noqa: PTH207 - it may be absolute
         if not files:
-            if (self.release.missing_file_handler or helmfile.state.missing_file_handler) not in ("", "Error"):
+            if self._may_be_missing:
                 self.notes.append(f"{key}: {path} is not there, and is left out")
                 return []
             self.notes.append(f"{key}: {path} is not there")

@@ -51,13 +51,12 @@ class Translation:
             or state.helm_defaults.kube_context
         )
         self.namespace = reader.namespace
-        settings = {"namespace": self.namespace, **self._sources(), "patches": list(patches_of(reader))}
+        labels = {key: str(value) for key, value in release.labels.items() if key not in _OWN_LABELS}
+        settings = {"namespace": self.namespace, "labels": labels, **self._sources(), "patches": [*patches_of(reader)]}
         self.settings: Json = {key: value for key, value in settings.items() if value}
         self.settings |= _settings(release, state.helm_defaults)
         if not self._is_installed():
             self.settings["enabled"] = False
-        if labels := sorted(release.labels.keys() - _OWN_LABELS):
-            self.notes.append(f"labels ({', '.join(labels)}) are left out: a command takes one release's name, or none")
 
     @property
     def is_enabled(self) -> bool:

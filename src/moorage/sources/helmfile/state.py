@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from moorage.errors import InputError
-from moorage.manifest.definition import Json, mappings_at
+from moorage.errors import InputError, did_you_mean
+from moorage.manifest.definition import Json, dig, mappings_at
 from moorage.sources.files import Tree, read_stream
 from moorage.sources.yaml.reader import decode, read_documents
 
@@ -90,6 +90,7 @@ class Helmfile:
     folder: Path  # where the project file is to be
     base: Path  # where this helmfile's paths start, as seen from there
     name: str  # of its file
+    env: str  # the environment that it was built for, if the user has said
 
     @property
     def home(self) -> Path:
@@ -97,10 +98,10 @@ class Helmfile:
 
     @property
     def environment_context(self) -> str:
-        """The built environment's kubeContext. A build does not name its environment, so it must be the only one."""
-        if self.state.environments.keys() != {"default"}:
+        """The built environment's kubeContext. A build does not name its environment, so the user may have to."""
+        if not self.env and self.state.environments.keys() != {"default"}:
             return ""
-        return str((self.state.environments["default"] or {}).get("kubeContext", ""))
+        return str(dig(self.state.environments, self.env or "default", "kubeContext") or "")
 
     def path(self, given: str) -> str:
         """A path of the helmfile as one of the project file."""
@@ -114,7 +115,7 @@ class _Document(NamedTuple):
     nested: list["_Document"]
 
 
-def read_helmfiles(source: str | Path, folder: Path) -> list[Helmfile]:
+def read_helmfiles(source: str | Path, folder: Path, env: str) -> list[Helmfile]:
     """The helmfiles in the order in which they are deployed."""
     name = "<stdin>" if source == "-" else str(source)
     text = decode(read_stream(sys.stdin.buffer, name), name) if source == "-" else Tree().text(Path(source))
@@ -122,13 +123,17 @@ def read_helmfiles(source: str | Path, folder: Path) -> list[Helmfile]:
     documents = list(_in_order(outermost))
     if not any(each.state.releases for each in documents):
         raise InputError(f"{name} has no releases; {_ADVICE}")
+    known = {each for document in documents for each in document.state.environments} - {"default"}
+    if known and env not in (*known, "", "default"):  # it would get no kubeContext
+        hint = did_you_mean(env, known) or f"; it has {', '.join(sorted(known))}"
+        raise InputError(f"the helmfile that {name} was built from has no environment {env!r}{hint}")
     root = outermost[-1].file.parent
     if root.name == "helmfile.d":
         root = root.parent
     # What was built on another machine is taken to lie in the folder.
     start = os.path.relpath(root.resolve(), folder.resolve()) if outermost[-1].file.parent.is_dir() else "."
     return [
-        Helmfile(state, written, folder, Path(start, os.path.relpath(file.parent, root)), file.name)
+        Helmfile(state, written, folder, Path(start, os.path.relpath(file.parent, root)), file.name, env)
         for state, written, file, _ in documents
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 from moorage.manifest.definition import Json
 from moorage.sources.helmfile.reader import ReleaseReader
 from moorage.sources.helmfile.state import Assignment
+from moorage.sources.project.sources import OptionalFile
 from moorage.sources.yaml.writer import to_yaml
 
 _PLACEHOLDER = "in-setFile"
@@ -19,10 +20,10 @@ def helm_settings(reader: ReleaseReader) -> Json:
     return {"values": values, **_assignments(reader)}
 
 
-def _values(reader: ReleaseReader, key: str, entries: list[str | Json]) -> Iterator[str | Json]:
+def _values(reader: ReleaseReader, key: str, entries: list[str | Json]) -> Iterator[str | Json | OptionalFile]:
     for index, entry in enumerate(entries):
         if isinstance(entry, str):
-            yield from reader.files(key, reader.release.values_path_prefix + entry)
+            yield from reader.values_files(key, reader.release.values_path_prefix + entry)
         elif "sops" in entry and "ENC[" in str(entry["sops"]):  # its keys were reordered, so SOPS would refuse it
             reader.notes.append(f"{key}[{index}] is encrypted, and is left out; add its SOPS file to values")
         else:
@@ -31,7 +32,7 @@ def _values(reader: ReleaseReader, key: str, entries: list[str | Json]) -> Itera
             if public:
                 yield public
             if secret:
-                yield reader.secret_files.add(reader.release.name, ".yaml", to_yaml([secret]))
+                yield reader.add_secret("", ".yaml", to_yaml([secret]))
 
 
 def _assignments(reader: ReleaseReader) -> Json:
@@ -68,7 +69,7 @@ def _split_assignment(reader: ReleaseReader, assignment: Assignment, *, is_typed
         if is_typed and re.fullmatch("0|-?[1-9][0-9]*", text):
             reader.notes.append(f"set: {field} was a number, and is now a string")
         content = re.sub(r"\\(.)", r"\1", _escaped(text), flags=re.DOTALL)  # as Helm reads the expression
-        path = reader.secret_files.add(f"{reader.release.name}-{field}", ".txt", content)
+        path = reader.add_secret(f"-{field}", ".txt", content)
         files.append(f"{_escaped(field)}={_escaped(path)}")
         texts[index] = _PLACEHOLDER
     if is_list:

@@ -12,8 +12,12 @@ from moorage.sources.yaml.writer import document
 _QUOTED = re.compile(rf"{INVISIBLE.pattern}|(?<![^\n])\n\Z")
 
 
+class Template(str):
+    """Text in which `${name}` is meant as a variable."""
+
+
 def section(key: str, value: str | Json | list[Json]) -> str:
-    """A top-level key. Each release keeps the order of its keys, and nothing is taken for a variable."""
+    """A top-level key. Each release keeps the order of its keys, and only a Template has variables."""
     if isinstance(value, str):
         return _indented({key: value}, 0)
     if isinstance(value, dict):
@@ -35,4 +39,6 @@ def _escaped(value: Any) -> Any:
         return {_escaped(key): _escaped(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_escaped, value))
+    if isinstance(value, Template):
+        return str(value)
     return value.replace("${", "$${") if isinstance(value, str) else value
