@@ -13,7 +13,7 @@ from moorage.manifest.ordering import ARGO_HOOK, HELM_HOOK, items
 from moorage.manifest.paths import Path
 
 _ARGO = "argocd.argoproj.io"
-_TRACKING_ID = f"{_ARGO}/tracking-id"
+TRACKING_ID = f"{_ARGO}/tracking-id"
 _SKIP_RECONCILE = f"{_ARGO}/skip-reconcile"
 _RESOURCE_POLICY = "helm.sh/resource-policy"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -117,12 +117,12 @@ class _Argo(Controller):
 
 class Application(_Argo):
     manager = "argocd-controller"
-    marks = ((*_ANNOTATIONS, _TRACKING_ID), (*_ANNOTATIONS, f"{_ARGO}/installation-id"))
+    marks = ((*_ANNOTATIONS, TRACKING_ID), (*_ANNOTATIONS, f"{_ARGO}/installation-id"))
     hook_markers = (ARGO_HOOK, HELM_HOOK)
 
     @classmethod
     def namespace_named_by(cls, live: Json) -> str:
-        namespace, has_namespace, _ = annotations_of(live).get(_TRACKING_ID, "").partition(":")[0].partition("_")
+        namespace, has_namespace, _ = annotations_of(live).get(TRACKING_ID, "").partition(":")[0].partition("_")
         return "argocd" if namespace and not has_namespace else namespace
 
     @property
@@ -143,7 +143,7 @@ class Application(_Argo):
     def owns(self, live: Json) -> bool:
         """Tracking by label has no annotation, and its key is a setting. A CRD is never tracked."""
         ref, names = Ref.of(live), {self.ref.name, f"{self.ref.namespace}_{self.ref.name}"}
-        if not (tracking_id := annotations_of(live).get(_TRACKING_ID)):
+        if not (tracking_id := annotations_of(live).get(TRACKING_ID)):
             return ref in self.inventory and ref.group_kind != kinds.CRD and bool(names & {*labels_of(live).values()})
         name, _, place = tracking_id.partition(":")
         is_a_copy = not (place.startswith(f"{ref.group}/{ref.kind}:{ref.namespace}") and place.endswith(f"/{ref.name}"))
@@ -164,7 +164,7 @@ class Application(_Argo):
     @property
     def untracking(self) -> dict[str, str | None]:
         """The annotations that keep it from deleting an object. The sync options serve where it tracks by a label."""
-        return {_TRACKING_ID: None, f"{_ARGO}/sync-options": "Prune=false,Delete=false"}
+        return {TRACKING_ID: None, f"{_ARGO}/sync-options": "Prune=false,Delete=false"}
 
     def has_option(self, option: str) -> bool:
         return option in strings_at(self.body, "spec", "syncPolicy", "syncOptions")

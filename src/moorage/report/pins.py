@@ -1,18 +1,23 @@
 """What became of a lock's pins, and which sources have newer versions."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from moorage.engine.commands.base.promote import PromotionResult
 from moorage.engine.results import Action
 from moorage.manifest.definition import Json
 from moorage.report.document import present, result_document
 from moorage.report.lines import BLANK, Line
 from moorage.report.tables import table
 from moorage.report.words import ACTIONS, counted, error, some
-from moorage.sources.pins.lock import LockResult
-from moorage.sources.pins.outdated import SourceVersions
+
+if TYPE_CHECKING:
+    from moorage.engine.commands.base.promote import PromotionResult
+    from moorage.sources.pins.lock import LockResult
+    from moorage.sources.pins.outdated import SourceVersions
 
 
 def lock_lines(locked: LockResult) -> Iterator[Line]:

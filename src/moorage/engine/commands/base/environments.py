@@ -13,6 +13,7 @@ from moorage.engine.commands.compare import Key
 from moorage.engine.results import ProjectResult, Result
 from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Json, Ref
+from moorage.manifest.gitops import TRACKING_ID
 from moorage.messages import Message
 from moorage.sources.project.counterparts import context_pairs, counterparts
 from moorage.sources.project.model import Project, ProjectRelease, selected_in
@@ -101,10 +102,15 @@ def _aligned(old: Version, new: Version, envs: tuple[str, str]) -> dict[Key, Def
                     pairs[ref, suffix] = fitting[0]
                     others.remove(fitting[0])
                     break
-    return {pairs.get(key, key): _moved(each, pairs.get(key, key)[0]) for key, each in old.objects.items()}
+    keys = {key: pairs.get(key, key) for key in old.objects}
+    return {to: _with_identity(old.objects[key], new.objects.get(to)) for key, to in keys.items()}
 
 
-def _moved(definition: Definition, to: Ref) -> Definition:
-    if definition.ref == to:
+def _with_identity(definition: Definition, other: Definition | None) -> Definition:
+    """The object with the other's name and namespace, which Argo CD repeats in an annotation."""
+    if not other:
         return definition
-    return definition.with_metadata(name=to.name or None, namespace=to.namespace or None)
+    fields = {key: other.body["metadata"].get(key) for key in ("name", "namespace")}
+    if TRACKING_ID in definition.annotations and TRACKING_ID in other.annotations:
+        fields["annotations"] = definition.annotations | {TRACKING_ID: other.annotations[TRACKING_ID]}
+    return definition.with_metadata(**fields)
