@@ -217,3 +217,11 @@ def test_lint_checks_a_selected_release_on_every_context_with_the_siblings_that_
     for words in "web", "w*", "-L tier=front", "":
         [finding] = cli(f"lint {words} -o json").json["findings"]
         assert "ConfigMap home-moon/nothing" in finding["message"]
+
+
+def test_list_shows_the_selected_releases(cli, home):
+    shop = {"releaseName": "store", "labels": {"tier": "front"}}
+    write(home, environments={"dev": {"contexts": ["lab"], "vars": {"size": "any"}, "releases": {"shop": shop}}})
+    assert cli("apply s* --with-needs -e dev").code == 0
+    assert [each["release"] for each in cli("list -L tier=front -e dev -o json").json["releases"]] == ["store"]
+    assert [each["name"] for each in cli("list d* --all-envs -o json").json["releases"]] == ["database"]

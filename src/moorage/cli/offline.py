@@ -224,10 +224,7 @@ def _selects_releases(word: str, settings: Settings, *, each_file: bool) -> bool
 
 def _lint_project(check: Check, settings: Settings) -> Sequence[moorage.Finding]:
     """Return each finding once. A finding that only some environments have names them."""
-    projects, selection = settings.file.in_each_environment(), settings.selection
-    releases = (each for project in projects for each in project.listed())
-    selection.check(releases, str(settings.file.path), settings.file.env or "")
-    projects = [settings.select(each, replace(selection, strict=False)) for each in projects]
+    projects, selection = settings.in_each_environment(), settings.selection
     if not selection.name:
         settings.refuse_idle_namespace(projects)
     where: dict[moorage.Finding, dict[str, None]] = defaultdict(dict)

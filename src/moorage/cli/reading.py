@@ -130,7 +130,7 @@ def status(
     session.show(partial(moorage.status, release, sources, **settings.options), output=output, page=page)
 
 
-@takes(o.ACCESS, o.PROJECT, {"timeout": _ReadTimeout})
+@takes(o.SELECTION, o.ACCESS, o.PROJECT, {"timeout": _ReadTimeout})
 def releases(
     *,
     all_namespaces: Annotated[bool, o.flag("-A --all-namespaces", "List the releases of every namespace.")] = False,
@@ -153,7 +153,10 @@ def releases(
         _list_everywhere(settings, output, all_namespaces=all_namespaces)
     display = report.display.Display(report.lines.stderr())
     is_placed = all_namespaces or "namespace" in settings.options
-    known = _listed(settings) if settings.file.path and (settings.file.env or not is_placed) else ()
+    if settings.selection and not settings.file.is_project:
+        raise moorage.InputError("names and -L select among the releases of a project, and there is none here")
+    is_in_file = settings.file.path and (settings.file.env or settings.selection or not is_placed)
+    known = _listed(settings) if is_in_file else ()
     look = partial(moorage.releases, on_event=display, **settings.options)
     namespaces = {each.namespace for each in known}
     if is_placed or not known:
@@ -161,8 +164,13 @@ def releases(
     elif len(namespaces) == 1:
         found = look(namespace=known[0].namespace)
     else:
-        unplaced = {each.name for each in known if not each.namespace}
+        unplaced = {each.release_name for each in known if not each.namespace}
         found = [each for each in look(all_namespaces=True) if each.namespace in namespaces or each.release in unplaced]
+    if settings.selection:
+        wanted = {(each.namespace, each.release_name) for each in known}
+        found = [
+            each for each in found if not wanted.isdisjoint({(each.namespace, each.release), (None, each.release)})
+        ]
     if output == "json":
         session.print_json({"releases": found})
     elif found:
@@ -178,7 +186,7 @@ def _list_everywhere(settings: Settings, output: str, *, all_namespaces: bool) -
     if settings.file.env or all_namespaces or settings.options["cluster"].context:
         raise moorage.InputError("--all-envs reads every cluster of the project, so it takes no -e, -A or --context")
     report.lines.say_if_slow("Reading the clusters…")
-    found = moorage.deployed(*settings.file.in_each_environment(), **settings.options)
+    found = moorage.deployed(*settings.in_each_environment(), **settings.options)
     errors = dict.fromkeys(
         f"{each.context or each.env}: {each.error}".removeprefix(": ") for each in found if each.error
     )
@@ -191,7 +199,7 @@ def _list_everywhere(settings: Settings, output: str, *, all_namespaces: bool) -
 
 
 def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
-    """The releases of the project, whose one context the options then name."""
+    """The project's releases, or the selected ones. The options then name its one context."""
     project = settings.file.read()
     first, *others = project.contexts
     if others:
@@ -199,7 +207,7 @@ def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
         raise moorage.InputError(f"{project.env} has several clusters; give --context with one of {contexts}")
     if first:
         settings.options["cluster"] = replace(settings.options["cluster"], context=first)
-    return project.releases
+    return project.select(settings.selection).chosen(first) if settings.selection else project.releases
 
 
 @takes(o.SELECTION, o.ACCESS, o.PROJECT)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, wraps
 from typing import Any
 
@@ -135,6 +136,13 @@ class Settings:
         if not (self.selection.name or is_delete):
             self.refuse_idle_namespace([project])
         return project
+
+    def in_each_environment(self) -> list[moorage.Project]:
+        """The project in every environment, or in that of -e, with a selection that has to match in only one."""
+        projects = self.file.in_each_environment()
+        listed = (each for project in projects for each in project.listed())
+        self.selection.check(listed, str(self.file.path), self.file.env or "")
+        return [self.select(each, replace(self.selection, strict=False)) for each in projects]
 
     @property
     def is_one_release(self) -> bool:

@@ -49,7 +49,7 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
     releases = _as_listed(install, [_confined(each, install, sources, settings) for each in project.releases])
     again = partial(read_project, install, sources, settings, client)
     project = dataclasses.replace(
-        project, releases_on=lambda _: releases, path=path, standalone=False, read_again=again
+        project, releases_on=lambda _: releases, part_on=None, path=path, standalone=False, read_again=again
     )
     causes = {each.name: each.unverified for each in releases if each.unverified}
     try:

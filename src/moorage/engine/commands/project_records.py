@@ -114,14 +114,19 @@ async def deployed_anywhere(projects: Sequence[Project], options: Mapping[str, A
 
 async def _on_cluster(project: Project, options: Mapping[str, Any]) -> list[Deployed]:
     [place] = project.contexts
+
+    def is_selected(release: ProjectRelease) -> bool:
+        return release.name in chosen or project.selection.matches(release)
+
+    chosen = {each.name for each in project.matching(place)}
     try:
         async with connect(project, READING, options) as destinations:
             clusters = zip(destinations, await read_clusters(destinations), strict=True)
             shown = ((d.place, each) for d, found in clusters for each in found if each.is_listed or each.record.latest)
-            return [_deployed(project.env, *each) for each in shown]
+            return [_deployed(project.env, *each) for each in shown if is_selected(each[1].release)]
     except MoorageError as error:
         why = str(error).removesuffix("; nothing was changed")
-        releases = project.releases_on(place)
+        releases = filter(is_selected, project.releases_on(place))
         return [Deployed(project.env, place, each.name, each.namespace or "", "unreachable", why) for each in releases]
 
 

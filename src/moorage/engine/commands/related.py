@@ -1,6 +1,6 @@
 """Rendering a project on each of its contexts, with no more of the releases that are not selected than is needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -29,19 +29,23 @@ def on_each_context(
         if project.part_on and releases == previous:
             continue
         previous, read = releases, render(part, context)
-        if project.selection and (not related or not _mentioned(read) <= mentioned):
+        if project.selection and (not related or not _mentioned(read, releases) <= mentioned):
             if related:
                 part, read = project, render(project, context)
-            mentioned |= _mentioned(read)
+            mentioned |= _mentioned(read, part.on(context))
             related |= {*read.chosen, *_having(read, mentioned)}
         yield part, context, read
 
 
-def _mentioned(read: OfflineProject) -> set[Ref]:
-    """Return what the selected releases define or refer to, without namespaces, which often differ by context."""
+def _mentioned(read: OfflineProject, releases: Iterable[ProjectRelease]) -> set[Ref]:
+    """Return what the selected releases define or refer to, and what any release takes its values from.
+
+    Namespaces are left out, since they often differ by context.
+    """
+    values = (ref for each in releases for ref in each.sources.referenced_in(""))
     objects = [unwrapped(each) for name in read.chosen for each in read.releases[name].rendered.definitions]
     targets = (reference.target for each in objects for reference in references(each))
-    return {ref._replace(namespace="") for ref in (*(each.ref for each in objects), *targets)}
+    return {ref._replace(namespace="") for ref in (*(each.ref for each in objects), *targets, *values)}
 
 
 def _having(read: OfflineProject, refs: set[Ref]) -> Iterator[str]:
