@@ -58,7 +58,10 @@ class Tree:
         return "\n".join([message, *(cause for cause in causes if cause not in message)])
 
     def allows(self, path: Path) -> bool:
-        return "\0" not in str(path) and (not self.top or Path(os.path.realpath(path)).is_relative_to(self.top))
+        if "\0" in str(path):
+            return False
+        # pathlib's own test takes three times as long, and every path of a repository comes through here.
+        return not self.top or f"{os.path.realpath(path)}/".startswith(str(self.top).removesuffix("/") + "/")
 
     def allowed(self, path: Path) -> Path:
         """Returns the path, unless it leads out of the tree."""

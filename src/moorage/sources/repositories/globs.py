@@ -20,7 +20,7 @@ def matches_text(pattern: str, text: str) -> bool:
 def matches_path(pattern: str, path: str) -> bool:
     """Matches as Go's `path.Match` does: `*` stops at a slash."""
     wanted, steps = pattern.split("/"), path.split("/")
-    return len(wanted) == len(steps) and all(map(_matches_step, wanted, steps))
+    return len(wanted) == len(steps) and all(map(matches_step, wanted, steps))
 
 
 def matches_pathspec(pattern: str, path: str) -> bool:
@@ -28,7 +28,7 @@ def matches_pathspec(pattern: str, path: str) -> bool:
     if pattern.startswith(":"):
         raise InputError(f"the path {pattern} uses git's pathspec magic, which moorage does not implement")
     pattern = posixpath.normpath(pattern)
-    return pattern == "." or f"{path}/".startswith(f"{pattern}/") or _matches_step(pattern, path)
+    return pattern == "." or f"{path}/".startswith(f"{pattern}/") or matches_step(pattern, path)
 
 
 def matching_files(pattern: str, files: Iterable[str]) -> list[str]:
@@ -55,12 +55,12 @@ def _matches_steps(wanted: Sequence[str], steps: Sequence[str]) -> bool:
     for each in wanted:
         if each == "**":
             reached = set(range(min(reached), len(steps) + 1))
-        elif not (reached := {at + 1 for at in reached if at < len(steps) and _matches_step(each, steps[at])}):
+        elif not (reached := {at + 1 for at in reached if at < len(steps) and matches_step(each, steps[at])}):
             return False
     return len(steps) in reached
 
 
-def _matches_step(pattern: str, step: str) -> bool:
+def matches_step(pattern: str, step: str) -> bool:
     return fnmatchcase(step, _for_fnmatch(pattern))
 
 

@@ -11,7 +11,7 @@ from moorage.sources.fetch.artifact import writing
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.files import Tree
 from moorage.sources.limits import Budget
-from moorage.sources.repositories.globs import matches_below
+from moorage.sources.repositories.globs import matches_below, matches_step
 
 IGNORE_FILE = ".sourceignore"
 _ALWAYS = (".git/", ".gitignore", ".gitmodules", ".gitattributes")
@@ -113,8 +113,10 @@ def _rules(text: str) -> list[str]:
 
 def _matches(rule: str, steps: Sequence[str]) -> bool:
     pattern = rule.removeprefix("!").removesuffix("/")
-    pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
-    return matches_below(pattern, steps[:-1] if rule.endswith("/") else steps)
+    steps = steps[:-1] if rule.endswith("/") else steps
+    if "/" in pattern:
+        return matches_below(pattern.removeprefix("/"), steps)
+    return any(matches_step(pattern, step) for step in steps)
 
 
 def written(files: Iterable[tuple[str, bytes]], name: str, fetcher: Fetcher) -> Tree:
