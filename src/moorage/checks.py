@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -16,11 +16,11 @@ from moorage.graph.build import build
 from moorage.graph.bundle import expand
 from moorage.manifest.definition import NOWHERE, Definition, DefinitionError, Json, Origin, Ref, annotations_of, dig
 from moorage.manifest.findings import NO_SCHEMA, Finding
-from moorage.manifest.lint import ApiCheck, by_version, refuse_errors, review
+from moorage.manifest.lint import ApiCheck, Defined, by_version, refuse_errors, review
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.normalise import removals
 from moorage.manifest.paths import Field, without
-from moorage.manifest.scope import is_namespaced_offline, placed
+from moorage.manifest.scope import placed
 from moorage.manifest.shape import checked, unwrapped
 from moorage.manifest.versions import Assumed
 from moorage.sources.fetch.fetcher import Fetcher
@@ -148,19 +148,21 @@ def _unreadable(release: ProjectRelease) -> Finding:
 
 def _lint_releases(project: Project, context: str, read: OfflineProject, scope: _Scope) -> Iterator[Finding]:
     """Checks each release, and then whatever an apply would refuse between them."""
-    written = [each for release in read.releases.values() for each in release.rendered.definitions]
-    is_namespaced = is_namespaced_offline(crds_in(written))
+    written = {name: (home, rendered.definitions) for name, (home, _, rendered) in read.releases.items()}
+    defined = Defined.by(list(written.values()))
     objects = {
-        name: [placed(unwrapped(each), home, is_namespaced) for each in rendered.definitions]
-        for name, (home, _, rendered) in read.releases.items()
+        name: [placed(unwrapped(each), home, defined.is_namespaced) for each in definitions]
+        for name, (home, definitions) in written.items()
     }
+    crds = crds_in(chain(*objects.values()))
+    shared_check = cache(lambda: scope.api_check(crds))
     has_errors = False
     for name in read.chosen:
         home, snapshot, rendered = read.releases[name]
-        siblings = [each for other, found in objects.items() if other != name for each in found]
         with read.about(name):
-            check_api = scope.api_check([*siblings, *rendered.definitions])
-            findings = _in_files(_review_release(rendered.definitions, check_api, home, siblings), snapshot)
+            own = crds_in(objects[name])  # these count, if another release defines the same kinds
+            check_api = scope.api_check([*crds, *own]) if own else shared_check()
+            findings = _in_files(_review_release(rendered.definitions, check_api, home, defined), snapshot)
         hidden = rendered.hidden
         findings = [_hidden(each, hidden) for each in findings]
         has_errors |= any(each.severity == "error" and not each.fixable for each in findings)
@@ -231,15 +233,14 @@ def _folded(findings: Collection[Finding]) -> tuple[Finding, ...]:
 
 
 def _review_release(
-    written: Sequence[Definition], check_api: ApiCheck, namespace: str, siblings: Sequence[Definition] = ()
+    written: Sequence[Definition], check_api: ApiCheck, namespace: str, defined: Defined | None = None
 ) -> list[Finding]:
     """Checks each object and, if all are valid, whatever else an apply would refuse, such as a cycle."""
-    findings = review(written, check_api, namespace=namespace, siblings=siblings)
+    defined = defined or Defined.by([(namespace, written)])
+    findings = review(written, check_api, namespace=namespace, defined=defined)
     if all(each.fixable or each.severity == "warning" for each in findings):
         try:
-            manifest = Manifest(written)
-            is_namespaced = is_namespaced_offline([*siblings, *map(unwrapped, manifest.definitions)])
-            bundle = expand(manifest, namespace=namespace or "default", is_namespaced=is_namespaced)
+            bundle = expand(Manifest(written), namespace=namespace or "default", is_namespaced=defined.is_namespaced)
             refuse_errors(bundle.objects)
             build(bundle, "install")
         except InputError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from moorage.errors import InputError
 from moorage.manifest import kinds, products
@@ -30,6 +31,23 @@ _BUILT_IN_NAMES = {
 }
 
 
+class Defined(NamedTuple):
+    """What a release or a whole project defines, as far as the checks of one object ask."""
+
+    custom_kinds: Container[GroupKind]
+    is_namespaced: Callable[[GroupKind], bool]
+    namespaces: dict[Ref, set[str]]  # as `namespaces_by_name` gives them
+
+    @classmethod
+    def by(cls, homes: Sequence[tuple[str, Sequence[Definition]]]) -> "Defined":
+        """Takes each release's namespace, and its objects as written."""
+        objects = [(home, unwrapped(each)) for home, written in homes for each in written]
+        crds = [each for _, each in objects if each.ref.group_kind == kinds.CRD]
+        is_namespaced = is_namespaced_offline(crds)
+        homed = [placed(each, home, is_namespaced) for home, each in objects]
+        return cls(custom_scopes(crds), is_namespaced, namespaces_by_name(homed))
+
+
 def refuse_errors(definitions: Iterable[Definition]) -> None:
     """Raises one InputError that lists what is invalid in these normalised, expanded objects."""
     objects = [definition for definition in definitions if definition.ref.group != kinds.INSTRUCTIONS]
@@ -53,17 +71,16 @@ def review(
     *,
     namespace: str = "",
     is_whole: bool = True,
-    siblings: Sequence[Definition] = (),
+    defined: Defined | None = None,
 ) -> list[Finding]:
     """Every finding on objects as written, in input order. Unless they are the whole release, none is missing.
 
-    `siblings` holds the objects of a project's other releases.
+    `defined` is given if they are one of a project's releases.
     """
     objects = [unwrapped(definition) for definition in written]
-    custom_kinds, is_namespaced = custom_scopes([*siblings, *objects]), is_namespaced_offline([*siblings, *objects])
+    custom_kinds, is_namespaced, present = defined or Defined.by([(namespace, written)])
     homed = [placed(each, namespace, is_namespaced) for each in objects]
     has_flows = not is_whole or any(each.ref.group_kind == kinds.FLOW for each in objects)
-    present = namespaces_by_name([*siblings, *homed])
     firsts: dict[tuple[Ref, str], Definition] = {}
     findings = []
     for definition, each, home in zip(written, objects, homed, strict=True):
