@@ -521,4 +521,4 @@ def test_a_rollback_shows_what_went_back_in_each_release(visit):
         "Deployment shop/extra in release data",
         "Deployment shop/web in release front web:1 (was 2)",
     ]
-    assert words_of(tab, ".release-lane .label") == ["✓ front shop · revision 7", "✓ data left the project shop"]
+    assert words_of(tab, ".release-lane .label") == ["✓ front shop · revision 7", "✓ data pruned shop"]

@@ -69,6 +69,7 @@ def _rank(outcome: Outcome) -> tuple[bool, bool, bool]:
 
 
 def _refused(outcome: Outcome, defined: Json) -> Iterator[str]:
+    """The server's answer to a dry-run. An object that failed in a real run has times, and is no refusal."""
     if outcome.state is State.FAILED and outcome.finished is None and not outcome.runs:
         yield outcome.reason
 
