@@ -90,13 +90,33 @@ class ProjectRound:
             await until_it_has_written(self.proxy, actors[0], dice, writes=24)
             actors[0].send(signal.SIGKILL)
         await self.check(actors, before)
+        if dice.random() < 0.3:
+            await self.roll_back(folder)
 
-    async def check(self, actors, before):
+    async def roll_back(self, folder):
+        """Undo the last run, perhaps twice over a kill. No volume goes, and what stays is the same object."""
+        before = await self.live()
+        for is_killed in [True, False][self.dice.randrange(2) :]:
+            actor = self.start("rollback", folder)
+            if is_killed:
+                await until_it_has_written(self.proxy, actor, self.dice, writes=24)
+                actor.send(signal.SIGKILL)
+            await self.until_ended([actor])
+            assert not actor.crash, actor.crash
+        after = await self.live()
+        staying = dict.fromkeys((ref for ref in before.keys() & after.keys() if ref.kind != "Job"), "still there")
+        assert not [*invariants.nothing_protected_is_lost(staying, before, after)]
+        assert not [*invariants.no_claim_goes_unasked(before, after, prune_volumes=False)]
+
+    async def until_ended(self, actors):
         await asyncio.gather(*(actor.exited for actor in actors))
         await eventually(lambda: not self.proxy.busy)
         for lease in await self.client.list(resources.LEASES, self.namespace):
             await age_lease(self.client, *Ref.of(lease)[2:])
         self.diary += (f"    {actor.name}: {actor.ending}" for actor in actors)
+
+    async def check(self, actors, before):
+        await self.until_ended(actors)
         # A rollback may delete what no successful run has deployed yet.
         is_rolled_back, after = any("rolling back" in actor.output for actor in actors), await self.live()
         protected = (
