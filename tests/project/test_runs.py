@@ -114,3 +114,14 @@ async def test_a_release_is_deleted_only_once_the_others_are_back(project, relea
     await release.outsider_deletes(broken)
     all_succeeded(await project.run("rollback", wait=False))
     assert await values(project, "ab") == "--" and await project.owner(moving) == "a"
+
+
+async def test_an_object_that_no_release_takes_back_stays_for_the_next_apply(project, release):
+    moving = config_map("moving", v="1")
+    await project.write(a=[config_map("a"), moving]).apply()
+    uid = await release.uid(moving)
+    await project.write(a=[config_map("a")], b=[moving]).apply("a")
+    await project.apply()
+    assert not all_succeeded(await project.run("rollback")).releases[0].objects[0].action.writes
+    await project.apply()
+    assert (await release.uid(moving), await project.owner(moving)) == (uid, "b")

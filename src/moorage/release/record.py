@@ -192,6 +192,10 @@ class Record:
         good = (r for r in reversed(self.revisions) if r.result == "deployed" and (before is None or r.number < before))
         return next(good, None)
 
+    def moved_since(self, number: int) -> set[Ref]:
+        """Return the members that a later revision than this one has taken from another release of the project."""
+        return {ref for ref, member in self.inventory.items() if member.moved and member.adopted > number}
+
     def trimmed(self, keep: int) -> Self:
         """Keep only the newest revisions, the last good one, and the one that an unfinished rollback is to restore."""
         latest, good = self.latest, self.last_good()

@@ -1,6 +1,6 @@
 """A release's revisions, a project's runs, and what is deployed where, as tables."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.manifest.images import split_image
@@ -101,7 +101,8 @@ def deployed_lines(found: Sequence[Deployed]) -> Iterator[Line]:
     for each in found:
         releases[each.release][each.env, each.context] = each
     rows = [row for name, places in releases.items() for row in _rows(name, [places.get(each) for each in columns])]
-    titles = ("/".join(filter(None, column)) or "current context" for column in columns)
+    clusters = Counter(env for env, _ in columns)
+    titles = (f"{env}/{context}" if clusters[env] > 1 else env or "VERSION" for env, context in columns)
     yield from table(("RELEASE", *titles, " "), rows)
     if any(row[-1] for row in rows):
         yield from (BLANK, ((f"{DIFFERS} marks a version that is not the same everywhere.", "dim"),))

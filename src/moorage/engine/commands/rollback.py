@@ -21,6 +21,7 @@ from moorage.engine.commands.request import Request, Undo
 from moorage.engine.context import Context
 from moorage.engine.plan.desired import Inputs
 from moorage.errors import ClusterError, InputError, first_few
+from moorage.manifest.definition import Ref
 from moorage.messages import Message
 from moorage.release.record import Record
 from moorage.release.revision import Rollback
@@ -89,12 +90,9 @@ def _givers(targets: Sequence[Target], found: Sequence[Found], histories: Sequen
     That happens if only the taker was applied, or if the giver had left the file, as after a rename.
     """
     records = {each.release.name: each.record for each in found}
-    moved = {
-        ref
-        for history, revision in targets
-        for ref, member in records[history.name].inventory.items()
-        if member.moved and member.adopted > (revision.number if revision else 0)
-    }
+    moved = set[Ref]()
+    for history, revision in targets:
+        moved |= records[history.name].moved_since(revision.number if revision else 0)
     others = records.keys() - {each.history.name for each in targets}
     for history in (each for each in histories if each.name in others and not each.is_deleted):
         record = records[history.name]

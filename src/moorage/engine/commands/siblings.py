@@ -37,6 +37,10 @@ from moorage.sources.project.sources import ChartSource
 from moorage.sources.render.capabilities import crds_in
 from moorage.tasks import all_of
 
+_STRANDED = Keep(
+    "it came from a release that does not take it back, so it stays for the next apply", is_remembered=True
+)
+
 
 class Settled(NamedTuple):
     """A release of the run, ready to be planned."""
@@ -98,6 +102,9 @@ async def settle(
         name, share = release.context.name, shares[release.context.release]
         if doubts:
             share.moving.update({ref: Keep(doubts[0]) for ref in own.dropped if ref not in share.moving})
+        if request.undo:
+            stranded = release.record.moved_since(release.read.inputs.rollback_to or 0).intersection(own.dropped)
+            share.moving.update(dict.fromkeys(stranded - share.moving.keys(), _STRANDED))
         if request.recall:  # the owner may have upgraded a CRD since that revision
             share.as_found.update(ref for ref, member in release.record.inventory.items() if member.borrowed)
         listed = destination.releases.get(name)
