@@ -33,6 +33,7 @@ class DriftDetector:
         self._inventory: Mapping[Ref, Member] = {}  # of all releases together
         self._seen: dict[Ref, tuple[str, str] | None] = {}  # a UID and a stamp, or None for what is gone
         self._changed: set[Ref] = set()
+        self._forbidden: set[Scope] = set()  # the watches over all namespaces that the account has been refused
 
     @property
     def sees_drift(self) -> bool:
@@ -81,12 +82,15 @@ class DriftDetector:
         # Releases may share an object, and then its owner's entry counts.
         self._inventory = {member.ref: member for member in sorted(members, key=lambda member: not member.borrowed)}
         self._releases = {applyset_id(key.name, key.namespace): key for key in inventories}
-        wanted = {
-            (scope, address)
-            for address, key in self._releases.items()
-            for scope in await self._informers.scopes_of(inventories[key].values(), tenant)
-        }
-        return await self._members.follow(wanted)
+        while True:
+            scopes = await self._informers.scopes_of(members, tenant, self._forbidden)
+            by_address = ((address, inventories[key]) for address, key in self._releases.items())
+            wanted = {(scopes[ref], address) for address, refs in by_address for ref in refs if ref in scopes}
+            is_new = await self._members.follow(wanted)
+            failing = {each for each in self._members.failing if each.resource.namespaced and not each.namespace}
+            if failing <= self._forbidden:
+                return is_new
+            self._forbidden |= failing
 
     def close(self) -> None:
         self._members.close()

@@ -1,7 +1,8 @@
 """Watches on tenants' objects: metadata only, made as the tenant's account, and shared among its Installs."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from moorage.kube.client import Client, connect
 from moorage.kube.cluster import Cluster
 from moorage.kube.discovery import Resource
 from moorage.kube.watch import Changed, Listed
-from moorage.manifest.definition import Json, labels_of
+from moorage.manifest.definition import Json, Ref, labels_of
 from moorage.messages import Message
 from moorage.operator import metrics
 from moorage.release.applyset import PART_OF
@@ -18,6 +19,7 @@ from moorage.release.record import Member
 
 RETRY_AFTER = 30.0
 START_WITHIN = 5.0
+FEW_NAMESPACES = 3  # each watch takes a connection, but one over all namespaces also hears of others' releases
 
 Listener = Callable[[Changed | None], None]  # None: changes may have been missed
 
@@ -82,16 +84,23 @@ class Informers:
         self._resources: dict[tuple[str, str, str], Resource | None] = {}
         metrics.WATCHES.set_function(lambda: len(self.open))
 
-    async def scopes_of(self, members: Iterable[Member], tenant: Client) -> set[Scope]:
-        places = {((m.group, m.kind, m.version), m.namespace) for m in members}
-        if unknown := {kind for kind, _ in places if not self._resources.get(kind)}:
+    async def scopes_of(
+        self, members: Collection[Member], tenant: Client, forbidden: Container[Scope]
+    ) -> dict[Ref, Scope]:
+        """Returns the watch that covers each member. A kind that is in many namespaces is watched in all at once."""
+        namespaces = defaultdict[tuple[str, str, str], set[str]](set)
+        for member in members:
+            namespaces[member.group, member.kind, member.version].add(member.namespace)
+        if unknown := [kind for kind in namespaces if not self._resources.get(kind)]:
             discovery = await tenant.discover()
             self._resources |= {kind: discovery.find(*kind) for kind in unknown}
-        return {
-            Scope(tenant.cluster.impersonate or "", resource, namespace, members=True)
-            for kind, namespace in places
-            if (resource := self._resources[kind])
-        }
+        scopes = {}
+        for member in members:
+            if resource := self._resources[kind := (member.group, member.kind, member.version)]:
+                scope = Scope(tenant.cluster.impersonate or "", resource, "", members=True)
+                is_wide = len(namespaces[kind]) > FEW_NAMESPACES and scope not in forbidden
+                scopes[member.ref] = scope if is_wide else scope._replace(namespace=member.namespace)
+        return scopes
 
 
 class Subscription:
@@ -118,6 +127,10 @@ class Subscription:
     def close(self) -> None:
         for each in list(self._joined):
             self._leave(*each)
+
+    @property
+    def failing(self) -> set[Scope]:
+        return {scope for (scope, _), informer in self._joined.items() if informer.error}
 
     @property
     def warnings(self) -> list[Message]:

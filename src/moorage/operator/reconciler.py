@@ -38,6 +38,7 @@ from moorage.tasks import until_set
 
 SUSPENDED = Condition("Pending", Reason.SUSPENDED, "suspended: the release is left as it is")
 INSTALLING = Condition("Pending", Reason.INSTALLING, "applying the source")
+FEW_RELEASES = 3  # more are first checked together, which costs about as much as restoring this many
 
 
 async def reconcile(context: Context, state: InstallState, job: Job, on_progress: Callable[[], None]) -> None:
@@ -364,15 +365,19 @@ class _Reconciler:
         install, releases, results, errors = self._install, self._releases, [], []
         if FINALIZER not in install.finalizers:
             return
-        for key in keys:
-            if (revision := releases.deployed(key)) and await releases.is_ours(key):
-                progress = Progress(install, self._on_progress, {key: revision - 1})
-                try:
-                    results.append(result := await runs.restore(self._context, install, key, progress))
-                except MoorageError as error:
-                    errors.append(error)
-                    continue
+        due = [key for key in keys if releases.deployed(key) and await releases.is_ours(key)]
+        if len(due) > FEW_RELEASES:
+            with suppress(MoorageError):  # each release's own run then says what is wrong
+                for plan in await runs.conforming(self._context, install, due):
+                    self._state.objects[Key.of(plan)] = objects_of(plan.objects)
+                    due.remove(Key.of(plan))
+        for key in due:
+            progress = Progress(install, self._on_progress, {key: releases.deployed(key) - 1})
+            try:
+                results.append(result := await runs.restore(self._context, install, key, progress))
                 self._state.objects[key] = replace(objects_of(result.objects), unready=failure_of(result))
+            except MoorageError as error:
+                errors.append(error)
         if changed := [each for each in results if each.changed]:
             await self._record_repairs(changed)
             await self._after_run(map(Key.of, changed))

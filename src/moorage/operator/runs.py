@@ -1,9 +1,11 @@
 """The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from moorage.engine import run as engine
+from moorage.engine.commands.clusters import connect
 from moorage.engine.commands.delete import delete_request
 from moorage.engine.commands.inputs import recorded
 from moorage.engine.commands.request import FlowRun, Operator, Request
@@ -12,13 +14,14 @@ from moorage.engine.events import Listener
 from moorage.engine.options import MAX_REVISIONS
 from moorage.engine.plan.desired import Inputs
 from moorage.engine.results import Result
-from moorage.engine.run import run
 from moorage.manifest.definition import dig, mapping_at
 from moorage.manifest.durations import parse_duration
 from moorage.messages import Message, as_message
 from moorage.operator.context import Context
 from moorage.operator.install import Install, Key
+from moorage.operator.migrations import listed_releases
 from moorage.operator.source import Fetched
+from moorage.operator.status import failure_of
 from moorage.release.record import Record
 from moorage.sources.project.model import Project, ProjectRelease
 
@@ -48,20 +51,34 @@ async def plan(context: Context, install: Install, source: Fetched) -> Ran:
     return await _run_source(context, install, source, Request("plan", "plan"), None)
 
 
-async def apply(context: Context, install: Install, source: Fetched, on_event: Listener, **callbacks: Any) -> Ran:
-    """Applies the source. `callbacks` are those of `Operator`."""
-    return await _run_source(context, install, source, _applying(install), on_event, **callbacks)
+async def apply(context: Context, install: Install, source: Fetched, on_event: Listener, **more: Any) -> Ran:
+    """Applies the source. `more` holds fields of `Operator`."""
+    return await _run_source(context, install, source, _applying(install), on_event, **more)
 
 
 async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
     """Applies the latest revision again, which needs no source."""
-
-    async def as_deployed(engine: RunContext, record: Record) -> Inputs:
-        return replace(await recorded(engine, record), leaving=record.leaving)
-
-    request = replace(_applying(install), recall=as_deployed, operator=Operator(install.deployer(), context.client))
     options = {**context.options(install, on_event), **_REPAIRING, "namespace": release.namespace}
-    return (await run(Project.of(release.name), request, options)).releases[0]
+    return (await engine.run(Project.of(release.name), _restoring(context, install), options)).releases[0]
+
+
+async def conforming(context: Context, install: Install, releases: Iterable[Key]) -> list[Result]:
+    """Returns the plans of those releases that are ready, and for which `restore` would write nothing.
+
+    Planning all together lists each kind once. They are not restored together, or one could wait for another's pods.
+    """
+    listed = [ProjectRelease(name=str(key), stored_name=key.name, namespace=key.namespace) for key in releases]
+    request, options = _restoring(context, install), {**context.options(install), **_REPAIRING}
+    async with connect(Project(releases_on=lambda _: listed), request, options) as [destination]:
+        proposals = (await engine.plan(destination, request)).proposals
+    return [p.summary for p in proposals if p.plan.is_read_only and not (p.summary.changed or failure_of(p.summary))]
+
+
+def _restoring(context: Context, install: Install) -> Request:
+    async def as_deployed(release: RunContext, record: Record) -> Inputs:
+        return replace(await recorded(release, record), leaving=record.leaving)
+
+    return replace(_applying(install), recall=as_deployed, operator=Operator(install.deployer(), context.client))
 
 
 async def delete(
@@ -70,7 +87,7 @@ async def delete(
     request = replace(delete_request(), operator=Operator(install.deployer(), context.client))
     options = {**context.options(install, on_event), "namespace": None}
     options["prune_volumes"] = dig(install.body, "spec", "pruneVolumes") is True
-    return (await run(Project(releases_on=lambda _: releases), request, options)).releases
+    return (await engine.run(Project(releases_on=lambda _: releases), request, options)).releases
 
 
 def _applying(install: Install) -> Request:
@@ -78,7 +95,7 @@ def _applying(install: Install) -> Request:
 
 
 async def _run_source(
-    context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None, **callbacks: Any
+    context: Context, install: Install, source: Fetched, request: Request, on_event: Listener | None, **more: Any
 ) -> Ran:
     project = project_of(install, source)
     options = {**context.options(install, on_event), **_spec_options(install)}
@@ -86,9 +103,12 @@ async def _run_source(
         del options["timeout"]  # it would override each release's own timeout
     else:
         options["create_namespace"] = True
-    operator = Operator(install.deployer(project.id), context.client, commit=source.sources.commit, **callbacks)
-    prune_releases = bool(install.spec.project and install.spec.project.prune_releases)
-    result = await run(project, replace(request, operator=operator, prune_releases=prune_releases), options)
+    namespaces = {key.namespace for key in listed_releases(install)}
+    operator = Operator(
+        install.deployer(project.id), context.client, namespaces, commit=source.sources.commit, **more
+    )
+    prune_releases = bool(install.spec.project and install.spec.project.prune_releases and not project.selection)
+    result = await engine.run(project, replace(request, operator=operator, prune_releases=prune_releases), options)
     if not source.project:
         return Ran(result.releases, result.releases[0].warnings)
     warnings, results = list(result.warnings), []

@@ -64,7 +64,7 @@ async def read_records(
         return Records(chosen, {}, [])
     releases = {each.context.release: each.record for each in listed.values()}
     label = project_label(destination.deployer, releases)
-    left = await read_others(destination, label, releases)
+    left = await read_others(destination, label, releases, request.operator.namespaces if request.operator else ())
     installs = Installs(destination.context.client)
     left = [each for each in left if await _may_give(destination, request, each, installs)]
     if request.recall:
@@ -79,9 +79,14 @@ async def read_records(
     return Records(chosen, idle, [each for each in left if each.context.release not in taken], label)
 
 
-async def read_others(destination: Destination, label: str, known: Collection[Release]) -> list[Recorded]:
-    """Read the records that have the project's label, apart from those of the known releases."""
-    context, namespaces = destination.context, {each.namespace for each in known}
+async def read_others(
+    destination: Destination, label: str, known: Collection[Release], more: Collection[str] = ()
+) -> list[Recorded]:
+    """Read the records that have the project's label, apart from those of the known releases.
+
+    An account that may not search all namespaces searches those of the known releases, and `more`.
+    """
+    context, namespaces = destination.context, {*more, *(each.namespace for each in known)}
     async with context.in_time():
         labelled = await list_labelled(context, f"{PROJECT}={label}", namespaces)
     others = (ProjectRelease(name=each.name, namespace=each.namespace) for each in labelled if each not in known)

@@ -1,7 +1,7 @@
 """What a command asks of a project. The commands differ from each other only in their `Request`."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class Operator(NamedTuple):
 
     deployer: Deployer
     client: Client
+    namespaces: Collection[str] = ()  # where its releases are, also those that have left the file
     on_read_again: Callable[[Project], Awaitable[None]] | None = None  # awaited before any newly read release runs
     on_set_aside: Callable[[Sequence[Result]], None] | None = None  # hears of those releases before the others run
     commit: str = ""  # of the Install's source
