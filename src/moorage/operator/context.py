@@ -52,7 +52,7 @@ class Context:
         return not found or is_terminating(found)
 
     def as_tenant(self, install: Install) -> AbstractAsyncContextManager[Client]:
-        return connect(self.settings.cluster_as(install.account))
+        return connect(self.settings.cluster_as(install.account), concurrency=REQUESTS_AT_ONCE)
 
     def options(self, install: Install, on_event: Listener | None = None) -> ClusterOptions:
         """The options that every run of the engine for this Install is given."""

@@ -17,6 +17,7 @@ from moorage.manifest.durations import parse_duration
 from moorage.manifest.selectors import matches
 from moorage.messages import Message, as_message
 from moorage.operator import metrics, runs
+from moorage.operator.changes import fingerprints, only_change
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY
 from moorage.operator.context import Context
 from moorage.operator.hooks import hook_warnings
@@ -33,6 +34,7 @@ from moorage.operator.source import Fetched, fetched
 from moorage.operator.state import RELEASE_SUSPENDED, InstallState
 from moorage.operator.status import Condition, Objects, Report, blockers_of, failure_of, objects_of, preview_of
 from moorage.operator.uninstall import removal_events, uninstall
+from moorage.release.record import Record
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.tasks import until_set
 
@@ -133,15 +135,12 @@ class _Reconciler:
 
     async def sync(self) -> Report:
         """Fetches the source and acts on it, unless something holds the Install up."""
-        state, install, releases = self._state, self._install, self._releases
+        state, install = self._state, self._install
         if install.spec.suspend:
             state.drift.close()
             return Report(SUSPENDED)
         await state.drift.follow_source(install)
-        await releases.read(filter(None, [install.own_release]))
-        await releases.read(state.releases.keys() - releases.records.keys(), if_allowed=True)
-        self._has_new_watch = await self._watch_members()
-        is_fetched = False
+        reading, is_fetched = asyncio.create_task(self._read_listed()), False
 
         def on_commit(commit: str) -> None:
             state.status.attempted_commit = commit
@@ -149,15 +148,27 @@ class _Reconciler:
         try:
             async with self._fetched(on_commit) as source:
                 is_fetched = True
+                await reading
                 state.schedule.note_source_read(source.version)
                 await state.drift.follow_project_values(install, project_refs(source.project))
                 unmet = await unmet_dependency(self._context, install, source.sources.commit)
                 return self._held_up(unmet) if unmet else await self._act_on(source)
         except MoorageError as error:
+            await reading
             if is_fetched:
                 return self._held_up(Condition("Rejected", Reason.INSTALL_FAILED, str(error)))
             unmet = await unmet_dependency(self._context, install)  # a dependency may bring what the source lacks
             return self._held_up(unmet or Condition("Rejected", Reason.SOURCE_FAILED, str(error)))
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+
+    async def _read_listed(self) -> None:
+        """Reads the records of the releases that the status lists, and watches their members."""
+        releases = self._releases
+        await releases.read(filter(None, [self._install.own_release]))
+        await releases.read(self._state.releases.keys() - releases.records.keys(), if_allowed=True)
+        self._has_new_watch = await self._watch_members()
 
     async def _act_on(self, source: Fetched) -> Report:
         """Applies the source, or previews it for an observer. A source that was rolled back is not tried again."""
@@ -232,7 +243,7 @@ class _Reconciler:
         state.status.source_digest, state.status.rolled_back = source.digest, ""
         await self._claim()
         deployed = {key: releases.deployed(key) for key in self._running}
-        results, warnings = await self._run(source, is_new=is_new)
+        results, warnings = await self._run_changed_first(source, is_new=is_new)
         pruned = [each for each in results if each.pruned and each.ok]
         await self._after_run([*self._running, *map(Key.of, pruned)])
         await self._forget_gone()
@@ -243,8 +254,29 @@ class _Reconciler:
             await context.recorder.record_event(install, event)
         return state.reporting(condition, [*state.warnings(install.suspended_releases), *warnings])
 
-    async def _run(self, source: Fetched, *, is_new: bool) -> runs.Ran:
-        """Runs the engine. Meanwhile its progress goes into the status, and the source is polled."""
+    async def _run_changed_first(self, source: Fetched, *, is_new: bool) -> runs.Ran:
+        """Runs the whole source. If a commit changes one release of a project that is all ready, that runs first.
+
+        Such a release has nothing to wait for, and the whole run then finds whatever follows from its change.
+        """
+        state, records, name = self._state, dict(self._releases.records), None
+        if source.project and (is_new or not state.fingerprints):
+            before, state.fingerprints = state.fingerprints, await asyncio.to_thread(fingerprints, source.project)
+            if self._install.is_ready and not state.drift.sees_drift:
+                name = only_change(before, state.fingerprints)
+        if not (name and source.project):
+            return await self._run(source, records, is_new=is_new)
+        first = runs.Ran([], [])
+        with suppress(MoorageError):  # it was refused before any write, and the whole run says why
+            first = await self._run(source._replace(project=source.project.select(name)), records, is_new=is_new)
+        if any(each.objects and not each.ok for each in first.results):
+            return first
+        await self._releases.read(map(Key.of, first.results))
+        results, warnings = await self._run(source, {}, is_new=is_new)
+        return runs.Ran(results, list(dict.fromkeys([*first.warnings, *warnings])))
+
+    async def _run(self, source: Fetched, records: dict[Key, Record], *, is_new: bool) -> runs.Ran:
+        """Runs the engine, which need not read `records` again. Meanwhile the status is kept up, and the source polled."""
         context, state, install = self._context, self._state, self._install
         progress = Progress(install, self._on_progress, {key: self._releases.latest(key) for key in self._running})
         has_failed = install.condition("InstallSucceeded").status == "False"
@@ -266,7 +298,13 @@ class _Reconciler:
         polling = asyncio.create_task(self._poll_source(source, progress))
         try:
             run = runs.apply(
-                context, install, source, progress, on_read_again=self._claim_more, on_set_aside=on_set_aside
+                context,
+                install,
+                source,
+                progress,
+                records=records,
+                on_read_again=self._claim_more,
+                on_set_aside=on_set_aside,
             )
             return await progress.follow(run, context.recorder, show)
         finally:
@@ -336,7 +374,10 @@ class _Reconciler:
                     if not is_new:
                         continue
                     plans, _ = await runs.plan(self._context, install, newer)
-                if {Key.of(each): each.digest for each in plans if each.digest} != progress.digests:
+                expected = progress.digests
+                if source.project and source.project.selection:  # the other releases are to stay as they are
+                    expected = {key: self._releases.digest(key) for key in self._running} | expected
+                if {Key.of(each): each.digest for each in plans if each.digest} != expected:
                     break
                 schedule.missed_source = True
             except MoorageError as error:

@@ -59,6 +59,9 @@ class Releases:
     def latest(self, key: Key) -> int:
         return latest.number if (latest := self.records[key].latest) else 0
 
+    def digest(self, key: Key) -> str:
+        return latest.digest if (latest := self.records[key].latest) else ""
+
     def deployed(self, key: Key) -> int:
         """The latest revision's number if that revision succeeded, and otherwise 0."""
         latest = self.records[key].latest if key in self.records else None

@@ -104,9 +104,7 @@ async def _run_source(
     else:
         options["create_namespace"] = True
     namespaces = {key.namespace for key in listed_releases(install)}
-    operator = Operator(
-        install.deployer(project.id), context.client, namespaces, commit=source.sources.commit, **more
-    )
+    operator = Operator(install.deployer(project.id), context.client, namespaces, commit=source.sources.commit, **more)
     prune_releases = bool(install.spec.project and install.spec.project.prune_releases and not project.selection)
     result = await engine.run(project, replace(request, operator=operator, prune_releases=prune_releases), options)
     if not source.project:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from moorage.errors import did_you_mean, first_few
 from moorage.messages import Message
+from moorage.operator.changes import Fingerprints
 from moorage.operator.drift import DriftDetector
 from moorage.operator.install import Install, Key, ReleaseStatus, Status
 from moorage.operator.migrations import listed_releases
@@ -28,13 +29,14 @@ class InstallState:
     status: Status = field(default_factory=Status)  # as it is to be written, so a status that is wiped loses nothing
     releases: dict[Key, ReleaseStatus] = field(default_factory=dict)
     objects: dict[Key, Objects] = field(default_factory=dict)  # by release
+    fingerprints: Fingerprints = field(default_factory=dict)  # of the project that was last tried
     report: Report | None = None  # the last reconcile's report
 
     def take_in(self, install: Install, *, observing: bool) -> None:
         """Begins a reconcile from the Install as it was just read."""
         is_new = install.uid != self.uid  # an earlier Install may have had this name
         if is_new:
-            self.uid, self.objects, self.report = install.uid, {}, None
+            self.uid, self.objects, self.fingerprints, self.report = install.uid, {}, {}, None
         if is_new or observing:
             self.status = structs.replace(install.status)
         # The stored list wins, since a release counts as claimed only once that is written.

@@ -186,7 +186,7 @@ async def connect(project: Project, request: Request, options: Mapping[str, Any]
     async with AsyncExitStack() as stack:
         stack.callback(fetcher.stop)
         deployer = request.operator.deployer if request.operator else await asyncio.to_thread(_deployer_of, project)
-        if not request.recall and not project.standalone:
+        if not (request.recall or request.operator or project.standalone):  # the operator has fetched them
             chosen = (each for place in places for each in project.chosen(place))
             await asyncio.to_thread(prefetch, [each.sources for each in chosen if not each.controller], fetcher)
         yield [each for place in places for each in await connect_to(place)]

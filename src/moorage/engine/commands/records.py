@@ -50,7 +50,11 @@ async def read_records(
     contexts = {
         name: each for name, each in destination.contexts.items() if destination.reaches(destination.releases[name])
     }
-    reads = (_read(context, discovering, is_chosen=name in names) for name, context in contexts.items())
+    known = (request.operator and request.operator.records) or {}
+    reads = (
+        _read(context, discovering, is_chosen=name in names, known=known.pop(context.release[1:], None))
+        for name, context in contexts.items()
+    )
     listed = dict(zip(contexts, await all_of(reads), strict=True))
     async with destination.context.in_time():
         await discovering
@@ -129,12 +133,14 @@ def chosen_names(destination: Destination, request: Request) -> list[str]:
     return [name for name in names if homes[name] == namespace]
 
 
-async def _read(context: Context, discovering: "asyncio.Task[None] | None", *, is_chosen: bool) -> Recorded:
+async def _read(
+    context: Context, discovering: "asyncio.Task[None] | None", *, is_chosen: bool, known: Record | None = None
+) -> Recorded:
     """Read one record. An unreadable record counts as empty, unless the command acts on that release."""
     async with context.in_time():
         try:
             with naming(context):
-                return Recorded(context, await read_record(context, discovering))
+                return Recorded(context, await read_record(context, discovering, known))
         except ClusterError:
             if is_chosen:
                 raise

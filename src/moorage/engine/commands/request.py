@@ -34,6 +34,7 @@ class Operator(NamedTuple):
     deployer: Deployer
     client: Client
     namespaces: Collection[str] = ()  # where its releases are, also those that have left the file
+    records: dict[tuple[str, str], Record] | None = None  # just read, by namespace and name; the first plan takes them
     on_read_again: Callable[[Project], Awaitable[None]] | None = None  # awaited before any newly read release runs
     on_set_aside: Callable[[Sequence[Result]], None] | None = None  # hears of those releases before the others run
     commit: str = ""  # of the Install's source

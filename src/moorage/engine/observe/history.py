@@ -24,9 +24,9 @@ from moorage.release.revision import Revision
 _SECRETS_PATH = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets\b")
 
 
-async def read_record(context: Context, discovering: "asyncio.Task[None] | None") -> Record:
-    """Read the release's record. `discovering` is the mapper's refresh, if that is still under way."""
-    record = await context.store.read()
+async def read_record(context: Context, discovering: "asyncio.Task[None] | None", known: Record | None) -> Record:
+    """Read the release's record, unless it is `known`. `discovering` is the mapper's refresh, if that is under way."""
+    record = known or await context.store.read()
     if record.version and not record.inventory_blob:
         if discovering:
             await asyncio.shield(discovering)

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from functools import cache
+import shutil
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -10,8 +11,10 @@ import msgspec
 from moorage.manifest.shape import as_json
 from moorage.sources.fetch.snapshot import Kustomization, Snapshot, TankaEnvironment
 from moorage.sources.files import Tree
-from moorage.sources.process import Runner
+from moorage.sources.process import Runner, scratch_folder
 from moorage.version import __version__
+
+VERSION_SECONDS = 30.0
 
 
 def fingerprint(snapshot: Snapshot) -> str:
@@ -34,13 +37,23 @@ def digest_with_code(inputs: object) -> bytes:
 
 def helm_version(snapshot: Snapshot) -> bytes:
     """Asks Helm once in a run. Its file would not tell, since that may be a version manager's script."""
+    sources = snapshot.sources
+    if sources.tenant:
+        return operators_helm_version(shutil.which("helm"))
+    return bytes(snapshot.once("helm version", partial(_ask_helm, sources.root, sources.time_limit)))
+
+
+@cache
+def operators_helm_version(_path: str | None) -> bytes:
+    """Asks Helm once for as long as the operator runs, since its Helm comes with its image."""
+    with scratch_folder() as root:
+        return _ask_helm(root, VERSION_SECONDS)
+
+
+def _ask_helm(root: Path | None, time_limit: float | None) -> bytes:
     from moorage.sources.render.helm.renderer import run_helm  # plain files need no renderer
 
-    def ask() -> bytes:
-        runner = Runner(Tree.of(snapshot.sources.root), snapshot.sources.time_limit)
-        return run_helm(["version", "--short"], runner, "a chart")
-
-    return bytes(snapshot.once("helm version", ask))
+    return run_helm(["version", "--short"], Runner(Tree.of(root), time_limit), "a chart")
 
 
 @cache
