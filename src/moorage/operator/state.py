@@ -29,7 +29,7 @@ class InstallState:
     status: Status = field(default_factory=Status)  # as it is to be written, so a status that is wiped loses nothing
     releases: dict[Key, ReleaseStatus] = field(default_factory=dict)
     objects: dict[Key, Objects] = field(default_factory=dict)  # by release
-    fingerprints: Fingerprints = field(default_factory=dict)  # of the project that was last tried
+    fingerprints: Fingerprints = field(default_factory=dict)  # of the project, if the last run applied all of it
     report: Report | None = None  # the last reconcile's report
 
     def take_in(self, install: Install, *, observing: bool) -> None:

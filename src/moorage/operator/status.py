@@ -80,13 +80,6 @@ def failure_of(result: Result) -> str:
     return "; ".join(filter(None, [result.error, objects_of(result.objects).unready]))
 
 
-def blockers_of(result: Result, others: Iterable[Result]) -> str:
-    """Names the releases whose failed objects kept this one's from starting."""
-    causes = {outcome.blocked_by for outcome in result.objects}
-    names = [each.release for each in others if each is not result and any(o.ref in causes for o in each.objects)]
-    return f"release {first_few(names)}, which did not succeed" if names else "a release that failed"
-
-
 def combined(parts: Mapping[str, Objects]) -> Objects:
     """The objects of all of a project's releases. The entries are only the first few that are not ready."""
     gravest = sorted(parts.items(), key=lambda part: not part[1].has_failed)
