@@ -179,6 +179,13 @@ class Tenant:
     async def change(self, name="shop", **spec):
         await self.client.patch(INSTALLS, self.namespace, name, {"spec": spec})
 
+    async def push(self, repository, files, name="shop"):
+        """Commits the files, and asks for a sync with the commit as the request."""
+        commit = repository(files)
+        request = {"metadata": {"annotations": {"moorage.dev/sync-request": commit}}}
+        await self.client.patch(INSTALLS, self.namespace, name, request)
+        return commit
+
     async def until(self, holds, name="shop"):
         try:
             async with asyncio.timeout(40):

@@ -22,13 +22,6 @@ def failed_at(commit):
     return holds
 
 
-async def push_now(tenant, repository, files, name="shop"):
-    commit = repository(files)
-    request = {"metadata": {"annotations": {"moorage.dev/sync-request": commit}}}
-    await tenant.client.patch(INSTALLS, tenant.namespace, name, request)
-    return commit
-
-
 async def data(tenant, name):
     return (await tenant.get(CONFIG_MAPS, name) or {}).get("data")
 
@@ -57,7 +50,7 @@ async def test_a_broken_release_holds_back_only_what_depends_on_it(tenant, new_t
     moving = (await tenant.get(CONFIG_MAPS, "moving"))["metadata"]["uid"]
 
     async def is_isolated(v, changed, reason, saying):
-        install = await tenant.until(failed_at(await push_now(tenant, repository, changed)))
+        install = await tenant.until(failed_at(await tenant.push(repository, changed)))
         waiting = dict.fromkeys(["web", "mounter"], ("Pending", "DependencyNotReady"))
         assert entries(install) == {"api": ("Rejected", reason), "docs": ("Accepted", ""), **waiting}
         assert saying in messages(install)["api"]
@@ -86,13 +79,13 @@ async def test_a_broken_release_holds_back_only_what_depends_on_it(tenant, new_t
         {"name": "prying", "sources": ["web.yaml"], "namespace": stranger.namespace},
         {"name": "hasty", "sources": ["web.yaml"], "timeout": "1s", "stableFor": "1m"},
     ]
-    commit = await push_now(tenant, repository, files("7", api=["moving"], more=more))
+    commit = await tenant.push(repository, files("7", api=["moving"], more=more))
     install = await tenant.until(failed_at(commit))
     assert {name for name, (state, _) in entries(install).items() if state != "Accepted"} == {"twin", "prying", "hasty"}
     assert "prying" in [each.name for each in install.status.releases if each.unclaimed]
     assert await data(tenant, "web") == {"v": "7"}
 
-    install = await tenant.until(at(await push_now(tenant, repository, files("7", api=["moving"]))))
+    install = await tenant.until(at(await tenant.push(repository, files("7", api=["moving"]))))
     assert entries(install) == dict.fromkeys(listed, ("Accepted", ""))
     assert (await tenant.get(CONFIG_MAPS, "moving"))["metadata"]["uid"] == moving
     assert not await tenant.get(CONFIG_MAPS, "dropped-later")
@@ -117,7 +110,7 @@ async def test_a_suspended_release_is_neither_applied_repaired_nor_pruned(tenant
     code, said = await cli("operator", "suspend", "shop", "bd")
     assert (code, "lists no release 'bd'" in said) == (2, True)
     assert (await cli("operator", "suspend", "shop", "db"))[0] == 0
-    install = await tenant.until(at(await push_now(tenant, repository, files("2"))))
+    install = await tenant.until(at(await tenant.push(repository, files("2"))))
     assert entries(install)["db"] == ("Pending", "Suspended")
     assert [each.code for each in install.status.warnings] == ["release-suspended"]
 
@@ -128,11 +121,11 @@ async def test_a_suspended_release_is_neither_applied_repaired_nor_pruned(tenant
         await tenant.client.patch(CONFIG_MAPS, tenant.namespace, name, {"data": {"v": "edited"}})
     await tenant.has("web", v="2")
 
-    await push_now(tenant, repository, files("3", db=["db"]))
+    await tenant.push(repository, files("3", db=["db"]))
     await tenant.reports("DependencyNotReady", saying="release web: waiting for release db")
     assert [await data(tenant, name) for name in ("db", "shared")] == [{"v": "edited"}, {"v": "1"}]
 
-    await tenant.until(at(await push_now(tenant, repository, files("4", ["web", "off", "old"]))))
+    await tenant.until(at(await tenant.push(repository, files("4", ["web", "off", "old"]))))
     assert await data(tenant, "db") == {"v": "edited"}
 
     last = repository(files("5", ["db", "web", "off"]))
@@ -159,12 +152,12 @@ async def test_a_dependency_on_the_same_branch_has_each_commit_first(tenant, rep
     await tenant.install(source=source("web"), interval="1h", dependsOn=[{"name": "schema"}])
     await tenant.until(at(first))
 
-    await push_now(tenant, repository, files("2", fail="Error"))
+    await tenant.push(repository, files("2", fail="Error"))
     await tenant.reports("InstallFailed", "schema")
     await tenant.reports("DependencyNotReady")
     assert await data(tenant, "web") == {"v": "1"}
 
     for v in "345":
-        last = await push_now(tenant, repository, files(v))
+        last = await tenant.push(repository, files(v))
     await tenant.until(at(last))
     assert (await tenant.get(INSTALLS, "schema"))["status"]["commit"] == last
