@@ -1,5 +1,5 @@
 # The operator's image: podman build -t IMAGE .
-# The base is Debian 12 or later, or an image made from it. See docs/operator-image.md.
+# The base is Debian 12 or later, or an image made from it. See docs/operator.md.
 ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS runtime
