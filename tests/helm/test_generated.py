@@ -461,11 +461,17 @@ async def test_values_stay_under_kustomize_too(app, tmp_path, is_long):
         (tmp_path / "kustomization.yaml").write_text(json.dumps({"helmCharts": [entry]}))
         options = app.release.options(wait=False, **options or {})
         result = succeeded(await moorage.aio.apply(app.release.name, Sources([tmp_path]), **options))
-        trust = await app.release.live(config_map("trust"))
+        trust, password = await app.release.live(config_map("trust")), (await app.secrets("db"))["password"]
+        forms = (await app.release.live(config_map("forms")))["data"]
+        assert (forms["upper"], forms["digest"]) == (password.upper(), hashlib.sha256(password.encode()).hexdigest())
+        shown = repr([result.objects, list(await moorage.aio.show(app.release.name, **options))])
+        assert "in-the-clear" in shown and {key for key, text in forms.items() if text in shown} == {"plain"}
         return result.revision, await app.secrets("db", "app"), await app.secrets("tls"), trust["data"]["bundle"]
 
     app.folder = tmp_path / "charts" / "app"
-    app.write(SHOP.replace("\n  packed:", "\n  # packed:"), TLS)
+    forms = {"upper": "upper $password", "digest": "sha256sum $password", "other": "b32enc $password"}
+    forms = config_map("forms", plain="in-the-clear", **{key: f"{{{{ {each} }}}}" for key, each in forms.items()})
+    app.write(SHOP.replace("\n  packed:", "\n  # packed:") + f"---\n{json.dumps(forms)}", TLS)
     _, first, *certificates = await deployed(host="one")
     assert await deployed(host="one", v=2) == (2, first, *certificates)
     if not is_long:

@@ -12,10 +12,20 @@ from moorage.manifest.alignment import BCRYPT, CERTIFICATE, PRIVATE_KEY, differi
 from moorage.manifest.calls import LOST, OUTSIDE, Call, Generated, Place, Swap
 from moorage.manifest.chart import generated_places, is_watched
 from moorage.manifest.credentials import due_at, is_pair, names_of, verifies
-from moorage.manifest.derived import carried_over
+from moorage.manifest.definition import Definition
+from moorage.manifest.derived import Comparison, Derived, carried_over, content_of, paired_objects, tokens_in
 from moorage.manifest.earlier import Earlier
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.places import Secrets, is_binary, secrets_in, spellings, swapped, text_outside
+from moorage.manifest.places import (
+    Secrets,
+    for_other_forms,
+    forms_of,
+    is_binary,
+    secrets_in,
+    spellings,
+    swapped,
+    text_outside,
+)
 
 _SITE = "compared:{}:1"
 
@@ -33,12 +43,13 @@ def with_kept_values(manifest: Manifest, other: Manifest, earlier: Earlier) -> M
     ours, theirs = (secrets_in(each.definitions, earlier.namespace) for each in (manifest, other))
     made = {place: value for place, value in ours.items() if theirs.get(place, value) != value}
     before = earlier.secrets(made)
-    anew = "\n".join(value for place, value in made.items() if place.secret in earlier.regenerate)
+    regenerated = [value for place, value in made.items() if place.secret in earlier.regenerate]
+    anew = "\n".join(text for value in regenerated for text in (value, *forms_of(value)))
     held = {place: value for place, value in before.items() if value and place.secret not in earlier.regenerate}
     masked = {place: [_masked(each[place]) for each in (made, theirs, held)] for place in held}
     plain = [each for place, texts in masked.items() for each in swaps_for(place, *texts) if each.made not in anew]
     swaps = [*plain, *_hashes(made, held, plain), *_pem_blocks(manifest, other, made, held, earlier, anew)]
-    definitions = swapped(manifest.definitions, swaps, earlier.namespace)
+    definitions = swapped(manifest.definitions, [*swaps, *for_other_forms(plain)], earlier.namespace)
     kept = {each.made: each.kept for each in swaps}
     renewed = {place for place in made.keys() & before.keys() if place.secret in earlier.regenerate}
     renewed |= {place for place in held if any(pem not in kept for pem in _new_blocks(made[place], theirs[place]))}
@@ -47,7 +58,16 @@ def with_kept_values(manifest: Manifest, other: Manifest, earlier: Earlier) -> M
     first = next(chart for chart in manifest.charts if not is_watched(chart))
     charts = [replace(chart, generated=generated) if chart is first else chart for chart in manifest.charts]
     derived = carried_over(manifest.derived, manifest.definitions, definitions)
+    derived.update(_varying(definitions, other, made) if made else ())
     return Manifest(manifest.with_definitions(definitions, charts=charts), derived=derived)
+
+
+def _varying(definitions: Sequence[Definition], other: Manifest, made: Secrets) -> Iterator[Derived]:
+    """Yields all that differs from the other rendering, since any of it may have been made from a password."""
+    names = " ".join(part for each in definitions for part in each.ref)
+    comparison = Comparison(made.values(), {*tokens_in(names)})
+    for real, again in paired_objects(definitions, other.definitions):
+        yield from comparison.derived(content_of(real.body), again and content_of(again))
 
 
 def _hashes(made: Secrets, held: Secrets, swaps: Sequence[Swap]) -> Iterator[Swap]:

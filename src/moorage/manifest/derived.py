@@ -216,6 +216,19 @@ def carried_over(derived: Iterable[Derived], newer: Iterable[Definition], older:
     return {each for new, old in pairs if new and new != old for each in masks.carried_over(new, old)}
 
 
+def paired_objects(
+    real: Sequence[Definition], decoys: Sequence[Definition]
+) -> Iterator[tuple[Definition, Json | None]]:
+    """Pairs objects by their names. Those whose names are generated or derived go by their order in a file."""
+    named, renamed = defaultdict[object, list[Json]](list), defaultdict[object, list[Json]](list)
+    refs = {each.ref for each in real}
+    for each in decoys:
+        (named[each.ref] if each.ref in refs else renamed[each.origin]).append(each.body)
+    for each in real:
+        candidates = named[each.ref] or renamed[each.origin]
+        yield each, candidates.pop(0) if candidates else None
+
+
 def _lines_of(definitions: Iterable[Definition]) -> set[tuple[str, str]]:
     bodies = (content_of(each.body) for each in definitions if each.ref.group_kind != kinds.CRD)
     return {line for body in bodies for line in _lines_in(body)}

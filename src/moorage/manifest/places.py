@@ -1,6 +1,7 @@
 """Finding a value in objects, and replacing it there: whole, inside text, or under base64."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -54,6 +55,18 @@ def swapped(definitions: Sequence[Definition], swaps: Sequence[Swap], namespace:
                 body = body | {field: body[field] | {swap.place.key: encoded if field == "data" else _decoded(encoded)}}
         found.append(each.with_body(body))
     return found
+
+
+def forms_of(text: str) -> list[str]:
+    """What charts commonly make of a value: its digests, and the value in either case."""
+    data = text.encode(errors="surrogateescape")
+    return [*(hashlib.new(each, data).hexdigest() for each in ("sha1", "sha256", "sha512")), text.upper(), text.lower()]
+
+
+def for_other_forms(swaps: Iterable[Swap]) -> list[Swap]:
+    """The swaps that make each common form of a value follow that value."""
+    forms = ((each, pair) for each in swaps for pair in zip(forms_of(each.made), forms_of(each.kept), strict=True))
+    return [Swap(each.place, made, kept) for each, (made, kept) in forms if made != each.made]
 
 
 def _replaced(value: Any, pairs: Sequence[tuple[str, str]]) -> Any:

@@ -1,7 +1,6 @@
 """Giving an older revision the generated values of today, so that a rollback brings back no old password."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from moorage.manifest.credentials import names_of, verifies
 from moorage.manifest.derived import carried_over
 from moorage.manifest.earlier import Earlier
 from moorage.manifest.manifest import Manifest
-from moorage.manifest.places import Secrets, secrets_in, spellings, swapped
+from moorage.manifest.places import Secrets, for_other_forms, secrets_in, spellings, swapped
 from moorage.manifest.renames import places_in, renamed, renames_between
 
 
@@ -73,10 +72,7 @@ def _derived(
 ) -> Iterator[Swap]:
     """The swaps for the hashes of the swapped values, for certificates, and for what cannot be recognised."""
     swaps = [each for each in swaps if each.made != each.kept]
-    for each in swaps:
-        for algorithm in "sha1", "sha256", "sha512":
-            made, kept = (hashlib.new(algorithm, text.encode()).hexdigest() for text in (each.made, each.kept))
-            yield Swap(each.place, made, kept)
+    yield from for_other_forms(swaps)
     for before in (call for call in old_calls if call.is_hash and call.places):
         for now in (call for call in new_calls if call.is_hash and call.places == before.places):
             follows = (verifies(each.made, before.value) and verifies(each.kept, now.value) for each in swaps)

@@ -2,7 +2,6 @@
 
 import base64
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,8 +12,8 @@ import msgspec
 
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart, calls_of
-from moorage.manifest.definition import Definition, Json, mapping_at
-from moorage.manifest.derived import TEXT, Comparison, Derived, Masks, content_of, spelled, tokens_in
+from moorage.manifest.definition import Definition, mapping_at
+from moorage.manifest.derived import TEXT, Comparison, Derived, Masks, content_of, paired_objects, spelled, tokens_in
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.secrets import MASK
 from moorage.sources.fetch.chart_archive import CRDS
@@ -121,7 +120,7 @@ class _Trace:
             definitions, notes = self._objects_beside_charts(), []
         names = " ".join(part for each in rendered.definitions for part in each.ref)
         comparison = Comparison(self._secrets, self._clear | {*tokens_in(names)})
-        for real, other in _paired(rendered.definitions, definitions):
+        for real, other in paired_objects(rendered.definitions, definitions):
             yield from comparison.derived(content_of(real.body), other and content_of(other))
         if translated := self._snapshot.sources.translated:
             # No decoy reaches what a repository has built already. A search finds longer values there by itself.
@@ -171,14 +170,3 @@ class _Trace:
                 texts += files
             texts += (chart.name, *chart.flags, *(file.data.decode(errors="replace") for file in chart.values))
         return {token for text in texts for token in tokens_in(text)}
-
-
-def _paired(real: Sequence[Definition], decoys: Sequence[Definition]) -> Iterator[tuple[Definition, Json | None]]:
-    """Pairs objects by their names. Those whose names are generated or derived go by their order in a file."""
-    named, renamed = defaultdict[object, list[Json]](list), defaultdict[object, list[Json]](list)
-    refs = {each.ref for each in real}
-    for each in decoys:
-        (named[each.ref] if each.ref in refs else renamed[each.origin]).append(each.body)
-    for each in real:
-        candidates = named[each.ref] or renamed[each.origin]
-        yield each, candidates.pop(0) if candidates else None
