@@ -114,6 +114,16 @@ async def test_a_reader_tells_a_dropped_field_from_a_default_inside_an_atomic_li
     }
 
 
+async def test_a_substituted_value_stays_hidden_when_git_drops_it_with_its_input(gitops):
+    await gitops.cluster.apply(secret("inputs", PASSWORD="Plain-password-1"))
+    app = gitops.controller("Kustomization", "app")
+    inputs = {"postBuild": {"substituteFrom": [{"kind": "Secret", "name": name} for name in ("inputs", "absent")]}}
+    await gitops.reconcile(app | {"spec": app["spec"] | inputs}, config_map("settings", a="1", b="Plain-password-1"))
+    result = all_succeeded(await gitops.plan(gitops.release(app, config_map("settings", a="1"))))
+    assert changes(result) == {("settings", "data.b"): None}
+    assert not any("Plain-" in output for output in outputs(result))
+
+
 async def test_a_null_that_was_applied_is_no_change(gitops):
     app, web = (
         gitops.controller("Kustomization", "app"),

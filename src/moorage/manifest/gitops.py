@@ -62,6 +62,11 @@ class Controller:
         return None
 
     @property
+    def secret_inputs(self) -> list[Ref]:
+        """The Secrets whose values it writes into its objects."""
+        return []
+
+    @property
     def is_suspended(self) -> bool:
         return bool(dig(self.body, "spec", "suspend"))
 
@@ -221,6 +226,13 @@ class _Flux(Controller):
     @classmethod
     def namespace_named_by(cls, live: Json) -> str:
         return labels_of(live).get(f"{cls.group}/namespace", "")
+
+    @property
+    def secret_inputs(self) -> list[Ref]:
+        spec = self.body.get("spec")
+        inputs = *mappings_at(spec, "postBuild", "substituteFrom"), *mappings_at(spec, "valuesFrom")
+        names = (str(each.get("name")) for each in inputs if each.get("kind") == "Secret")
+        return [Ref(*kinds.SECRET, self.ref.namespace, name) for name in names]
 
     def owns(self, live: Json) -> bool:
         name = labels_of(live).get(f"{self.group}/name")

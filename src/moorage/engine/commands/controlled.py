@@ -13,7 +13,7 @@ from moorage.engine.commands.plan import Proposal, plan_together
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.siblings import Settled
 from moorage.engine.context import Context
-from moorage.engine.observe.controllers import Deployed, read_deployed
+from moorage.engine.observe.controllers import Deployed, read_deployed, read_secret_inputs
 from moorage.engine.observe.live import WholeReader
 from moorage.engine.plan.controlled import Dropped, compared, dropped_by
 from moorage.engine.plan.desired import Control, InProject, Inputs
@@ -227,6 +227,9 @@ class _Planning:
     async def _deployed(self, context: Context, controller: Controller | None) -> Deployed | None:
         try:
             async with context.in_time():
+                if controller:
+                    home = self._destination.home if controller.is_remote else None
+                    context.redactor.learn(await read_secret_inputs(home or context, controller))
                 return await read_deployed(context, controller)
         except MoorageError as error:
             self._fail(context, InputError(f"cannot read Helm's record: {error}"))

@@ -17,7 +17,7 @@ from moorage.engine.ssa.on_behalf import predicted_for
 from moorage.engine.ssa.request import Desired
 from moorage.errors import ClusterError
 from moorage.kube.refusals import classify
-from moorage.kube.resources import CRDS
+from moorage.kube.resources import CRDS, SECRETS
 from moorage.kube.retry import unless_forbidden
 from moorage.manifest import kinds
 from moorage.manifest.crds import defaulted, schema_of
@@ -51,6 +51,15 @@ async def read_deployed(context: Context, controller: Controller | None) -> Depl
     objects = [each for each in definitions if HELM_HOOK not in each.annotations]
     hooks = {each.ref: each.body for each in definitions if HELM_HOOK in each.annotations}
     return Deployed({d.ref: d.version for d in objects}, {d.ref: d.body for d in objects}, hooks, release.version)
+
+
+async def read_secret_inputs(context: Context, controller: Controller) -> list[Json]:
+    """Read the Secrets that a live controller names. Its objects hold their values even if git no longer names them."""
+    found = []
+    for ref in controller.secret_inputs:
+        read = partial(context.client.get, SECRETS, ref.namespace, ref.name)
+        found.append(await unless_forbidden(context.tasks.once((context.client, ref), read), None))
+    return list(filter(None, found))
 
 
 async def try_for_controller(context: Context, state: DesiredState, desired: Desired, live: Json) -> DryRun:
