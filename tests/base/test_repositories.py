@@ -186,6 +186,9 @@ def test_flux_is_told_to_depend_on_what_it_needs_unless_it_does_somehow(repo):
         ("apps/a.yaml", f"{line}, and `wait: true` to that of Kustomization flux-system/infra")
     ]
     repo.write({"cluster/apps.yaml": kustomization("apps", "between")})
+    line = "add `wait: true` to the spec of Kustomization flux-system/infra"
+    assert advice(flux="cluster") == [("cluster/infra.yaml", line)]
+    repo.write({"cluster/infra.yaml": [kustomization("infra", wait=True), kustomization("between", "infra")]})
     assert advice(flux="cluster") == []
     repo.write({"infra/b.yaml": inside("default", widget("example.com", "early"))})
     assert advice(flux="cluster") == [

@@ -34,15 +34,15 @@ def undeclared_order(
     needs = list(_needs(family, objects))
     pairs = {(each.release, giver) for each in needs for giver in each.givers}
     for name, child, givers, parent, reason in needs:
-        if name not in chosen or not family.before(name).isdisjoint(givers):
+        if name not in chosen or not family.before(name, surely=True).isdisjoint(givers):
             continue
         giver = givers[0]
         waiting, awaited = family.chains(name, child, giver, parent)
         advisor = advisor_of(family.definition(name).ref)
         if advisor.is_ordered(waiting, awaited):
             continue
-        advice = None
-        if (giver, name) not in pairs or name in family.above(giver):
+        advice = family.missing_wait(name, giver)
+        if not advice and ((giver, name) not in pairs or name in family.above(giver)):
             advice = advisor.order(waiting, awaited, is_reversed=name in family.before(giver))
         advice = advice or Advice(family.definition(name), f"move it to a release of its own that comes after {giver}")
         if (key := (advice.subject.ref, advice.text)) not in said:
@@ -83,15 +83,27 @@ class _Family:
             yield from filter(None, (release.definition, release.generator))
             name = release.parent
 
-    def _before(self, name: str) -> set[str]:
-        """The release's parents, all that it or they need, the children of those, and so on."""
+    def missing_wait(self, name: str, giver: str) -> Advice | None:
+        """The line to add if the release needs a parent of the giver, and that parent does not wait for it."""
+        parents = sorted(self.above(giver) - self.above(name) - {name}) if giver in self.before(name) else []
+        return next(filter(None, map(self._wait_advice, parents)), None)
+
+    def _wait_advice(self, name: str) -> Advice | None:
+        return advisor_of((definition := self.definition(name)).ref).wait_for_children(definition)
+
+    def _before(self, name: str, *, surely: bool = False) -> set[str]:
+        """The release's parents, all that it or they need, the children of those, and so on.
+
+        With `surely`, children count only if their parent is not ready before they are.
+        """
         found, needed = self.above(name), set[str]()
         waiting = [need for each in (name, *found) for need in self.by_name[each].needs]
         while waiting:
             if (other := waiting.pop()) in self.by_name and other not in needed:
                 needed.add(other)
                 found |= (above := self.above(other))
-                waiting += [*self._children[other], *(n for each in (other, *above) for n in self.by_name[each].needs)]
+                waiting += [] if surely and self._wait_advice(other) else self._children[other]
+                waiting += (need for each in (other, *above) for need in self.by_name[each].needs)
         return found | needed
 
 

@@ -35,6 +35,9 @@ class Advisor(Protocol):
         With `is_reversed`, the repository declares the opposite order.
         """
 
+    def wait_for_children(self, controller: Definition) -> Advice | None:
+        """How to keep it from being ready before the releases that it defines. It is None if it may wait already."""
+
     def keep_release(self, controller: Definition) -> Advice | None:
         """How to keep a release's objects when this is deleted. It is None if they stay anyway."""
 

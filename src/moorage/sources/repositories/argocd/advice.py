@@ -35,6 +35,10 @@ class ArgoAdvisor:
             return Advice(subject, f'add the annotation `{WAVE}: "{wave_of(needed) + 1}"` to {subject.ref}')
         return None
 
+    def wait_for_children(self, controller: Definition) -> Advice | None:
+        """That depends on a health check in Lua, which moorage does not read."""
+        return None
+
     def keep_release(self, controller: Definition) -> Advice | None:
         finalizers = strings_at(controller.body, "metadata", "finalizers")
         if not (finalizer := next((each for each in finalizers if each.startswith(FINALIZER)), None)):

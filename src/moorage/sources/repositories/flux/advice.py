@@ -32,9 +32,15 @@ class FluxAdvisor:
             text = f"add `- {{{entry}}}` to the dependsOn of {subject.ref}"
         else:
             text = f"add `dependsOn: [{{{entry}}}]` to the spec of {subject.ref}"
-        if needed is not awaited[1] and not any(dig(needed.body, "spec", key) for key in ("wait", "healthChecks")):
+        if needed is not awaited[1] and self.wait_for_children(needed):
             text += f", and `wait: true` to that of {needed.ref}"
         return Advice(subject, text)
+
+    def wait_for_children(self, controller: Definition) -> Advice | None:
+        waits = any(dig(controller.body, "spec", key) for key in ("wait", "healthChecks"))
+        if waits or controller.ref.kind != "Kustomization":
+            return None
+        return Advice(controller, f"add `wait: true` to the spec of {controller.ref}")
 
     def keep_release(self, controller: Definition) -> Advice | None:
         spec, policy = controller.body.get("spec"), dig(controller.body, "spec", "deletionPolicy") or "MirrorPrune"
