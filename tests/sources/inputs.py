@@ -1,5 +1,6 @@
 """Small sources for tests, and ways to read them."""
 
+import gzip
 import io
 import json
 import subprocess
@@ -93,10 +94,10 @@ def files_in(*folders):
 
 
 def archived(folder, files):
-    """As a chart is packaged."""
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+    """As a chart is packaged. The same files give the same bytes, whatever the time."""
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
         for name, text in files.items():
             entry = tarfile.TarInfo(f"{folder}/{name}")
             entry.size = len(text.encode())
             archive.addfile(entry, io.BytesIO(text.encode()))
-    return data.getvalue()
+    return gzip.compress(data.getvalue(), mtime=0)
