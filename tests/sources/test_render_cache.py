@@ -210,7 +210,7 @@ def test_what_varies_or_holds_a_secret_is_not_kept(template, folder):
 def test_a_repositorys_chart_is_compared_with_itself_only_if_it_can_vary(value, runs, helm_runs):
     secret = f"apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\nstringData: {{password: {value}}}\n"
     write({"Chart.yaml": CHART["Chart.yaml"], "templates/a.yaml": secret})
-    snapshot = resolve(Sources(["web"], translated=Translated(Fetcher())), Fetcher())
+    snapshot = resolve(Sources(["web"], translated=Translated()), Fetcher())
     first, second = (render(snapshot, Facts(clock_shifts=shifts)) for shifts in (0, 1))
     assert (helm_runs.count("template"), first == second) == (runs, runs == 1)
 

@@ -11,7 +11,6 @@ import moorage
 from moorage.engine.redact import Redactor
 from moorage.engine.results import Change
 from moorage.manifest.patches import Patch
-from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.project.sources import Translated
 from moorage.sources.render import traced
 from moorage.sources.render.decoys import decoy
@@ -103,7 +102,7 @@ def test_files_and_patches_are_traced_too(encrypt, tree):
 
 def test_a_repositorys_secret_values_are_traced_through_flags_and_longer_values(tree):
     tree(chart("app", "a: {{ upper .Values.a }}", "b: {{ upper .Values.b }}", "c: {{ .Values.c }}"))
-    translated = Translated(Fetcher(), decrypted=frozenset([TOKEN]))
+    translated = Translated(decrypted=frozenset([TOKEN]))
     [only] = shown("app", set=[f"a={TOKEN}", "c=plain"], values={"b": f"ann:{TOKEN}"}, translated=translated)
     assert only["data"] == {"a": "(hidden)", "b": "(hidden)", "c": "plain"}
 

@@ -12,7 +12,6 @@ from moorage.kube.client import Client
 from moorage.operator.config import READ_SECONDS, Settings
 from moorage.operator.install import Install, Key
 from moorage.operator.migrations import listed_releases
-from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.project.options import merged, sources_with
@@ -33,8 +32,8 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
 
     A release that is invalid or cannot be fetched is unreadable. Any other mistake is a ProjectError.
     """
-    wanted, tenant, path = install.spec.project, sources.tenant, Path(install.project_path)
-    assert wanted and sources.root and isinstance(tenant, Fetcher)
+    wanted, fetcher, path = install.spec.project, sources.fetcher, Path(install.project_path)
+    assert wanted and sources.root
     try:
         if "\0" in str(path):
             raise InputError(f"{str(path)!r} is not a path")
@@ -53,11 +52,11 @@ def read_project(install: Install, sources: Sources, settings: Settings, client:
     )
     causes = {each.name: each.unverified for each in releases if each.unverified}
     try:
-        prefetch((each.sources for each in project.on("")), tenant)
+        prefetch((each.sources for each in project.on("")), fetcher)
     except InputError:
-        for each in project.on(""):  # the tenant remembers each fetch and each failure, so none is made twice
+        for each in project.on(""):  # the fetcher remembers each fetch and each failure, so none is made twice
             try:
-                prefetch([each.sources], tenant)
+                prefetch([each.sources], fetcher)
             except InputError as error:
                 has_place = str(error).startswith(each.origin.rpartition(":")[0])
                 causes[each.name] = str(error) if has_place else f"{each.origin}: {error}"
@@ -98,11 +97,11 @@ def _from_repository(
     """Reads an Argo CD or Flux repository through the tenant's fetcher, and its inputs as the tenant's account."""
     if not (git := install.spec.source.git):
         raise InputError("an Install reads an Argo CD or Flux repository only from a git source")
-    assert sources.root and isinstance(sources.tenant, Fetcher)
+    assert sources.root
     work_tree = WorkTree(sources.root, sources.commit, frozenset({repository_of(git.url)})).with_root(git.url, git.ref)
     if "\0" in str(entry) or not work_tree.tree.allowed(entry).exists():
         raise InputError("the source has no such file or folder")
-    reader = RepositoryReader((), {}, None, (), work_tree, sources.tenant, READ_SECONDS)
+    reader = RepositoryReader((), {}, None, (), work_tree, sources.fetcher, READ_SECONDS)
     return reader.releases(tool, entry.resolve(), client.cluster, lock)
 
 
@@ -113,7 +112,7 @@ def _confined(release: ProjectRelease, install: Install, given: Sources, setting
     options = merged(
         {"create_namespace": namespace == install.target}, release.options, {"timeout": min(timeout, settings.timeout)}
     )
-    confinement = {key: getattr(given, key) for key in ("root", "time_limit", "commit", "tenant")}
+    confinement = {key: getattr(given, key) for key in ("root", "time_limit", "commit", "fetcher")}
     sources = sources_with(release.sources, values=given.values, **confinement)
     if not release.sources.values or "values" in release.sources.written.defaults:
         # The Install's values go to every release, with a chart or without, as those under `defaults` do.

@@ -22,10 +22,10 @@ from moorage.operator.migrations import source_digest
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
 from moorage.sources.fetch import git, remote, ssh
+from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import discover
 from moorage.sources.fetch.remote import Pin, Remote, RemoteArtifact, RemoteChart, RemoteFile, Repository
 from moorage.sources.fetch.resolve import prefetch
-from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import ARCHIVES, ChartSource, Given, Sources
@@ -91,16 +91,15 @@ async def fetched(
         stack.callback(kept.clear)
         files = await _files(install, tenant, get, stack)
         on_commit(files.commit)
-        lent = Tenant(replace(fetches.policy, root=files.root), retrieve)
-        lent.age_key = age_key
-        stack.callback(lent.stop)
+        fetcher = Fetcher(replace(fetches.policy, root=files.root, age_key=age_key), retrieve)
+        stack.callback(fetcher.stop)
         sources = Sources(
             files.paths,
             values=values.given,
             root=files.root,
             time_limit=config.RENDER_SECONDS,
             commit=files.commit,
-            tenant=lent,
+            fetcher=fetcher,
         )
 
         def explained(error: str) -> str:
@@ -112,9 +111,9 @@ async def fetched(
                 await asyncio.to_thread(read_project, install, sources, settings, tenant) if spec.project else None
             )
             if spec.source.chart:
-                await asyncio.to_thread(prefetch, [sources], lent)
+                await asyncio.to_thread(prefetch, [sources], fetcher)
             versions = values.versions + await references.versions_of(tenant, references.project_refs(project))
-            digest = source_digest(install, files.digest, versions, lent.fetched_pins())
+            digest = source_digest(install, files.digest, versions, fetcher.fetched_pins())
             yield Fetched(sources, project, digest, files.version, explained)
         except MoorageError as error:
             error.args = (explained(str(error)),)

@@ -42,7 +42,9 @@ class Operator(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    command: Command  # the name that the result shows
+    """A rollback is the command "rollback" with the verb "apply", and `delete --dry-run` is "plan" with "delete"."""
+
+    command: Command  # the name that the result shows; "plan" and "status" write nothing
     verb: Verb  # what the planner is to do
     recall: Recall | None = None  # gives a release's inputs from its record, in place of its sources
     flow: FlowRun | None = None

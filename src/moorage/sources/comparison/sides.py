@@ -118,7 +118,7 @@ class Side:
         return found
 
     def _confined(self, project: Project, subject: Subject) -> Project:
-        translated = Translated(MirroredFetcher(self._mirrors(subject), self.fetcher, knows_helm_names=True))
+        fetcher = MirroredFetcher(self._mirrors(subject), self.fetcher, knows_helm_names=True)
 
         def confined(release: ProjectRelease) -> ProjectRelease:
             if release.controller:
@@ -126,7 +126,9 @@ class Side:
             name, namespace = release.name, release.namespace
             if project.standalone or name == subject.release:
                 name, namespace = subject.release or name or NAMELESS, subject.namespace or namespace
-            sources = replace(release.sources, root=self.top, time_limit=RENDER_SECONDS, translated=translated)
+            sources = replace(
+                release.sources, root=self.top, time_limit=RENDER_SECONDS, fetcher=fetcher, translated=Translated()
+            )
             return msgspec.structs.replace(release, name=name, namespace=namespace, sources=sources)
 
         project = replace(project.without_keys(), part_on=None)  # that would give releases that are not confined

@@ -63,10 +63,8 @@ _CONFINED = "a confined source is read from its own files alone, not from a URL 
 
 
 def fetcher_for(sources: Sources, fetcher: Fetcher) -> Fetcher:
-    """Returns the sources' own fetcher if they come from a repository or a tenant, or else the given one."""
-    if sources.translated and isinstance(sources.translated.fetcher, Fetcher):
-        return sources.translated.fetcher
-    return sources.tenant if isinstance(sources.tenant, Fetcher) else fetcher
+    """Returns the sources' own fetcher if they come from a repository or an Install, or else the given one."""
+    return sources.fetcher or fetcher
 
 
 def fetch(remote: Remote, sources: Sources, fetcher: Fetcher) -> Fetched:

@@ -37,6 +37,7 @@ class Policy:
     as_user: bool = True  # whether this process's Helm, Docker, .netrc, git and ssh settings apply
     login: Login | None = None  # for the server that the remote source names, and no other
     ssh_key: SshKey | None = None  # for a confined git, and only for the servers in its known_hosts
+    age_key: str = field(default="", repr=False)  # the only key for SOPS, unless `as_user` is set
     cache: Literal["nothing", "pinned", "everything"] = "pinned"
 
     needs_keys: bool = True  # otherwise a SOPS file whose key is missing is read with stand-ins for its values

@@ -68,8 +68,7 @@ _OPTIONS = {
 
 def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
     """Reads all that the sources name, and blocks meanwhile. Releases that share a fetcher see the same bytes."""
-    if sources.translated:
-        fetcher = fetcher_for(sources, fetcher)
+    fetcher = fetcher_for(sources, fetcher)
     prefetch([sources], fetcher)
     reader = _Reader(sources, fetcher)
     located = [(given, locate(given, sources, fetcher)) for given in sources.paths]
@@ -90,7 +89,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         secrets=reader.files.secrets,
         encrypted=reader.files.encrypted,
         is_comparison=fetcher.policy.is_comparison,
-        may_cache=fetcher.policy.cache != "nothing" and not sources.tenant,
+        may_cache=fetcher.policy.cache != "nothing" and not sources.is_in_operator,
         origins=reader.origins,
         unread=tuple(reader.files.unread),
         size=reader.files.budget.size,

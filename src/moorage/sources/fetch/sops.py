@@ -108,16 +108,16 @@ def is_encrypted(data: bytes) -> bool:
 
 
 def _sops(text: str, form: str, name: str, sources: Sources) -> bytes:
-    tenant, variables, root = sources.tenant, {}, sources.root
+    variables, root = {}, sources.root
     flags = ["--ignore-mac"] if sources.translated else []  # kustomize has invalidated the MAC
-    if sources.translated and not tenant:
+    if sources.translated and not sources.is_in_operator:
         # The user's own keys serve, but no key service that a pull request names.
         text, root = with_recipients(AGE_AND_PGP, text, form, name), None
     elif root:  # sops is kept from this process's keys, and from every key service
-        if not (tenant and tenant.age_key):
-            advice = "; see decryption.secretRef" if tenant else ""
+        if not (key := sources.fetcher and sources.fetcher.policy.age_key):
+            advice = "; see decryption.secretRef" if sources.is_in_operator else ""
             raise InputError(f"{name} is encrypted by SOPS, and a confined source has no key{advice}")
-        text, variables = with_recipients(AGE, text, form, name), {"SOPS_AGE_KEY": tenant.age_key}
+        text, variables = with_recipients(AGE, text, form, name), {"SOPS_AGE_KEY": key}
     command = [find(name, "sops", package="go-sops"), "--decrypt", f"--input-type={form}", f"--output-type={form}"]
     runner = Runner(Tree.of(root), sources.time_limit)
     try:

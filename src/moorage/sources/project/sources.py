@@ -192,7 +192,6 @@ class Step(Protocol):
 class Translated(NamedTuple):
     """What the sources of a release in an Argo CD or Flux repository have beside their paths."""
 
-    fetcher: Any  # the Fetcher that read the repository, whose downloads and renderings the release shares
     steps: tuple[Step, ...] = ()  # these act before the patches
     decrypted: frozenset[str] = frozenset()  # the values in the sources that were encrypted, or came from a Secret
     warnings: tuple[str, ...] = ()
@@ -230,12 +229,6 @@ class SecretValue(NamedTuple):
 
     key: str
     text: str
-
-
-class Tenant(Protocol):
-    """The fetcher that the operator lends to a confined source, with the source's key."""
-
-    age_key: str
 
 
 class Written(NamedTuple):
@@ -308,8 +301,8 @@ class Sources:
     """Seconds that all renderers may take together."""
     commit: str = ""
     """The git commit that the paths were checked out from, for the release's history."""
-    tenant: Tenant | None = field(default=None, repr=False, compare=False)
-    """Internal: what the operator lends to a confined source."""
+    fetcher: Any = field(default=None, repr=False, compare=False)
+    """Internal: the Fetcher of the Install or the repository that confined sources come from."""
     written: Written = field(default=Written(), repr=False, compare=False)
     """Internal: set by `read_project`, as is the next."""
     translated: Translated | None = field(default=None, repr=False, compare=False)
@@ -327,8 +320,13 @@ class Sources:
 
     @property
     def may_fetch(self) -> bool:
-        """Internal: a confined source fetches only through the fetcher of the operator or of its repository."""
-        return self.root is None or self.tenant is not None or self.translated is not None
+        """Internal: confined sources fetch only through a fetcher of their own."""
+        return self.root is None or self.fetcher is not None
+
+    @property
+    def is_in_operator(self) -> bool:
+        """Internal: whether these are an Install's sources, which may use nothing of this process's user."""
+        return self.fetcher is not None and not self.fetcher.policy.as_user
 
     @property
     def lock_file(self) -> LockFile | None:

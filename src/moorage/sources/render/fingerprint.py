@@ -38,7 +38,7 @@ def digest_with_code(inputs: object) -> bytes:
 def helm_version(snapshot: Snapshot) -> bytes:
     """Asks Helm once in a run. Its file would not tell, since that may be a version manager's script."""
     sources = snapshot.sources
-    if sources.tenant:
+    if sources.is_in_operator:
         return operators_helm_version(shutil.which("helm"))
     return bytes(snapshot.once("helm version", partial(_ask_helm, sources.root, sources.time_limit)))
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol
 
 from moorage.manifest.definition import Definition, GroupKind, Ref
 from moorage.sources.fetch.remote import RemoteFile, Repository
-from moorage.sources.fetch.tenant import Tenant
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.project.sources import Given, LockFile, Sources, Step, Translated
@@ -116,13 +115,12 @@ class Reading:
 
     def sources(self, paths: Sequence[Given], steps: Sequence[Step] = (), commit: str = "") -> Sources:
         """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""
-        translated = Translated(self.fetcher, tuple(steps), frozenset(self.inputs.decrypted), tuple(self.warnings))
-        top = self.work_tree.top
-        sources = Sources(paths, root=top, time_limit=RENDER_SECONDS, commit=commit, translated=translated)
-        if self.lock:
-            sources = replace(sources, lock=self.lock.path, lock_env=self.lock.env)
-        # An Install's repository is decrypted with the Install's key, and never with one of the operator's.
-        return replace(sources, tenant=tenant) if isinstance(tenant := self.fetcher.shared, Tenant) else sources
+        translated = Translated(tuple(steps), frozenset(self.inputs.decrypted), tuple(self.warnings))
+        top, fetcher = self.work_tree.top, self.fetcher
+        sources = Sources(
+            paths, root=top, time_limit=RENDER_SECONDS, commit=commit, fetcher=fetcher, translated=translated
+        )
+        return replace(sources, lock=self.lock.path, lock_env=self.lock.env) if self.lock else sources
 
 
 class Translator(Protocol):
