@@ -134,7 +134,7 @@ async def test_up_env_and_down_after_a_crash(tmp_path):
         )
 
     stale = run("env")
-    assert (stale.returncode, stale.stdout) == (2, "")
+    assert (stale.returncode, shlex.split(stale.stdout)) == (2, ["export", f"KUBECONFIG={folder / 'kubeconfig'}"])
     assert "moorage sandbox up" in stale.stderr
     try:
         assert "simulated" in run("up").stderr

@@ -76,8 +76,10 @@ def env(shell: Shell = "sh") -> None:
     """
     from moorage.sandbox import detached
 
-    path = shlex.quote(str(detached.kubeconfig()))
+    # `eval` ignores a failure. Without this line, the commands meant for a sandbox would reach the user's own cluster.
+    path = shlex.quote(str(detached.KUBECONFIG))
     report.lines.stdout().write(f"set -gx KUBECONFIG {path}\n" if shell == "fish" else f"export KUBECONFIG={path}\n")
+    detached.require_running()
 
 
 @app.command()
@@ -90,7 +92,7 @@ def status() -> None:
     """
     from moorage.sandbox import detached
 
-    detached.kubeconfig()  # fails if none is running
+    detached.require_running()
     pretended = detached.pretended()
     session.say(f"The sandbox is up, and {'strict' if pretended is None else 'permissive'}.")
     report.lines.stdout().write("".join(f"{line}\n" for line in pretended or ()))

@@ -8,7 +8,6 @@ import errno
 import os
 import shutil
 import time
-from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_state_path
@@ -20,6 +19,7 @@ from moorage.sandbox.supervisor import STOP
 STOP_LIMIT = 30  # seconds
 
 _FOLDER = user_state_path("moorage", ensure_exists=True) / "sandbox"
+KUBECONFIG = _FOLDER / launch.KUBECONFIG
 _PIPE = _FOLDER.with_suffix(".orders")
 _LOCK = FileLock(_FOLDER.with_suffix(".lock"))
 
@@ -41,11 +41,10 @@ def up(version: str | None, *, permissive: bool = False) -> bool:
         return True
 
 
-def kubeconfig() -> Path:
+def require_running() -> None:
     with _LOCK:
         if not _tell(""):
             raise InputError("no sandbox is running; start one with `moorage sandbox up`")
-        return _FOLDER / launch.KUBECONFIG
 
 
 def pretended() -> list[str] | None:
