@@ -4,9 +4,9 @@ ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS runtime
 USER root
-# ssh refuses to run for a user who is not in /etc/passwd.
+# ssh refuses a user who is not in /etc/passwd, so a pod with its own runAsUser needs nss_wrapper.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates openssh-client python3 tini \
+    && apt-get install --yes --no-install-recommends ca-certificates libnss-wrapper openssh-client python3 tini \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
     && groupadd --gid 65532 moorage \
     && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /tmp --shell /usr/sbin/nologin moorage

@@ -134,7 +134,7 @@ def test_the_manifests_have_a_service_only_for_hooks_that_it_can_reach():
 
     assert services() == []
     assert services(listen_hooks=":8081") == [[{"name": "http", "port": 80, "targetPort": "hooks"}]]
-    for address in "", "8081", ":0", ":8080", "127.0.0.1:8081":
+    for address in "", "8081", ":0", ":80", ":8080", "127.0.0.1:8081":
         with pytest.raises(InputError, match="such as"):
             services(listen_hooks=address)
     with pytest.raises(InputError, match="--observe"):

@@ -45,27 +45,29 @@ def read(server):
 @pytest.mark.parametrize(
     ("prefix", "url", "is_allowed"),
     [
-        ("example.com/acme", "git@example.com:acme/shop.git", True),
-        ("example.com/acme", "ssh://ann@EXAMPLE.com:22/acme/shop", True),
-        ("example.com:2222", "ssh://git@example.com:2222/~ann/My%20Shop", True),
+        ("ssh://example.com/acme", "git@example.com:acme/shop.git", True),
+        ("ssh://example.com/acme", "ssh://ann@EXAMPLE.com:22/acme/shop", True),
+        ("ssh://example.com:2222", "ssh://git@example.com:2222/~ann/My%20Shop", True),
         ("git@example.com:acme", "ssh://example.com/acme/shop", True),
         ("ssh://[::1]:2222/acme/", "ssh://git@[::1]:2222/acme/shop", True),
-        ("example.com/acme", "git@example.com:acme-labs/shop", False),
-        ("example.com/acme", "git@example.com.example.org:acme/shop", False),
-        ("example.com/acme", "ssh://git@example.com:2222/acme/shop", False),
-        ("example.com:2222", "git@example.com:2222/shop", False),
+        ("ssh://example.com/acme", "git@example.com:acme-labs/shop", False),
+        ("ssh://example.com/acme", "git@example.com.example.org:acme/shop", False),
+        ("ssh://example.com/acme", "ssh://git@example.com:2222/acme/shop", False),
+        ("ssh://example.com:2222", "git@example.com:2222/shop", False),
+        ("example.com", "git@example.com:acme/shop", False),
+        ("example.com:8443", "ssh://git@example.com:8443/acme/shop", False),
         ("https://example.com", "git@example.com:acme/shop", False),
         ("ssh://example.com", "https://example.com/acme/shop", False),
         ("git@example.com:acme", "root@example.com:acme/shop", False),
-        ("example.com/acme", "git@example.com:acme/../other", False),
-        ("example.com/acme", "ssh://git@example.com/acme/%2e%2e/other", False),
-        ("example.com", "ssh://-v@example.com/shop", False),
-        ("example.com", "ssh://-v/shop", False),
-        ("example.com", "git@example.com:-v", False),
-        ("example.com", "git@example.com:shop -v", False),
-        ("example.com", "git@example.com:shop\n", False),
-        ("example.com", "ssh://git@example.com/a@[example.org]/shop", False),
-        ("example.com", "ssh://git:hunter2@example.com/shop", False),
+        ("ssh://example.com/acme", "git@example.com:acme/../other", False),
+        ("ssh://example.com/acme", "ssh://git@example.com/acme/%2e%2e/other", False),
+        ("ssh://example.com", "ssh://-v@example.com/shop", False),
+        ("ssh://example.com", "ssh://-v/shop", False),
+        ("ssh://example.com", "git@example.com:-v", False),
+        ("ssh://example.com", "git@example.com:shop -v", False),
+        ("ssh://example.com", "git@example.com:shop\n", False),
+        ("ssh://example.com", "ssh://git@example.com/a@[example.org]/shop", False),
+        ("ssh://example.com", "ssh://git:hunter2@example.com/shop", False),
     ],
 )
 def test_the_allow_list_covers_both_spellings_and_nothing_that_ssh_could_misread(prefix, url, is_allowed):
@@ -89,7 +91,8 @@ async def test_a_checkout_is_only_for_those_with_the_key_and_the_host_key(server
         assert cause in await refusal(read(server.login | change))
     for login in None, {"password": "hunter2"}:
         assert "SSH needs a Secret with identity and known_hosts" in await refusal(read(login))
-    assert "--allow-git" in await refusal(read(server.login, f"{server.url}/shut/app"))
+    shut = f"{server.url}/shut/app"
+    assert (await refusal(read(server.login, shut))).endswith(f"--allow-git {shut.replace('git@', '')}")
 
 
 async def test_a_projects_repositories_and_their_submodules_use_the_key(server, read, tmp_path, monkeypatch):
@@ -143,3 +146,12 @@ def test_ssh_is_given_only_private_files_that_do_not_last(server):
         assert wanted.items() <= dict(settings).items()
         assert "sendenv" not in dict(settings)  # which Debian's /etc/ssh/ssh_config sets
     assert not key.parent.exists()
+
+
+async def test_a_user_who_is_not_in_passwd_gets_an_entry(server, read, monkeypatch):
+    monkeypatch.setattr(ssh.pwd, "getpwuid", {}.__getitem__)
+    with ssh.git_variables(ssh.read_key(*(text.encode() for text in server.login.values()))) as variables:
+        command = f"{variables['GIT_SSH_COMMAND']} -G 127.0.0.1"
+        printed = subprocess.check_output(command, shell=True, text=True, stdin=subprocess.DEVNULL, env=variables)
+    assert "user moorage" in printed.splitlines()
+    assert await read(server.login) == {"a": {"of": "open/app"}}

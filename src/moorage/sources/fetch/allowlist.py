@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 from urllib.parse import unquote
 
 from yarl import URL
@@ -35,24 +36,22 @@ def allowed(text: str, prefixes: Iterable[str], *, flag: str) -> URL:
     raise _not_allowed(url, flag)
 
 
-def parse_git_prefix(text: str) -> ssh.SshUrl | None:
-    """Checks an entry of --allow-git, and returns what it allows over SSH. A host stands for both HTTPS and SSH."""
-    if ssh.is_ssh(text):
-        return _parse_ssh(text)
-    parse_prefix(text)
-    return None if "://" in text else ssh.parse_url(f"ssh://{text}")
+def parse_git_prefix(text: str) -> ssh.SshUrl | list[URL]:
+    """Reads an entry of --allow-git. It allows SSH only if it is written as an SSH URL."""
+    return _parse_ssh(text) if ssh.is_ssh(text) else parse_prefix(text)
 
 
 def allowed_repository(text: str, prefixes: Iterable[str]) -> str:
     """Like `allowed`, for a git URL. One for SSH gets the user git if it has none, or ssh would send the operator's."""
     if not ssh.is_ssh(text):
-        return str(allowed(text, (each for each in prefixes if not ssh.is_ssh(each)), flag="--allow-git"))
+        return str(allowed(text, filterfalse(ssh.is_ssh, prefixes), flag="--allow-git"))
     url = _parse_ssh(text)
-    for start in filter(None, map(parse_git_prefix, prefixes)):
+    for start in map(_parse_ssh, filter(ssh.is_ssh, prefixes)):
         is_on_server = (start.host, start.port) == (url.host, url.port) and start.user in ("", url.user or "git")
         if is_on_server and url.segments[: len(start.segments)] == start.segments:
             return text if url.user else text.replace("://", "://git@", 1)
-    raise _not_allowed(text, "--allow-git")
+    port = "" if url.port == ssh.PORT else f":{url.port}"
+    raise _not_allowed(text, f"--allow-git ssh://{url.host}{port}/{'/'.join(url.segments)}")
 
 
 def _not_allowed(url: object, flag: str) -> NotAllowedError:

@@ -1,18 +1,23 @@
 """SSH for a confined git: which URLs it takes, and an ssh that has one key, one list of hosts and no other setting."""
 
 import base64
+import os
+import pwd
 import re
 import shlex
 import shutil
 import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from moorage.errors import InputError
 from moorage.sources.fetch.policy import SshKey
 from moorage.sources.process import scratch_folder
 from moorage.sources.yaml.reader import decode
+
+PORT = 22
 
 # No part can begin with a dash, or hold a character that ssh or a shell would act on.
 _USER = r"(?P<user>\w[\w.-]*)@"
@@ -59,7 +64,7 @@ def parse_url(url: str) -> SshUrl | None:
     parts = _URL.fullmatch(url) or _SCP.fullmatch(url)
     if not parts or ".." in parts["path"].split("/"):
         return None
-    port, segments = int(parts.groupdict().get("port") or 22), list(filter(None, parts["path"].split("/")))
+    port, segments = int(parts.groupdict().get("port") or PORT), list(filter(None, parts["path"].split("/")))
     return SshUrl(parts["user"] or "", parts["host"].lower(), port, segments)
 
 
@@ -94,7 +99,17 @@ def git_variables(key: SshKey) -> Iterator[dict[str, str]]:
             options[option] = f'"{file}"'
         # With -F, ssh reads neither the user's configuration nor the system's.
         command = [program, "-F", "/dev/null", *(f"-o{name}={value}" for name, value in options.items())]
-        yield {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh", "GIT_ALLOW_PROTOCOL": "ssh"}
+        variables = {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh", "GIT_ALLOW_PROTOCOL": "ssh"}
+        yield variables | _passwd_entry(folder)
+
+
+def _passwd_entry(folder: Path) -> dict[str, str]:
+    """ssh refuses a user who is not in /etc/passwd, as with a pod's own runAsUser. nss_wrapper then gives it one."""
+    with suppress(KeyError):
+        pwd.getpwuid(os.getuid())
+        return {}
+    (file := folder / "passwd").write_text(f"moorage:x:{os.getuid()}:{os.getgid()}::{folder}:/bin/sh\n")
+    return {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_PASSWD": str(file), "NSS_WRAPPER_GROUP": os.devnull}
 
 
 def refusal_in(said: str) -> str:
