@@ -1,5 +1,6 @@
 """What each chat service is sent, and what becomes of a message that is refused."""
 
+import asyncio
 import json
 
 import pytest
@@ -55,25 +56,65 @@ def test_a_chat_services_url_gets_its_format_by_default():
     assert {url: format_of(url) for url in urls} == urls
 
 
-async def test_a_refused_message_is_reported_and_dropped_and_a_delayed_one_is_repeated(server, monkeypatch):
-    class Recorder(list):
-        async def current(self, install):
-            return install
+class Recorder(list):
+    async def current(self, install):
+        return install
 
-        async def set_condition(self, install, name, condition):
-            self.append(condition.message)
+    async def set_condition(self, install, name, condition):
+        self.append(condition.message)
+
+
+@pytest.fixture
+def chat(server, monkeypatch):
+    """Offers messages to a webhook, which answers each with `chat.status(message)`."""
 
     def answer(request):
-        posts.append(json.loads(request.rfile.read(int(request.headers["Content-Length"])))["content"].split("\n")[2])
-        request.answer(statuses.pop(0))
+        text = json.loads(request.rfile.read(int(request.headers["Content-Length"])))["content"].split("\n")[2]
+        offer.posts.append(text)
+        request.answer(offer.status(text))
+
+    async def offer(messages):
+        for message in messages:
+            await sender.offer(web, Condition("Rejected", "InstallFailed", message), is_change=True)
 
     monkeypatch.setattr(notifier, "FIRST_RETRY", 0.001)
-    posts, statuses, reported = [], [400, 302, 429, 503, 204], Recorder()
-    server.pages["/open/chat"] = answer
-    sender = notifier.Notifier(Settings(allow_notify=[server.url]), reported)
+    server.pages["/open/chat"], offer.posts, offer.reported = answer, [], Recorder()
+    sender = notifier.Notifier(Settings(allow_notify=[server.url]), offer.reported)
     web = install(notify=[{"url": f"{server.url}/open/chat", "format": "discord"}])
-    for message in "abc":
-        await sender.offer(web, Condition("Rejected", "InstallFailed", message), is_change=True)
-    await eventually(lambda: "no notification is waiting" in reported)
-    assert posts == [*"abccc"]
-    assert reported[0] == f"cannot notify {server.url}: the server answered 400, so the message was dropped"
+    return offer
+
+
+async def test_a_refused_message_is_reported_and_dropped_and_a_delayed_one_is_repeated(server, chat):
+    statuses = [400, 302, 429, 503, 204]
+    chat.status = lambda _: statuses.pop(0)
+    await chat("abc")
+    await eventually(lambda: "no notification is waiting" in chat.reported)
+    assert chat.posts == [*"abccc"]
+    assert chat.reported[0] == f"cannot notify {server.url}: the server answered 400, so the message was dropped"
+
+
+async def test_a_message_that_always_fails_gives_way_to_newer_ones(chat):
+    chat.status = lambda text: 500 if text == "bad" else 204
+    await chat(["bad"])
+    await eventually(lambda: chat.posts)
+    await chat(later := [str(number) for number in range(notifier.MOST_WAITING)])
+    await eventually(lambda: "no notification is waiting" in chat.reported)
+    assert [text for text in chat.posts if text != "bad"] == later
+
+
+async def test_a_socks_proxy_is_spoken_to_as_one(monkeypatch):
+    async def greet(reader, writer):
+        versions.append(await reader.readexactly(1))
+        writer.close()
+
+    versions, reported = [], Recorder()
+    async with await asyncio.start_server(greet, "127.0.0.1") as proxy:
+        monkeypatch.setenv("HTTP_PROXY", f"socks5://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        sender = notifier.Notifier(Settings(allow_notify=["http://chat.invalid"]), reported)
+        web = install(notify=[{"url": "http://chat.invalid/hunter2"}])
+        await sender.offer(web, Condition("Rejected", "InstallFailed", "a"), is_change=True)
+        await eventually(lambda: reported)
+        sender.forget(web.key)
+    assert versions[0] == b"\5"
+    assert reported[0].startswith("cannot notify http://chat.invalid: ")
+    assert "hunter2" not in reported[0]

@@ -1,7 +1,6 @@
 """Notifies an Install's webhooks of each change of its state. No run ever waits for a webhook."""
 
 import asyncio
-import os
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +10,6 @@ from yarl import URL
 
 from moorage.errors import InputError, MoorageError
 from moorage.kube.client import connect
-from moorage.kube.proxy import proxy_from_environment
 from moorage.operator import references
 from moorage.operator.config import FIRST_RETRY, LONGEST_RETRY, Settings, backoff
 from moorage.operator.install import Install, Key, Notify
@@ -21,6 +19,7 @@ from moorage.operator.reasons import Reason
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
 from moorage.sources.fetch.allowlist import allowed
+from moorage.sources.fetch.download import PROXY_ERRORS, session_for
 
 CONDITION = "Notified"
 MOST_WAITING = 20  # for one webhook; then the oldest are dropped
@@ -38,7 +37,6 @@ class _RefusedError(InputError):
 class _Outbox:
     waiting: deque[_Message] = field(default_factory=lambda: deque(maxlen=MOST_WAITING))
     task: asyncio.Task[None] | None = None
-    is_sending: bool = False
     error: str = ""
 
 
@@ -76,31 +74,32 @@ class Notifier:
             _cancel(outbox)
 
     async def _deliver(self, key: Key, target: Notify, outbox: _Outbox) -> None:
-        """Posts the queued messages in order, and retries each until it is accepted or refused for good."""
+        """Posts the oldest message until it is accepted, refused for good, or pushed out by newer ones."""
+        failures = 0
         while outbox.waiting:
-            message, failures, outbox.is_sending = outbox.waiting.popleft(), 0, True
-            while outbox.is_sending:
-                try:
-                    await self._post(self._installs[key], target, message)
-                    outbox.error, outbox.is_sending = "", False
-                except _RefusedError as error:
-                    outbox.error, outbox.is_sending = f"{error}, so the message was dropped", False
-                    log(outbox.error, level="warning", install=key)
-                except MoorageError as error:
-                    outbox.error = str(error)
-                with suppress(MoorageError):  # the next report writes the condition again
-                    if install := await self._recorder.current(self._installs[key]):
-                        await self._report(install)
-                if outbox.is_sending:
-                    await asyncio.sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY))
-                    failures += 1
+            message = outbox.waiting[0]
+            try:
+                await self._post(self._installs[key], target, message)
+                outbox.error, failures = "", 0
+            except _RefusedError as error:
+                outbox.error, failures = f"{error}, so the message was dropped", 0
+                log(outbox.error, level="warning", install=key)
+            except MoorageError as error:
+                outbox.error, failures = str(error), failures + 1
+            if not failures and outbox.waiting[0] is message:
+                outbox.waiting.popleft()
+            with suppress(MoorageError):  # the next report writes the condition again
+                if install := await self._recorder.current(self._installs[key]):
+                    await self._report(install)
+            if failures:
+                await asyncio.sleep(backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY))
 
     async def _report(self, install: Install) -> None:
         outboxes = self._outboxes.get(install.key, {}).values()
         if errors := [each.error for each in outboxes if each.error]:
             failed = Condition("Rejected", Reason.NOTIFICATION_FAILED, "; ".join(errors))
             await self._recorder.set_condition(install, CONDITION, failed)
-        elif not any(each.waiting or each.is_sending for each in outboxes):
+        elif not any(each.waiting for each in outboxes):
             delivered = Condition("Accepted", Reason.NOTIFICATIONS_DELIVERED, "no notification is waiting")
             await self._recorder.set_condition(install, CONDITION, delivered if outboxes else None)
 
@@ -116,12 +115,12 @@ class Notifier:
             if token := data.get("token", b"").decode(errors="replace").strip():
                 headers["Authorization"] = f"Bearer {token}"
         url = self._allowed(address)
-        proxy = proxy_from_environment(url, os.environ)
         body = body_of(*message, target.format or format_of(str(url)))
         try:
             async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(SECONDS), headers=headers) as session,
-                session.post(url, json=body, allow_redirects=False, proxy=proxy) as response,
+                asyncio.timeout(SECONDS),
+                session_for(url) as session,
+                session.post(url, json=body, headers=headers, allow_redirects=False) as response,
             ):
                 if 200 <= response.status < 300:
                     return
@@ -132,7 +131,13 @@ class Notifier:
             why = error.strerror or type(error).__name__
         except TimeoutError:
             why = f"no answer within {SECONDS:g} s"
-        except (aiohttp.ClientError, ValueError) as error:  # these messages repeat the whole URL
+        except (
+            aiohttp.ClientError,
+            ValueError,
+            EOFError,
+            OSError,
+            *PROXY_ERRORS,
+        ) as error:  # these messages repeat the whole URL
             why = type(error).__name__
         raise InputError(f"cannot notify {url.origin()}: {why}")
 

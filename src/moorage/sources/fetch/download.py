@@ -33,7 +33,7 @@ from moorage.version import __version__
 
 _HEADERS = {"User-Agent": f"moorage/{__version__}", "Accept-Encoding": "gzip"}
 _UNESCAPED = re.compile(r'[^!-~]|["<>\\^`{|}]|%(?![0-9A-Fa-f]{2})')
-_PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError
+PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError
 _PAUSES = (1.0, 2.0, 4.0, 8.0)  # after each 429 that does not say how long to wait
 
 
@@ -83,7 +83,7 @@ async def download(
                 url = target
     except TimeoutError:
         raise InputError(f"cannot download {name} within the limit of {policy.download_seconds:g} s") from None
-    except (aiohttp.ClientError, ValueError, EOFError, OSError, zlib.error, *_PROXY_ERRORS) as error:
+    except (aiohttp.ClientError, ValueError, EOFError, OSError, zlib.error, *PROXY_ERRORS) as error:
         raise InputError(f"cannot download {name}: {_cause(error)}") from None
     raise InputError(f"cannot download {name}: more than {policy.redirects} redirects")
 
@@ -114,7 +114,10 @@ async def _request(method: str, url: URL, deadline: float, **options: Any) -> As
     """Makes the request, and repeats it after a 429 if the wait for that ends before the deadline."""
     pauses = list(_PAUSES)
     while True:
-        async with _session(url) as session, session.request(method, url, allow_redirects=False, **options) as response:
+        async with (
+            session_for(url) as session,
+            session.request(method, url, allow_redirects=False, **options) as response,
+        ):
             pause = _retry_after(response.headers, pauses.pop(0)) if response.status == 429 and pauses else math.inf
             if asyncio.get_running_loop().time() + pause >= deadline:
                 yield response
@@ -130,7 +133,8 @@ def _retry_after(headers: Mapping[str, str], default: float) -> float:
     return default * random.uniform(0.5, 1)  # so that parallel downloads don't all come back at once
 
 
-def _session(url: URL) -> aiohttp.ClientSession:
+def session_for(url: URL) -> aiohttp.ClientSession:
+    """Returns a session that reaches the URL through the proxy that the environment names for it, if any."""
     proxy = proxy_from_environment(url, os.environ)
     if proxy and proxy.scheme.startswith("socks"):
         address = str(proxy.with_scheme("socks5").with_port(proxy.port or 1080))
