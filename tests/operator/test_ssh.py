@@ -149,7 +149,7 @@ def test_ssh_is_given_only_private_files_that_do_not_last(server):
 
 
 async def test_a_user_who_is_not_in_passwd_gets_an_entry(server, read, monkeypatch):
-    monkeypatch.setattr(ssh.pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     with ssh.git_variables(ssh.read_key(*(text.encode() for text in server.login.values()))) as variables:
         command = f"{variables['GIT_SSH_COMMAND']} -G 127.0.0.1"
         printed = subprocess.check_output(command, shell=True, text=True, stdin=subprocess.DEVNULL, env=variables)

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import pwd
 import re
 import shlex
 import shutil
@@ -106,7 +105,7 @@ def git_variables(key: SshKey) -> Iterator[dict[str, str]]:
 def _passwd_entry(folder: Path) -> dict[str, str]:
     """ssh refuses a user who is not in /etc/passwd, as with a pod's own runAsUser. nss_wrapper then gives it one."""
     with suppress(KeyError):
-        pwd.getpwuid(os.getuid())
+        folder.owner()
         return {}
     (file := folder / "passwd").write_text(f"moorage:x:{os.getuid()}:{os.getgid()}::{folder}:/bin/sh\n")
     return {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_PASSWD": str(file), "NSS_WRAPPER_GROUP": os.devnull}
