@@ -13,7 +13,10 @@ import moorage
 from moorage import InputError, OciSource
 from moorage.operator.config import Settings
 from moorage.operator.fetches import Fetches
+from moorage.sources import limits
 from moorage.sources.fetch import download
+from moorage.sources.fetch.artifact import files_in
+from moorage.sources.fetch.chart_archive import read_archive
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.remote import RemoteArtifact, RemoteFile, digest_of
@@ -73,7 +76,10 @@ def test_every_layout_is_read_by_tag_digest_or_range_and_a_lock_holds_it(push, t
     push("1.1.0", folder, *(oras_file(f"more/{name}.yaml", text(name).encode()) for name in "efghijklm"))
     push("latest", oras_file("all.tar.gz", archive(chart("web", "a: {{ .Values.a }}"))[0]))
     assert read(ref="1.0.0") == read(f"{push.url}:1.0.0") == read(f"{push.url}@{first}") == read(ref=first) == [*"ab"]
-    assert read(ref="^1") == [*"cdefghijklm"]
+    assert read(ref="^1") == read(ref="1.x") == [*"cdefghijklm"]
+    push("0.9.0_build.1", archive({"y.yaml": text("y")}))
+    push("0.x", archive({"x.yaml": text("x")}))
+    assert (read(ref="0.x"), read(f"{push.url}:0.x")) == (["y"], ["x"])
     assert read(ref="1.1.0", path="deploy") == [*"cd"]
     [settings] = moorage.load(moorage.Sources([OciSource(push.url, values=[{"a": "b"}], plain_http=True)]))
     assert settings["data"] == {"a": "b"}
@@ -131,11 +137,23 @@ def test_an_artifact_that_cannot_be_read_in_full_is_refused(web, layers, cause):
     assert cause in refusal(OciSource(f"{web.url.replace('http', 'oci')}/shop", plain_http=True))
 
 
+@pytest.mark.parametrize("read", [lambda data: list(files_in(data, "a")), lambda data: read_archive(data, "a")])
+def test_an_archive_is_bounded_with_its_headers_and_must_be_whole(read, monkeypatch):
+    packed, _ = archive({"a": "a" * 30_000, "b": ""})
+    assert read(packed)
+    with pytest.raises(InputError, match="is damaged"):
+        read(packed[:-8])
+    monkeypatch.setattr(limits, "MAX_BYTES", 20_000)
+    for large in packed, archive({"a" * 30_000: ""})[0]:
+        with pytest.raises(InputError, match="larger than the limit"):
+            read(large)
+
+
 def test_all_layers_share_the_limits_and_each_must_fit_its_digest(web):
-    def fetch(**limits):
+    def fetch(**most):
         remote = RemoteArtifact.whole(f"{web.url.replace('http', 'oci')}/shop", None, plain_http=True)
         with pytest.raises(InputError) as raised:
-            Fetcher(Policy(**limits)).fetch(remote, None)
+            Fetcher(Policy(**most)).fetch(remote, None)
         return str(raised.value)
 
     layers = archive({"a": "12", "b": "34"}), oras_file("c", b"56")

@@ -14,7 +14,9 @@ PORT = 8080  # of the probes and metrics
 
 
 def manifests(settings: Settings, *, image: str) -> Manifest:
-    if (hooks := settings.hooks) and (hooks.host not in ("", "0.0.0.0", "::") or hooks.port < 1024 or hooks.port == PORT):
+    if (hooks := settings.hooks) and (
+        hooks.host not in ("", "0.0.0.0", "::") or hooks.port < 1024 or hooks.port == PORT
+    ):
         raise InputError(f"in a pod, --listen-hooks takes no host, and a port above 1023 but not {PORT}, such as :8081")
     here = Path(__file__).parent
     template = jinja2.Template((here / "deployment.yaml.j2").read_text(), undefined=jinja2.StrictUndefined)

@@ -1,14 +1,12 @@
 """The files of an OCI artifact's layer."""
 
-import io
 import posixpath
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from moorage.errors import InputError
+from moorage.sources.fetch.tar import DAMAGE, members_of
 from moorage.sources.files import Tree
 from moorage.sources.limits import MAX_DEPTH, Budget, too_deep
 
@@ -17,19 +15,16 @@ def files_in(
     archive: bytes, name: str, on_link: Callable[[str, str], None] | None = None
 ) -> Iterator[tuple[str, bytes]]:
     """Yields each regular file of a gzipped tar archive. `on_link` gets each link, with its target as a symlink's."""
-    budget = Budget()
     try:
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as members:
-            for member in members:
-                budget.count_bytes(tarfile.BLOCKSIZE + member.size, name)
-                path = inner_path(member.name, name)
-                if member.isfile() and (stream := members.extractfile(member)):
-                    yield path, stream.read()
-                elif on_link and member.issym():
-                    on_link(path, member.linkname.partition("\0")[0])  # where the system would end it
-                elif on_link and member.islnk():
-                    on_link(path, "../" * path.count("/") + inner_path(member.linkname, name))
-    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        for member, content in members_of(archive, name, Budget()):
+            path = inner_path(member.name, name)
+            if member.isfile():
+                yield path, content
+            elif on_link and member.issym():
+                on_link(path, member.linkname.partition("\0")[0])  # where the system would end it
+            elif on_link and member.islnk():
+                on_link(path, "../" * path.count("/") + inner_path(member.linkname, name))
+    except DAMAGE:
         raise InputError(f"{name} is not a gzipped tar archive, or is damaged") from None
 
 

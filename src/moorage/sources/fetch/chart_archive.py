@@ -4,7 +4,6 @@ import hashlib
 import io
 import re
 import tarfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import yaml
 
 from moorage.errors import InputError
 from moorage.manifest.definition import dig
+from moorage.sources.fetch.tar import DAMAGE, members_of
 from moorage.sources.limits import MAX_DEPTH, Budget, too_deep
 
 _IN_A_CHART = "[^/]+/(charts/[^/]+/)*"
@@ -63,7 +63,7 @@ def read_archive(data: bytes, name: str) -> ChartArchive:
                 files = {each.replace(folder, aside, 1): kept for each, kept in files.items()}
             files[path] = content
             checksums += [] if path.endswith(_LOCKS) else [f"{path} {hashlib.sha256(content).hexdigest()}"]
-    except (tarfile.TarError, OSError, EOFError, zlib.error):
+    except DAMAGE:
         raise InputError(f"{name} is not a chart's archive, or is damaged") from None
     return ChartArchive(files, sorted(checksums))
 
@@ -79,12 +79,10 @@ def write_archive(file: Path, files: Mapping[str, bytes]) -> None:
 def _unpacked(data: bytes, folder: str, name: str, budget: Budget) -> Iterator[tuple[str, bytes]]:
     if folder.count("/") > MAX_DEPTH:
         raise too_deep(name)
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
-        for member in archive:
-            budget.count_bytes(tarfile.BLOCKSIZE + member.size, name)
-            if member.isfile() and (stream := archive.extractfile(member)):
-                path = f"{folder}/{member.name.partition('/')[2]}" if folder else member.name
-                if _SUBCHART.fullmatch(path):
-                    yield from _unpacked(stream.read(), path.removesuffix(".tgz"), name, budget)
-                else:
-                    yield path, stream.read()
+    for member, content in members_of(data, name, budget):
+        if member.isfile():
+            path = f"{folder}/{member.name.partition('/')[2]}" if folder else member.name
+            if _SUBCHART.fullmatch(path):
+                yield from _unpacked(content, path.removesuffix(".tgz"), name, budget)
+            else:
+                yield path, content

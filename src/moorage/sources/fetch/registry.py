@@ -94,7 +94,7 @@ class Registry:
 
     async def _newest_tag(self, wanted: RemoteArtifact) -> str:
         tags = await self.tags(wanted.tag_filter)
-        if wanted.media_type in _CHART_LAYERS:
+        if wanted.is_whole or wanted.media_type in _CHART_LAYERS:  # a tag cannot hold a plus
             tags = [tag.replace("_", "+") for tag in tags]
         if not (best := await asyncio.to_thread(semver.newest_tag, tags, wanted.ref)):
             raise InputError(f"{self._parts[0]} has no version that matches {wanted.ref}")

@@ -21,6 +21,7 @@ REFERENCE = re.compile(
     rf"(:(?P<tag>{TAG.pattern}))?(@(?P<digest>{DIGEST.pattern}))?",
     re.ASCII,
 )
+_WILDCARD = re.compile(r"v?\d+(\.\d+)?(\.[xX]){1,2}")  # a range, as for a chart, though it could be a tag
 Kind = Literal["chart", "git", "oci", "url"]
 
 
@@ -109,7 +110,7 @@ class RemoteArtifact:
 
     @classmethod
     def whole(cls, url: str, ref: str | None, *, plain_http: bool, ca_file: str | Path | None = None) -> Self:
-        """All of the artifact. The URL may end in a tag or a digest, and a ref that can be neither is a range."""
+        """All of the artifact. The URL may end in a tag or a digest, and a ref may also be a range of versions."""
         if not (parts := REFERENCE.fullmatch(url)):
             raise InputError(f"{public_name(url)} is not an artifact's URL, such as oci://example.com/acme/shop")
         if (own := parts["digest"] or parts["tag"]) and ref:
@@ -117,7 +118,7 @@ class RemoteArtifact:
         ref = own or ref or "latest"
         if ":" in ref and not DIGEST.fullmatch(ref):
             raise InputError(f"the ref {ref!r} is not a digest, which is sha256: and 64 hexadecimal digits")
-        is_range = not (TAG.fullmatch(ref) or DIGEST.fullmatch(ref))
+        is_range = not own and bool(_WILDCARD.fullmatch(ref) or not (TAG.fullmatch(ref) or DIGEST.fullmatch(ref)))
         return cls(url[: parts.end("name")], ref, is_range, plain_http=plain_http, ca_file=ca_file, is_whole=True)
 
     @property
