@@ -231,6 +231,10 @@ async def test_a_chart_comes_from_a_registry_with_a_token(server, read):
     source = {"chart": wanted | {"secretRef": {"name": "login"}}}
     assert await read(source=source) == {"db": {"version": "1.4.0+b"}}
     assert "answered 401" in await refusal(read(source={"chart": wanted}))
+    files = project({"chart": f"{wanted['repo']}/db", "version": "^1", "plainHttp": True})
+    logins = {f"127.0.0.1:{server.server_port}": read.secrets["login"]}
+    read.secrets["pull"] = {".dockerconfigjson": json.dumps({"auths": logins})}
+    assert await read(files, project={"secretRef": {"name": "pull"}}) == {"db": {"version": "1.4.0+b"}}
     assert "no version that matches ^3" in await refusal(read(source={"chart": source["chart"] | {"version": "^3"}}))
     server.pages["/open/stored"] = packed("1.4.1")
     assert "does not match its digest" in await refusal(read(source=source))

@@ -108,6 +108,24 @@ async def test_a_projects_repositories_and_their_submodules_use_the_key(server, 
     assert found == {"a": {"of": "open/app"}, "b": {"of": "part"}}
 
 
+async def test_a_project_in_a_config_map_has_its_own_key(server):
+    class Objects(Secrets):
+        async def get(self, resource, namespace, name):
+            found = await super().get(resource, namespace, name)
+            return found if resource.kind == "Secret" else found | {"data": self[name]}
+
+    async def read(**project):
+        spec = {"source": {"configMapRef": {"name": "file"}}, "project": project}
+        return await objects_of(spec, objects, settings, Fetches(settings), since=time.monotonic())
+
+    settings = Settings(allow_git=[server.url])
+    file = json.dumps({"releases": [{"name": "one", "sources": [{"git": f"{server.url}/open/app"}]}]})
+    objects = Objects(file={"moorage.yaml": file}, key=server.login, plain={"password": "hunter2"})
+    assert await read(secretRef={"name": "key"}) == {"a": {"of": "open/app"}}
+    assert "known_hosts; see project.secretRef" in await refusal(read())
+    assert "Secret shop/plain needs the key .dockerconfigjson" in await refusal(read(secretRef={"name": "plain"}))
+
+
 async def test_a_key_works_as_it_was_saved_or_the_cause_is_named(server, read, tmp_path):
     clean = ssh.read_key(*(text.encode() for text in server.login.values()))
     for save in (

@@ -120,6 +120,9 @@ spec:
                     path: {type: string, maxLength: 1024, description: "From the source's path. Default: moorage.yaml."}
                     env: {type: string, maxLength: 253, description: One of its environments.}
                     context: {type: string, maxLength: 253, description: The value of the variable context.}
+                    secretRef:
+                      <<: *login
+                      description: For the file's remote sources, an image pull Secret or one with identity and known_hosts.
                     pruneReleases:
                       description: "Delete the releases that have left the file. Default: false."
                       type: boolean

@@ -83,6 +83,7 @@ class ProjectFile(msgspec.Struct, frozen=True, rename="camel"):
     env: str = ""
     context: str = ""
     prune_releases: bool = False
+    secret_ref: Named | None = None
 
 
 class Decryption(msgspec.Struct, frozen=True, rename="camel"):

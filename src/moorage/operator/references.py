@@ -10,17 +10,13 @@ from moorage.engine.commands.values_from import read_live
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.resources import SECRETS
-from moorage.manifest.definition import Ref, blaming
-from moorage.operator.install import Git, Install, Named, Oci, Webhook
-from moorage.sources.fetch import ssh
-from moorage.sources.fetch.logins import pull_secret_login
-from moorage.sources.fetch.policy import Login, SshKey
+from moorage.manifest.definition import Ref
+from moorage.operator.install import Install, Named, Webhook
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import InlineValues, Setter
 from moorage.sources.project.values_from import Referenced, files_of, referenced
 
 AGE_KEY = "age.key"
-DOCKER_CONFIG = ".dockerconfigjson"
 _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind names a plugin for sops to run
 
 
@@ -33,27 +29,6 @@ async def secret(tenant: Client, install: Install, named: Named, what: str) -> M
     if not (found := await tenant.get(SECRETS, install.key.namespace, named.name)):
         raise InputError(f"Secret {install.key.namespace}/{named.name}, for {what}, does not exist")
     return files_of(found)
-
-
-async def credentials(tenant: Client, install: Install) -> tuple[Login | None, SshKey | None]:
-    """Reads the Secret that the Install's source names."""
-    source = install.spec.source
-    server = source.git or source.oci or source.chart
-    if not (server and (named := server.secret_ref)):
-        return None, None
-    data = await secret(tenant, install, named, "the source's credentials")
-    place, login, key = f"Secret {install.key.namespace}/{named.name}", None, None
-    if password := data.get("password", b"").strip():
-        login = Login(data.get("username", b"git").strip(), password)
-    elif DOCKER_CONFIG in data and not isinstance(server, Git):
-        with blaming(place):
-            login = pull_secret_login(data[DOCKER_CONFIG], server.url if isinstance(server, Oci) else server.repo)
-    if "identity" in data:
-        with blaming(place):
-            key = ssh.read_key(data["identity"], data.get("known_hosts", b""))
-    if not (login or key):
-        raise InputError(f"{place} needs the key password, and may have username; for SSH, identity and known_hosts")
-    return login, key
 
 
 async def hook_token(tenant: Client, install: Install, webhook: Webhook) -> bytes:

@@ -4,27 +4,26 @@ import asyncio
 import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
-
-from yarl import URL
 
 from moorage.errors import InputError, MoorageError
 from moorage.kube.client import Client
 from moorage.kube.resources import CONFIG_MAPS
 from moorage.operator import config, references
 from moorage.operator.config import Settings
+from moorage.operator.credentials import credentials_of
 from moorage.operator.fetches import Fetches, remove
 from moorage.operator.install import Install, Source
 from moorage.operator.migrations import source_digest
 from moorage.operator.project import read_project
 from moorage.release.record import digest_of
-from moorage.sources.fetch import git, remote, ssh
+from moorage.sources.fetch import git, remote
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.locate import discover
-from moorage.sources.fetch.remote import Pin, Remote, RemoteArtifact, RemoteChart, RemoteFile, Repository
+from moorage.sources.fetch.remote import Pin, Remote, RemoteArtifact, RemoteFile, Repository
 from moorage.sources.fetch.resolve import prefetch
 from moorage.sources.files import Tree
 from moorage.sources.project.model import Project
@@ -66,21 +65,17 @@ async def fetched(
     `on_commit` hears of the commit before anything can be found wrong with it.
     """
     spec, loop = install.spec, asyncio.get_running_loop()
-    login, ssh_key = await references.credentials(tenant, install)
+    credentials = await credentials_of(tenant, install)
     values, age_key = await references.values(tenant, install), await references.age_key(tenant, install)
     kept: list[remote.Fetched] = []  # holding these keeps their checkouts from being removed
 
     async def get(wanted: Remote, pin: Pin | None) -> remote.Fetched:
         try:
-            found = await fetches.get(
-                wanted,
-                pin,
-                login if _takes_login(spec.source, wanted) else None,
-                ssh_key if isinstance(wanted, Repository) else None,
-                since=since,
-            )
+            login, key = credentials.login_for(wanted), credentials.key_for(wanted)
+            found = await fetches.get(wanted, pin, login, key, since=since)
         except git.CredentialsError as error:
-            raise InputError(f"{error}; see source.{'oci' if spec.source.oci else 'git'}.secretRef") from None
+            field = "project" if spec.project and not credentials.is_source(wanted) else "source.git"
+            raise InputError(f"{error}; see {field}.secretRef") from None
         kept.append(found)
         return found
 
@@ -118,16 +113,6 @@ async def fetched(
         except MoorageError as error:
             error.args = (explained(str(error)),)
             raise
-
-
-def _takes_login(source: Source, wanted: Remote) -> bool:
-    """Whether the source's login goes with this fetch. It also serves other repositories on the source's host."""
-    with suppress(ValueError, IndexError):
-        if source.git and isinstance(wanted, Repository) and not ssh.is_ssh(wanted.url):
-            return URL(source.git.url).origin() == URL(wanted.url).origin()
-        if source.oci and isinstance(wanted, RemoteArtifact):
-            return URL(source.oci.url).authority == URL(wanted.url).authority
-    return bool(source.chart and isinstance(wanted, RemoteChart) and wanted.repo == source.chart.repo)
 
 
 async def _files(install: Install, tenant: Client, get: _Get, stack: AsyncExitStack) -> _Files:

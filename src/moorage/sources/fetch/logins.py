@@ -103,17 +103,14 @@ async def registry_login(host: str, policy: Policy) -> Login | None:
     return None
 
 
-def pull_secret_login(data: bytes, url: str) -> Login:
-    """Returns the login for the URL's registry from the .dockerconfigjson of an image pull Secret."""
+def pull_secret_login(data: bytes, url: str) -> Login | None:
+    """Returns the login for the URL's host from the .dockerconfigjson of an image pull Secret."""
     host = public_name(url).partition("://")[2].partition("/")[0]
     try:
         settings = msgspec.json.decode(data, type=_DockerFile)
-        login = next(filter(None, (_saved_login(settings, server) for server in _names_of(host))), None)
+        return next(filter(None, (_saved_login(settings, server) for server in _names_of(host))), None)
     except ValueError:  # its message might quote the password
         raise InputError(".dockerconfigjson is not valid") from None
-    if not login:
-        raise InputError(f".dockerconfigjson has no login for {host}")
-    return login
 
 
 def _names_of(host: str) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from moorage.sources.limits import MIB, Budget
 
-DAMAGE = tarfile.TarError, OSError, EOFError, zlib.error, RecursionError
+DAMAGE = tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError
 
 
 class _Counted(gzip.GzipFile):
