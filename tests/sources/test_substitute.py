@@ -3,11 +3,13 @@
 import json
 import random
 import subprocess
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
 
 import moorage
+from moorage.manifest.substitution import substitute
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.render.fingerprint import fingerprint
@@ -42,6 +44,8 @@ def snapshot(sources):
         ("${n:=5}", 3),
         ("${other:=5}", 5),
         ("${empty:=${n}}", 3),
+        ("${other:=${port}}", "80"),
+        ("${other:=#fff}", "#fff"),
         ("'${other:=5}'", "5"),
         ("${host^^} # ${undefined}", "EXAMPLE.COM"),
         ("echo $HOME $(POD) $${PATH} $$", "echo $HOME $(POD) ${PATH} $"),
@@ -142,3 +146,13 @@ def test_an_optional_file_that_cannot_be_read_is_not_taken_for_absent(tree):
     ):
         assert cause in refusal("chart", values=[{"path": path, "optional": is_optional}])
     assert "leads outside" in refusal("chart", values=[{"path": "../absent.yaml", "optional": True}], root=root)
+
+
+def test_a_glob_trims_the_shortest_or_the_longest_start_that_it_matches():
+    chance = random.Random(1)
+    for _ in range(2000):
+        value = "".join(chance.choices("ab.\n", k=chance.randrange(7)))
+        glob = "".join(chance.choices(["a", "b", ".", "*", "*", "?", "[a-b]"], k=chance.randint(1, 5)))
+        ends = [end for end in range(1, len(value) + 1) if fnmatchcase(value[:end], glob)] or [0]
+        assert substitute(f"${{v#{glob}}}|${{v##{glob}}}", {"v": value}) == f"{value[ends[0] :]}|{value[ends[-1] :]}"
+    assert substitute("${v##*a*a*b}", {"v": (huge := "a" * 1_000_000)}) == huge

@@ -5,7 +5,7 @@ The forms look like the shell's, but differ: `:+` and `:?` give a default too, a
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import partial
 
 from moorage.errors import InputError, did_you_mean
@@ -155,14 +155,21 @@ def _part(value: str, arguments: Sequence[str]) -> str:
 
 
 def _trimmed(value: str, glob: str, *, is_longest: bool) -> str:
+    """Cuts off a start that is not empty. Only the glob's last star has a choice, so the value is read once."""
     parts = _GLOB_PART.findall(glob)
     if "".join(parts) != glob:  # a malformed glob matches nothing
         return value
-    pattern = "".join(map(_for_fnmatch, parts))
-    data = value.encode()  # Flux tries each number of bytes, even one that ends within a character
-    lengths = range(len(data), 0, -1) if is_longest else range(1, len(data) + 1)
-    fitting = (each for each in lengths if fnmatchcase(data[:each].decode(errors="surrogateescape"), pattern))
-    return data[next(fitting, 0) :].decode(errors="replace")
+    runs = [""]  # what stands between the stars
+    for part in parts:
+        if part == "*":
+            runs.append("")
+        else:
+            runs[-1] += translate(_for_fnmatch(part))[:-2]  # without its anchor at the end
+    pattern = runs[0] + "".join(f"(?>.*?{each})" for each in runs[1:-1])
+    if runs[1:]:
+        pattern += (".*" if is_longest else ".*?") + runs[-1]
+    found = re.match(f"{pattern}(?<=.)", value, re.DOTALL)
+    return value[found.end() :] if found else value
 
 
 def _for_fnmatch(part: str) -> str:

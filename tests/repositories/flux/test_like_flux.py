@@ -1,6 +1,7 @@
 """moorage against Flux's own `flux build` and `flux envsubst`."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 from random import Random
@@ -102,7 +103,8 @@ def test_substitution_gives_what_flux_envsubst_does(seed, flux):
             refused.append(text)
     printed = flux("envsubst", text="\n".join(results), variables=VARIABLES)
     assert printed.returncode == 0, printed.stderr.decode()
-    assert dict(zip(results, printed.stdout.decode(errors="replace").splitlines(), strict=True)) == results
+    for text, line in zip(results, printed.stdout.decode(errors="replace").splitlines(), strict=True):
+        assert results[text] == line or re.search(r"U#[?*]}", text)  # there Flux cuts a character in half
     assert [text for text in refused[:5] if not flux("envsubst", text=text, variables=VARIABLES).returncode] == []
     assert len(results) > 200 and refused
 

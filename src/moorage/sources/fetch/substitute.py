@@ -5,7 +5,7 @@ Each string is filled in by itself, so a comment is not read, and a value cannot
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -79,14 +79,17 @@ class Substitution:
         properties = _ANCHOR_AND_TAG.match(written)[0]  # type: ignore[index]
         is_plain = "!" not in properties and written[len(properties)] not in _QUOTES
         if is_plain and used and found == ["", value, ""]:
-            value = self._typed(used[-1], value)
+            value = self._typed(used, value)
         return properties + one_line(value) + "\n" * written.count("\n", len(properties))
 
-    def _typed(self, variable: str, result: str) -> Any:
+    def _typed(self, used: Sequence[str], result: str) -> Any:
         """An unquoted variable that stands alone has its own type, and its default has the type that YAML gives it."""
-        if self._texts.get(variable) == result:
-            return self._values[variable]
-        if not self._texts.get(variable):
+        for variable in reversed(used):  # the outermost comes last, after those in its default
+            if self._texts.get(variable) == result:
+                return self._values[variable]
+            if self._texts.get(variable):
+                return result
+        if "#" not in result:  # YAML would take the rest for a comment
             with suppress(InputError):
                 return read_documents(f"value: {result}", "")[0].value["value"]
         return result
