@@ -77,6 +77,9 @@ def test_git_refs_urls_and_registries(project, web, git):
     assert in_registry == ("x", "", "1.1.0+7", "2.0.0")
     project(x=[exact])
     assert rows() == [("x", "", "1.0.0", "2.0.0")]
+    web.pages["/v2/db/tags/list"] = json.dumps({"tags": ["v1.0.0", "v1.2.0", "v2.0.0-rc.1"]}).encode()
+    project(x=[registry | {"version": "v1.0.0"}])
+    assert rows() == [("x", "", "v1.0.0", "v1.2.0")]
 
 
 def test_a_source_that_cannot_be_checked_hides_no_other(project, web, git, publish, cli):

@@ -60,8 +60,10 @@ def _versions(remote: Remote, fetcher: Fetcher) -> tuple[Sequence[str], str | No
     if not (parts := REFERENCE.fullmatch(remote.url)):
         return (), None  # fetching the chart says what is wrong
     tags = _tags(remote.url[: parts.end("name")], remote, "", fetcher)
-    versions, wanted = list(filter(semver.is_strict, tags)), parts["tag"] or remote.version or ""
+    wanted = parts["tag"] or remote.version or ""
     is_tag = parts["tag"] or semver.parse(wanted)
+    # Helm's ranges pass over a tag with a v, but whoever has named one such tag can name a newer one.
+    versions = [tag for tag in tags if semver.is_strict(tag.removeprefix("v") if is_tag else tag)]
     return versions, None if parts["digest"] or (is_tag and wanted not in versions) else wanted
 
 
