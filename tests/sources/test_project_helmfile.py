@@ -313,3 +313,20 @@ def test_one_project_gives_each_environment_what_its_own_import_does(tree, seed)
         import_helmfile(f"{env}.built", name=f"{env}.yaml").save()
         together, alone = read_project(env=env).on(""), read_project(f"{env}.yaml").on("")
         assert sorted(map(described, together)) == sorted(map(described, alone))
+
+
+def test_a_label_that_no_selector_can_spell_is_left_out(imported):
+    [release], notes = imported(built({"labels": {"tier": "front", "owner": "Team Web"}}))
+    assert release.labels == {"tier": "front"} and "release a: the label owner is left out" in notes
+
+
+def test_what_all_releases_of_an_environment_share_is_its_default(tree):
+    for env in "dev", "prod":
+        releases = ({"name": name, "labels": {"stage": env}} for name in "ab")
+        tree(FILES | {env: built(*releases, helmDefaults={"atomic": env == "prod", "createNamespace": False})})
+    project = yaml.safe_load(import_helmfile({"dev": "dev", "prod": "prod"}).text)
+    assert project["defaults"] == {"labels": {"stage": "${env}"}}
+    assert project["environments"] == {
+        "dev": {"defaults": {"wait": False}},
+        "prod": {"defaults": {"onFailure": "rollback"}},
+    }

@@ -53,7 +53,7 @@ def import_helmfile(
     imported.save()
     if imported.notes:
         session.say("These were not carried over, or need checking:", *(f"  - {note}" for note in imported.notes))
-    _announce(project)
+    _announce(project, " -e ENV" if any(sources) else "")
     session.say("For releases that Helm has installed, run `moorage import helm` first.")
 
 
@@ -70,6 +70,6 @@ def _by_environment(builds: list[str]) -> dict[str, str]:
     return sources
 
 
-def _announce(path: Path) -> None:
+def _announce(path: Path, flags: str = "") -> None:
     elsewhere = "" if path == PROJECT_FILE else f" --project {path}"
-    session.say(f"Wrote {path}. Look it over, and then try `moorage plan{elsewhere}`.")
+    session.say(f"Wrote {path}. Look it over, and then try `moorage plan{elsewhere}{flags}`.")

@@ -65,8 +65,9 @@ def _without(env: str, name: str) -> str:
 
 def sections(environments: Environments, read: Callable[[str], Any]) -> dict[str, Json | list[Json]]:
     """`read` parses a values file, since the order of values matters only where they set the same keys."""
-    defaults = _take_defaults([each.settings for releases in environments.values() for each in releases])
     sharing = Sharing({env: dict(_candidates(releases)) for env, releases in environments.items()}, read)
+    taken = {env: _take_defaults([each.settings for each in releases]) for env, releases in environments.items()}
+    defaults, own_defaults = sharing.split("defaults", taken)
     by_name: dict[str, dict[str, Json]] = defaultdict(dict)
     for env, releases in environments.items():
         for each in releases:
@@ -84,7 +85,8 @@ def sections(environments: Environments, read: Callable[[str], Any]) -> dict[str
     described = {
         env: _present(
             contexts=list(filter(None, [releases[0].context])),
-            vars=sharing.variables_in(listed, env),
+            vars=sharing.variables_in([defaults, listed], env),
+            defaults=own_defaults[env],
             releases={name: _written(each) for name, each in overrides[env].items()},
         )
         for env, releases in environments.items()

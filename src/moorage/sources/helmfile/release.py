@@ -1,11 +1,13 @@
 """One release of a helmfile as one of a project."""
 
 import re
+from collections.abc import Iterator
 from urllib.parse import parse_qs
 
 import msgspec
 
 from moorage.manifest.definition import Json, dig
+from moorage.manifest.names import LABEL_VALUE, is_label_key
 from moorage.sources.helmfile.patches import patches_of
 from moorage.sources.helmfile.reader import ReleaseReader
 from moorage.sources.helmfile.state import Options, Repository
@@ -51,7 +53,7 @@ class Translation:
             or state.helm_defaults.kube_context
         )
         self.namespace = reader.namespace
-        labels = {key: str(value) for key, value in release.labels.items() if key not in _OWN_LABELS}
+        labels = dict(self._labels())
         settings = {"namespace": self.namespace, "labels": labels, **self._sources(), "patches": [*patches_of(reader)]}
         self.settings: Json = {key: value for key, value in settings.items() if value}
         self.settings |= _settings(release, state.helm_defaults)
@@ -61,6 +63,16 @@ class Translation:
     @property
     def is_enabled(self) -> bool:
         return bool(self.settings.get("enabled", True))
+
+    def _labels(self) -> Iterator[tuple[str, str]]:
+        """helmfile takes any text for a label, and a project only what a selector can spell."""
+        for key, value in self.release.labels.items():
+            if key in _OWN_LABELS:
+                continue
+            if is_label_key(key) and LABEL_VALUE.allows(str(value)):
+                yield key, str(value)
+            else:
+                self.notes.append(f"the label {key} is left out; on each side of a label, {LABEL_VALUE}")
 
     def _is_installed(self) -> bool:
         if not self.release.installed:
