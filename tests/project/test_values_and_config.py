@@ -31,6 +31,9 @@ async def test_values_follow_a_siblings_secret_in_one_run_and_stay_hidden(projec
         shown += moorage.to_yaml(await moorage.aio.show("app", **release.options()))
         assert password not in shown and checksum(password) not in shown
     assert await project.writes_nothing()
+    for password, codes in ("third-password", ["stale-config"]), ("second-password", []):
+        plan = await project.write(app=app, keys=[secret("login", password=password)]).run("plan", "keys")
+        assert [each.code for each in plan.releases[0].warnings] == codes
 
     project.write(app=app)  # the Secret is now only on the cluster
     found = await moorage.aio.values(project.read("app"), cluster=moorage.Cluster(release.kubeconfig))
@@ -38,6 +41,14 @@ async def test_values_follow_a_siblings_secret_in_one_run_and_stay_hidden(projec
     assert not found.warnings
     await moorage.aio.rollback("app", project=project.read(), **release.options())
     assert (await release.live(config_map("app")))["data"] == {"sum": checksum("first-password")}
+
+
+async def test_values_pass_along_a_chain_of_releases_on_a_first_install(project, release, tools):
+    passing = moorage.to_yaml([secret("passed", password="WORD")]).replace("WORD", "{{ .Values.auth.word }}-passed")
+    entry = {"secretRef": {"name": "passed", "key": "password"}, "targetPath": "auth.word"}
+    app, middle = project.chart("app", a=TEMPLATE) | {"valuesFrom": [entry]}, project.chart("middle", a=passing)
+    await project.write(app=app, middle=middle | FROM_LOGIN, keys=[secret("login", password="word")]).apply()
+    assert (await release.live(config_map("app")))["data"] == {"sum": checksum("word-passed")}
 
 
 async def test_pods_roll_on_a_siblings_config_whichever_release_is_selected(project, release):

@@ -51,6 +51,15 @@ def test_a_target_path_is_dropped_only_for_a_value_in_that_very_field(own):
     assert found.warnings == ("password of Secret default/login has no effect: values sets own too, and wins",)
 
 
+def test_a_releases_own_secret_gives_its_values_as_patched(own):
+    patches = [
+        moorage.Patch({"stringData": {"password": "patched"}}, {"kind": "Secret"}),
+        moorage.Patch({"data": {"more": "x"}}, {"name": "settings"}),
+    ]
+    found = moorage.load(moorage.Sources(own, values_from=[target("password")], patches=patches))
+    assert got(found) == {"password": "patched"}
+
+
 def test_what_a_chart_makes_of_a_secret_is_hidden(own, tree):
     tree(chart("chart", "v: {{ (first .Values.brokers).password | sha256sum }}", "level: {{ .Values.level }}"))
     entries = [{"configMapRef": {"name": "base"}}, target("brokers[0].password")]

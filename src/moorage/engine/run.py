@@ -134,7 +134,8 @@ async def _plan_own(
     deployers = await check_deployers(destination, request, records)
     records = records._replace(prunable=await prunable(destination, request, records.left))
     inputs, errors = await read_inputs(destination, request, records)
-    destination = with_inferred_needs(destination, {name: each.whole.manifest for name, each in inputs.items()})
+    manifests = {name: each.whole.manifest for name, each in inputs.items()}
+    destination = await with_inferred_needs(destination, manifests, errors)
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
         reads = {name: each for name, each in inputs.items() if name in records.chosen and name not in left_out}

@@ -35,7 +35,12 @@ class Patch:
 
 
 def patched(
-    definitions: Sequence[Definition], patches: Sequence[Patch], images: Mapping[str, str], *, namespace: str
+    definitions: Sequence[Definition],
+    patches: Sequence[Patch],
+    images: Mapping[str, str],
+    *,
+    namespace: str,
+    must_match: bool = True,
 ) -> list[Definition]:
     """The objects after each patch in turn, and then with the images. A patch's file must have been read.
 
@@ -50,7 +55,7 @@ def patched(
         original = original or seen
         with blaming(patch.origin or "a patch"):
             change = _change_of(patch)
-            for index in _selected(patch.target, change, seen, original):
+            for index in _selected(patch.target, change, seen, original, must_match):
                 if isinstance(change, dict) and is_deletion(change):
                     del result[index]
                 else:
@@ -65,7 +70,11 @@ def _change_of(patch: Patch) -> Any:
 
 
 def _selected(
-    given: Mapping[str, str], change: Any, seen: dict[int, Definition], original: dict[int, Definition]
+    given: Mapping[str, str],
+    change: Any,
+    seen: dict[int, Definition],
+    original: dict[int, Definition],
+    must_match: bool,
 ) -> list[int]:
     """The objects that a patch is for. As in kustomize, a renamed object still answers to its original name."""
     target = {key: value for key, value in given.items() if value} or _own_target(change)
@@ -77,7 +86,7 @@ def _selected(
         for index, each in seen.items()
         if all(test(each) or (key in ("name", "namespace") and test(original[index])) for key, test in tests.items())
     ]
-    if not found:
+    if must_match and not found:
         raise InputError(_no_match(target, list(tests.values()), list(seen.values())))
     return found
 

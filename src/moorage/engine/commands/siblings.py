@@ -15,6 +15,7 @@ from moorage.engine.commands.records import Recorded, Records, read_others
 from moorage.engine.commands.removed import about_new_claims, about_removed, unread
 from moorage.engine.commands.request import Request
 from moorage.engine.commands.sibling_config import warn_of_stale_pods, with_sibling_config
+from moorage.engine.commands.values_from import warn_of_stale_values
 from moorage.engine.context import Context, naming
 from moorage.engine.observe.history import learn_earlier_secrets, read_revision
 from moorage.engine.observe.live import LiveReader
@@ -95,8 +96,9 @@ async def settle(
         releases = await all_of(_following_config(each, running, list(idle.values())) for each in releases)
     if request.verb in ("apply", "plan") and not request.operator:
         outside = [each for name, each in records.idle.items() if destination.releases[name].enabled]
-        pairs = zip(releases, running, strict=True)
-        await all_of(warn_of_stale_pods(each.context, own.defined, outside) for each, own in pairs)
+        written = [(each.context, own.defined) for each, own in zip(releases, running, strict=True)]
+        await all_of(warn_of_stale_pods(*each, outside) for each in written)
+        await all_of(warn_of_stale_values(*each, outside, destination.releases) for each in written)
 
     def with_share(release: Settled, own: Sibling) -> Settled:
         name, share = release.context.name, shares[release.context.release]

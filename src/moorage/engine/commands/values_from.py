@@ -1,23 +1,29 @@
 """Reading a release's `valuesFrom` from the cluster, and finding the releases that have to run first."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.records import Recorded
 from moorage.engine.context import Context
 from moorage.errors import InputError
 from moorage.kube.client import Client
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
-from moorage.manifest.definition import Ref
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
+from moorage.messages import Message
+from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.project.model import ProjectRelease, needed_in
-from moorage.sources.project.values_from import Found
+from moorage.sources.project.values_from import Found, ValuesFrom, files_of
+from moorage.sources.render.facts import Facts
+from moorage.sources.render.traced import render_untraced
 from moorage.sources.render.values_from import at_hand, wanted_by, with_values_from
 
 
@@ -42,16 +48,44 @@ async def with_live_values(context: Context, release: ProjectRelease, snapshot: 
     return await asyncio.to_thread(with_values_from, snapshot, namespace, found, fetcher)
 
 
-def with_inferred_needs(destination: Destination, manifests: Mapping[str, Manifest]) -> Destination:
+async def with_inferred_needs(
+    destination: Destination, manifests: Mapping[str, Manifest], unrendered: Iterable[str]
+) -> Destination:
     """Has each release need those that define its `valuesFrom`, unless that would close a cycle."""
-    releases = dict(destination.releases)
-    homes = {name: context.release.namespace for name, context in destination.contexts.items()}
-    for name, release in destination.releases.items():
-        if not (wanted := release.sources.referenced_in(homes[name])):
-            continue
-        for other, manifest in manifests.items():
-            refs = (each.ref._replace(namespace=each.ref.namespace or homes[other]) for each in manifest.definitions)
+    releases, contexts = dict(destination.releases), destination.contexts
+    homes = {name: context.release.namespace for name, context in contexts.items()}
+    takers = {name: refs for name, each in releases.items() if (refs := each.sources.referenced_in(homes[name]))}
+    defined: dict[str, Sequence[Definition]] = {name: each.definitions for name, each in manifests.items()}
+    for name in unrendered:
+        if name in takers and len(takers) > 1:
+            defined[name] = await asyncio.to_thread(_with_stand_ins, contexts[name], releases[name])
+    for name, wanted in takers.items():
+        for other, definitions in defined.items():
+            refs = (each.ref._replace(namespace=each.ref.namespace or homes[other]) for each in definitions)
             if not wanted.isdisjoint(refs) and name not in {other, *needed_in(releases, [other])}:
                 needs = tuple(dict.fromkeys((*releases[name].needs, other)))
-                releases[name] = msgspec.structs.replace(release, needs=needs)
+                releases[name] = msgspec.structs.replace(releases[name], needs=needs)
     return replace(destination, releases=releases)
+
+
+def _with_stand_ins(context: Context, release: ProjectRelease) -> list[Definition]:
+    """What a release will define once its own `valuesFrom` exists, as far as that can be told now."""
+    with suppress(InputError):
+        facts = Facts(release.release_name, context.release.namespace)
+        return render_untraced(resolve(release.sources, context.fetcher), facts).definitions
+    return []
+
+
+async def warn_of_stale_values(
+    context: Context, defined: Mapping[Ref, Definition], idle: Iterable[Recorded], listed: Mapping[str, ProjectRelease]
+) -> None:
+    """Warns of each deployed release outside the run whose `valuesFrom` reads a key that the run changes."""
+    for other in (each.context for each in idle if each.record.latest):
+        for entry in listed[other.name].sources.values_from:
+            if not (isinstance(entry, ValuesFrom) and (ref := entry.ref(other.release.namespace)) in defined):
+                continue
+            with suppress(InputError):  # planning the object says what is wrong with it
+                live, key = (await read_live(context.client, ref)).body, entry.named.key
+                if files_of(defined[ref].body).get(key) != (files_of(live).get(key) if live else None):
+                    text = f"release {other.name} keeps the old values from {ref} until that release is applied too"
+                    context.events.warn(Message(text, "stale-config", release=other.name, object=str(ref)))

@@ -82,7 +82,7 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
             written = _after_steps(written, sources.translated.steps, snapshot, runner)
         definitions = written
         if sources.patches or sources.images:
-            patches = [each for patch, file in snapshot.patches for each in _patches_in(patch, file, runner.budget)]
+            patches = patches_of(snapshot, runner.budget)
             definitions = patched(written, patches, sources.images, namespace=facts.namespace)
             edits = {"patches": _digest([[p.target, p.patch] for p in patches]), "images": _digest(sources.images)}
             charts = [msgspec.structs.replace(chart, **edits) for chart in charts]
@@ -205,6 +205,10 @@ def _crds_brought_if_absent(
                 objects, _ = _render_part(part, snapshot, without, runner, given)
                 brought += [each for each in objects if each.ref in lost]
     return brought
+
+
+def patches_of(snapshot: Snapshot, budget: Budget) -> list[Patch]:
+    return [each for patch, file in snapshot.patches for each in _patches_in(patch, file, budget)]
 
 
 def _patches_in(patch: Patch, file: File | None, budget: Budget) -> list[Patch]:

@@ -6,13 +6,16 @@ from pathlib import Path
 
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
+from moorage.manifest.patches import patched
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import File, Kustomization, Resolved, Snapshot
+from moorage.sources.limits import Budget
 from moorage.sources.project.sources import Sources
 from moorage.sources.project.values_from import Found, ValuesFrom, referenced
 from moorage.sources.render.facts import Facts
-from moorage.sources.render.manifest import Rendered, render_as_written
+from moorage.sources.render.given import hiding
+from moorage.sources.render.manifest import Rendered, patches_of, render_as_written
 
 
 def wanted_by(snapshot: Snapshot, namespace: str) -> set[Ref]:
@@ -30,9 +33,11 @@ def at_hand(snapshot: Snapshot, given: Sequence[str | Path], namespace: str, fet
     """Returns those that the files `given` hold, and those that the release itself defines beside its charts."""
     # A kustomization's chart may generate a value, and only the cluster knows which one it has kept.
     plain = tuple(p for p in snapshot.parts if isinstance(p, File) or (isinstance(p, Kustomization) and not p.charts))
-    snapshots = resolve(Sources(given), fetcher), replace(snapshot, paths=(Resolved("", plain),), patches=())
-    found = (defined_in(render_as_written(each, Facts()), namespace) for each in snapshots)
-    return {ref: each for objects in found for ref, each in objects.items()}
+    own = render_as_written(replace(snapshot, paths=(Resolved("", plain),), patches=()), Facts())
+    with hiding(own.hidden):  # the patches that match nothing here are for the charts' objects
+        edited = patched(own.definitions, patches_of(snapshot, Budget()), {}, namespace=namespace, must_match=False)
+    found = defined_in(render_as_written(resolve(Sources(given), fetcher), Facts()), namespace)
+    return found | defined_in(replace(own, definitions=edited), namespace)
 
 
 def with_values_from(snapshot: Snapshot, namespace: str, found: Mapping[Ref, Found], fetcher: Fetcher) -> Snapshot:
