@@ -57,7 +57,7 @@ def lock(
     env: str | None = None,
     given: Sequence[str | Path] = (),
 ) -> LockResult:
-    """Writes `moorage.lock` beside the project file, for every environment, and fills the cache.
+    """Writes `moorage.lock` beside the project file, for every environment, and caches what it fetches.
 
     A source keeps its pin, unless `update` is true or selects its release. With `env`, only that environment's pins are
     updated. `given` holds the inputs that an Argo CD or Flux repository takes from its cluster.
@@ -84,7 +84,8 @@ def lock(
             if is_updated:
                 updated.append(project)
                 names |= chosen_in(project, selection)
-            survey.visit(project.releases, downloads=True)
+            # A pin that can no longer be fetched must not stop the update of another, which may be promoted over it.
+            survey.visit(project.releases, downloads="all" if update is False else "unpinned")
             survey.refuse_errors()
         except InputError:
             if each or not outline.environments:  # a project that has environments need not be usable without one

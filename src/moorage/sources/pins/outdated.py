@@ -66,7 +66,7 @@ def outdated(
         chosen = chosen_in(project, selection)
         if selection:
             survey.errors.clear()  # these are the repository's, which no selection holds
-        survey.visit((each for each in project.releases if each.name in chosen), downloads=False)
+        survey.visit((each for each in project.releases if each.name in chosen), downloads="none")
         for user in sorted(chosen):
             for key, use in survey.uses[user].items():
                 users[key, use._replace(pin=pins.get(key, name, user))][name].append(user)

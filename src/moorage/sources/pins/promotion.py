@@ -38,7 +38,7 @@ class Promotion:
 
         self.offering = self._survey(source)
         self.source = self.offering.read(env=source, **self._reading).without_keys()
-        self.offering.visit(self.source.releases, downloads=False)
+        self.offering.visit(self.source.releases, downloads="none")
         self.offering.refuse_errors()
 
         if not selection:
@@ -52,7 +52,7 @@ class Promotion:
         self._chosen |= chosen_in(self.after, selection)
         for contexts in reversed(context_pairs(self.source, self.after)):
             self._origins |= {new.name: old for old, new in counterparts(self.source, self.after, contexts).items()}
-        self.new.visit(self.after.releases, downloads=False)
+        self.new.visit(self.after.releases, downloads="none")
 
     def lock(self) -> LockResult:
         """The lock after the promotion. Every other environment is read too, to learn which sources it uses."""
@@ -62,7 +62,7 @@ class Promotion:
         for env in (each for each in (*self._environments, "") if each not in surveys):
             surveys[env] = survey = self._survey(env)
             try:
-                survey.visit(survey.read(env=env, **self._reading).releases, downloads=False)
+                survey.visit(survey.read(env=env, **self._reading).releases, downloads="none")
                 survey.refuse_errors()
             except InputError:
                 if env:  # a project that has environments need not be usable without one

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
 
@@ -24,6 +24,7 @@ from moorage.sources.repositories.read import read_project
 REPOSITORY = ""
 
 Choose = Callable[[str, Pin], Pin | None]  # gives a release's pin for a source, or None to resolve the source anew
+Downloads = Literal["all", "unpinned", "none"]
 
 
 class Use(NamedTuple):
@@ -38,7 +39,7 @@ class Survey:
         self.shared, self.lock, self.choose = shared, lock, choose
         self.uses: dict[str, dict[Pin, Use]] = defaultdict(dict)  # by release, and by the source's key in the lock
         self.errors: dict[str, str] = {}  # by release
-        self.fetcher: Fetcher = _Recorder(self, downloads=True)
+        self.fetcher: Fetcher = _Recorder(self, downloads="all")
 
     def read(self, **reading: Any) -> Project:
         """Reads the project with these keywords of `read_project`."""
@@ -46,10 +47,10 @@ class Survey:
         self.errors |= {each.name: each.error for each in project.releases if each.error and not each.keyless}
         return project
 
-    def visit(self, releases: Iterable[ProjectRelease], *, downloads: bool) -> None:
+    def visit(self, releases: Iterable[ProjectRelease], *, downloads: Downloads) -> None:
         """Visits each path of each release by itself, so that a failure hides no other source.
 
-        Without `downloads`, a source is fetched only if it gives a folder, whose charts may name further sources.
+        Whatever `downloads` says, a source that gives a folder is fetched, since its charts may name further sources.
         """
         # Contexts share one Sources object unless a variable tells them apart.
         distinct = {id(each.sources): each for each in releases if each.enabled and not each.controller}
@@ -83,7 +84,7 @@ def _failure(sources: Sources, fetcher: Fetcher) -> str:
 class _Recorder(Fetcher):
     """Notes what each release asks for. It resolves a source that has no pin, where any other fetcher would refuse."""
 
-    def __init__(self, survey: Survey, *, downloads: bool) -> None:
+    def __init__(self, survey: Survey, *, downloads: Downloads) -> None:
         super().__init__(survey.shared.policy)
         self._survey, self._downloads = survey, downloads
 
@@ -98,7 +99,8 @@ class _Recorder(Fetcher):
         release, key = lock.release if lock else REPOSITORY, key_of(remote, self._survey.lock)
         pin, uses = self._survey.choose(release, key), self._survey.uses[release]
         uses.setdefault(key, Use(remote, pin))  # a source whose fetch fails keeps its pin
-        if not (self._downloads or gives_folder(remote)):
+        is_asked_for = self._downloads == "all" or (self._downloads == "unpinned" and not pin)
+        if not (is_asked_for or gives_folder(remote)):
             return Fetched(key)
         fetched = self.shared.fetch(remote, pin)
         uses[key] = Use(remote, pin or current_pin(remote, key, self.shared))
