@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -101,7 +102,8 @@ def test_objects_are_paired_across_namespaces_and_contexts(repo):
 
 
 def test_a_promotion_copies_the_pins_of_the_selected_releases(repo, web, publish, cli):
-    ranges = {"vars": {"wide": ">=1", "exact": "1.0.0"}, "releases": {"a": {"values": [{"password": "Hunter2-prod"}]}}}
+    own = {"values": [{"password": "Hunter2-prod"}], "setJson": ['{"key": "Hunter2=="}'], "set": ["x=1,y.z=2"]}
+    ranges = {"vars": {"wide": ">=1", "exact": "1.0.0"}, "releases": {"a": own}}
     staging = {"vars": {"wide": "^1", "exact": "^1"}, "releases": {"a": {"images": {"nginx": ":1.29"}}}}
     write(repo, web, staging, ranges, a="^1", b="^1", wide="${wide}", exact="${exact}")
     moorage.lock()
@@ -113,7 +115,7 @@ def test_a_promotion_copies_the_pins_of_the_selected_releases(repo, web, publish
     found = moorage.promote("staging", "prod", release="a")
     [release] = found.releases
     assert (found.written, changed(found)) == (True, {"a: update a"})
-    assert release.notes[1] == "these are not pins, and still differ from staging: values password"
+    assert release.notes[1] == "these are not pins, and still differ from staging: values password, key, x, y.z"
     assert "images sets nginx to :1.29 in staging" in release.warnings[0]
     assert versions("prod") == {"a": "1.1.0", "b": "1.0.0", "wide": "1.0.0", "exact": "1.0.0"}
     found = moorage.promote("staging", "prod")
@@ -173,3 +175,13 @@ def test_the_repositories_of_two_environments_are_compared_and_promoted(repo, we
     assert [(change.before, change.after) for each in maps for change in each.changes] == [("1.0.0", "1.1.0")]
     assert changed(moorage.promote("staging", "prod")) == {"shop-prod: update shop-prod"}
     assert versions("prod") == {"shop-prod": "1.1.0"}
+
+
+def test_a_pin_that_cannot_be_fetched_any_more_is_promoted_over(repo, web, publish, tmp_path):
+    write(repo, web, a="^1")
+    moorage.lock()
+    publish("1.1.0")
+    del web.pages["/1.0.0.tgz"]
+    shutil.rmtree(tmp_path / "cache")
+    moorage.lock(update=True, env="staging")
+    assert moorage.promote("staging", "prod").written and versions("prod") == {"a": "1.1.0"}

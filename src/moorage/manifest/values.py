@@ -1,5 +1,6 @@
 """A chart's values as Helm treats them: how they merge, and the paths that `--set` takes."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ MAX_STEPS = 30
 
 # One assignment of `--set`: its path, and either a list's items or a single value.
 ASSIGNMENT = re.compile(r"((?:\\.|[^\\=,])+)=(?:\{((?:\\.|[^\\}])*)\},?|(?!\{)((?:\\.|[^\\,])*)(?:,|\Z))", re.DOTALL)
+_JSON_PATH = re.compile(r"\s*,?\s*((?:\\.|[^\\=])+)=\s*")
 _KEY, _INDEX = r"(?:\\.|[^\\.\[])+", r"\[(\d{1,9})\]"
 _STEP = re.compile(rf"({_KEY})|{_INDEX}|\.", re.DOTALL)
 _PATH = re.compile(rf"{_KEY}(?:{_INDEX})*(?:\.{_KEY}(?:{_INDEX})*)*", re.DOTALL)
@@ -32,6 +34,25 @@ def field_of(path: str, *, is_strict: bool = False) -> Field:
     if not field or len(field) > MAX_STEPS or any(isinstance(step, int) and step > MAX_INDEX for step in field):
         raise InputError(f"the path {path} is empty, or past Helm's limits")
     return field
+
+
+def set_by(flag: str) -> tuple[Json, dict[Field, Any]]:
+    """Returns the values that a flag such as `--set=a=1,b=2` merges, and the fields that it replaces."""
+    name, _, expression = flag.partition("=")
+    if name != "--set-json":
+        return {}, {field_of(each[1]): each[2] or each[3] for each in ASSIGNMENT.finditer(expression)}
+    fields, position = dict[Field, Any](), 0
+    try:
+        if expression.lstrip().startswith("{"):
+            return json.loads(expression), {}
+        while found := _JSON_PATH.match(expression, position):
+            value, position = None, found.end()
+            if expression[position : position + 1] not in ("", ","):
+                value, position = json.JSONDecoder().raw_decode(expression, position)
+            fields[field_of(found[1])] = value
+    except ValueError:
+        raise InputError("a value of --set-json is not JSON") from None
+    return {}, fields
 
 
 def assigned(present: Any, field: Field, value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The values that a chart's templates see, each with the place that set it."""
 
 import base64
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ import msgspec
 
 from moorage.manifest.definition import Json, dig, mappings_at
 from moorage.manifest.paths import Field
-from moorage.manifest.values import ASSIGNMENT, field_of, has_field, leaves
+from moorage.manifest.values import field_of, has_field, leaves, set_by
 from moorage.sources.fetch.chart_archive import TEMPLATES, ChartArchive
 from moorage.sources.fetch.layers import values_of
 from moorage.sources.fetch.snapshot import File, HelmChart, Snapshot
@@ -26,7 +25,6 @@ from moorage.sources.yaml.spans import origin_in_file
 
 _PRINTER = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: values}\ndata: {all: {{ toJson .Values | b64enc }} }\n"
 _PARAMETERS = ("spec", "source", "helm", "parameters")  # of a repository's objects, only an Application gives flags
-_JSON_PATH = re.compile(r"\s*,?\s*((?:\\.|[^\\=])+)=\s*")
 
 
 class Explained(NamedTuple):
@@ -90,29 +88,15 @@ def _printing(archive: ChartArchive) -> ChartArchive:
 
 def _flags(part: HelmChart, origins: Mapping[Any, str]) -> Iterator[_Given]:
     """Yields what each `--set` flag sets, the weakest first."""
-    for flag, _, expression in (each.partition("=") for each in part.flags if each.startswith("--set")):
-        origin_of = partial(_always, Setter(origins.get(expression, flag), within=_PARAMETERS))
-        if flag != "--set-json":
-            yield _Given(origin_of, {}, tuple(field_of(each[1]) for each in ASSIGNMENT.finditer(expression)))
-        elif expression.lstrip().startswith("{"):
-            yield _Given(origin_of, json.loads(expression))
-        else:
-            yield _Given(origin_of, {}, tuple(_json_fields(expression)))
+    for flag in (each for each in part.flags if each.startswith("--set")):
+        (name, _, expression), (merged, replaced) = flag.partition("="), set_by(flag)
+        yield _Given(partial(_always, Setter(origins.get(expression, name), within=_PARAMETERS)), merged, (*replaced,))
     for key, _ in part.set_files:
         yield _Given(partial(_always, Setter(origins.get(f"{key}=", "--set-file"))), {}, (field_of(key),))
 
 
 def _always(setter: Setter, _: Field) -> Setter:
     return setter
-
-
-def _json_fields(expression: str) -> Iterator[Field]:
-    """Yields the paths in an expression of `--set-json` that Helm has accepted."""
-    position = 0
-    while found := _JSON_PATH.match(expression, position):
-        yield field_of(found[1])
-        is_empty = expression[found.end() : found.end() + 1] in ("", ",")
-        position = found.end() if is_empty else json.JSONDecoder().raw_decode(expression, found.end())[1]
 
 
 def _defaults(files: Mapping[str, bytes], folder: str, name: str, under: Field) -> Iterator[_Given]:

@@ -11,9 +11,11 @@ from moorage.engine.commands.base.sides import Rendering, Version
 from moorage.engine.results import ProjectResult, Result
 from moorage.engine.ssa.diff import differences
 from moorage.errors import InputError, first_few
-from moorage.manifest.paths import show_path
+from moorage.manifest.paths import show_field, show_path
+from moorage.manifest.values import set_by
 from moorage.manifest.versions import Assumed
 from moorage.messages import Message
+from moorage.sources.fetch.layers import values_of
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import HelmChart, Snapshot
 from moorage.sources.pins.lock import LockResult
@@ -22,7 +24,6 @@ from moorage.sources.pins.survey import REPOSITORY
 from moorage.sources.project.counterparts import context_pairs, counterparts
 from moorage.sources.project.model import ProjectRelease, selected_in
 from moorage.sources.project.selection import Selection
-from moorage.sources.yaml.reader import decode, read_documents
 
 _SETTINGS = ("substitute", "ext_str", "ext_code", "tla_str", "tla_code")
 
@@ -124,12 +125,11 @@ def _inputs(snapshot: Snapshot) -> dict[tuple[str, str], Any]:
     sources = snapshot.sources
     inputs: dict[tuple[str, str], Any] = {("sources", each.name): True for each in snapshot.paths}
     for chart in (each for each in snapshot.parts if isinstance(each, HelmChart)):
-        for file in chart.values:
-            for document in read_documents(decode(file.data, file.name), file.name):
-                inputs |= {("values", show_path(each.path)): each.after for each in differences({}, document.value)}
+        flags = [set_by(flag) for flag in chart.flags if flag.startswith("--set")]
+        for values in *map(values_of, chart.values), *(merged for merged, _ in flags):
+            inputs |= {("values", show_path(each.path)): each.after for each in differences({}, values)}
+        inputs |= {("values", show_field(at)): value for _, replaced in flags for at, value in replaced.items()}
         inputs |= {("values", key): data for key, data in chart.set_files}
-        assignments = (flag.split("=", 2) for flag in chart.flags)
-        inputs |= {("values", each[1]): each[2] for each in assignments if each[2:]}
     for setting in _SETTINGS:
         variables = (getattr(sources, setting) or {}).items()
         inputs |= {("variables", name): value for name, value in variables if name not in ("env", "context")}
