@@ -1,8 +1,11 @@
 """What goes on while a project's release is broken or suspended, or while an Install waits for another."""
 
+import json
+
 import moorage
 from moorage.engine.observe.installs import INSTALLS
-from moorage.kube.resources import CONFIG_MAPS
+from moorage.kube.resources import CONFIG_MAPS, SECRETS
+from moorage.release.applyset import parent_name
 from tests.builders import DEPLOYMENTS, claim, config_map, job, workload
 from tests.operator.running import at, text
 
@@ -137,6 +140,49 @@ async def test_a_suspended_release_is_neither_applied_repaired_nor_pruned(tenant
     assert {"Kept", "Uninstalled"} <= set(await tenant.events())
 
 
+async def test_nothing_is_taken_from_a_waiting_release_and_a_damaged_record_stops_no_other(tenant, repository):
+    def files(v, holder, **broken):
+        releases = [{"name": name, "sources": [f"{name}.yaml"]} for name in ("api", "web", "taker", "docs")]
+        releases[1]["needs"] = ["api"]
+        own = {each["name"]: [config_map(each["name"], v=v)] for each in releases}
+        own[holder].append(config_map("moving", v=v))
+        texts = {name: text(*objects) for name, objects in own.items()} | broken
+        return {"moorage.yaml": {"releases": releases}} | {f"{name}.yaml": each for name, each in texts.items()}
+
+    first = repository(files("1", "web"))
+    await tenant.install(source=repository.source, project={}, interval="1h")
+    await tenant.until(at(first))
+    install = await tenant.until(failed_at(await tenant.push(repository, files("2", "taker", api="kind: [broken"))))
+    assert messages(install).get("taker") == "waiting for release web"
+    assert [await data(tenant, name) for name in ("moving", "docs")] == [{"v": "1"}, {"v": "2"}]
+
+    await tenant.client.patch(SECRETS, tenant.namespace, parent_name("api"), {"data": {"index": "AAAA"}})
+    install = await tenant.until(failed_at(await tenant.push(repository, files("3", "web"))))
+    assert "cannot read the record" in messages(install)["api"]
+    assert [await data(tenant, name) for name in ("web", "taker", "docs")] == [{"v": "1"}, {"v": "3"}, {"v": "3"}]
+
+
+async def test_only_what_the_install_deployed_is_pruned_and_never_for_a_broken_file(tenant, repository, tmp_path):
+    def project(*names):
+        return {"project": "shop", "releases": [{"name": name, "sources": [f"{name}.yaml"]} for name in names]}
+
+    files = {f"{name}.yaml": text(config_map(name)) for name in ("web", "db", "trial")}
+    first = repository(files | {"moorage.yaml": project("web", "db")})
+    await tenant.install(source=repository.source, project={"pruneReleases": True}, interval="1h")
+    await tenant.until(at(first))
+    for name, content in (files | {"moorage.yaml": json.dumps(project("trial"))}).items():
+        (tmp_path / name).write_text(content)
+    options = {"cluster": tenant.client.cluster, "namespace": tenant.namespace}
+    assert (await moorage.aio.apply_project(moorage.read_project(tmp_path), **options)).ok
+
+    web = "project: shop\nreleases:\n- {name: web, sources: [web.yaml]}\n"
+    for cut in "", "project: shop\nreleases:\n", "releases: []", *(web + end for end in ("- ", "- na", "- name: d")):
+        await tenant.until(failed_at(await tenant.push(repository, {"moorage.yaml": cut})))
+        assert await tenant.get(CONFIG_MAPS, "db"), cut
+    await tenant.until(at(await tenant.push(repository, {"moorage.yaml": web})))
+    assert [bool(await tenant.get(CONFIG_MAPS, name)) for name in ("web", "db", "trial")] == [True, False, True]
+
+
 async def test_a_dependency_on_the_same_branch_has_each_commit_first(tenant, repository, operator):
     def files(v, **node):
         return {
@@ -144,11 +190,11 @@ async def test_a_dependency_on_the_same_branch_has_each_commit_first(tenant, rep
             "web/a.yaml": text(config_map("web", v=v)),
         }
 
-    def source(path):
-        return {"git": repository.source["git"] | {"path": path}}
+    def source(path, **ref):
+        return {"git": repository.source["git"] | {"path": path, **ref}}
 
     first = repository(files("1"))
-    await tenant.install(name="schema", source=source("schema"), interval="1h")
+    await tenant.install(name="schema", source=source("schema", ref="main"), interval="1h")
     await tenant.install(source=source("web"), interval="1h", dependsOn=[{"name": "schema"}])
     await tenant.until(at(first))
 
@@ -157,6 +203,7 @@ async def test_a_dependency_on_the_same_branch_has_each_commit_first(tenant, rep
     await tenant.reports("DependencyNotReady")
     assert await data(tenant, "web") == {"v": "1"}
 
+    await tenant.change(source=source("web", ref="refs/heads/main"))
     for v in "345":
         last = await tenant.push(repository, files(v))
     await tenant.until(at(last))

@@ -11,19 +11,20 @@ from tests.sandbox.waiting import eventually, observed, until_allowed
 
 
 def test_a_release_is_the_only_change_if_nothing_else_can_have_changed(tmp_path):
-    def read(texts=(), names="abc", **settings):
+    def read(texts=(), names="abc", versions=(), **settings):
         releases = [{"name": name, "sources": [name], **settings.get(name, {})} for name in names]
         (tmp_path / "moorage.yaml").write_text(json.dumps({"releases": releases}))
         for name in names:
             (tmp_path / name).mkdir(exist_ok=True)
             (tmp_path / name / "all.yaml").write_text(text(config_map(name, v=str(name in texts))))
-        return fingerprints(moorage.read_project(tmp_path))
+        return fingerprints(moorage.read_project(tmp_path), versions)
 
     before = read()
     assert only_change(before, read()) is only_change({}, read("a")) is None
     assert only_change(before, read("b")) == only_change(before, read(b={"needs": ["a"]})) == "b"
     assert only_change(before, read("ab")) is only_change(before, read("a", b={"prune": False})) is None
     assert only_change(before, read("a", "ab")) is only_change(before, read(names="abcd")) is None
+    assert only_change(before, read("a", versions=["7"])) is None
     (tmp_path / "c/kustomization.yaml").write_text("resources: [all.yaml]")
     assert only_change(read(), read("a")) is None
 

@@ -1,6 +1,6 @@
 """Whether a new source changes just one of a project's releases, which then need not wait until all are planned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from moorage.errors import MoorageError
 from moorage.sources.fetch.fetcher import Fetcher
@@ -11,16 +11,19 @@ from moorage.sources.render.fingerprint import fingerprint
 Fingerprints = Mapping[str, object]  # by release: all that the source says of it, or None if that takes a rendering
 
 
-def fingerprints(project: Project) -> Fingerprints:
-    """Blocks while it reads the releases' files. Returns nothing for a project of which too little can be told."""
+def fingerprints(project: Project, value_versions: Sequence[str] = ()) -> Fingerprints:
+    """Blocks while it reads the releases' files. Returns nothing for a project of which too little can be told.
+
+    A change to any object that a `valuesFrom` names counts as a change to every release.
+    """
     releases, found, fetcher = project.on(""), dict[str, object](), Fetcher()
     if len(releases) < 2 or any(each.controller or each.error or each.suspended for each in releases):
         return {}
     try:
         for each in releases:
-            if not (files := fingerprint(resolve(each.sources, fetcher))) and None in found.values():
+            if not (files := fingerprint(snapshot := resolve(each.sources, fetcher))) and None in found.values():
                 return {}
-            settings = each.namespace, each.release_name, each.needs, each.options
+            settings = each.namespace, each.release_name, each.needs, each.options, snapshot.unread, value_versions
             found[each.name] = (files, settings) if files else None
     except MoorageError:  # the run will say why
         return {}

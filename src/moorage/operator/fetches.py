@@ -7,6 +7,8 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,6 +24,7 @@ from moorage.sources.fetch.policy import Login, Policy, SshKey
 from moorage.sources.fetch.remote import ChartRepository, Fetched, Pin, Remote, RemoteArtifact, Repository, gives_folder
 from moorage.sources.fetch.retrieve import retrieve
 from moorage.sources.limits import MAX_BYTES
+from moorage.sources.process import scratch_folder
 
 # Seconds for which something that nobody asks for is kept.
 KEEP_CHECKOUT = 600.0  # on disk, and longer than the default interval
@@ -84,6 +87,12 @@ class Fetches:
             raise type(found)(str(found))
         return found
 
+    async def default_branch(self, remote: Repository, login: Login | None, ssh_key: SshKey | None) -> str:
+        policy = replace(self.policy, login=login, ssh_key=ssh_key)
+        async with _in_time(remote, policy):
+            with scratch_folder() as scratch:
+                return await Git(remote.url, "HEAD", policy, scratch).default_branch()
+
     def _keep(self, key: _Key, shared: _Shared) -> None:
         if shared.expiry:
             shared.expiry.cancel()
@@ -126,12 +135,18 @@ async def _is_current(remote: Remote | ChartRepository, pin: Pin | None, last: F
         return False
     if pin or not gives_folder(remote):
         return pin is not None
+    async with _in_time(remote, policy):
+        if isinstance(remote, RemoteArtifact):
+            return await oci.is_at(remote, last.pin.digest, policy)
+        assert isinstance(remote, Repository)
+        return await Git(remote.url, remote.ref or "HEAD", policy, last.folder.parent).is_at(last.pin.commit)
+
+
+@asynccontextmanager
+async def _in_time(remote: Remote | ChartRepository, policy: Policy) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(policy.fetch_seconds):
-            if isinstance(remote, RemoteArtifact):
-                return await oci.is_at(remote, last.pin.digest, policy)
-            assert isinstance(remote, Repository)
-            return await Git(remote.url, remote.ref or "HEAD", policy, last.folder.parent).is_at(last.pin.commit)
+            yield
     except TimeoutError:
         raise InputError(f"{remote.asked} did not answer within the limit of {policy.fetch_seconds:g} s") from None
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 
 from moorage.engine.commands.deployers import ReleaseTakenError, next_deployer
 from moorage.engine.observe.installs import Installs
-from moorage.errors import MoorageError
+from moorage.errors import ClusterError, MoorageError
 from moorage.kube.client import Client
+from moorage.kube.refusals import classify
 from moorage.kube.resources import LEASES
-from moorage.kube.retry import unless_forbidden
 from moorage.manifest.definition import dig
 from moorage.operator.context import Context
 from moorage.operator.install import Install, Key
@@ -25,13 +25,15 @@ class Releases:
         self._context, self._install, self._tenant = context, install, tenant
         self._installs = Installs(context.client)
 
-    async def read(self, keys: Iterable[Key], *, if_allowed: bool = False) -> None:
-        """Reads the records. With `if_allowed`, one that the account has lost its rights to holds up no other."""
+    async def read(self, keys: Iterable[Key], *, if_readable: bool = False) -> None:
+        """Reads the records. With `if_readable`, one that is forbidden or damaged holds up no other."""
 
         async def read(key: Key) -> None:
-            reading = Store(self._tenant, key.name, key.namespace).read()
-            if record := await (unless_forbidden(reading, None) if if_allowed else reading):
-                self.records[key] = record
+            try:
+                self.records[key] = await Store(self._tenant, key.name, key.namespace).read()
+            except ClusterError as error:
+                if not if_readable or classify(error).is_transient:
+                    raise
 
         await all_of(map(read, keys))
 

@@ -35,7 +35,7 @@ class Repairer:
         state, releases, suspects = self._state, self.releases, self._state.drift.take_suspects()
         is_accepted = last.condition.state == "Accepted"
         keys = [key for key in state.repaired if key in suspects or not suspects]
-        await releases.read(keys, if_allowed=True)
+        await releases.read(keys, if_readable=True)
         if is_accepted and any(
             key not in releases.records or releases.latest(key) != state.releases[key].revision for key in keys
         ):
@@ -74,7 +74,7 @@ class Repairer:
         """Reads the records of the releases that the status lists, and watches their members."""
         releases = self.releases
         await releases.read(filter(None, [self._install.own_release]))
-        await releases.read(self._state.releases.keys() - releases.records.keys(), if_allowed=True)
+        await releases.read(self._state.releases.keys() - releases.records.keys(), if_readable=True)
         self._has_new_watch = await self.watch_members()
 
     def check_later(self, keys: Iterable[Key]) -> None:

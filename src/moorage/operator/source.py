@@ -39,7 +39,9 @@ class Fetched(NamedTuple):
     project: Project | None
     digest: str  # covers the files, and all in the spec that bears on how they deploy
     version: int  # the resourceVersion of a source ConfigMap
+    value_versions: list[str]  # of the objects that a `valuesFrom` names
     explained: Callable[[str], str]  # rewrites an error for the tenant, whom the folder's name would tell nothing
+    default_branch: Callable[[], Awaitable[str]]  # asks the server of a git source
 
 
 class _Files(NamedTuple):
@@ -82,6 +84,12 @@ async def fetched(
     def retrieve(wanted: Remote, pin: Pin | None) -> remote.Fetched:
         return asyncio.run_coroutine_threadsafe(get(wanted, pin), loop).result()
 
+    async def default_branch() -> str:
+        if not spec.source.git:
+            return ""
+        wanted = Repository(spec.source.git.url, None)
+        return await fetches.default_branch(wanted, credentials.login_for(wanted), credentials.key_for(wanted))
+
     async with AsyncExitStack() as stack:
         stack.callback(kept.clear)
         files = await _files(install, tenant, get, stack)
@@ -109,7 +117,7 @@ async def fetched(
                 await asyncio.to_thread(prefetch, [sources], fetcher)
             versions = values.versions + await references.versions_of(tenant, references.project_refs(project))
             digest = source_digest(install, files.digest, versions, fetcher.fetched_pins())
-            yield Fetched(sources, project, digest, files.version, explained)
+            yield Fetched(sources, project, digest, files.version, versions, explained, default_branch)
         except MoorageError as error:
             error.args = (explained(str(error)),)
             raise

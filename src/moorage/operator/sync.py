@@ -65,7 +65,7 @@ class Sync:
                 await reading
                 state.schedule.note_source_read(source.version)
                 await state.drift.follow_project_values(install, project_refs(source.project))
-                unmet = await unmet_dependency(self._context, install, source.sources.commit)
+                unmet = await unmet_dependency(self._context, install, source)
                 return self._held_up(unmet) if unmet else await self._act_on(source)
         except MoorageError as error:
             await reading
@@ -150,12 +150,10 @@ class Sync:
         state.status.source_digest, state.status.rolled_back = source.digest, ""
         await self._claim()
         deployed = {key: releases.deployed(key) for key in self._running}
-        before, state.fingerprints = state.fingerprints, {}
-        now = (
-            await asyncio.to_thread(fingerprints, source.project)
-            if source.project and (is_new or not before)
-            else before
-        )
+        now = before = state.fingerprints
+        state.fingerprints = {}
+        if source.project and (is_new or not before):
+            now = await asyncio.to_thread(fingerprints, source.project, source.value_versions)
         changed = only_change(before, now) if is_new and install.is_ready else None
         results, warnings = await self._run_changed_first(source, changed, is_new=is_new)
         pruned = [each for each in results if each.pruned and each.ok]
@@ -177,7 +175,7 @@ class Sync:
 
         The others are ready, so it has nothing to wait for. The whole run then finds whatever follows from its change.
         """
-        records = dict(self._releases.records)
+        records, first = dict(self._releases.records), runs.Ran((), ())
         if name and source.project:
             with suppress(MoorageError):  # it was refused before any write, and the whole run says why
                 first = await self._run(source._replace(project=source.project.select(name)), records, is_new=is_new)
@@ -185,7 +183,8 @@ class Sync:
                     return first
             await self._releases.read(key for key, each in self._wanted.items() if each.name == name)
             records = {}
-        return await self._run(source, records, is_new=is_new)
+        results, warnings = await self._run(source, records, is_new=is_new)
+        return runs.Ran(results, list(dict.fromkeys([*first.warnings, *warnings])))
 
     async def _run(self, source: Fetched, records: dict[Key, Record], *, is_new: bool) -> runs.Ran:
         """Runs the engine, which may start from `records`. Meanwhile it reports progress, and polls the source."""

@@ -39,11 +39,17 @@ async def check_deployers(destination: Destination, request: Request, records: R
 
 
 async def is_own(destination: Destination, request: Request, release: Recorded) -> bool:
-    """Whether the project has deployed the release in this environment, and nobody else has a claim to it."""
-    (context, record), ours = release, destination.deployer
+    """Whether the project has deployed the release in this environment, and nobody else has a claim to it.
+
+    An Install must have deployed it itself. The same project may also be run by hand, from any branch or with any -n.
+    """
+    (context, record), ours, installs = release, destination.deployer, _installs(destination, request)
     try:
         async with context.in_time():
-            deployer = await next_deployer(_installs(destination, request), *context.release[1:], record, ours)
+            held = await installs.deployer_of(*context.release[1:], record) if ours.install else ours
+            if not held or held.install != ours.install:
+                return False
+            deployer = await next_deployer(installs, *context.release[1:], record, ours)
     except ReleaseTakenError:
         return False
     return _has_deployed(ours, deployer, record)

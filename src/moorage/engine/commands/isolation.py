@@ -31,7 +31,7 @@ async def dependants(
     """Return the chosen releases that have to wait for those that are set `aside`, each with a note that names them.
 
     A release waits for one that it needs, or that has an object which one of its own waits for. It also waits before
-    it takes an object from a release that is set aside or suspended, whose recorded revision still defines that.
+    it takes an object from a release that is set aside, suspended or waiting, whose revision still defines that.
     """
     everyone, listed = records.chosen | records.idle, destination.releases
     standing = [name for name in records.idle if name in aside or listed[name].suspended]
@@ -44,11 +44,13 @@ async def dependants(
             bundles[name] = bundle
     inferred = _inferred(bundles)
     direct = {name: {*listed[name].needs, *inferred.get(name, ())} for name in records.chosen}
-    held = {name: firsts for name in direct if (firsts := _givers(records, name, bundles.get(name), standing))}
-    stopped = {*aside, *held}
-    while more := {name: direct[name] & stopped for name in direct.keys() - stopped if direct[name] & stopped}:
+    givers, held = _givers(everyone, {name: bundles[name] for name in direct.keys() & bundles}), dict[str, set[str]]()
+
+    def awaited(name: str) -> set[str]:
+        return direct[name] & {*aside, *held} | givers.get(name, set()) & {*standing, *held}
+
+    while more := {name: firsts for name in direct.keys() - held if (firsts := awaited(name))}:
         held |= more
-        stopped.update(more)
     return {name: waiting_for(held[name]) for name in records.chosen if name in held}
 
 
@@ -93,10 +95,13 @@ def _written(bundle: Bundle) -> set[Ref]:
     return {ref for ref, policy in bundle.policies.items() if not policy.external}
 
 
-def _givers(records: Records, name: str, bundle: Bundle | None, standing: Collection[str]) -> set[str]:
-    """The `standing` releases from which this one would take an object. Namespaces and CRDs are shared instead."""
-    if not bundle:
-        return set()
-    new = _written(bundle) - records.chosen[name].record.inventory.keys()
-    new = {ref for ref in new if ref.group_kind not in kinds.CONTAINERS}
-    return {each for each in standing if not new.isdisjoint(records.idle[each].record.inventory)}
+def _givers(releases: Mapping[str, Recorded], bundles: Mapping[str, Bundle]) -> dict[str, set[str]]:
+    """Return for each bundle the releases from which it would take an object. Namespaces and CRDs are shared."""
+    holders = defaultdict[Ref, set[str]](set)
+    for name, (_, record) in releases.items():
+        for ref in (ref for ref in record.inventory if ref.group_kind not in kinds.CONTAINERS):
+            holders[ref].add(name)
+    return {
+        name: {holder for ref in _written(bundle) if name not in holders[ref] for holder in holders[ref]}
+        for name, bundle in bundles.items()
+    }

@@ -80,6 +80,11 @@ class Git:
         listing = (await self._ask_server(["ls-remote", "--tags", "--refs"])).decode(errors="replace")
         return re.findall(r"\trefs/tags/(.+)", listing)
 
+    async def default_branch(self) -> str:
+        """The branch that the server's HEAD stands for, or "" if it names none."""
+        listing = (await self._ask_server(["ls-remote", "--symref"], "HEAD")).decode(errors="replace")
+        return found[1] if (found := re.match(r"ref: refs/heads/(.+)\tHEAD\n", listing)) else ""
+
     async def is_at(self, commit: str) -> bool:
         """Whether the ref is still at this commit, which is far cheaper to ask than to fetch."""
         return commit == (await self.current_commit() or self._ref)
