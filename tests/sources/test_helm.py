@@ -14,6 +14,8 @@ from moorage.engine.commands.request import Request
 from moorage.engine.observe.lookups import Lookups
 from moorage.kube import config as kube_config
 from moorage.kube.resources import CONFIG_MAPS
+from moorage.sources.fetch.fetcher import Fetcher
+from moorage.sources.fetch.policy import Policy
 from moorage.sources.render.facts import Facts
 from tests.builders import config_map, crd, inside, widget
 from tests.sources.inputs import chart, config, data, manifest, places, refusal
@@ -154,9 +156,9 @@ def test_what_a_project_leaves_out_can_be_passed_on_as_none(tree):
     assert moorage.lint(release.sources, **named) == ()
 
 
-def test_helm_collects_garbage_less_often_unless_it_is_confined_or_the_user_says(tree, monkeypatch):
+def test_helm_collects_garbage_less_often_unless_the_user_says_or_memory_is_scarce(tree, monkeypatch):
     root = tree(chart("sample"))
-    tree({"bin/helm": f'#!/bin/sh\necho "is-$GOGC" >{root}/seen\nexec {shutil.which("helm")} "$@"\n'})
+    tree({"bin/helm": f'#!/bin/sh\necho "is-$GOGC-$GOMEMLIMIT" >{root}/seen\nexec {shutil.which("helm")} "$@"\n'})
     (root / "bin/helm").chmod(0o755)
     monkeypatch.setenv("PATH", str(root / "bin"), prepend=":")
 
@@ -165,7 +167,9 @@ def test_helm_collects_garbage_less_often_unless_it_is_confined_or_the_user_says
         return (root / "seen").read_text().strip()
 
     monkeypatch.delenv("GOGC", raising=False)
-    assert seen() == "is-400"
+    monkeypatch.delenv("GOMEMLIMIT", raising=False)
+    assert seen() == "is-400-"
+    assert seen(root=root) == f"is-400-{768 * 1024 * 1024}"
+    assert seen(root=root, fetcher=Fetcher(Policy(as_user=False))).startswith("is--")
     monkeypatch.setenv("GOGC", "50")
-    assert seen() == "is-50"
-    assert seen(root=root) == "is-"
+    assert seen() == "is-50-"

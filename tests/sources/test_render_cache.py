@@ -19,6 +19,7 @@ from moorage.sources.fetch.policy import Policy
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart, Snapshot
 from moorage.sources.limits import Budget
+from moorage.sources.process import Runner
 from moorage.sources.project.sources import Sources, Told, Translated
 from moorage.sources.render import cache, cache_entries, fingerprint, kustomization_files
 from moorage.sources.render.cache import Rendering, cached_chart
@@ -177,6 +178,90 @@ def test_a_repositorys_kustomization_is_built_once_until_a_file_that_it_reads_ch
         )
 
 
+def test_kustomizes_version_is_an_input():
+    def is_built(version):
+        made = []
+        cache.cached_build("files", "app", Runner(), lambda *_: version, lambda: made.append(1) or [])
+        return bool(made)
+
+    assert [is_built(b"v5.6"), is_built(b"v5.6"), is_built(b"v5.7")] == [True, False, True]
+
+
+def test_a_remote_base_is_an_input(tmp_path):
+    write({"kustomization.yaml": "namespace: eu\nresources: [https://example.com/org/base//web?ref=main]\n"}, "cluster")
+    for value in "first", "second":
+        write({"kustomization.yaml": "resources: [a.yaml]\n", "a.yaml": TEMPLATE % ("a", value)}, "mirror/web")
+        project = moorage.read_project(flux="cluster", mirrors={"https://example.com/org/base": tmp_path / "mirror"})
+        assert [each.body["data"] for each in moorage.render(project).definitions] == [{"value": value}]
+
+
+def test_a_substituted_variable_is_an_input():
+    write(CHART | {"../values.yaml": "a: ${A}\n"})
+    for value in "first", "second":
+        assert values(Sources(["web"], values=["values.yaml"], substitute={"A": value}))["a"] == value
+
+
+def test_a_chart_cannot_read_the_environment():
+    write(CHART | {"templates/a.yaml": TEMPLATE % ("a", "{{ env `HOME` }}")})
+    with pytest.raises(InputError, match='function "env" not defined'):
+        moorage.load("web")
+
+
+def test_a_message_hides_the_values_of_a_chart_that_came_from_the_cache(helm_runs):
+    def refuse(objects, runner):
+        raise runner.failure("a step", str(objects[-1].body))
+
+    write(CHART)
+    for _ in range(2):
+        sources = Sources(["web"], values=[{"a": "open-sesame"}], translated=Translated((refuse,)))
+        with pytest.raises(InputError, match=r"'value': '\*\*\*'"):
+            render(resolve(sources, Fetcher()), FACTS)
+    assert helm_runs.count("template") == 1
+
+
+@pytest.mark.parametrize("way", ["SOPS", "valuesFrom", "ConfigMap"])
+def test_a_chart_with_a_secret_value_is_not_kept(way, encrypt, folder):
+    write(CHART)
+    if way == "SOPS":
+        write({"values.yaml": encrypt("a: open-sesame\n")}, ".")
+        sources = Sources(["web"], values=["values.yaml"])
+    else:
+        kind, data, key = (
+            ("ConfigMap", "data", "configMapRef") if way == "ConfigMap" else ("Secret", "stringData", "secretRef")
+        )
+        write({"login.json": json.dumps(thing("v1", kind, "login", **{data: {"values.yaml": "a: open-sesame"}}))}, ".")
+        sources = Sources(["web", "login.json"], values_from=[{key: {"name": "login"}}])
+    assert "value: open-sesame" in moorage.to_yaml(moorage.render(sources))
+    assert bool(entries(folder)) == (way == "ConfigMap")
+
+
+def test_a_kustomization_that_generates_a_secret_is_not_kept(folder):
+    write({"kustomization.yaml": "namespace: eu\nsecretGenerator: [{name: a, literals: [a=open-sesame]}]\n"}, "cluster")
+    assert [each.ref.kind for each in moorage.render(moorage.read_project(flux="cluster")).definitions] == ["Secret"]
+    assert not entries(folder)
+
+
+@pytest.mark.parametrize(("kind", "data"), [("Secret", "stringData"), ("ConfigMap", "data")])
+def test_a_child_with_a_value_that_flux_substituted_from_a_secret_is_not_kept(kind, data, folder):
+    def child(name, **spec):
+        spec |= {"path": f"./{name}", "prune": True, "sourceRef": {"kind": "GitRepository", "name": "flux-system"}}
+        return in_flux_system(thing("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, spec=spec))
+
+    def in_flux_system(body):
+        return json.dumps(body | {"metadata": body["metadata"] | {"namespace": "flux-system"}})
+
+    parent = child("parent", postBuild={"substituteFrom": [{"kind": kind, "name": "login"}]})
+    write(
+        {"parent.yaml": parent, "a.yaml": in_flux_system(thing("v1", kind, "login", **{data: {"A": "open-sesame"}}))},
+        "cluster",
+    )
+    write({"app.yaml": child("app", targetNamespace="eu", patches=[{"patch": TEMPLATE % ("a", "'${A}'")}])}, "parent")
+    write({"a.yaml": TEMPLATE % ("a", "plain")}, "app")
+    objects = moorage.render(moorage.read_project(flux="cluster")).definitions
+    assert {"value": "open-sesame"} in [each.body.get("data") for each in objects]
+    assert bool(entries(folder)) == (kind == "ConfigMap")
+
+
 def test_a_kustomization_with_a_decrypted_patch_is_not_kept(encrypt, folder):
     patched = "namespace: eu\nresources: [a.yaml]\npatches: [{path: patch.yaml}]\n"
     patch = encrypt(TEMPLATE % ("a", "open-sesame"))
@@ -202,7 +287,7 @@ def test_a_kustomization_with_a_decrypted_patch_is_not_kept(encrypt, folder):
 )
 def test_what_varies_or_holds_a_secret_is_not_kept(template, folder):
     write({"Chart.yaml": CHART["Chart.yaml"], "templates/a.yaml": template})
-    assert moorage.load(Sources(["web"], values=[{"a": "n{{ now.Unix }}"}] if "tpl" in template else [])).definitions
+    assert moorage.load(Sources(["web"], values=[{"a": "n{{\tnow.Unix }}"}] if "tpl" in template else [])).definitions
     assert not entries(folder)
 
 
@@ -268,6 +353,14 @@ def test_the_entries_that_were_used_longest_ago_make_room(folder, monkeypatch):
     assert cache_entries.load(b"a" * 32)
     cache_entries.store(b"c" * 32, os.urandom(100_000))
     assert sorted(each.name for each in entries(folder)) == ["a", "c"]
+
+
+def test_an_entry_that_cannot_fit_pushes_out_no_other(folder, monkeypatch):
+    monkeypatch.setattr(cache_entries, "FOLDER_BYTES", 50_000)
+    monkeypatch.setattr(cache_entries, "_file", lambda digest: folder / "0" / digest.decode()[0])
+    for name, size in ("a", 100), ("b", 100_000):
+        cache_entries.store(name.encode() * 32, os.urandom(size))
+    assert [each.name for each in entries(folder)] == ["a"]
 
 
 def test_concurrent_runs_read_a_whole_entry_or_none(folder):

@@ -47,6 +47,7 @@ class Runner:
     time_limit: float | None = None
     budget: Budget = field(default_factory=Budget)
     hide: Callable[[str], str] = without_credentials  # takes secrets out of a program's message
+    is_in_operator: bool = False  # whose tenants share what little memory it has
     began: float = field(default_factory=time.monotonic)
 
     def run(

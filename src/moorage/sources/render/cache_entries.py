@@ -42,6 +42,8 @@ def store(digest: bytes, data: bytes) -> None:
     """Writes the entry whole or not at all. A cache that cannot be written only costs time."""
     nonce = os.urandom(_NONCE_BYTES)
     sealed = nonce + AESGCM(digest).encrypt(nonce, zlib.compress(data, 1), None)
+    if len(sealed) > FOLDER_BYTES:  # it would push out all the others, and then itself
+        return
     with suppress(OSError, RuntimeError):
         folder = (file := _file(digest)).parent
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -12,8 +12,10 @@ from contextlib import contextmanager, suppress
 
 from moorage.errors import InputError
 from moorage.manifest.secrets import Span, hide, words
+from moorage.sources.fetch.snapshot import HelmChart
 from moorage.sources.project.sources import ChartSource, Sources
 from moorage.sources.urls import without_credentials
+from moorage.sources.yaml.reader import decode, read_documents
 
 _SECRET_KEY = re.compile("pass|secret|token|key|credential", re.IGNORECASE)
 _COMMON = re.compile("[A-Za-z]{0,7}|.{0,3}")  # hiding a log level of "error" would only garble the message
@@ -27,6 +29,7 @@ _BAD_SET = re.compile("failed parsing --set(-string)? data")
 class GivenValues:
     def __init__(self, sources: Sources, decrypted: Collection[str] = ()) -> None:
         self._texts: set[str] = set()
+        self._charts: list[HelmChart] = []
         self._decrypted = decrypted
         self.add(list(decrypted), "secret")
         charts: list[Sources | ChartSource] = [
@@ -59,8 +62,17 @@ class GivenValues:
             parts = {text, text.strip(string.punctuation), *map(str.strip, text.splitlines())}
             self._texts |= {part for part in parts if part and (_SECRET_KEY.search(key) or not _COMMON.fullmatch(part))}
 
+    def add_chart(self, chart: HelmChart) -> None:
+        """The chart's values, which are parsed only for a message."""
+        self._charts.append(chart)
+
     def hidden_in(self, message: str) -> str:
         """The message without the values, as written, quoted or in base64, and without URLs' credentials."""
+        for chart in self._charts:
+            self.add([data.decode(errors="replace") for _, data in chart.set_files], "secret")
+            for file in chart.values:
+                with suppress(InputError):  # no renderer is given such a file
+                    self.add([each.value for each in read_documents(decode(file.data, file.name), file.name)])
         message = without_values(message, self._decrypted)
         if _BAD_SET.search(message):  # what Helm quotes as a key is the rest of a value
             message = re.sub(r'"(?:[^"\\]|\\.)*"', '"***"', message) + "\nWrite KEY=VALUE, and a value's comma as \\,"

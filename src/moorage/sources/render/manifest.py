@@ -66,7 +66,8 @@ def render_as_written(snapshot: Snapshot, facts: Facts) -> Rendered:
     """Renders once. A result or an error that anyone will see has to come through traced.py instead."""
     sources, decrypted = snapshot.sources, snapshot.decrypted
     given = GivenValues(sources, decrypted)
-    runner = Runner(Tree.of(sources.root), sources.time_limit, Budget(snapshot.size), given.hidden_in)
+    tree = snapshot.once(("tree", sources.root), lambda: Tree.of(sources.root))
+    runner = Runner(tree, sources.time_limit, Budget(snapshot.size), given.hidden_in, sources.is_in_operator)
     with hiding(decrypted):
         objects: dict[Part, list[Definition]] = {}
         charts: list[Chart] = []
@@ -166,6 +167,7 @@ def _render_chart(part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Run
     from moorage.sources.render.helm.renderer import Renderer
     from moorage.sources.render.helm.stand_ins import with_stand_ins
 
+    given.add_chart(part)  # a later step's message may quote the objects, also if they are not rendered here
     earlier: list[tuple[frozenset[str], int, Rendering]] = []
     if snapshot.sources.translated and not (facts.get or facts.deployed or facts.absent_crds):
         earlier = snapshot.once(("renderings", part, replace(facts, crds=(), own_crds=(), clock_shifts=0)), list)

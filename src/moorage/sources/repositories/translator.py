@@ -111,7 +111,8 @@ class Reading:
         self.inputs.decrypted.update(values)
 
     def runner(self, tree: Tree) -> Runner:
-        return Runner(tree, self.time_limit, hide=GivenValues(Sources(()), self.inputs.decrypted).hidden_in)
+        hide = GivenValues(Sources(()), self.inputs.decrypted).hidden_in
+        return Runner(tree, self.time_limit, hide=hide, is_in_operator=not self.fetcher.policy.as_user)
 
     def sources(self, paths: Sequence[Given], steps: Sequence[Step] = (), commit: str = "") -> Sources:
         """Confined sources, which share this reading's fetcher. Call this last, as it takes the values to hide."""

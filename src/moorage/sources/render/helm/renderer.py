@@ -23,6 +23,7 @@ from moorage.manifest.manifest import Manifest
 from moorage.manifest.places import secrets_in, spellings, swapped
 from moorage.sources.fetch.chart_archive import CRDS, TEMPLATES, ChartArchive, read_archive, write_archive
 from moorage.sources.fetch.snapshot import ChartFolder, HelmChart
+from moorage.sources.limits import MAX_RENDERER_MEMORY
 from moorage.sources.process import Runner, find, piped, scratch_folder
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, without_values
@@ -76,8 +77,7 @@ class Renderer:
                 if not isinstance(document.value, dict):
                     raise InputError(f"{file.name}:{document.line}: values must be a mapping")
                 meant.append(document.value)
-        given.add(meant)
-        given.add([data.decode(errors="replace") for _, data in self._files], "secret")
+        given.add_chart(chart)
         self._inputs = _digest([archive.checksums, meant, self._flags, self._files])
         texts = [data for path, data in archive.files.items() if not CRDS.match(path)]
         texts += (text.encode() for text in (*self._values, *self._flags))
@@ -338,8 +338,10 @@ def run_helm(arguments: Sequence[str], runner: Runner, name: str, pipes: Sequenc
     # Helm spends a third of a short run loading the English texts of kubectl's help, which it never shows. Their
     # translations are few and short, and Helm's own messages and templates ignore the language.
     variables["LANG"] = "fr_FR.UTF-8"
-    if not runner.tree.is_confined:  # Go collects garbage for a quarter of a short run, unless given more memory
+    if not runner.is_in_operator:  # Go collects garbage for a quarter of a short run, unless given more memory
         variables["GOGC"] = os.environ.get("GOGC", "400")
+    if runner.tree.is_confined:  # garbage must not take a chart past the limit
+        variables["GOMEMLIMIT"] = str(MAX_RENDERER_MEMORY * 3 // 4)
     helm = find(name, "helm", package="kubernetes-helm")
     try:
         return runner.run([helm, *arguments], what=f"{name}: helm", pipes=pipes, variables=variables)

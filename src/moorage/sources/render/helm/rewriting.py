@@ -74,7 +74,8 @@ def may_read_clock(texts: Iterable[bytes]) -> bool:
 
 def _may_call(functions: Collection[str], texts: Iterable[bytes]) -> bool:
     names = [name.encode() for name in functions]
-    call = re.compile(rf"(?<![\w.$])(?:{'|'.join(functions)})\b")
+    # In a value in double quotes, a name may follow an escaped line break or tab.
+    call = re.compile(rf"(?:(?<![\w.$])|(?<=\\[nrt]))(?:{'|'.join(functions)})\b")
     for data in texts:
         if b"{{" not in data or not any(name in data for name in names):
             continue
