@@ -13,6 +13,7 @@ import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
@@ -144,6 +145,16 @@ def session_for(url: URL) -> aiohttp.ClientSession:
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:
+    return _usual_context(ssl.get_default_verify_paths()) if tls == Tls() else _new_context(tls)
+
+
+@cache
+def _usual_context(_paths: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Loads the system's authorities once, since that takes longer than most downloads."""
+    return _new_context(Tls())
+
+
+def _new_context(tls: Tls) -> ssl.SSLContext:
     # From Python 3.13 create_default_context is strict, and refuses private authorities that Helm accepts.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, the authority may be an intermediate
