@@ -2,9 +2,11 @@
 
 import base64
 import json
+import random
 
 import pytest
 
+from moorage.sources.files import Tree
 from tests.sources.inputs import chart, config, data, jsonnet_config, manifest, places, refusal
 
 pytestmark = pytest.mark.usefixtures("tools")
@@ -148,3 +150,17 @@ def test_a_confined_environment_still_renders(source):
         {"jsonnetfile.json": "{}", "lib/a.libsonnet": jsonnet_config(), "e/main.jsonnet": "import 'a.libsonnet'"}
     )
     assert len(manifest("e", root=root, time_limit=60)) == 1
+
+
+def test_a_tree_allows_exactly_the_paths_that_lead_into_it(tmp_path):
+    (top := tmp_path.resolve() / "top").joinpath("a/a").mkdir(parents=True)
+    (tmp_path / "top-2").mkdir()
+    for folder in top, top / "a":
+        (folder / "in").symlink_to(top / "a")
+        (folder / "out").symlink_to(tmp_path / "top-2")
+    tree, chance = Tree.of(top), random.Random(0)
+    for _ in range(500):
+        steps = chance.choices(["a", "in", "out", "..", "top", "top-2"], k=chance.randrange(5))
+        path = chance.choice([top, top, top.parent]).joinpath(*steps)
+        assert tree.allows(path) == path.resolve().is_relative_to(top), path
+        assert tree.is_direct(path) == (tree.allows(path) and path.resolve() == path), path

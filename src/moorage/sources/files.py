@@ -60,8 +60,16 @@ class Tree:
     def allows(self, path: Path) -> bool:
         if "\0" in str(path):
             return False
-        # pathlib's own test takes three times as long, and every path of a repository comes through here.
-        return not self.top or f"{os.path.realpath(path)}/".startswith(str(self.top).removesuffix("/") + "/")
+        return not self.top or self.is_direct(path) or Path(os.path.realpath(path)).is_relative_to(self.top)
+
+    def is_direct(self, path: Path) -> bool:
+        """Whether the path goes down from the top, through no link. This is far quicker to tell than where it leads."""
+        text, top = str(path), str(self.top).removesuffix("/")
+        while len(text) > len(top):
+            if text.endswith("/..") or os.path.islink(text):  # noqa: PTH114 (a Path for each step costs as much again)
+                return False
+            text = text.rpartition("/")[0]
+        return text == top and "\0" not in str(path)
 
     def allowed(self, path: Path) -> Path:
         """Returns the path, unless it leads out of the tree."""

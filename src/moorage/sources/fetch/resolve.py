@@ -120,10 +120,12 @@ def prefetch(releases: Iterable[Sources], fetcher: Fetcher) -> None:
 
 
 def _in_parallel(works: Sequence[Callable[[], object]], fetcher: Fetcher) -> None:
+    if not works:
+        return
     if len(works) == 1 and current_thread() is not main_thread():  # the main thread must stay free for an interrupt
         works[0]()
         return
-    threads = ThreadPoolExecutor(AT_ONCE)  # it starts no thread unless there is work
+    threads = ThreadPoolExecutor(AT_ONCE)
     try:
         for started in [threads.submit(work) for work in works]:
             started.result()

@@ -362,6 +362,8 @@ def _check(spec: Sources | ChartSource | RemoteFolder) -> None:
     """Checks the types of the lists and the repository's URL, and makes a tuple of each list or lone item."""
     for name in filter(vars(spec).__contains__, _LISTS):
         given, (types, expected) = getattr(spec, name), _LISTS[name]
+        if isinstance(given, tuple) and not given:
+            continue
         is_lone = isinstance(given, str | Mapping) or not isinstance(given, Iterable | None)
         object.__setattr__(spec, name, items := (given,) if is_lone else tuple(given or ()))
         if not all(isinstance(item, types) for item in items):

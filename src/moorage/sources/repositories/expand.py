@@ -44,6 +44,7 @@ class Part:
     decrypted: frozenset[str] = frozenset()
     translation: Translation | None = None  # None if it only generates objects, or has an error
     objects: Sequence[Definition] = ()
+    placed_objects: Sequence[Definition] = ()  # the same, each in its namespace
     ignored: Sequence[str] = ()  # the `ignore_paths` for those objects
     error: str = ""
     lacks_key: bool = False  # this is then its only error, and it has a translation
@@ -60,10 +61,6 @@ class Part:
     @property
     def destination(self) -> str:
         return (self.translation and self.translation.destination) or self.cluster
-
-    @property
-    def placed_objects(self) -> list[Definition]:
-        return [each.definition for each in _inputs_from(self)]
 
     @property
     def ancestors(self) -> list["Part"]:
@@ -88,7 +85,7 @@ class Expansion:
         """Reads the repository. A pass takes the inputs that it does not have yet from the pass before it."""
         reading = self._reading(Known(), "")
         roots, self.work_tree = self.translator.roots(path, reading)
-        top = Part(Child(roots[0]), objects=roots, decrypted=frozenset(reading.inputs.decrypted))
+        top = _placed(Part(Child(roots[0]), objects=roots, decrypted=frozenset(reading.inputs.decrypted)))
         parts: list[Part] = []
         with ThreadPoolExecutor(AT_ONCE) as threads:
             try:
@@ -100,7 +97,7 @@ class Expansion:
                     redefined = dict(_redefinitions(parts))
                     if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
                         return parts
-                    top.objects = [redefined.get(each.ref, each) for each in top.objects]
+                    top = _placed(replace(top, objects=[redefined.get(each.ref, each) for each in top.objects]))
             except BaseException:
                 self.fetcher.stop()
                 threads.shutdown(cancel_futures=True)
@@ -161,8 +158,9 @@ class Expansion:
             part = _failed(replace(part, translation=None), without_values(str(error), reading.inputs.decrypted))
         self._check_time()  # a program that the deadline has stopped is no fault of this part
         part.unverified, part.awaited, part.needs = reading.unverified, reading.awaited, reading.needs
-        self._read[part.key].append(replace(part, inputs=reading.inputs, decrypted=frozenset(reading.inputs.decrypted)))
-        return self._read[part.key][-1]
+        part.inputs, part.decrypted = reading.inputs, frozenset(reading.inputs.decrypted)
+        self._read[part.key].append(part := _placed(part))
+        return part
 
     def _check_time(self) -> None:
         if time.monotonic() >= self._began + self.time_limit:
@@ -227,7 +225,7 @@ def _redefinitions(parts: Sequence[Part]) -> Iterator[tuple[Ref, Definition]]:
     """Each root as the repository defines it, if that differs. The controller goes on with that definition."""
     roots = {each.key[1]: each for each in parts if not each.parent}
     for part in parts:
-        for own in (each.definition for each in _inputs_from(part) if each.definition.ref in roots):
+        for own in (each for each in part.placed_objects if each.ref in roots):
             if _may_define_root(part, roots[own.ref]) and own.body.get("spec") != _spec(roots[own.ref]):
                 yield own.ref, own
 
@@ -236,10 +234,14 @@ def _spec(part: Part) -> object:
     return part.child.definition.body.get("spec")
 
 
-def _inputs_from(part: Part) -> Iterator[Input]:
+def _placed(part: Part) -> Part:
+    """Places the objects once. Each child then has the same siblings in every pass, and they need no comparing."""
     namespace = part.translation.namespace if part.translation else ""
-    for each in part.objects:
-        yield Input(placed(each, namespace, _IS_NAMESPACED), part.decrypted, part.child.definition.ref)
+    return replace(part, placed_objects=[placed(each, namespace, _IS_NAMESPACED) for each in part.objects])
+
+
+def _inputs_from(part: Part) -> Iterator[Input]:
+    return (Input(each, part.decrypted, part.child.definition.ref) for each in part.placed_objects)
 
 
 def _known(parts: Sequence[Part]) -> dict[str, Known]:

@@ -14,9 +14,7 @@ from moorage.sources.project.model import ProjectRelease
 from moorage.sources.project.sources import LockFile, Sources
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.manifest import render_as_written
-from moorage.sources.repositories.argocd.translator import ArgoCD
 from moorage.sources.repositories.expand import Expansion
-from moorage.sources.repositories.flux.translator import FluxTranslator
 from moorage.sources.repositories.inputs import Input, Known
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.releases import releases_of
@@ -37,7 +35,6 @@ class RepositoryReader:
     def releases(
         self, tool: str, path: str | Path, cluster: Cluster | None, lock: LockFile | None
     ) -> list[ProjectRelease]:
-        translator: Translator = FluxTranslator() if tool == "flux" else ArgoCD()
         facts = Facts(**Assumed.of(self.kube_version, self.api_versions)._asdict())
         work_tree, given = self.work_tree or WorkTree.around(Path(path)), Known(self._given())
         with ExitStack() as stack:
@@ -48,10 +45,21 @@ class RepositoryReader:
                 live = stack.enter_context(live_inputs(cluster))
                 facts = replace(facts, kube_version=live.kube_version, api_versions=live.api_versions)
             fetcher = MirroredFetcher(self.mirrors, self.fetcher)
-            expansion = Expansion(translator, work_tree, fetcher, given, live, facts, lock, self.time_limit)
+            expansion = Expansion(_translator(tool), work_tree, fetcher, given, live, facts, lock, self.time_limit)
             return releases_of(expansion.parts(path))
 
     def _given(self) -> Iterator[Input]:
         if self.given:
             rendered = render_as_written(resolve(Sources(self.given), self.fetcher or Fetcher()), Facts())
             yield from (Input(each, rendered.decrypted) for each in rendered.definitions)
+
+
+def _translator(tool: str) -> Translator:
+    """A run imports only the translator that it uses."""
+    if tool == "flux":
+        from moorage.sources.repositories.flux.translator import FluxTranslator
+
+        return FluxTranslator()
+    from moorage.sources.repositories.argocd.translator import ArgoCD
+
+    return ArgoCD()

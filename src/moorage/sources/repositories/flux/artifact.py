@@ -67,7 +67,7 @@ class Artifact:
             yield from self.files(path) if path.is_dir() else [path]
 
     def _is_stored(self, path: Path) -> bool:
-        if not self.tree.allows(path) or os.path.realpath(path) != str(path):
+        if not self.tree.is_direct(path):
             return False
         above = [path, *path.parents][: len(path.parts) - len(self.top.parts) + 1]
         if not self.absent.isdisjoint(above):
