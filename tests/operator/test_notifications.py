@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -100,6 +101,24 @@ async def test_a_message_that_always_fails_gives_way_to_newer_ones(chat):
     await chat(later := [str(number) for number in range(notifier.MOST_WAITING)])
     await eventually(lambda: "no notification is waiting" in chat.reported)
     assert [text for text in chat.posts if text != "bad"] == later
+
+
+async def test_a_signed_url_is_sent_as_it_was_saved(server, monkeypatch):
+    def answer(request):
+        paths.append(request.path)
+        request.answer(204)
+
+    async def secret(*_):
+        return {"url": f"{server.url}{path}\r\n".encode("utf-16")}
+
+    paths, path, reported = [], "/open/chat?sp=%2Ftriggers%2Frun&sig=a%2Bb%3D", Recorder()
+    server.pages["/open/chat"] = answer
+    monkeypatch.setattr(notifier, "connect", nullcontext)
+    monkeypatch.setattr(notifier.references, "secret", secret)
+    sender = notifier.Notifier(Settings(allow_notify=[server.url]), reported)
+    await sender.offer(install(notify=[{"secretRef": {"name": "a"}}]), Condition("Accepted", "", ""), is_change=True)
+    await eventually(lambda: reported)
+    assert (paths, reported) == ([path], ["no notification is waiting"])
 
 
 async def test_a_socks_proxy_is_spoken_to_as_one(monkeypatch):

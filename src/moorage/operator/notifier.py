@@ -18,8 +18,8 @@ from moorage.operator.notifications import body_of, format_of
 from moorage.operator.reasons import Reason
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
-from moorage.sources.fetch.allowlist import allowed
-from moorage.sources.fetch.download import PROXY_ERRORS, session_for
+from moorage.sources.fetch.download import PROXY_ERRORS, checked_url, session_for
+from moorage.sources.fetch.policy import Policy
 
 CONDITION = "Notified"
 MOST_WAITING = 20  # for one webhook; then the oldest are dropped
@@ -108,11 +108,11 @@ class Notifier:
         if target.secret_ref:
             async with connect(self._settings.cluster_as(install.account)) as tenant:
                 data = await references.secret(tenant, install, target.secret_ref, "notifications")
-            address = data.get("url", address.encode()).decode(errors="replace").strip()
+            address = references.text_in(data, "url") or address
             if not (address and data.keys() & {"url", "token"}):
                 lacking = "url or token" if address else "url"
                 raise InputError(f"Secret {install.key.namespace}/{target.secret_ref.name} needs the key {lacking}")
-            if token := data.get("token", b"").decode(errors="replace").strip():
+            if token := references.text_in(data, "token"):
                 headers["Authorization"] = f"Bearer {token}"
         url = self._allowed(address)
         body = body_of(*message, target.format or format_of(str(url)))
@@ -153,7 +153,7 @@ class Notifier:
     def _allowed(self, address: str) -> URL:
         """The address as a URL, if it is allowed. A webhook's path is often its password, so no error shows it."""
         try:
-            return allowed(address, self._settings.allow_notify, flag="--allow-notify")
+            return checked_url(address, Policy(allow_urls=self._settings.allow_notify))
         except InputError:
             host = "a URL that is not valid"
             with suppress(ValueError, IndexError):

@@ -15,6 +15,7 @@ from moorage.operator.install import Install, Named, Webhook
 from moorage.sources.project.model import Project
 from moorage.sources.project.sources import InlineValues, Setter
 from moorage.sources.project.values_from import Referenced, files_of, referenced
+from moorage.sources.yaml.reader import decode
 
 AGE_KEY = "age.key"
 _IDENTITY = re.compile(r"(?m)^\s*(AGE-SECRET-KEY-[\w-]+)")  # any other kind names a plugin for sops to run
@@ -31,9 +32,14 @@ async def secret(tenant: Client, install: Install, named: Named, what: str) -> M
     return files_of(found)
 
 
+def text_in(data: Mapping[str, bytes], key: str) -> str:
+    """Returns a Secret's value without what an editor or a shell adds to a file. A missing one is empty."""
+    return decode(data.get(key, b""), f"the Secret's {key}").strip()
+
+
 async def hook_token(tenant: Client, install: Install, webhook: Webhook) -> bytes:
     data = await secret(tenant, install, webhook.secret_ref, "the push hook")
-    if not (token := data.get("token", b"").strip()):
+    if not (token := text_in(data, "token").encode()):
         raise InputError(f"Secret {install.key.namespace}/{webhook.secret_ref.name} needs a token for the push hook")
     return token
 
