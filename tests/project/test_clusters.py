@@ -165,11 +165,12 @@ async def test_a_repository_has_stages_saved_plans_and_rollbacks(project, cluste
 
 
 async def test_pruning_spares_the_releases_of_another_context_on_the_same_cluster(project, clusters):
+    project.top["project"] = project.cluster.namespace
     await project.write(app=[config_map("a")], gone=[config_map("b")]).apply(env="prod")
     cluster = moorage.Cluster(project.write(app=[config_map("a")]).cluster.kubeconfig, "eu")
     eu = moorage.read_project(project.folder, env="prod", cluster=cluster)
     plan = await moorage.aio.plan_project(eu, cluster=cluster, prune_releases=True)
-    assert {each.release_name for each in plan.releases if each.pruned} == {"gone"}
+    assert [each.namespace for each in plan.releases if each.pruned] == [clusters["eu"].namespace]
 
 
 async def test_a_run_has_one_number_on_all_clusters_and_is_undone_stage_by_stage(project, clusters):

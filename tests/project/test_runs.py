@@ -1,12 +1,15 @@
 """A project's history and the rollback of its runs, on a real API server."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 import moorage
 from moorage import Action, ClusterError, InputError, Selection
-from tests.builders import claim, config_map, job
+from moorage.release.store import Store
+from tests.builders import annotated, claim, config_map, job
 from tests.kills import cut_short
 from tests.project.conftest import all_succeeded
 
@@ -32,7 +35,8 @@ async def test_runs_are_recorded_with_their_commit_and_undone_together(project, 
 
     at(project, a=1, b=1)
     git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
-    await project.apply(message="The first")
+    await project.run("plan", out=(saved := project.folder / "saved.plan"))
+    await project.apply(message="The first", plan=saved)
     await at(project, a=2, b=2).apply("a")
     await at(project, a=2, b=2, c=2).apply()
     first, second, _ = await project.run("history")
@@ -125,3 +129,49 @@ async def test_an_object_that_no_release_takes_back_stays_for_the_next_apply(pro
     assert not all_succeeded(await project.run("rollback")).releases[0].objects[0].action.writes
     await project.apply()
     assert (await release.uid(moving), await project.owner(moving)) == (uid, "b")
+
+
+async def test_undoing_an_adoption_runs_no_hook_that_would_uninstall_what_stays(project, release):
+    found, uninstall = config_map("found", v="1"), annotated(job("uninstall"), {"helm.sh/hook": "pre-delete"})
+    await release.outsider_applies(found)
+    await project.write(a=[found, uninstall]).apply(adopt=True)
+    [undone] = all_succeeded(await project.run("rollback")).releases
+    assert [each.code for each in undone.warnings] == ["hooks-skipped"] and await release.live(found)
+    assert not [call for call in release.writes() if "/jobs" in call["requestURI"]]
+
+
+async def test_a_release_from_another_environment_brings_no_run_numbers(project):
+    project.top = {"environments": {"dev": {}, "prod": {}}}
+    await at(project, a=1).apply(env="dev")
+    await at(project, a=1, b=1).apply(env="dev")
+    await at(project, c=1).apply(env="prod")
+    await at(project, b=2, c=1).apply(env="prod", adopt=True)
+    assert await history(project, env="prod") == "None apply b, 1 apply c, 2 apply b"
+    all_succeeded(await project.run("rollback", env="prod", run=1))
+    assert await values(project, "abc") == "111"
+
+
+async def test_another_copy_of_the_project_is_neither_rolled_back_nor_pruned(project, release):
+    """As with a namespace for each branch. The other branch has added one release and deleted another."""
+    project.top = {"project": release.namespace, "defaults": {"createNamespace": True}}
+    ours, theirs = {"namespace": release.namespace}, {"namespace": f"{release.namespace}-branch"}
+    for version in 1, 2:
+        await at(project, a=version).apply(**ours)
+    await at(project, a=1, added=1, dropped=1).apply(**theirs)
+    await project.delete("dropped", **theirs)
+    at(project, a=2)
+    assert not (await project.run("plan", prune_releases=True, **ours)).changed
+    assert await history(project, **ours) == "1 apply a, 2 apply a"
+    assert [each.release for each in all_succeeded(await project.run("rollback", **ours)).releases] == ["a"]
+
+
+async def test_a_killed_rollback_of_one_release_is_finished_and_not_undone(release):
+    for version in "12":
+        await release.apply(config_map("a", v=version))
+    await release.rollback()
+    store = Store(release.client, "shop", release.namespace)
+    record = await store.read()
+    killed = structs.replace(record.latest, result="pending")
+    await store.save(replace(record, revisions=(*record.revisions[:-1], killed)))
+    await release.rollback()
+    assert (await release.live(config_map("a")))["data"] == {"v": "1"}

@@ -204,7 +204,9 @@ def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
     first, *others = project.contexts
     if others:
         contexts = report.words.some(project.contexts, 10)
-        raise moorage.InputError(f"{project.env} has several clusters; give --context with one of {contexts}")
+        raise moorage.InputError(
+            f"{project.env} has several clusters; use --all-envs, or --context with one of {contexts}"
+        )
     if first:
         settings.options["cluster"] = replace(settings.options["cluster"], context=first)
     return project.select(settings.selection).chosen(first) if settings.selection else project.releases

@@ -203,6 +203,14 @@ class Record:
         kept = tuple(r for r in self.revisions if r in self.revisions[-keep:] or r.number in wanted)
         return replace(self, revisions=kept, contents={r.digest: self.contents[r.digest] for r in kept})
 
+    def without_runs(self) -> Self:
+        """Forget the numbers of the runs, which would mean other runs to a project that takes the release over."""
+        revisions = (
+            msgspec.structs.replace(each, run=each.run and msgspec.structs.replace(each.run, number=0, undoes=None))
+            for each in self.revisions
+        )
+        return replace(self, revisions=tuple(revisions), deleted_releases=())
+
     def with_deleted(self, histories: Sequence[tuple[Revision, ...]]) -> Self:
         """Add the histories of deleted releases, and keep those that were deleted last."""
         newest = sorted((*self.deleted_releases, *histories), key=lambda history: history[-1].at)[-MOST_DELETED:]

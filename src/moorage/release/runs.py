@@ -207,10 +207,10 @@ def _going_back(rollback: Rollback, histories: Sequence[History]) -> Undoing:
         except InputError as error:
             refusals.append(str(error))
     if refusals:
-        heading = f"cannot undo run {rollback.number}"
+        text = f"cannot undo run {rollback.number}: " + first_few(refusals, 10, "\n")
         if rollback.number > 1:
-            heading += f"; to roll back only the other releases, select them and give --run {rollback.number - 1}"
-        raise InputError(f"{heading}\n" + first_few(refusals, 10, "\n"))
+            text += f"\nTo roll back only the other releases, select them and give --run {rollback.number - 1}."
+        raise InputError(text)
     return Undoing(rollback, targets)
 
 

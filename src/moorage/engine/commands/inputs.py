@@ -224,6 +224,8 @@ async def recorded(context: Context, record: Record) -> Inputs:
 async def earlier(context: Context, record: Record, *, number: int | None) -> Inputs:
     """Return the inputs of a revision to roll back to. Flows keep their replicas, as autoscaled workloads do."""
     latest, only = numbered(context, record, None), context.options.only
+    if number is None and latest.result in ("pending", "interrupted"):  # a rollback that was cut short is finished
+        number = latest.restores
     revision = record.last_good(before=latest.number) if number is None else numbered(context, record, number)
     if revision is None:
         raise InputError(f"release {context.name} has no earlier good revision; `moorage history` shows them all")

@@ -49,18 +49,21 @@ async def read_all(destination: Destination) -> list[Found]:
         records = {each.identity: each.record for each in found}
         label, namespaces = project_label(destination.deployer, records), {each.namespace for each in records}
         labelled = await list_labelled(cluster, f"{PROJECT}={label}", namespaces)
-        left = unlisted(destination.project, [each for each in labelled if each not in records])
+        left = unlisted(destination, labelled)
         named = zip(as_releases(destination, left).values(), left, strict=True)
         return [*found, *await all_of(read(*each, is_listed=False) for each in named)]
 
 
 def histories_of(destination: Destination, found: Sequence[Found]) -> list[History]:
-    place, names = destination.place, {each.identity[1:]: each.release.name for each in found}
+    place, server = destination.place, destination.context.release.server
     histories = [History(place, each.release.name, each.record.revisions) for each in found if each.record.latest]
-    for revisions in (history for each in found for history in each.record.deleted_releases if history):
-        last = revisions[-1]
-        name = names.get((last.namespace, last.release), last.release)
-        histories.append(History(place, name, revisions, is_deleted=True))
+    remembered = [history for each in found for history in each.record.deleted_releases if history]
+    deleted = [Release(server, each[-1].namespace, each[-1].release) for each in remembered]
+    names = {each: each.name for each in unlisted(destination, deleted)}
+    names |= {each.identity: each.release.name for each in found}
+    for release, revisions in zip(deleted, remembered, strict=True):
+        if release in names:
+            histories.append(History(place, names[release], revisions, is_deleted=True))
     return without_repeats(histories)
 
 

@@ -35,19 +35,27 @@ def refuse_pruning_part(project: Project, options: Mapping[str, Any]) -> None:
 
 
 async def prunable(destination: Destination, request: Request, left: Sequence[Recorded]) -> list[Release]:
-    """Return those of the releases that this project has deployed, and that its file lists for no cluster."""
-    found = [each for each in left if each.record.latest and await is_own(destination, request, each)]
-    return unlisted(destination.project, [each.context.release for each in found])
+    """Return those of the releases that have left the file, and that this project has deployed."""
+    gone = unlisted(destination, [each.context.release for each in left])
+    found = (each for each in left if each.context.release in gone and each.record.latest)
+    return [each.context.release for each in found if await is_own(destination, request, each)]
 
 
-def unlisted(project: Project, releases: Sequence[Release]) -> list[Release]:
-    """Return those of the releases that the project's file lists for no cluster."""
-    if not releases:
+def unlisted(destination: Destination, releases: Collection[Release]) -> list[Release]:
+    """Return those of the project's releases on this cluster that have left its file.
+
+    A cluster may hold several copies of a project: two contexts may lead to it, and a release that names no namespace
+    goes to whichever -n gives. The namespaces of another copy are left alone, since its file may list more.
+    """
+    own = {each.release for each in destination.contexts.values()}
+    if not (others := [each for each in releases if each not in own]):
         return []
-    # Two contexts may lead to one cluster, and a release that names no namespace goes to whichever -n gives.
+    project = destination.project
     places = *project.contexts, *project.other_contexts
     listed = {(each.namespace, each.release_name) for place in places for each in project.releases_on(place)}
-    return [each for each in releases if listed.isdisjoint({(each.namespace, each.name), (None, each.name)})]
+    copies = {each for each in others if not listed.isdisjoint({(each.namespace, each.name), (None, each.name)})}
+    theirs = {each.namespace for each in copies} - {each.namespace for each in own}
+    return [each for each in others if each not in copies and each.namespace not in theirs]
 
 
 def as_releases(destination: Destination, releases: Collection[Release]) -> dict[str, ProjectRelease]:

@@ -119,10 +119,10 @@ async def _inputs(
     why = f"to undo run {rollback.number}" if rollback.started else f"as after run {rollback.number - 1}"
     if not revision:
         inputs = await to_delete(context, record, orphan=False, hooks=True, dry_run=is_preview)
-        note = f"release {context.name} is deleted with its history, {why}"
+        note = f"it is deleted with its history, {why}"
         return replace(inputs, deletes=True, rollback_to=0, notes=(note,))
     inputs = await earlier(context, record, number=revision.number)
-    note = f"release {context.name} goes back to revision {revision.number}"
+    note = f"it goes back to revision {revision.number}"
     return replace(inputs, notes=(f"{note}, {why}" if rollback.number else note, *inputs.notes))
 
 
@@ -138,7 +138,8 @@ def _to_record(decided: Undoing, targets: Sequence[Target], destination: Destina
 def _why_nothing(decided: Undoing) -> str:
     number = decided.rollback.number
     if decided.is_repeated:
-        why = "the last run was a rollback, and it is complete"
+        some = first_few(decided.rollback.releases)
+        why = f"the last run was a rollback{some and f' of {some}'}, and it is complete"
     elif decided.rollback.started:
         why = f"the releases are already as they were before run {number}"
     else:

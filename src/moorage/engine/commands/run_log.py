@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.locks import lock_of
 from moorage.engine.commands.plan import Planned
+from moorage.engine.commands.removed import unlisted
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
 from moorage.engine.execute.run import Run
@@ -64,7 +66,8 @@ class RunLog:
             return Commit()
         if request.operator or not path:
             return Commit(request.operator.commit if request.operator else "")
-        return await self._first.context.tasks.once("commit", lambda: asyncio.to_thread(commit_of, path))
+        ask = partial(asyncio.to_thread, commit_of, path, ignored=request.saved_plan)
+        return await self._first.context.tasks.once("commit", ask)
 
 
 def _makes_revisions(planned: Planned) -> bool:
@@ -76,7 +79,7 @@ async def _last_number(planned: Planned) -> int | None:
     if not (label := next((each.plan.project for each in planned.proposals if each.plan.project), "")):
         return None
     listed = await last_run_number(planned.destination.context, label, _namespaces(planned.destination))
-    return max(listed, *(last_run(each.record) for each in planned.proposals))
+    return max([listed, *(last_run(each.record) for each in planned.proposals if each.record.project == label)])
 
 
 def _namespaces(destination: Destination) -> set[str]:
@@ -101,8 +104,8 @@ async def note_deletions(destination: Destination, runs: Sequence[Run]) -> None:
                 return
             labelled = await list_labelled(cluster, f"{PROJECT}={label}", _namespaces(destination))
         listed = {each.release for each in destination.contexts.values()}
-        staying = sorted(set(labelled) - locked.keys(), key=lambda each: (each not in listed, each))
-        await _note_in_one_of([replace(cluster, release=each) for each in staying], histories)
+        own = *filter(listed.__contains__, labelled), *unlisted(destination, labelled)
+        await _note_in_one_of([replace(cluster, release=each) for each in own if each not in locked], histories)
     except MoorageError as error:
         text = f"going on, although the project's history will not show this delete: {error}"
         going[0].context.events.warn(Message(text, "delete-not-recorded"))

@@ -307,18 +307,23 @@ async def _inherit_crds(releases: Sequence[Settled], shares: Mapping[Release, Sh
 
 
 def _sparing_successors(release: Settled, others: Sequence[Recorded], *, is_listed: bool) -> Settled:
-    """Turn off a renamed release's delete hooks, which would uninstall what runs under the new name."""
+    """Turn off delete hooks that would uninstall what stays: under a new name, or as it was before an undone run."""
     context, record, read, *_ = release
     successors = [] if is_listed else list(release.project.share.takers)
     for other, theirs in others:
         has_taken = any(member.moved for ref, member in theirs.inventory.items() if ref in record.inventory)
         if has_taken and (not is_listed or other.name == context.name):
             successors.append(other.name)
-    if not (read.inputs.hooks and any(successors)):
-        return release
-    if any("delete" in hook_marker(each.annotations).lower() for each in read.inputs.manifest.definitions):
+    if any(successors):
         text = f"no hook runs, since its objects belong to release {max(successors)} now"
-        context.events.warn(Message(text, "hooks-skipped", release=max(successors)))
+        warning = Message(text, "hooks-skipped", release=max(successors))
+    elif read.inputs.deletes and any(member.adopted for member in record.inventory.values()):
+        warning = Message("no hook runs, since the objects that were there before it stay", "hooks-skipped")
+    else:
+        return release
+    hooks = (hook_marker(each.annotations).lower() for each in read.inputs.manifest.definitions)
+    if read.inputs.hooks and any("delete" in each for each in hooks):
+        context.events.warn(warning)
     return release._replace(read=read._replace(inputs=replace(read.inputs, hooks=False)))
 
 

@@ -31,7 +31,7 @@ class Recorder:
     ) -> None:
         if record.version != plan.based_on:
             raise ClusterError(f"release {plan.release.name} has changed since the plan was made; plan it again")
-        self.record, self.run = record, run
+        self.record, self.run = record if record.project == plan.project else record.without_runs(), run
         self._context, self._plan, self._inventory = context, plan, inventory
         self._is_revising = False
         self._deployer = plan.deployer

@@ -19,14 +19,17 @@ class Commit(NamedTuple):
     dirty: bool | None = None  # whether the working tree differs from the commit; None if git does not say
 
 
-def commit_of(path: Path) -> Commit:
-    """Return the commit that is checked out where that file or folder is."""
+def commit_of(path: Path, ignored: str | os.PathLike[str] | None = None) -> Commit:
+    """Return the commit that is checked out where that file or folder is. The `ignored` file does not make it dirty."""
     folder = path if path.is_dir() else path.parent
     if not (shown := ask_git(folder, "log", "-1", "--no-show-signature", "--format=%H %an")):
         return Commit()
     commit, _, author = shown.strip().partition(" ")
+    paths = [":/"]
+    if ignored and (root := ask_git(folder, "rev-parse", "--show-toplevel")):
+        paths.append(f":(top,literal,exclude){os.path.relpath(Path(ignored).resolve(), root.strip())}")
     # `status` runs the filters that a checkout configures, so git itself decides whether to trust this one.
-    changes = _git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal")
+    changes = _git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--", *paths)
     return Commit(commit, author[:LONGEST_AUTHOR], None if changes is None else bool(changes))
 
 
