@@ -9,8 +9,8 @@ import pytest
 
 from moorage import InputError, load, read_outline, read_project
 from moorage.sources.fetch.fetcher import Fetcher
-from moorage.sources.fetch.lockfile import Pins, read_lock
-from moorage.sources.fetch.remote import RemoteChart, RemoteFile, Repository, digest_of
+from moorage.sources.fetch.lockfile import Pins, read_lock, write_lock
+from moorage.sources.fetch.remote import Pin, RemoteChart, RemoteFile, Repository, digest_of
 from moorage.sources.pins.lock import LockResult, lock
 from moorage.sources.project.sources import LockFile
 from tests.sources.inputs import chart, config, files_in, part
@@ -318,3 +318,10 @@ def test_a_release_is_updated_alone_even_if_another_has_the_same_chart(project, 
     project(a=["app"], renamed=["app"])
     lock()
     assert [each["data"]["version"] for each in pinned()] == ["1.0.0", "1.1.0"]
+
+
+@pytest.mark.parametrize("text", ["^1\n", "a\n\n", "\n a\nb ", "a\u2028", "~"])
+def test_any_text_survives_writing_and_reading(tmp_path, text):
+    pin = Pin("chart", "oci://example.com/a", wanted=text, environments=(text,), digest=digest_of(b""))
+    write_lock(path := tmp_path / "moorage.lock", Pins([pin]))
+    assert read_lock(path).entries == (pin,)

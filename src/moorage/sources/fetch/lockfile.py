@@ -25,6 +25,7 @@ from moorage.sources.yaml.writer import document
 VERSION = 2  # it adds `environments` and `releases` to format 1, which is still written while no pin has any
 _HEADER = "# Written by `moorage lock`. Keep it in version control."
 _MAX_BYTES = 8 * MIB  # about 30,000 pins
+_BREAKS = re.compile("[\n\x85\u2028\u2029]")  # text with these is quoted, since a block cannot be indented afterwards
 _COMMIT = re.compile("[0-9a-f]{40}")
 
 T = TypeVar("T", bound=Hashable)
@@ -131,7 +132,7 @@ def _damaged(cause: object) -> DamagedLockError:
 
 def _entry(pin: Pin) -> str:
     """The pin's fields in their own order, where a whole document would have them sorted."""
-    return "".join(document({key: value}) for key, value in msgspec.to_builtins(pin).items())
+    return "".join(document({key: value}, quoted=_BREAKS) for key, value in msgspec.to_builtins(pin).items())
 
 
 def write_lock(path: Path, pins: Pins) -> None:
