@@ -205,7 +205,7 @@ def _listed(settings: Settings) -> tuple[moorage.ProjectRelease, ...]:
     if others:
         contexts = report.words.some(project.contexts, 10)
         raise moorage.InputError(
-            f"{project.env} has several clusters; use --all-envs, or --context with one of {contexts}"
+            f"{project.env} has several clusters; give --context with one of {contexts}, or --all-envs without -e"
         )
     if first:
         settings.options["cluster"] = replace(settings.options["cluster"], context=first)
