@@ -185,3 +185,15 @@ def test_a_pin_that_cannot_be_fetched_any_more_is_promoted_over(repo, web, publi
     shutil.rmtree(tmp_path / "cache")
     moorage.lock(update=True, env="staging")
     assert moorage.promote("staging", "prod").written and versions("prod") == {"a": "1.1.0"}
+
+
+def test_values_from_an_encrypted_secret_are_left_out_of_a_comparison(repo, web, publish, encrypt):
+    login = thing("Secret", "login", stringData={"values.yaml": "size: 3"})
+    repo.write({"login.yaml": encrypt(moorage.to_yaml([login]), "--encrypted-regex=^stringData$")})
+    own = {"sources": ["login.yaml"], "valuesFrom": [{"secretRef": {"name": "login"}}]}
+    write(repo, web, {"releases": {"a": own}}, {"releases": {"a": own}}, a="^1")
+    moorage.lock()
+    publish("1.1.0")
+    moorage.lock(update=True, env="staging")
+    found = moorage.promote("staging", "prod")
+    assert found.written and [each.code for each in found.releases[0].warnings] == ["values-unread"]

@@ -1,18 +1,21 @@
 """Finding the Secrets and ConfigMaps of a release's `valuesFrom` among objects that are at hand."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.definition import Ref
 from moorage.manifest.patches import patched
 from moorage.sources.fetch.fetcher import Fetcher
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import File, Kustomization, Resolved, Snapshot
+from moorage.sources.fetch.sops_stand_ins import STAND_IN
 from moorage.sources.limits import Budget
 from moorage.sources.project.sources import Sources
-from moorage.sources.project.values_from import Found, ValuesFrom, referenced
+from moorage.sources.project.values_from import Found, Referenced, ValuesFrom, files_of, referenced
 from moorage.sources.render.facts import Facts
 from moorage.sources.render.given import hiding
 from moorage.sources.render.manifest import Rendered, patches_of, render_as_written
@@ -42,18 +45,25 @@ def at_hand(snapshot: Snapshot, given: Sequence[str | Path], namespace: str, fet
 
 def with_values_from(snapshot: Snapshot, namespace: str, found: Mapping[Ref, Found], fetcher: Fetcher) -> Snapshot:
     """Returns the snapshot with the values of what was found. The other entries keep their stand-ins."""
-    sources = snapshot.sources
-    entries = (
-        referenced(each, namespace, found[each.ref(namespace)])
-        if isinstance(each, ValuesFrom) and each.ref(namespace) in found
-        else each
-        for each in sources.values_from
-    )
-    return resolve(replace(sources, values_from=[each for each in entries if each is not None]), fetcher)
+
+    def read(entry: ValuesFrom) -> ValuesFrom | Referenced | None:
+        source = found.get(entry.ref(namespace))
+        return referenced(entry, namespace, source) if source and not _is_encrypted(entry, source) else entry
+
+    entries = (read(each) if isinstance(each, ValuesFrom) else each for each in snapshot.sources.values_from)
+    return resolve(replace(snapshot.sources, values_from=[each for each in entries if each is not None]), fetcher)
+
+
+def _is_encrypted(entry: ValuesFrom, found: Found) -> bool:
+    """Whether a whole mapping of values is wanted from a key that SOPS has encrypted, and that was not decrypted."""
+    with suppress(InputError):  # reading the entry says what is wrong
+        data = files_of(found.body).get(entry.named.key, b"") if found.body else b""
+        return not entry.field and bool(STAND_IN.fullmatch(data.decode(errors="replace")))
+    return False
 
 
 def lacking(snapshot: Snapshot) -> str:
     """Says which Secrets and ConfigMaps were not read although they are required, if there are any."""
     refs = dict.fromkeys(str(each.ref("")) for each in snapshot.unread if not each.optional)
-    advice = "which no release defines; without a cluster, give it with --given FILE"
+    advice = "which no release defines in the clear; without a cluster, give it with --given FILE"
     return f"valuesFrom needs {' and '.join(refs)}, {advice}" if refs else ""
