@@ -107,3 +107,11 @@ def test_remote_bases_beside_the_charts_are_fetched_and_pinned(tree, tools, web,
     assert sorted(each.kind for each in moorage.lock().pins) == ["git", "url"]
     git.commit("base", {"app/b.yaml": config("newer")})
     assert sorted(each["metadata"]["name"] for each in moorage.render(moorage.read_project())) == ["a", "b", "settings"]
+
+
+@pytest.mark.parametrize("charts", [(), ({"name": "own"},)])
+def test_a_remote_base_with_charts_is_refused_with_a_way_out(tree, tools, web, git, charts):
+    git.commit("base", {"app/kustomization.yaml": kustomization({"name": "db", "repo": web.url})})
+    tree(chart("app/charts/own") | {"app/charts/own/values.yaml": "{}"})
+    tree({"app/kustomization.yaml": kustomization(*charts, resources=[f"{git.url}/base//app"])})
+    assert "give the base as a git source" in refusal("app")

@@ -44,13 +44,23 @@ def run_kustomize(folder: Path, name: str, runner: Runner, *flags: str) -> list[
     program = _program(name)
     verb = "build" if program.stem == "kustomize" else "kustomize"
     # An absolute path is never taken for a flag or a repository. Confined, kustomize has no PATH and so no git.
-    output = runner.run([program, verb, *flags, folder.resolve()], what=f"{name}: kustomize")
+    try:
+        output = runner.run([program, verb, *flags, folder.resolve()], what=f"{name}: kustomize")
+    except InputError as error:
+        if "must specify --enable-helm" not in str(error):  # moorage has no such flag
+            raise
+        raise chart_out_of_reach(name) from None
     objects = rendered_objects(decode(output, name), name, runner.budget)
     for each in objects:  # kustomize's generators copy a file whatever it holds
         texts = (str(text).encode() for text in mapping_at(each.body, "data").values())
         for content in values_of(each.body) if each.ref.group_kind == kinds.SECRET else texts:
             refuse_lfs_pointer(content, f"{name}: a file in {each.ref}")
     return objects
+
+
+def chart_out_of_reach(name: str) -> InputError:
+    advice = "list it under helmCharts in a kustomization of your own, or give the base as a git source"
+    return InputError(f"{name}: a remote base or a generator names a chart, which moorage does not fetch; {advice}")
 
 
 def kustomize_version(name: str, runner: Runner) -> bytes:

@@ -26,6 +26,7 @@ from moorage.sources.render.given import GivenValues
 from moorage.sources.render.helm.renderer import asked_about, backdated, templating, unpacked
 from moorage.sources.render.helm.stand_ins import with_stand_ins
 from moorage.sources.render.kustomization_files import KustomizationFiles, kustomization_in
+from moorage.sources.render.kustomize import chart_out_of_reach
 from moorage.sources.yaml.reader import decode, read_documents
 
 # kustomize runs this in place of Helm. Answering `version` here saves starting Helm twice for each chart.
@@ -124,7 +125,9 @@ def _copy(
     copy = KustomizationFiles(found[0], content or found[1], tree, fetch=fetch)
     for file, each in copy.kustomizations.items():
         # Each is checked again, since kustomize reaches bases by more spellings than the search for charts does.
-        if list(charts_of(file, each, tree)):
+        if named := {chart.folder for chart in charts_of(file, each, tree)}:
+            if not named <= dict(part.charts).keys():
+                raise chart_out_of_reach(tree.name(found[0]))
             settings = {"chartHome": mapping_at(each, "helmGlobals").get("chartHome") or "charts"}
             copy.kustomizations[file] = each | {"helmGlobals": settings}  # configHome could hold Helm's plugins
     own = [*map(msgspec.json.encode, copy.kustomizations.values()), *copy.files.values()]
