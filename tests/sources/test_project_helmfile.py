@@ -330,3 +330,8 @@ def test_what_all_releases_of_an_environment_share_is_its_default(tree):
         "dev": {"defaults": {"wait": False}},
         "prod": {"defaults": {"onFailure": "rollback"}},
     }
+
+
+def test_the_environment_that_is_left_without_a_context_is_named(tree):
+    tree(FILES | {"prod": built({"kubeContext": "eu"}, {"name": "b"})})
+    assert import_helmfile({"prod": "prod"}).notes[-1].endswith("to your current context: prod-default")

@@ -109,7 +109,7 @@ def import_helmfile(
         )
     if environments.keys() != sources.keys():
         notes.append(f"each kubeContext became an environment; give -e with one of {', '.join(environments)}")
-    if unplaced := [env for env, releases in builds.items() if env and not all(each.context for each in releases)]:
+    if unplaced := [env for env, releases in environments.items() if env and not releases[0].context]:
         notes.append(f"environments without `contexts` deploy to your current context: {', '.join(unplaced)}")
     notes = list(dict.fromkeys([*notes, *_grouped([each for releases in builds.values() for each in releases])]))
     head = "".join(comment(f"To do: {note}") for note in notes)

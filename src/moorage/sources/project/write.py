@@ -26,7 +26,8 @@ def section(key: str, value: str | Json | list[Json]) -> str:
 
 
 def comment(text: str) -> str:
-    return "".join(f"# {line}\n" for line in textwrap.wrap(re.sub(r"[^\S ]|[\x00-\x1f]", " ", text), 118))
+    lines = textwrap.wrap(re.sub(r"[^\S ]|[\x00-\x1f]", " ", text), 118, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def _indented(mapping: Json, width: int) -> str:
