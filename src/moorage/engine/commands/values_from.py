@@ -54,7 +54,7 @@ async def with_inferred_needs(
     """Has each release need those that define its `valuesFrom`, unless that would close a cycle."""
     releases, contexts = dict(destination.releases), destination.contexts
     homes = {name: context.release.namespace for name, context in contexts.items()}
-    takers = {name: refs for name, each in releases.items() if (refs := each.sources.referenced_in(homes[name]))}
+    takers = {name: own for name, each in releases.items() if (own := each.sources.referenced_in(homes[name]))}
     defined: dict[str, Sequence[Definition]] = {name: each.definitions for name, each in manifests.items()}
     for name in unrendered:
         if name in takers and len(takers) > 1:
