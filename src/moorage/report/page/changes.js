@@ -1,6 +1,6 @@
 // Choosing a release, and searching the changes.
 
-const changeSearch = document.getElementById("change-search"); // null in a report with no changes
+const changeSearch = document.getElementById("change-search"); // A report that lists no change has none.
 const review = document.getElementById("all-releases");
 const inReview = (selector) => [...(review?.querySelectorAll(selector) ?? [])];
 const changes = inReview(".change");
