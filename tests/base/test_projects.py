@@ -8,7 +8,7 @@ from pathlib import Path
 import moorage
 from moorage.sources.render.helm.renderer import Renderer
 from tests.base.conftest import changed, errors, project
-from tests.builders import config_map, crd, secret, thing
+from tests.builders import config_map, crd, secret, thing, widget
 from tests.sources.inputs import chart, config, helm
 
 A, B, C = (config_map(name, v="1") for name in "abc")
@@ -26,6 +26,24 @@ def test_a_rename_that_keeps_the_release_name_is_no_change_and_either_side_may_b
     assert [(each.release, each.changed, each.notes) for each in result.releases] == [
         ("first", False, ()),
         ("two", False, ()),
+    ]
+
+
+def test_true_is_not_1_and_a_custom_resource_s_null_is_not_an_absent_key(repo):
+    def objects(values, **empty):
+        custom = widget("example.com", values=values)
+        return [custom | {"metadata": custom["metadata"] | empty}, A | empty, crd("example.com")]
+
+    old = {"on": True, "list": [{"off": 0}], "ratio": 1, "gone": None, "stays": None}
+    new = {"on": 1, "list": [{"off": False}], "ratio": 1.0, "stays": None, "limits": {"cpu": None}}
+    repo.commit({"a.yaml": objects(old), "moorage.yaml": project(one="a.yaml")})
+    repo.write({"a.yaml": objects(new, finalizers=None)})
+    [release] = moorage.diff_base("main").releases
+    assert [repr((change.path, change.before, change.after)) for o in release.objects for change in o.changes] == [
+        "('spec.values', {'gone': None}, None)",
+        "('spec.values.on', True, 1)",
+        "('spec.values.list[0].off', 0, False)",
+        "('spec.values.limits', None, {'cpu': None})",
     ]
 
 

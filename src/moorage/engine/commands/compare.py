@@ -32,7 +32,7 @@ def compared(old: Definition | None, new: Definition | None) -> Outcome:
     shown, found = new or old, tuple[Change, ...]()
     assert shown
     if old and new:
-        action = Action.UPDATE if (found := changes(old.body, new.body)) else Action.UNCHANGED
+        action = Action.UPDATE if (found := changes(old.body, new.body, nulls=True)) else Action.UNCHANGED
     elif new:
         action, found = Action.CREATE, (Change("", None, masked(new.body)),)
     else:

@@ -95,7 +95,7 @@ def from_dry_run(dry_run: DryRun, guard: Guard) -> Step:
                 replace(step, changes=replacement_changes(live, body), refusal=refusal), live, dry_run, guard
             )
         return replace(step, changes=visible, refusal=refusal)
-    if found := changes(live, after):
+    if found := changes(live, after, nulls=True):
         return replace(step, changes=found)
     manager = manager_for(ownership, release_id)
     ours, ours_after = (applied_by(each, manager).get("fieldsV1") for each in (live, after))
