@@ -13,6 +13,7 @@ from moorage.report.project import result_lines
 from moorage.report.summary import summary_lines
 from moorage.report.tables import status_lines
 from moorage.report.tree import tree_lines
+from moorage.report.words import error, warning
 from tests.report.results import HOSTILE, edge, graph, outcome, project, release, result
 
 X = HOSTILE
@@ -57,6 +58,15 @@ def test_text_from_outside_is_never_obeyed(display, stream):
     shown = re.sub(r"\x1b\[[\d;]*m", "", printed(stream(), DISPLAYS[display]()))
     assert shown.replace("\n", "").isprintable()
     assert "[red]x[/red]" in re.sub(r"\s", "", shown)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\x85", "\u2028"])
+def test_a_line_break_in_a_name_cannot_forge_a_line_of_output(end):
+    text = f"no folder a{end}Plan: no changes{end}✓ all is well"
+    plan = result(outcome("a", action=Action.UPDATE, notes=(text,)), command="plan", notes=(text,))
+    shown = printed(io.StringIO(), [*error(text), *warning(text), *plan_lines(plan)])
+    assert shown.count("all is well") == 4
+    assert not re.search("^(Plan: no|✓ all)", shown, re.MULTILINE)
 
 
 def test_no_color_is_honoured(monkeypatch):

@@ -33,11 +33,11 @@ def paragraph(text: str, *, indent: int = 0, style: str = "") -> Iterator[Line]:
         yield (" " * indent, (line, style))
 
 
-def labelled(label: Span, text: str) -> Iterator[Line]:
-    """A message such as a warning: the label, then the text."""
+def labelled(label: tuple[str, str], text: str) -> Iterator[Line]:
+    """A message such as a warning. Its later lines are indented, so that no text in it can pass for other output."""
     first, _, rest = text.partition("\n")
     yield (label, " ", first)
-    yield from paragraph(rest)
+    yield from paragraph(rest, indent=len(label[0]) + 1)
 
 
 def plain(line: Line) -> str:
