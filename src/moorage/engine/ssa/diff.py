@@ -36,7 +36,7 @@ def differences(
 ) -> Iterator[Difference]:
     """The smallest fields that differ. With `subset`, what only `before` has is no difference.
 
-    None stands for an absent field. So with `nulls`, the null keys that come or go are given as mappings, at their parent.
+    None stands for an absent field. So with `nulls`, the null keys that come or go are a mapping at their parent.
     """
     if path in _BOOKKEEPING or _is_same(before, after):
         return
