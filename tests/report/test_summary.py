@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 from moorage import Action, State
 from moorage.report.summary import summary_lines
 from moorage.report.words import duration
@@ -95,6 +97,18 @@ def test_objects_cut_short_for_one_reason_are_told_once_after_those_with_a_cause
         "    likewise: Deployment shop/w0, Deployment shop/w1 and 57 more",
         "    skipped because of them: Deployment shop/smoke",
         "✗ Deployment shop/new was still being sent after 40 s",
+    ]
+
+
+def test_the_writes_that_the_end_of_a_run_cut_short_are_told_once_whatever_their_kinds():
+    unsent = [replace(outcome("a", State.MISSING, started=1), ref=ref("a", kind)) for kind in ("A", "B", "C")]
+    old = outcome("old", State.WAITING_FOR_UPGRADE, Action.UPDATE, started=1)
+    skipped, slow = outcome("smoke", State.SKIPPED, blocked_by=ref("old")), outcome("slow", State.PROGRESSING)
+    assert text(summary_lines(result(*unsent, old, skipped, slow))).splitlines()[:4] == [
+        "✗ Deployment shop/slow is not ready",
+        "✗ Deployment shop/old was still being sent after 40 s",
+        "    likewise: A shop/a, B shop/a and 1 more",
+        "    skipped because of them: Deployment shop/smoke",
     ]
 
 

@@ -10,6 +10,7 @@ from moorage.manifest.definition import Ref
 from moorage.report.words import duration, took
 
 FEWEST_ALIKE = 4  # to be shown as one; a timeout can cut sixty CRDs short for the same reason
+UNSENT = "was still being sent"
 VERDICTS = {
     State.FAILED: "failed",
     State.UNKNOWN: "could not be read",
@@ -24,13 +25,11 @@ class Failure(NamedTuple):
     outcome: Outcome
     skipped: list[Ref]  # the objects skipped because of this failure, or of those alike
     waited: float
-    alike: tuple[Ref, ...] = ()  # other objects of the kind that failed in just the same way
+    alike: tuple[Ref, ...] = ()  # other objects that failed in just the same way
 
     @property
     def verdict(self) -> str:
-        verdict = VERDICTS.get(self.outcome.state, "is not ready")
-        if _is_unwritten(self.outcome) and self.outcome.action is not Action.UNCHANGED:
-            verdict = "was still being sent"
+        verdict = UNSENT if _is_unsent(self.outcome) else VERDICTS.get(self.outcome.state, "is not ready")
         return f"{verdict} after {duration(self.waited)}" if self.waited >= 1 else verdict
 
     @property
@@ -54,11 +53,12 @@ def failures(result: Result) -> tuple[list[Failure], list[Ref]]:
     return sorted(_merged(found), key=_rank), untried
 
 
-def _rank(failure: Failure) -> tuple[bool, bool, int, bool]:
+def _rank(failure: Failure) -> tuple[bool, bool, bool, int, bool]:
     state = failure.outcome.state
     return (
         state is not State.FAILED,
         not failure.outcome.details,
+        _is_unsent(failure.outcome),
         -len(failure.skipped),
         state is State.WAITING_FOR_UPGRADE,
     )
@@ -68,14 +68,23 @@ def _merged(found: list[Failure]) -> Iterator[Failure]:
     groups: dict[Hashable, list[Failure]] = defaultdict(list)
     for failure in found:
         o = failure.outcome
-        has_own_story = o.details or o.state in (State.FAILED, State.WAITING_FOR_UPGRADE)
-        groups[o.ref if has_own_story else (o.ref.group_kind, o.state, o.reason)].append(failure)
+        if o.details:
+            groups[o.ref].append(failure)
+        elif _is_unsent(o):  # the end of the run cut these short, whatever their kinds
+            groups[UNSENT].append(failure)
+        else:
+            has_own_story = o.state in (State.FAILED, State.WAITING_FOR_UPGRADE)
+            groups[o.ref if has_own_story else (o.ref.group_kind, o.state, o.reason)].append(failure)
     for group in groups.values():
         if len(group) < FEWEST_ALIKE:
             yield from group
         else:
             skipped = [ref for failure in group for ref in failure.skipped]
             yield group[0]._replace(skipped=skipped, alike=tuple(failure.outcome.ref for failure in group[1:]))
+
+
+def _is_unsent(outcome: Outcome) -> bool:
+    return _is_unwritten(outcome) and outcome.action is not Action.UNCHANGED
 
 
 def _is_unwritten(outcome: Outcome) -> bool:
