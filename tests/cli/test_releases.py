@@ -36,9 +36,11 @@ def test_a_release_from_plan_to_delete(cli, project):
     assert "2 updated" in cli("apply --report run.html").out
     everything = [second.out, Path("plan.html").read_text(), Path("run.html").read_text(), cli("show").out]
     everything += [cli(f"plan --full -o {output}", secret("t", k="hunter2")).out for output in ("json", "markdown")]
+    assert "Rolled back shop" in cli("rollback shop 1 --report back.html").out
+    everything.append(back := Path("back.html").read_text())
+    assert "<h1>rollback shop" in back and "data.k" in back
     assert not any(value in text for text in everything for value in ("hunter2", "aHVudGVy", "swordfish", "c3dvcmRm"))
 
-    assert "Rolled back shop" in cli("rollback shop 1").out
     assert "colour: red" in cli("show").out
     assert "colour: blue" in cli("show shop 2").out
     operations = [each["operation"] for each in cli("history -o json").json["revisions"]]
@@ -46,7 +48,8 @@ def test_a_release_from_plan_to_delete(cli, project):
     assert f"update ConfigMap {project}/settings" in cli("history").out
     assert cli("list").out.splitlines()[1].split()[:4] == [project, "shop", "3", "deployed"]
 
-    assert {each["action"] for each in cli("delete -o json").json["objects"]} == {"delete"}
+    assert {each["action"] for each in cli("delete -o json --report gone.html").json["objects"]} == {"delete"}
+    assert "<b>2</b> deleted" in Path("gone.html").read_text()
     assert cli("list -o json").json == {"releases": []}
     assert cli("status").code == 2
 

@@ -8,6 +8,7 @@ import yaml
 
 import moorage
 from moorage import InputError, State
+from moorage.report.html import page
 from tests.builders import config_map, inside, job, workload
 from tests.project.repositories import Repository
 from tests.releases import Release
@@ -67,7 +68,8 @@ async def test_a_plan_for_no_environment_says_so(project):
 
 async def test_a_failed_stage_spares_the_next(project, clusters):
     project.write(app=[job("failing", pods={"node": {"fail": "Error"}})])
-    canary, eu, _ = (await project.run("apply", env="prod")).releases
+    canary, eu, _ = (failed := await project.run("apply", env="prod")).releases
+    assert page(failed).count(">not started</span>") == 2
     assert not canary.ok and "canary did not succeed" in eu.error and eu.objects[0].state is State.SKIPPED
     assert clusters["eu"].writes() == clusters["us"].writes() == []
     assert [each.changed for each in (await project.delete("app", env="prod")).releases] == [True, False, False]
@@ -187,7 +189,9 @@ async def test_a_run_has_one_number_on_all_clusters_and_is_undone_stage_by_stage
 
     running = asyncio.ensure_future(project.run("rollback", env="prod", on_event=stop_at_the_second_stage))
     await asyncio.gather(running, return_exceptions=True)
-    assert [each.context for each in (await project.run("rollback", env="prod")).releases] == ["eu", "us"]
+    finished = await project.run("rollback", env="prod")
+    assert [each.context for each in finished.releases] == ["eu", "us"]
+    assert page(finished).count("data.v: &#34;2&#34; → &#34;1&#34;") == 2
     for name in CONTEXTS[:3]:
         assert (await clusters[name].live(config_map("where")))["data"] == {"v": "1"}
 

@@ -455,6 +455,7 @@ def test_nothing_overlaps_or_sticks_out_in_a_narrow_window(visit):
             across, down = (min(a[end], b[end]) - max(a[start], b[start]) for start, end in sides)
             assert min(across, down) < 0.5, (width, a, b)
         assert tab.evaluate("document.documentElement.scrollWidth") == width
+        assert tab.locator(".named .label").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
 
 
 def test_a_failed_project_says_what_was_held_up_and_which_cluster_never_started(visit):
@@ -522,3 +523,41 @@ def test_a_rollback_shows_what_went_back_in_each_release(visit):
         "Deployment shop/web in release front web:1 (was 2)",
     ]
     assert words_of(tab, ".release-lane .label") == ["✓ front shop · revision 7", "✓ data pruned shop"]
+
+
+def test_a_run_that_failed_and_was_rolled_back_says_so_and_claims_no_deletion_that_it_never_made(visit):
+    objects = step("db", 1, 9, state=State.FAILED), outcome("old", State.SKIPPED, Action.DELETE, settled=False)
+    tab = visit(result(*objects, rolled_back_to=3))
+    assert "revision 4 · rolled back to revision 3" in tab.inner_text("header")
+    tab = visit(project(release("data", *objects, rolled_back_to=3), release("fine", step("web", 1, 2))))
+    assert "1 release rolled back" in tab.inner_text("header")
+    assert words_of(tab, ".counts")[0] == "1 failed, 1 skipped; back at revision 3"
+    assert words_of(tab, ".of-all dd") == ["Deployment shop/old in release data (not attempted)"]
+
+
+def test_one_release_s_rollback_and_delete_have_no_list_of_releases(visit):
+    back = step("web", 1, 5, action=Action.UPDATE, changes=(LABEL, image("web", "web:2", "web:1")))
+    tab = visit(result(back, command="rollback"))
+    assert words_of(tab, "h1, #release-list, dd:first-of-type") == [
+        "rollback shop done",
+        "Deployment shop/web web:1 (was 2)",
+    ]
+    assert [row.split(":")[0][-7:] for row in tab.inner_text(".risky .diff").splitlines()] == ["].image", "version"]
+    tab = visit(result(step("web", 1, 5, state=State.MISSING, action=Action.DELETE, settled=True), command="delete"))
+    assert words_of(tab, "h1, .tiles li, #release-list, dt") == ["delete shop done", "1 deleted"]
+
+
+def test_every_object_of_a_hazard_can_be_reached(visit):
+    tab = visit(result(*(outcome(f"old{n}", action=Action.DELETE) for n in range(30)), command="plan"))
+    assert tab.locator("dd a:visible").count() == 5
+    tab.press("text=and 25 more", "Enter")
+    tab.press("dd a:has-text('old29')", "Enter")
+    tab.wait_for_selector(".change:focus:has-text('shop/old29')")
+
+
+def test_the_map_scrolls_to_the_chosen_object(visit):
+    names = [f"app-{n}" for n in range(30)]
+    tab = visit(graph(names, *map(edge, names, names[1:])))
+    tab.click("#objects a:has-text('app-29')")
+    box = tab.wait_for_selector("#map .chosen").bounding_box()
+    assert 0 < box["x"] < tab.viewport_size["width"] - box["width"]

@@ -161,6 +161,12 @@ def test_a_role_s_diff_says_what_is_newly_allowed(before, after, expected):
         assert [" ".join(line.split()) for line in shown.splitlines() if " allows " in line] == expected * 5
 
 
+def test_an_image_s_digest_is_short_among_the_hazards_and_whole_in_the_diff():
+    upgrade = plan(updated("web", image("web", f"app:1@sha256:{'a' * 64}", f"app:2@sha256:{'b' * 64}")))
+    assert found(upgrade)["Changes images"] == ["app:2@sha256:bbbbbbbbbbbb… (was 1@sha256:aaaaaaaaaaaa…)"]
+    assert "b" * 64 in plan_markdown(upgrade)
+
+
 def diffed(*pairs):
     def defined(body):
         return body and Definition.of(body, Origin("app.yaml", 1))
@@ -190,6 +196,14 @@ def test_a_hook_that_stays_or_an_object_that_was_no_hook_still_widens_rights():
     assert found(diffed((role("get|pods"), as_hook(role("*|pods"))))) == {"Widens RBAC": ["* on pods"]}
 
 
+def test_a_hook_that_is_made_again_has_no_diff_and_so_tells_all_its_rights():
+    again = plan_for(None, role("*|secrets"))
+    lasting = structs.replace(again.objects[0], action=Action.REPLACE, changes=(), hook=("pre-upgrade",))
+    assert found(replace(again, objects=(lasting,)))["Widens RBAC"] == ["perhaps as before: * on secrets (a hook)"]
+    left_over = structs.replace(lasting, temporary=True)
+    assert found(replace(again, objects=(left_over,))) == {"Temporary hooks": ["during the run: * on secrets"]}
+
+
 def test_a_crd_s_lost_versions_and_fields_are_named_and_a_long_schema_diff_is_counted():
     def crd(versions, **fields):
         schema = {"openAPIV3Schema": {"properties": {"spec": {"properties": fields}}}}
@@ -201,6 +215,10 @@ def test_a_crd_s_lost_versions_and_fields_are_named_and_a_long_schema_diff_is_co
     assert found(upgrade) == {"Removes from CRDs": ["version v1", "field spec.size"]}
     assert "schema: 20 new fields, 2 removed fields" in plan_markdown(upgrade)
     assert "f19" in plan_markdown(upgrade, full=True)
+    free = {"x-kubernetes-preserve-unknown-fields": True}
+    assert found(plan_for(crd(["v1"], size=nested, sizes=nested), crd(["v1"], size=free))) == {
+        "Removes from CRDs": ["field spec.sizes"]
+    }
 
 
 def test_the_terminal_says_a_repeated_change_once_unless_full():

@@ -10,7 +10,7 @@ from moorage.manifest.definition import Ref
 from moorage.report import diff, plan, rights
 from moorage.report.diff import Row
 from moorage.report.hazards import HOOKS, Item, hazards
-from moorage.report.repeats import Repeat, fold
+from moorage.report.repeats import Repeat, fold, label_in
 from moorage.report.words import ACTIONS, counted, is_passing
 
 MOST_RISKY = 25  # changes outside a group
@@ -108,7 +108,8 @@ def _rows(outcome: Outcome, own: Container[int]) -> tuple[list[Row], dict[str, l
     if repeated and (folds or len(repeated) < len(changes)):
         folds[f"{counted(len(repeated), 'change')} that other objects have too"] = repeated
         changes = tuple(each for each in changes if id(each) in own)
-    return rows + all_rows(changes), {title: all_rows(each) for title, each in folds.items()}
+    labels_last = sorted(changes, key=lambda change: bool(label_in(change.path)))
+    return rows + all_rows(labels_last), {title: all_rows(each) for title, each in folds.items()}
 
 
 def _group_of(outcome: Outcome, own: Container[int], *, planned: bool) -> tuple[int, str]:

@@ -15,9 +15,11 @@ from moorage.report.words import some
 
 _ROLLING = (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET)
 _IMAGE = re.compile(r"spec\.(?!.*\.(labels|annotations)\b)(.*\.)?image(Name)?(\.(repository|tag|digest))?")
+_DIGEST_TAIL = re.compile(r"(?<=@sha256:[0-9a-f]{12})[0-9a-f]{52}")
 _OF_PODS = re.compile(r"spec\.template\.(?:metadata|spec)\.(?:\w*[cC]ontainers\[[^]]*\]\.)?(\w+)")
 _VERSION = re.compile(r"spec\.versions(\[name=([^]]+)\])?(\.served)?")
-_FIELD = re.compile(r"spec\.versions\[name=([^]]+)\]\.schema\.openAPIV3Schema(\.properties\..+)\.type")
+_FIELD = re.compile(r"spec\.versions\[name=[^]]+\]\.schema\.openAPIV3Schema(\.properties\..+)\.type")
+_UNTYPED = re.compile(r"(.+\.)x-kubernetes-(preserve-unknown-fields|int-or-string)")
 _SCHEMA_WORDS = re.compile(r"\.(properties|items|additionalProperties)\b")
 
 Finder = Callable[[Outcome, Json], Iterator[str]]
@@ -44,13 +46,15 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
         for outcome in (o for o in plan.objects if o.action and o.action.writes):
             node = plan.graph.nodes.get(outcome.ref) if plan.graph else None
             defined = node.definition.body if node and node.definition else {}
+            is_untried = plan.command != "plan" and not (outcome.runs or outcome.settled)
             for heading, find in _FINDERS.items():
                 if outcome.temporary and heading in _LASTING:
                     continue
                 for what in dict.fromkeys(find(outcome, defined)):
                     # Deletions are listed by kind, so that no claim is hidden behind ConfigMaps.
                     kind = outcome.ref.kind if heading in (DELETES, REPLACES) else ""
-                    marked = f"{what} (a hook)".lstrip() if outcome.hook and heading != HOOKS else what
+                    marks = outcome.hook and heading != HOOKS and "(a hook)", is_untried and "(not attempted)"
+                    marked = " ".join(filter(None, (what, *marks)))
                     found[heading][marked, kind].append((plan.release, outcome))
     return {
         heading: [
@@ -83,16 +87,17 @@ def _removals(action: Action) -> Finder:
 
 
 def _images(outcome: Outcome, defined: Json) -> Iterator[str]:
-    """Each new image in full, with the part of the old one that differs."""
+    """Each new image, with the part of the old one that differs. Whole digests would drown the tags."""
     if outcome.ref.group_kind == kinds.CRD:
         return
     for change in outcome.changes:
         old, new = (dict(_images_in(change.path, side)) for side in (change.before, change.after))
         for place, image in new.items():
             if (was := old.get(place)) is None:
-                yield f"{image} (added)"
+                yield _DIGEST_TAIL.sub("…", f"{image} (added)")
             elif was != image:
-                yield f"{image} (was {was.removeprefix(image.partition('@')[0].rpartition(':')[0] + ':')})"
+                repository = image.partition("@")[0].rpartition(":")[0]
+                yield _DIGEST_TAIL.sub("…", f"{image} (was {was.removeprefix(f'{repository}:')})")
 
 
 def _images_in(path: str, value: Any) -> Iterator[tuple[str, str]]:
@@ -119,14 +124,21 @@ def _restarts(outcome: Outcome, defined: Json) -> Iterator[str]:
         yield f"changed {', '.join(sorted(fields & {'image'} or fields - {'labels'} or fields))}"
 
 
-def _gains(outcome: Outcome) -> str:
-    texts = [gain.text for gain in rights.widened(outcome)]
+def _is_rerun(outcome: Outcome) -> bool:
+    """Whether a hook is made again. A plan does not compare it with the old one, so any of its rights may be new."""
+    return bool(outcome.hook) and outcome.action is Action.REPLACE
+
+
+def _gains(outcome: Outcome, defined: Json) -> str:
+    gains = rights.granted(outcome.ref, defined) if _is_rerun(outcome) else rights.widened(outcome)
+    texts = [gain.text for gain in gains]
     return "; ".join([*texts[:3], "…"] if len(texts) > 3 else texts)
 
 
 def _rights(outcome: Outcome, defined: Json) -> Iterator[str]:
-    if gains := _gains(outcome):
-        yield f"new: {gains}" if outcome.action is Action.CREATE else gains
+    if gains := _gains(outcome, defined):
+        lead = "new: " if outcome.action is Action.CREATE else "perhaps as before: " if _is_rerun(outcome) else ""
+        yield lead + gains
 
 
 def _temporary(outcome: Outcome, defined: Json) -> Iterator[str]:
@@ -136,21 +148,23 @@ def _temporary(outcome: Outcome, defined: Json) -> Iterator[str]:
     if outcome.action is Action.DELETE:
         yield "no longer defined"
     else:
-        yield f"during the run: {gains}" if (gains := _gains(outcome)) else ""
+        yield f"during the run: {gains}" if (gains := _gains(outcome, defined)) else ""
 
 
 def _removed_apis(outcome: Outcome, defined: Json) -> Iterator[str]:
     if outcome.ref.group_kind != kinds.CRD:
         return
     fields = dict[str, None]()
+    # A field that becomes free-form loses its type and its own fields, but still takes what it took.
+    freed = tuple(found[1] for each in outcome.changes if each.after and (found := _UNTYPED.fullmatch(each.path)))
     for change in outcome.changes:
         if (found := _VERSION.fullmatch(change.path)) and found[2]:
             if change.before and not change.after:
                 yield f"version {found[2]}"
         elif found:
             yield from (f"version {name}" for name in sorted(_served(change.before) - _served(change.after)))
-        elif change.after is None and (found := _FIELD.fullmatch(change.path)):
-            fields[_SCHEMA_WORDS.sub("", found[2]).lstrip(".")] = None
+        elif change.after is None and not change.path.startswith(freed) and (found := _FIELD.fullmatch(change.path)):
+            fields[_SCHEMA_WORDS.sub("", found[1]).lstrip(".")] = None
     outermost = [field for field in fields if field.rpartition(".")[0] not in fields]
     if outermost:
         yield f"{'fields' if len(outermost) > 1 else 'field'} {some(outermost, 2)}"

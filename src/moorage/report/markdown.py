@@ -205,7 +205,7 @@ def _opened(sections: list[Section]) -> list[Section]:
 def _left_out(sections: list[Section]) -> Iterator[str]:
     if cut := [each for each in sections if each.omitted]:
         lines, names = counted(sum(each.omitted for each in cut), "line"), some([f"“{each.name}”" for each in cut], 3)
-        yield f"Left out to fit a comment: {lines} of {names}. `moorage plan --full` prints them all."
+        yield f"Left out to fit a comment: {lines} of {names}. With `--full`, the text output has them all."
 
 
 def _clipped(text: str) -> str:

@@ -51,9 +51,9 @@ def fold(plans: Sequence[Result], *, full: bool = False) -> Folded:
         for change in (each for each in outcome.changes if not is_of_rules(outcome, each)):
             found[_repeat_key(change)].append(((release, outcome.ref), change))
     together, shown = defaultdict[tuple[_Member, ...], list[Row]](list), set[int]()
-    labels = Counter(_label(change.path) for alike in found.values() for _, change in alike)
+    labels = Counter(label_in(change.path) for alike in found.values() for _, change in alike)
     for alike in found.values():
-        members, label = tuple(dict.fromkeys(member for member, _ in alike)), _label(alike[0][1].path)
+        members, label = tuple(dict.fromkeys(member for member, _ in alike)), label_in(alike[0][1].path)
         # A label that changes on many objects is no news on the pods of a few of them.
         if len(members) > FEW or (label and labels[label] > FEW and len(members) > 1):
             together[members] += _rows(alike)
@@ -105,7 +105,7 @@ def _is_plain_update(outcome: Outcome) -> bool:
     return outcome.action is Action.UPDATE and outcome.state is not State.FAILED and not outcome.temporary
 
 
-def _label(path: str) -> str:
+def label_in(path: str) -> str:
     """The label or annotation that the path names, if any."""
     return found[1] if (found := _LABEL.search(path)) else ""
 
@@ -113,7 +113,7 @@ def _label(path: str) -> str:
 def _repeat_key(change: Change) -> str:
     """A key for equal changes. It ignores a container's name, and a label's value, as versions differ."""
     path = _CONTAINER.sub("…", change.path)
-    if _label(path) and not (is_block(change.before) or is_block(change.after)):
+    if label_in(path) and not (is_block(change.before) or is_block(change.after)):
         return repr((path, change.before is None, change.after is None, change.manager))
     return repr((path, change.before, change.after, change.manager))
 
@@ -123,7 +123,7 @@ def _rows(alike: list[tuple[_Member, Change]]) -> Iterator[Row]:
     if any(change.path != first.path for _, change in alike):
         first = replace(first, path=_CONTAINER.sub("…", first.path))
     values = defaultdict[str, list[Ref]](list)
-    if _label(first.path):
+    if label_in(first.path):
         for (_, ref), change in alike:
             values[inline(change)].append(ref)
     if len(values) < 2:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from moorage.engine.results import Action, Change, Outcome
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, dig, labels_of, mappings_at, strings_at
+from moorage.manifest.definition import Json, Ref, dig, labels_of, mappings_at, strings_at
 from moorage.report.diff import Row
 from moorage.report.words import some
 
@@ -37,13 +37,14 @@ def widened(outcome: Outcome) -> list[Gain]:
     if outcome.ref.group != kinds.RBAC or outcome.action not in (Action.CREATE, Action.UPDATE, Action.REPLACE):
         return []
     if outcome.action is Action.CREATE:
-        said = [text for change in outcome.changes for text in _of_new(change.after)]
-    else:
-        said = [
-            *_of_rules(outcome.changes, list(outcome.rules)),
-            *(text for each in outcome.changes for text in _of_field(each)),
-        ]
-    return sorted(dict.fromkeys(said), key=lambda gain: not gain.is_grave)
+        return [gain for change in outcome.changes for gain in granted(outcome.ref, change.after)]
+    of_fields = (gain for each in outcome.changes for gain in _of_field(each))
+    return _gravest_first((*_of_rules(outcome.changes, list(outcome.rules)), *of_fields))
+
+
+def granted(ref: Ref, body: Json) -> list[Gain]:
+    """All that a role or a binding allows."""
+    return _gravest_first(_of_new(body)) if ref.group == kinds.RBAC else []
 
 
 def is_of_rules(outcome: Outcome, change: Change) -> bool:
@@ -56,13 +57,15 @@ def effect(outcome: Outcome) -> list[Row]:
     if not changes or not (outcome.rules or changes[0].path == "rules"):
         return []
     undone = [replace(change, before=change.after, after=change.before) for change in changes]
-    gained, lost = (
-        sorted(_of_rules(each, list(outcome.rules)), key=lambda gain: not gain.is_grave) for each in (changes, undone)
-    )
+    gained, lost = (_gravest_first(_of_rules(each, list(outcome.rules))) for each in (changes, undone))
     return [
         *(Row("+", f"now allows {gain.unabridged}") for gain in gained),
         *(Row("-", f"no longer allows {gain.unabridged}") for gain in lost),
     ] or [Row(" ", "allows the same as before")]
+
+
+def _gravest_first(gains: Iterable[Gain]) -> list[Gain]:
+    return sorted(dict.fromkeys(gains), key=lambda gain: not gain.is_grave)
 
 
 def _is_grave(*words: str) -> bool:

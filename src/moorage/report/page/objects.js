@@ -16,6 +16,9 @@ function choose(id, { stay = false } = {}) {
   entry.parentElement.open = true;
   if (!list.contains(document.activeElement)) list.scrollTop = entry.offsetTop - list.clientHeight / 2;
   if (stay) return;
+  const { x, y } = spots.get(id);
+  const frame = map.parentElement;
+  frame.scrollTo(x - frame.clientWidth / 2, y - frame.clientHeight / 2);
   panel.scrollIntoView({ block: "nearest" });
   if (!list.contains(document.activeElement)) panel.focus({ preventScroll: true });
 }
