@@ -71,7 +71,7 @@ def test_kinds_that_nobody_reports_on_share_one_warning(cli, project):
     groups = [f"{letter}.{project}.example.com" for letter in "ab"]
     ran = cli("apply --create-namespace", *(crd(group, reports=True) for group in groups), *map(widget, groups))
     assert ran.err.count("warning:") == 1
-    assert "".join(f"    Widget ({group})\n" for group in groups) in ran.err
+    assert "".join(f"         Widget ({group})\n" for group in groups) in ran.err
     assert ran.out.endswith("4 created; 2 unreported\n")
 
 

@@ -166,8 +166,9 @@ async def test_nulls_go_where_the_schema_forbids_them(release):
     await release.apply(*objects)
     assert (await release.live(instance))["spec"] == {"open": None}
     assert await release.writes_nothing(*objects)
-    plan = await release.plan(widget(release.group, strict=None), web)
-    assert [each.changes for each in plan.objects if each.changes] == [(Change("spec", {"open": None}, None),)]
+    plan = await release.plan(widget(release.group, strict="a"), web)
+    found = [change for each in plan.objects for change in each.changes]
+    assert found == [Change("spec", {"open": None}, None), Change("spec.strict", None, "a")]
 
 
 async def test_plan_works_on_an_empty_cluster_and_marks_what_it_could_not_check(release):

@@ -53,8 +53,8 @@ def hazards(plans: Sequence[Result]) -> dict[str, list[Item]]:
                 for what in dict.fromkeys(find(outcome, defined)):
                     # Deletions are listed by kind, so that no claim is hidden behind ConfigMaps.
                     kind = outcome.ref.kind if heading in (DELETES, REPLACES) else ""
-                    marks = outcome.hook and heading != HOOKS and "(a hook)", is_untried and "(not attempted)"
-                    marked = " ".join(filter(None, (what, *marks)))
+                    hook = " (a hook)" if outcome.hook and heading != HOOKS else ""
+                    marked = f"{what}{hook}{' (not attempted)' if is_untried else ''}".lstrip()
                     found[heading][marked, kind].append((plan.release, outcome))
     return {
         heading: [

@@ -257,7 +257,7 @@ class Applier:
         if len(names := sorted(self._unreported)) == 1:
             text = f"no controller has reported on any {names[0]}, so none is known to work"
         else:
-            text = "\n    ".join(["no controller has reported on these kinds, so none is known to work:", *names])
+            text = "\n".join(["no controller has reported on these kinds, so none is known to work:", *names])
         if names:
             self._context.events.warn(Message(text, "unreported"))
 
