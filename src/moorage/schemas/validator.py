@@ -18,6 +18,7 @@ from moorage.schemas.custom import PRUNES
 from moorage.schemas.formats import FORMATS
 
 _MOST_CHOICES = 12
+_ANY_STRING = {"type": "string"}, {"type": ["string", "null"]}
 _TYPE_NAMES = {"array": "a list", "integer": "an integer", "object": "a mapping"}
 _UNITS = {"Length": "character", "Items": "item", "Properties": "key"}
 
@@ -54,9 +55,18 @@ def _list_type(_: Any, kind: str, value: Any, schema: Json) -> Iterator[Validati
             yield ValidationError(f"repeats {what}item {first}; keep one of them", path=[index])
 
 
+def _properties(validator: Any, properties: Json, value: Any, schema: Json) -> Iterator[ValidationError]:
+    """Passes over a string that only has to be one. Most fields are such, and jsonschema takes long for each."""
+    if isinstance(value, dict):
+        for key, own in properties.items():
+            if key in value and not (isinstance(value[key], str) and own in _ANY_STRING):
+                yield from validator.descend(value[key], own, path=key)
+
+
 _OWN = {"pattern": _pattern, "format": _format, "x-kubernetes-list-type": _list_type}
+_KEYWORDS = {**_OWN, "properties": _properties}
 # OpenAPI's bounds are those of draft 4, but 1.0 is an integer to the server, as it is from draft 6 on.
-_Validator = validators.extend(Draft4Validator, _OWN, type_checker=Draft6Validator.TYPE_CHECKER)  # type: ignore[no-untyped-call]
+_Validator = validators.extend(Draft4Validator, _KEYWORDS, type_checker=Draft6Validator.TYPE_CHECKER)  # type: ignore[no-untyped-call]
 
 
 def faults(body: Json, schema: Json, *, is_template: bool) -> list[Fault]:
