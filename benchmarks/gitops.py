@@ -9,10 +9,12 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import moorage
 from benchmarks import project
 from benchmarks.measure import BINDINGS, MOORAGE, Command, Cost, admin_binding, fresh_rig, timed
+from benchmarks.operator_load import CALM_SECONDS, peak_megabytes, processor_seconds
 from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.client import connect
 from moorage.kube.discovery import Resource
@@ -25,7 +27,6 @@ from tests.operator.server import Server
 
 REVIEW_STEPS = ("render", "render again", "diff")
 PUSHES = 5
-CALM_SECONDS = 10
 PATIENCE = 1200
 
 _REPOSITORY = "platform.git"
@@ -38,6 +39,13 @@ _REVIEW: dict[str, tuple[Command, Command]] = {
         ["flux-local", "diff", "hr", "--all-namespaces", "--path", _CLUSTER, "--branch-orig", "main"],
     ),
 }
+
+
+class Reconciling(NamedTuple):
+    install: float  # seconds until the Install is Ready
+    push: float  # the median seconds from word of a commit until a Deployment has changed
+    processor: float  # seconds for all of that
+    megabytes: float
 
 
 def reviewers() -> list[str]:
@@ -77,17 +85,17 @@ def bootstrap(count: int, round_trip: float) -> Cost:
         return rig.run(["env", f"--chdir={checkout}", f"PATH={project.search_path()}", *command], until_ready=True)
 
 
-def push(count: int) -> float:
-    """The median seconds from telling the operator of a commit until it has changed a Deployment."""
+def reconcile(count: int) -> Reconciling:
+    """A running operator installs the project from git, and then follows commits that each change one value."""
     with (
         Sandbox() as sandbox,
         _served() as server,
-        Operator(sandbox, server.folder, "moorage-system", "push", allow_git=(server.url,)) as operator,
+        Operator(sandbox, server.folder, "moorage-system", "reconcile", allow_git=(server.url,)) as operator,
     ):
-        return statistics.median(asyncio.run(asyncio.wait_for(_pushes(operator, server, count), PATIENCE)))
+        return asyncio.run(asyncio.wait_for(_reconcile(operator, server, count), PATIENCE))
 
 
-async def _pushes(operator: Operator, server: Server, count: int) -> list[float]:
+async def _reconcile(operator: Operator, server: Server, count: int) -> Reconciling:
     def commit(image: str) -> str:
         changed = project.write(server.folder / _REPOSITORY, count, image)[-1]
         server.commit(_REPOSITORY, {})
@@ -98,18 +106,21 @@ async def _pushes(operator: Operator, server: Server, count: int) -> list[float]
         tenant, namespace = await Tenant.create(client, "platform", operator.shard), commit("app:1")
         await client.create(BINDINGS, admin_binding(kind="ServiceAccount", name="default", namespace="platform"))
         source = {"git": {"url": f"{server.url}/{_REPOSITORY}"}}
+        process = operator.start()
+        await asyncio.sleep(CALM_SECONDS)
+        began = time.perf_counter()
         await tenant.install(name="all", source=source, project={"path": "moorage.yaml"})
-        operator.start()
-        seconds = []
+        await _until(client.watch(INSTALLS), lambda body: Install(body).is_ready)
+        install, seconds = time.perf_counter() - began, []
         for number in range(PUSHES):
-            await _until(client.watch(INSTALLS), lambda body: Install(body).is_ready)
             await asyncio.sleep(CALM_SECONDS)
             commit(image := f"app:{number + 2}")
             began = time.perf_counter()
             await client.patch(INSTALLS, "platform", "all", {"metadata": {"annotations": {"example.com/push": image}}})
             await _until(client.watch(_DEPLOYMENTS, namespace), lambda body, image=image: _image_of(body) == image)
             seconds.append(time.perf_counter() - began)
-        return seconds
+            await _until(client.watch(INSTALLS), lambda body: Install(body).is_ready)
+        return Reconciling(install, statistics.median(seconds), processor_seconds(process), peak_megabytes(process))
 
 
 async def _until(watch: AsyncGenerator, holds: Callable[[Json], bool]) -> None:

@@ -79,3 +79,9 @@ async def _repair(tenant: Tenant, name: str) -> float:
 def peak_megabytes(process: Process) -> float:
     """From /proc, since the figure that `wait4` gives includes the benchmark's own size at the fork."""
     return int(Path(f"/proc/{process.popen.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def processor_seconds(process: Process) -> float:
+    """With those of its children."""
+    fields = Path(f"/proc/{process.popen.pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 import moorage
-from benchmarks.operator_load import CALM_SECONDS, objects, peak_megabytes
+from benchmarks.operator_load import CALM_SECONDS, objects, peak_megabytes, processor_seconds
 from benchmarks.suites import Setup
 from moorage.engine.observe.installs import INSTALLS
 from moorage.kube.client import Client, connect
@@ -73,7 +73,7 @@ async def _run(operator: Operator, server: Server, count: int) -> Row:
 async def _observe(client: Client, operator: Operator, process: Process, server: Server, count: int) -> Row:
     began = perf_counter()
     await _all_ready(client, count)
-    seconds, processor, fetches = perf_counter() - began, _processor_seconds(process), len(server.asked)
+    seconds, processor, fetches = perf_counter() - began, processor_seconds(process), len(server.asked)
 
     await asyncio.sleep(CALM_SECONDS)  # an Event follows its status
     before = len(operator.writes())
@@ -121,8 +121,3 @@ async def _syncs(process: Process) -> float:
     families = text_string_to_metric_families((await process.get("/metrics"))[1])
     samples = (sample for family in families for sample in family.samples)
     return sum(s.value for s in samples if s.name == "moorage_reconciles_total" and s.labels["kind"] == "sync")
-
-
-def _processor_seconds(process: Process) -> float:
-    fields = Path(f"/proc/{process.popen.pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")

@@ -98,9 +98,11 @@ def bootstrap(setup: Setup) -> None:
     _row("moorage", gitops.bootstrap(setup.sized(40), setup.round_trip))
 
 
-def push(setup: Setup) -> None:
-    """The operator with the project's 40 releases: from word of a commit to the changed Deployment; median of 5"""
-    print(f"{gitops.push(setup.sized(40)):.2f} s")
+def reconcile(setup: Setup) -> None:
+    """The operator installs the project's 40 releases from git, and follows 5 commits"""
+    cost = gitops.reconcile(setup.sized(40))
+    print(f"ready after {cost.install:.1f} s; a commit changes its Deployment after {cost.push:.2f} s (median)")
+    print(f"it used {cost.processor:.1f} s of CPU, and at most {cost.megabytes:.0f} MB")
 
 
 def creates(setup: Setup) -> None:
@@ -158,7 +160,7 @@ SUITES = {
     "releases": releases,
     "review": review,
     "bootstrap": bootstrap,
-    "push": push,
+    "reconcile": reconcile,
     "creates": creates,
     "fleet": fleet,
     "graph": graph,
