@@ -47,7 +47,8 @@ async def test_values_pass_along_a_chain_of_releases_on_a_first_install(project,
     passing = moorage.to_yaml([secret("passed", password="WORD")]).replace("WORD", "{{ .Values.auth.word }}-passed")
     entry = {"secretRef": {"name": "passed", "key": "password"}, "targetPath": "auth.word"}
     app, middle = project.chart("app", a=TEMPLATE) | {"valuesFrom": [entry]}, project.chart("middle", a=passing)
-    await project.write(app=app, middle=middle | FROM_LOGIN, keys=[secret("login", password="word")]).apply()
+    web = workload("web", pods={"volumes": [{"name": "passed", "secret": {"secretName": "passed"}}]})
+    await project.write(web=[web], app=app, middle=middle | FROM_LOGIN, keys=[secret("login", password="word")]).apply()
     assert (await release.live(config_map("app")))["data"] == {"sum": checksum("word-passed")}
 
 

@@ -135,7 +135,7 @@ async def _plan_own(
     records = records._replace(prunable=await prunable(destination, request, records.left))
     inputs, errors = await read_inputs(destination, request, records)
     manifests = {name: each.whole.manifest for name, each in inputs.items()}
-    destination = await with_inferred_needs(destination, manifests, errors)
+    destination = await with_inferred_needs(destination, manifests, {name: records.chosen[name] for name in errors})
 
     async def plan_without(left_out: Collection[str]) -> list[Proposal]:
         reads = {name: each for name, each in inputs.items() if name in records.chosen and name not in left_out}

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 import msgspec
 
@@ -11,12 +12,16 @@ from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.records import Recorded
 from moorage.engine.context import Context
 from moorage.errors import InputError
+from moorage.graph.index import Index
 from moorage.kube.client import Client
 from moorage.kube.discovery import Resource
 from moorage.kube.errors import ApiError
 from moorage.kube.resources import CONFIG_MAPS, SECRETS
+from moorage.manifest import kinds
 from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.references import REFERRING, references
+from moorage.manifest.scope import is_namespaced_offline, placed
 from moorage.messages import Message
 from moorage.sources.fetch.resolve import resolve
 from moorage.sources.fetch.snapshot import Snapshot
@@ -49,23 +54,39 @@ async def with_live_values(context: Context, release: ProjectRelease, snapshot: 
 
 
 async def with_inferred_needs(
-    destination: Destination, manifests: Mapping[str, Manifest], unrendered: Iterable[str]
+    destination: Destination, manifests: Mapping[str, Manifest], unrendered: Mapping[str, Recorded]
 ) -> Destination:
-    """Has each release need those that define its `valuesFrom`, unless that would close a cycle."""
+    """Has each release need those that define its `valuesFrom`, unless that would close a cycle.
+
+    A release that still lacks its `valuesFrom` is in no graph yet, so those that use its new objects need it too.
+    """
     releases, contexts = dict(destination.releases), destination.contexts
     homes = {name: context.release.namespace for name, context in contexts.items()}
     takers = {name: own for name, each in releases.items() if (own := each.sources.referenced_in(homes[name]))}
-    defined: dict[str, Sequence[Definition]] = {name: each.definitions for name, each in manifests.items()}
-    for name in unrendered:
-        if name in takers and len(takers) > 1:
-            defined[name] = await asyncio.to_thread(_with_stand_ins, contexts[name], releases[name])
-    for name, wanted in takers.items():
-        for other, definitions in defined.items():
-            refs = (each.ref._replace(namespace=each.ref.namespace or homes[other]) for each in definitions)
-            if not wanted.isdisjoint(refs) and name not in {other, *needed_in(releases, [other])}:
-                needs = tuple(dict.fromkeys((*releases[name].needs, other)))
-                releases[name] = msgspec.structs.replace(releases[name], needs=needs)
+    if not takers:
+        return destination
+    waiting = [name for name in unrendered if name in takers]
+    written: dict[str, Sequence[Definition]] = {name: each.definitions for name, each in manifests.items()}
+    written |= {name: await asyncio.to_thread(_with_stand_ins, contexts[name], releases[name]) for name in waiting}
+    is_namespaced = is_namespaced_offline(chain(*written.values()))
+    objects = {name: Index(placed(d, homes[name], is_namespaced) for d in each) for name, each in written.items()}
+
+    pairs = [(name, other) for name in takers for other in objects if takers[name] & objects[other].by_ref.keys()]
+    for other in waiting:
+        new = Index(d for ref, d in objects[other].by_ref.items() if ref not in unrendered[other].record.inventory)
+        pairs += ((name, other) for name, own in objects.items() if _cannot_do_without(own, new))
+    for name, other in pairs:
+        if name not in {other, *needed_in(releases, [other])}:
+            needs = tuple(dict.fromkeys((*releases[name].needs, other)))
+            releases[name] = msgspec.structs.replace(releases[name], needs=needs)
     return replace(destination, releases=releases)
+
+
+def _cannot_do_without(own: Index, other: Index) -> bool:
+    used = {each.target for d in own.of(*REFERRING) for each in references(d) if not each.optional}
+    used |= {Ref(*kinds.NAMESPACE, "", ref.namespace) for ref in own.by_ref}
+    used |= {crd.ref for kind, crd in other.crds.items() if kind in own.by_kind}
+    return not (used - own.by_ref.keys()).isdisjoint(other.by_ref)
 
 
 def _with_stand_ins(context: Context, release: ProjectRelease) -> list[Definition]:
