@@ -170,6 +170,6 @@ def test_helm_collects_garbage_less_often_unless_the_user_says_or_memory_is_scar
     monkeypatch.delenv("GOMEMLIMIT", raising=False)
     assert seen() == "is-400-"
     assert seen(root=root) == f"is-400-{768 * 1024 * 1024}"
-    assert seen(root=root, fetcher=Fetcher(Policy(as_user=False))).startswith("is--")
+    assert seen(root=root, fetcher=Fetcher(Policy(as_user=False))).startswith("is-200-")
     monkeypatch.setenv("GOGC", "50")
     assert seen() == "is-50-"

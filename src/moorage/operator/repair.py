@@ -51,16 +51,16 @@ class Repairer:
         install, releases, results, errors = self._install, self.releases, [], []
         if FINALIZER not in install.finalizers:
             return
-        due = [key for key in keys if releases.deployed(key) and await releases.is_ours(key)]
+        due = {key: releases.records[key] for key in keys if releases.deployed(key) and await releases.is_ours(key)}
         if len(due) > FEW_RELEASES:
             with suppress(MoorageError):  # each release's own run then says what is wrong
                 for plan in await runs.conforming(self._context, install, due):
                     self._state.objects[Key.of(plan)] = objects_of(plan.objects)
-                    due.remove(Key.of(plan))
-        for key in due:
+                    del due[Key.of(plan)]
+        for key, record in due.items():
             progress = Progress(install, self._on_progress, {key: releases.deployed(key) - 1})
             try:
-                results.append(result := await runs.restore(self._context, install, key, progress))
+                results.append(result := await runs.restore(self._context, install, key, record, progress))
                 self._state.objects[key] = replace(objects_of(result.objects), unready=failure_of(result))
             except MoorageError as error:
                 errors.append(error)

@@ -1,6 +1,6 @@
 """The engine's runs for an Install. Its source is a project, if only of one release."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -56,29 +56,31 @@ async def apply(context: Context, install: Install, source: Fetched, on_event: L
     return await _run_source(context, install, source, _applying(install), on_event, **more)
 
 
-async def restore(context: Context, install: Install, release: Key, on_event: Listener) -> Result:
+async def restore(context: Context, install: Install, release: Key, record: Record, on_event: Listener) -> Result:
     """Applies the latest revision again, which needs no source."""
+    request = _restoring(context, install, {release: record})
     options = {**context.options(install, on_event), **_REPAIRING, "namespace": release.namespace}
-    return (await engine.run(Project.of(release.name), _restoring(context, install), options)).releases[0]
+    return (await engine.run(Project.of(release.name), request, options)).releases[0]
 
 
-async def conforming(context: Context, install: Install, releases: Iterable[Key]) -> list[Result]:
+async def conforming(context: Context, install: Install, releases: Mapping[Key, Record]) -> list[Result]:
     """Returns the plans of those releases that are ready, and for which `restore` would write nothing.
 
     Planning all together lists each kind once. They are not restored together, or one could wait for another's pods.
     """
     listed = [ProjectRelease(name=str(key), stored_name=key.name, namespace=key.namespace) for key in releases]
-    request, options = _restoring(context, install), {**context.options(install), **_REPAIRING}
+    request, options = _restoring(context, install, releases), {**context.options(install), **_REPAIRING}
     async with connect(Project(releases_on=lambda _: listed), request, options) as [destination]:
         proposals = (await engine.plan(destination, request)).proposals
     return [p.summary for p in proposals if p.plan.is_read_only and not (p.summary.changed or failure_of(p.summary))]
 
 
-def _restoring(context: Context, install: Install) -> Request:
+def _restoring(context: Context, install: Install, records: Mapping[Key, Record]) -> Request:
     async def as_deployed(release: RunContext, record: Record) -> Inputs:
         return replace(await recorded(release, record), leaving=record.leaving)
 
-    return replace(_applying(install), recall=as_deployed, operator=Operator(install.deployer(), context.client))
+    operator = Operator(install.deployer(), context.client, records=dict(records.items()))
+    return replace(_applying(install), recall=as_deployed, operator=operator)
 
 
 async def delete(

@@ -26,7 +26,6 @@ from moorage.operator.source import Fetched, fetched
 from moorage.operator.state import RELEASE_SUSPENDED, InstallState
 from moorage.operator.status import Condition, Objects, Report, preview_of
 from moorage.operator.uninstall import removal_events
-from moorage.release.record import Record
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.tasks import until_set
 
@@ -175,19 +174,18 @@ class Sync:
 
         The others are ready, so it has nothing to wait for. The whole run then finds whatever follows from its change.
         """
-        records, first = dict(self._releases.records), runs.Ran((), ())
+        first = runs.Ran((), ())
         if name and source.project:
             with suppress(MoorageError):  # it was refused before any write, and the whole run says why
-                first = await self._run(source._replace(project=source.project.select(name)), records, is_new=is_new)
+                first = await self._run(source._replace(project=source.project.select(name)), is_new=is_new)
                 if any(each.objects and not each.ok for each in first.results):
                     return first
             await self._releases.read(key for key, each in self._wanted.items() if each.name == name)
-            records = {}
-        results, warnings = await self._run(source, records, is_new=is_new)
+        results, warnings = await self._run(source, is_new=is_new)
         return runs.Ran(results, list(dict.fromkeys([*first.warnings, *warnings])))
 
-    async def _run(self, source: Fetched, records: dict[Key, Record], *, is_new: bool) -> runs.Ran:
-        """Runs the engine, which may start from `records`. Meanwhile it reports progress, and polls the source."""
+    async def _run(self, source: Fetched, *, is_new: bool) -> runs.Ran:
+        """Runs the engine from the records as last read. Meanwhile it reports progress, and polls the source."""
         context, state, install = self._context, self._state, self._install
         progress = Progress(install, self._on_progress, {key: self._releases.latest(key) for key in self._running})
         has_failed = install.condition("InstallSucceeded").status == "False"
@@ -213,7 +211,7 @@ class Sync:
                 install,
                 source,
                 progress,
-                records=records,
+                records=dict(self._releases.records),
                 on_read_again=self._claim_more,
                 on_set_aside=on_set_aside,
             )

@@ -82,7 +82,7 @@ def locate(given: Given, sources: Sources, fetcher: Fetcher) -> list[Source]:
         if isinstance(given, EditedKustomization):
             return [Source(Form.KUSTOMIZE, str(given.folder), given.tree, given)]
         if isinstance(given, ChartSource):
-            return [_chart(given, sources, given.tree or fetcher.tree_of(sources.root))]
+            return [_chart(given, sources, fetcher)]
         key = "sources at", given, sources.repo, sources.root
         return fetcher.once(key, lambda: _locate(given, sources, Tree.of(sources.root)))
 
@@ -129,12 +129,14 @@ def _in_remote_folder(given: RemoteFolder, sources: Sources, fetcher: Fetcher) -
     return [each._replace(given=given, commit=checkout.revision) for each in found]
 
 
-def _chart(given: ChartSource, sources: Sources, tree: Tree) -> Source:
+def _chart(given: ChartSource, sources: Sources, fetcher: Fetcher) -> Source:
+    tree = given.tree or fetcher.tree_of(sources.root)
     if _is_in_repo(given, sources) or is_remote(given.chart):
         if not sources.may_fetch:
             raise InputError(_CONFINED)
         return Source(Form.REMOTE_CHART, str(given.chart), tree, given)
-    match _locate(given.chart, sources, tree):
+    key = "chart at", given.chart, tree, sources.may_fetch, bool(sources.translated)
+    match fetcher.once(key, lambda: _locate(given.chart, sources, tree)):
         case [source] if source.form in CHARTS:
             return source._replace(given=given)
     raise InputError(f"{public_name(given.chart)} is not a chart: expected a folder with Chart.yaml, or an archive")

@@ -338,8 +338,10 @@ def run_helm(arguments: Sequence[str], runner: Runner, name: str, pipes: Sequenc
     # Helm spends a third of a short run loading the English texts of kubectl's help, which it never shows. Their
     # translations are few and short, and Helm's own messages and templates ignore the language.
     variables["LANG"] = "fr_FR.UTF-8"
-    if not runner.is_in_operator:  # Go collects garbage for a quarter of a short run, unless given more memory
-        variables["GOGC"] = os.environ.get("GOGC", "400")
+    # Go collects garbage for a quarter of a short run, unless given more memory. A pod has less of that to give.
+    variables["GOGC"] = os.environ.get("GOGC", "200" if runner.is_in_operator else "400")
+    if runner.is_in_operator:  # Helm renders in one thread, and Go would keep others busy on all the node's cores
+        variables["GOMAXPROCS"] = "1"
     if runner.tree.is_confined:  # garbage must not take a chart past the limit
         variables["GOMEMLIMIT"] = str(MAX_RENDERER_MEMORY * 3 // 4)
     helm = find(name, "helm", package="kubernetes-helm")
