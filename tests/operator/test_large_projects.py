@@ -3,11 +3,11 @@
 import json
 
 import moorage
-from moorage.kube.resources import CONFIG_MAPS, SECRETS
+from moorage.kube.resources import CLAIMS, CONFIG_MAPS, SECRETS
 from moorage.operator.changes import fingerprints, only_change
-from tests.builders import config_map, job, secret, thing
+from tests.builders import DEPLOYMENTS, claim, config_map, job, secret, thing, workload
 from tests.operator.running import CLUSTER_BINDINGS, RBAC, at, text
-from tests.sandbox.waiting import eventually, observed, until_allowed
+from tests.sandbox.waiting import eventually, gone, observed, until_allowed
 
 
 def test_a_release_is_the_only_change_if_nothing_else_can_have_changed(tmp_path):
@@ -74,3 +74,35 @@ async def test_many_namespaces_are_watched_with_any_rights_and_a_lone_change_run
     for home in homes:
         await home.client.delete(SECRETS, home.namespace, "s")
         await observed(home.client, SECRETS, home.namespace, "s", bool)
+
+
+async def test_a_lone_change_reaches_the_pods_of_another_release_and_takes_none_of_its_objects(tenant, repository):
+    web = workload("web", replicas=0)
+    web["spec"]["template"]["spec"]["volumes"] = [{"name": "a", "configMap": {"name": "settings"}}]
+    optional = {"path": "absent.yaml", "optional": True}
+    releases = [
+        {"name": "config", "sources": ["config.yaml"], "substitute": True, "labels": {"tier": "base"}},
+        {"name": "web", "sources": ["web.yaml"], "rollOnConfig": True},
+        {"name": "db", "sources": ["db.yaml"]},
+    ]
+
+    def project(level, count=3):
+        content = {"vars": {"level": level}, "defaults": {"values": [optional]}, "releases": releases[:count]}
+        return {"moorage.yaml": content}
+
+    async def template_after(files):
+        await tenant.until(at(await tenant.push(repository, files)))
+        return (await tenant.get(DEPLOYMENTS, "web"))["spec"]["template"]
+
+    settings = config_map("settings", level="at ${level}")
+    files = {"config.yaml": text(settings), "web.yaml": text(web, config_map("own")), "db.yaml": text(claim("data"))}
+    repository(files | project("one"))
+    await tenant.install(source=repository.source, project={"pruneReleases": True}, pruneVolumes=True, interval="1h")
+    assert await template_after(project("two")) != await template_after(project("three"))
+    await tenant.has("settings", level="at three")
+
+    await tenant.push(repository, {"config.yaml": text(settings, config_map("own", v="taken"))})
+    await tenant.reports("InstallFailed", saying="keep one of them")
+    assert "data" not in await tenant.get(CONFIG_MAPS, "own")
+    await template_after(files | project("three", 2))
+    await gone(tenant.client, CLAIMS, tenant.namespace, "data")
