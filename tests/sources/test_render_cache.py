@@ -113,7 +113,7 @@ def is_rendered(part=PART, facts=FACTS, *, helm=b"v4", asks=("*",), root=None, *
 
 
 def large_file():
-    Path("large.yaml").write_text("---\n".join(TEMPLATE % (f"c{i}", "x" * 4000) for i in range(10)))
+    Path("large.yaml").write_text("---\n".join(TEMPLATE % (f"c{i}", "x" * 20_000) for i in range(10)))
     return "large.yaml"
 
 
@@ -376,17 +376,20 @@ def test_concurrent_runs_read_a_whole_entry_or_none(folder):
         assert set(threads.map(run, range(40))) - {None} == {data}
 
 
-def test_a_large_file_is_parsed_once_and_still_counts_against_the_limits(monkeypatch):
+def test_a_large_document_is_parsed_once_and_still_counts_against_the_limits(monkeypatch):
     first = moorage.load(large_file())
-    monkeypatch.setattr("moorage.sources.render.manifest.written_objects", None)
+    monkeypatch.setattr("moorage.sources.render.objects.objects_in", None)
     assert moorage.load("large.yaml").definitions == first.definitions
+    Path("moved.yaml").write_text("# a comment\n---\n" + Path("large.yaml").read_text())
+    origins = [str(each.origin) for each in moorage.load("moved.yaml").definitions]
+    assert origins == [f"moved.yaml:{3 + 5 * number}" for number in range(10)]
     monkeypatch.setattr(limits, "MAX_OBJECTS", 9)
     with pytest.raises(InputError, match="more than the limit of 9 objects"):
         moorage.load("large.yaml")
 
 
 def test_numbers_come_back_as_they_were(monkeypatch):
-    monkeypatch.setattr(cache, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(cache, "_SMALL_DOCUMENT_BYTES", 0)
     for number in 1.0, 2**63, 10**30:
         Path("a.json").write_text(json.dumps(thing("example.com/v1", "Widget", "a", spec={"n": number})))
         first, second = (repr(moorage.load("a.json").definitions[0].body) for _ in range(2))

@@ -13,7 +13,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest import kinds
 from moorage.manifest.chart import Chart
-from moorage.manifest.definition import Definition
+from moorage.manifest.definition import Definition, Origin
 from moorage.manifest.shape import unwrapped
 from moorage.sources.fetch.snapshot import File, HelmChart, Once, Snapshot
 from moorage.sources.limits import Budget
@@ -21,8 +21,9 @@ from moorage.sources.process import Runner
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.fingerprint import digest_with_code, helm_version
 from moorage.sources.render.kustomize import kustomize_version
+from moorage.sources.render.objects import written_parts
 
-_SMALL_FILE_BYTES = 32 * 1024  # parsing less takes about as long as looking it up
+_SMALL_DOCUMENT_BYTES = 16 * 1024  # parsing less takes about as long as looking it up
 
 
 class Rendering(msgspec.Struct, frozen=True):
@@ -40,12 +41,18 @@ class _Entry(msgspec.Struct, frozen=True):
     served: frozenset[str]  # the API versions that CRDs added
 
 
-def cached_file(
-    file: File, snapshot: Snapshot, budget: Budget, parse: Callable[[], list[Definition]]
-) -> list[Definition]:
-    if len(file.data) < _SMALL_FILE_BYTES or not _may_cache(snapshot):
-        return parse()
-    return _cached(file, file.name, budget, lambda: Rendering(parse())).objects
+def cached_file(file: File, snapshot: Snapshot, budget: Budget) -> list[Definition]:
+    """Keeps each large document by itself, so an edit of a bundle does not have its CRDs parsed again."""
+
+    def moved(objects: Iterable[Definition], lines: int) -> list[Definition]:
+        return [replace(each, origin=Origin(file.name, each.origin.line + lines)) for each in objects]
+
+    def cached(text: str, line: int, objects: Iterable[Definition]) -> Iterable[Definition]:
+        if len(text) < _SMALL_DOCUMENT_BYTES or file.lines is not None or not _may_cache(snapshot):
+            return objects
+        return moved(_cached(text, file.name, budget, lambda: Rendering(moved(objects, -line))).objects, line)
+
+    return [each for part in written_parts(file, budget) for each in cached(*part)]
 
 
 def cached_chart(

@@ -31,7 +31,6 @@ from moorage.sources.project.sources import Built, RemoteFolder, Sources, Step
 from moorage.sources.render.cache import Rendering, cached_chart, cached_file
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.given import GivenValues, hiding
-from moorage.sources.render.objects import written_objects
 from moorage.sources.yaml.reader import decode, read_documents
 
 
@@ -128,7 +127,7 @@ def _render_part(
     once = snapshot.once
     match part:
         case File():
-            return once(part, lambda: _parse_file(part, snapshot, runner.budget)), []
+            return once(part, lambda: cached_file(part, snapshot, runner.budget)), []
         case Built():
             return list(part.definitions), []
         case Kustomization() if part.charts:
@@ -149,10 +148,6 @@ def _render_part(
             environment = open_environment(part.entry, snapshot.sources, inside)
             program = msgspec.structs.replace(environment.objects, is_comparison=snapshot.is_comparison)
             return render_environment(replace(environment, objects=program), inside, facts.clock_shifts)
-
-
-def _parse_file(file: File, snapshot: Snapshot, budget: Budget) -> list[Definition]:
-    return cached_file(file, snapshot, budget, lambda: list(written_objects(file, budget)))
 
 
 def archive_of(part: HelmChart, snapshot: Snapshot, runner: Runner) -> ChartArchive:

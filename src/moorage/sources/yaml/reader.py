@@ -43,15 +43,24 @@ def read_documents(text: str, name: str, budget: Budget | None = None) -> list[D
 
 def stream_documents(text: str, name: str, budget: Budget, *, words: Sequence[str] = ()) -> Iterator[Document]:
     """`words` stay text even when unquoted, for the sake of tools that read YAML 1.2."""
+    for _, _, documents in stream_parts(text, name, budget, words):
+        yield from documents
+
+
+def stream_parts(
+    text: str, name: str, budget: Budget, words: Sequence[str] = ()
+) -> Iterator[tuple[str, int, Iterator[Document]]]:
+    """What `split` gives, each part with its documents. Those are parsed only if they are read."""
     if text.count("\n---") > limits.MAX_DOCUMENTS:
         raise InputError(f"{name}: the input has more than the limit of {limits.MAX_DOCUMENTS:,} documents")
     builder = Builder(name, budget, words)
     for part, line in split(text):
         part = part.removeprefix("\ufeff")  # left by `cat` of files that each had one
-        if _JSON_START.match(part):
-            yield from _json_or_yaml(part, line, builder)
-        else:
-            yield from builder.documents(part, line)
+        yield (
+            part,
+            line,
+            _json_or_yaml(part, line, builder) if _JSON_START.match(part) else builder.documents(part, line),
+        )
 
 
 def split(text: str) -> Iterator[tuple[str, int]]:
