@@ -61,6 +61,8 @@ _THEIRS: dict[str, dict[str, Settings]] = {
     f"{_FLUX}ssa": {"ifnotpresent": {"write": "if-absent"}, "ignore": {"write": "never", **_KEEP}},
     f"{_FLUX}reconcile": {"disabled": {"write": "never", **_KEEP}},
 }
+# Flux also labels every object with its owner, which steers nothing.
+_FLUX_LABELS = tuple(key for key in _THEIRS if key.startswith(_FLUX))
 
 
 def _switch(key: str, text: str) -> bool:
@@ -128,7 +130,7 @@ def is_local(body: Json) -> bool:
 
 def _markers(body: Json) -> Markers:
     found = {}
-    for field, prefixes in (("labels", _FLUX), ("annotations", _PREFIXES)):
+    for field, prefixes in (("labels", _FLUX_LABELS), ("annotations", _PREFIXES)):
         if isinstance(entries := body["metadata"].get(field), dict):
             for key, value in entries.items():
                 if key.startswith(prefixes):
