@@ -224,4 +224,4 @@ def test_list_shows_the_selected_releases(cli, home):
     write(home, environments={"dev": {"contexts": ["lab"], "vars": {"size": "any"}, "releases": {"shop": shop}}})
     assert cli("apply s* --with-needs -e dev").code == 0
     assert [each["release"] for each in cli("list -L tier=front -e dev -o json").json["releases"]] == ["store"]
-    assert [each["name"] for each in cli("list d* --all-envs -o json").json["releases"]] == ["database"]
+    assert [each["release"] for each in cli("list d* --all-envs -o json").json["releases"]] == ["database"]

@@ -36,6 +36,7 @@ def test_paths_start_at_the_file(tree):
         chart_version="1.2",
         ext_str={"a": "b"},
         lock=Path("repo/moorage.lock"),
+        lock_release="shop",
     )
     assert (release.name, release.namespace, release.options["platform"]) == ("shop", "store", "none")
     assert release.options["config"] == {"settings": {"level": "debug"}}

@@ -143,7 +143,7 @@ def test_every_option_is_one_of_the_library_s(read):
     (release,) = read(f"{ONE}defaults: {json.dumps(given)}").releases
     options = Options(**release.options)
     assert (options.timeout, options.stable_for, options.fail_after) == (90, 30, None)
-    of_the_run = {"cluster", "namespace", "concurrency", "only", "regenerate", "confirm", "on_event"}
+    of_the_run = {"cluster", "namespace", "concurrency", "only", "regenerate", "confirm", "on_event", "message"}
     assert {each.name for each in fields(Options)} - set(release.options) == of_the_run | {"keep_on_delete"}
     assert APPLYING["keepRevisions"]["maximum"] == MAX_REVISIONS
     assert read(ONE + "  failAfter: off").releases[0].options == {"fail_after": None}
