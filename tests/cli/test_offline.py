@@ -20,7 +20,7 @@ def names(ran):
     return [item["metadata"]["name"] for item in ran.json["items"]]
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, "diff"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(cli, command):
     ran = cli(f"{command} --help")
     assert ran.code == 0

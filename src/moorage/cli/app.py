@@ -15,6 +15,7 @@ from moorage.cli.settings import Command
 COMMANDS: dict[str, Command] = {
     "apply": changing.apply,
     "plan": reading.plan,
+    "diff": reading.plan,
     "status": reading.status,
     "delete": changing.delete,
     "list": reading.releases,
@@ -35,6 +36,7 @@ COMMANDS: dict[str, Command] = {
     "promote": pins.promote,
     "demo": sandbox.demo,
 }
+_SHORT_HELP = {"diff": "The same as plan. With --base, --envs or --revisions, compare two versions."}
 
 
 def command_line(first_argument: str = "") -> typer.Typer:
@@ -50,9 +52,7 @@ def command_line(first_argument: str = "") -> typer.Typer:
         app.command(first_argument, cls=GroupedHelp)(COMMANDS[first_argument])
         return app
     for name, command in COMMANDS.items():
-        app.command(name, cls=GroupedHelp)(command)
-    about_diff = "The same as plan. With --base, --envs or --revisions, compare two versions."
-    app.command("diff", cls=GroupedHelp, short_help=about_diff)(reading.plan)
+        app.command(name, cls=GroupedHelp, short_help=_SHORT_HELP.get(name))(command)
     importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Move from Helm or helmfile.")
     importing.command("helm", cls=GroupedHelp)(changing.import_helm)
     importing.command("helmfile", cls=GroupedHelp)(authoring.import_helmfile)

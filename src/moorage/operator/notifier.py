@@ -18,7 +18,7 @@ from moorage.operator.notifications import body_of, format_of
 from moorage.operator.reasons import Reason
 from moorage.operator.recorder import Recorder
 from moorage.operator.status import Condition
-from moorage.sources.fetch.download import PROXY_ERRORS, checked_url, session_for
+from moorage.sources.fetch.download import checked_url, session_for
 from moorage.sources.fetch.policy import Policy
 
 CONDITION = "Notified"
@@ -131,13 +131,7 @@ class Notifier:
             why = error.strerror or type(error).__name__
         except TimeoutError:
             why = f"no answer within {SECONDS:g} s"
-        except (
-            aiohttp.ClientError,
-            ValueError,
-            EOFError,
-            OSError,
-            *PROXY_ERRORS,
-        ) as error:  # these messages repeat the whole URL
+        except (aiohttp.ClientError, ValueError, EOFError, OSError) as error:  # these messages repeat the whole URL
             why = type(error).__name__
         raise InputError(f"cannot notify {url.origin()}: {why}")
 

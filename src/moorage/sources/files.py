@@ -40,9 +40,9 @@ class Tree:
 
     def name(self, path: Path) -> str:
         """Leaves out the scratch folder of a confined source or a checkout, which would tell its author nothing."""
-        if not (self.top and path.is_relative_to(self.top)):
+        if not (self.top and path.parts[: len(self.top.parts)] == self.top.parts):
             return _printable(path)
-        inner = _printable(path.relative_to(self.top))
+        inner = _printable("/".join(path.parts[len(self.top.parts) :]) or ".")
         return f"{self.repository}//{inner}".removesuffix("//.") if self.repository else inner
 
     def renamed_in(self, message: str) -> str:
@@ -127,7 +127,7 @@ class Tree:
             raise InputError(self.explained(f"cannot read {public_name(self.name(path))}: {error.strerror}")) from None
 
 
-def _printable(path: Path) -> str:
+def _printable(path: str | Path) -> str:
     """A file's name need not be UTF-8, and a revision stores it as JSON."""
     return os.fsencode(path).decode(errors="replace")
 

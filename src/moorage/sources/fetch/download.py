@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 import aiohttp
-import aiohttp_socks
 from yarl import URL
 
 from moorage.errors import InputError
@@ -34,7 +33,6 @@ from moorage.version import __version__
 
 _HEADERS = {"User-Agent": f"moorage/{__version__}", "Accept-Encoding": "gzip"}
 _UNESCAPED = re.compile(r'[^!-~]|["<>\\^`{|}]|%(?![0-9A-Fa-f]{2})')
-PROXY_ERRORS = aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError
 _PAUSES = (1.0, 2.0, 4.0, 8.0)  # after each 429 that does not say how long to wait
 
 
@@ -42,6 +40,10 @@ class UnauthorizedError(InputError):
     """The server wants a login, or another one."""
 
     challenge = address = ""
+
+
+class SocksProxyError(aiohttp.ClientError):
+    """The proxy cannot be reached, or refuses the connection."""
 
 
 class Answer(NamedTuple):
@@ -84,7 +86,7 @@ async def download(
                 url = target
     except TimeoutError:
         raise InputError(f"cannot download {name} within the limit of {policy.download_seconds:g} s") from None
-    except (aiohttp.ClientError, ValueError, EOFError, OSError, zlib.error, *PROXY_ERRORS) as error:
+    except (aiohttp.ClientError, ValueError, EOFError, OSError, zlib.error) as error:
         raise InputError(f"cannot download {name}: {_cause(error)}") from None
     raise InputError(f"cannot download {name}: more than {policy.redirects} redirects")
 
@@ -134,14 +136,22 @@ def _retry_after(headers: Mapping[str, str], default: float) -> float:
     return default * random.uniform(0.5, 1)  # so that parallel downloads don't all come back at once
 
 
-def session_for(url: URL) -> aiohttp.ClientSession:
-    """Returns a session that reaches the URL through the proxy that the environment names for it, if any."""
+@asynccontextmanager
+async def session_for(url: URL) -> AsyncIterator[aiohttp.ClientSession]:
+    """Opens a session that reaches the URL through the proxy that the environment names for it, if any."""
     proxy = proxy_from_environment(url, os.environ)
-    if proxy and proxy.scheme.startswith("socks"):
-        address = str(proxy.with_scheme("socks5").with_port(proxy.port or 1080))
-        connector = aiohttp_socks.ProxyConnector.from_url(address, rdns=True)
-        return aiohttp.ClientSession(connector=connector, auto_decompress=False)
-    return aiohttp.ClientSession(proxy=proxy, auto_decompress=False)
+    if not (proxy and proxy.scheme.startswith("socks")):
+        async with aiohttp.ClientSession(proxy=proxy, auto_decompress=False) as session:
+            yield session
+        return
+    import aiohttp_socks as socks  # few need it, and it is slow to import
+
+    connector = socks.ProxyConnector.from_url(str(proxy.with_scheme("socks5").with_port(proxy.port or 1080)), rdns=True)
+    try:
+        async with aiohttp.ClientSession(connector=connector, auto_decompress=False) as session:
+            yield session
+    except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError):
+        raise SocksProxyError from None
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:

@@ -48,6 +48,7 @@ class ProjectRelease(msgspec.Struct, frozen=True, kw_only=True):
     awaited: Ref | None = None  # the ConfigMap or Secret whose absence is that error
     unverified: str = ""  # says which object asks for a source's signature to be verified, which nothing has done
     keyless: Sources | None = None  # if only a SOPS key is missing: the sources, with a digest for each such value
+    snapshot: Any = None  # the Snapshot of its charts, if a comparison has read them and not rendered them
 
     @property
     def release_name(self) -> str:

@@ -19,20 +19,30 @@ VERSION_SECONDS = 30.0
 
 def fingerprint(snapshot: Snapshot) -> str:
     """Returns no digest if kustomize or Jsonnet is used, since they read files that the snapshot does not hold."""
-    if any(isinstance(part, Kustomization | TankaEnvironment) for part in snapshot.parts):
+    if not (inputs := inputs_of(snapshot)):
         return ""
-    sources, helm = snapshot.sources, helm_version(snapshot) if snapshot.has_charts else b""
+    return digest_with_code([helm_version(snapshot) if snapshot.has_charts else b"", inputs]).hex()
+
+
+def inputs_of(snapshot: Snapshot) -> bytes:
+    """Encodes all that a rendering takes from the snapshot. As with `fingerprint`, the result may be empty."""
+    if any(isinstance(part, Kustomization | TankaEnvironment) for part in snapshot.parts):
+        return b""
+    sources = snapshot.sources
     patches = [(dict(patch.target), file or as_json({"": patch.patch})) for patch, file in snapshot.patches]
     secrets = snapshot.decrypted, sorted(map(sorted, snapshot.secrets.values()))
     content = snapshot.paths, patches, dict(sources.images), secrets, [*map(str, snapshot.warnings)]
     steps = [(type(step).__name__, step) for step in sources.translated.steps] if sources.translated else []
-    return digest_with_code([helm, content, steps]).hex()
+    return _encoded([content, steps])
 
 
 def digest_with_code(inputs: object) -> bytes:
     """Returns a digest of the inputs and of the code that renders them."""
-    encoded = msgspec.msgpack.encode([_own_version(), inputs], enc_hook=os.fsencode, order="deterministic")
-    return hashlib.sha256(encoded).digest()
+    return hashlib.sha256(_encoded([_own_version(), inputs])).digest()
+
+
+def _encoded(inputs: object) -> bytes:
+    return msgspec.msgpack.encode(inputs, enc_hook=os.fsencode, order="deterministic")
 
 
 def helm_version(snapshot: Snapshot) -> bytes:

@@ -144,7 +144,7 @@ class Expansion:
             found = self.translator.translate(part.child, reading)
             if isinstance(found, Translation):
                 part = replace(part, translation=found)
-                snapshot = resolve(replace(found.sources, time_limit=reading.time_limit), self.fetcher)
+                snapshot = resolve(reading.in_time(found.sources), self.fetcher)
                 if self._may_defer(snapshot):
                     part = replace(part, deferred=snapshot)
                 else:
@@ -159,7 +159,11 @@ class Expansion:
         self._check_time()  # a program that the deadline has stopped is no fault of this part
         part.unverified, part.awaited, part.needs = reading.unverified, reading.awaited, reading.needs
         part.inputs, part.decrypted = reading.inputs, frozenset(reading.inputs.decrypted)
-        self._read[part.key].append(part := _placed(part))
+        part = _placed(part)
+        for earlier in self._read[part.key]:  # each child would otherwise compare all its siblings again
+            if earlier.placed_objects == part.placed_objects:
+                part.placed_objects = earlier.placed_objects
+        self._read[part.key].append(part)
         return part
 
     def _check_time(self) -> None:

@@ -54,6 +54,7 @@ def releases_of(parts: Sequence[Part]) -> list[ProjectRelease]:
                 needs=tuple(dict.fromkeys(by_key[part.cluster, ref] for ref in found.needs if ref not in missing)),
                 options={**found.options, "ignore_paths": part.ignored} if part.ignored else found.options,
                 suspended=found.suspended,
+                snapshot=part.deferred,
             )
         elif part.awaited:
             needs = (by_key[part.cluster, ref] for ref in _bringing(part, parts) if (part.cluster, ref) in by_key)

@@ -110,6 +110,11 @@ class Reading:
         """Keeps these values out of every output but `render`, also in the releases that this one defines."""
         self.inputs.decrypted.update(values)
 
+    def in_time(self, sources: Sources) -> Sources:
+        """Returns the sources, with less time for their renderers if the reading's deadline is near."""
+        limit = self.time_limit
+        return sources if limit == sources.time_limit else replace(sources, time_limit=limit)
+
     def runner(self, tree: Tree) -> Runner:
         hide = GivenValues(Sources(()), self.inputs.decrypted).hidden_in
         return Runner(tree, self.time_limit, hide=hide, is_in_operator=not self.fetcher.policy.as_user)

@@ -1,10 +1,10 @@
 """Rendering a project's releases on both sides, except for the charts whose inputs are the same."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,8 +22,10 @@ from moorage.sources.fetch.sops_stand_ins import Encrypted
 from moorage.sources.project.model import Project, ProjectRelease
 from moorage.sources.render.capabilities import crds_in
 from moorage.sources.render.facts import served_by
-from moorage.sources.render.fingerprint import fingerprint
+from moorage.sources.render.fingerprint import inputs_of
 from moorage.sources.render.mentions import may_mention
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Version:
     snapshot: Snapshot | None = None
     manifest: Manifest | None = None
     objects: Mapping[Key, Definition] = field(default_factory=dict)
+
+    @property
+    def is_unread(self) -> bool:
+        return not (self.snapshot or self.error)
 
     @property
     def encrypted(self) -> Mapping[str, Encrypted]:
@@ -62,22 +68,24 @@ class Rendering:
         """Leaves a release out only while it can neither be changed by the others nor change what is said of them."""
         base, head = _versions(_as_renamed(old, new)), _versions(new)
         fetchers = (base, self.base_fetcher or self.fetcher), (head, self.fetcher)
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            try:
-                each_with = [(each, fetcher) for side, fetcher in fetchers for each in side.values()]
-                list(threads.map(lambda pair: _resolve(*pair), each_with))
-            except KeyboardInterrupt:
-                self.fetcher.stop()
-                raise
+        self._in_parallel(_resolve, [(v, fetcher) for side, fetcher in fetchers for v in side.values() if v.is_unread])
         same = {key for key in base.keys() & head.keys() if self._is_same(base[key], head[key])}
         while True:
-            for side, fetcher in fetchers:
-                self._render([each for key, each in side.items() if key not in same], fetcher)
+            differing = [([v for key, v in side.items() if key not in same], fetcher) for side, fetcher in fetchers]
+            self._in_parallel(self._render, differing)
             words = set(_open_questions(base, head))
             needed = {key for key in same if words and (found := head[key].snapshot) and may_mention(found, words)}
             if not needed:
                 return base, head
             same -= needed
+
+    def _in_parallel(self, work: Callable[[T, Fetcher], None], each_with: Sequence[tuple[T, Fetcher]]) -> None:
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            try:
+                list(threads.map(lambda pair: work(*pair), each_with))
+            except KeyboardInterrupt:
+                self.fetcher.stop()
+                raise
 
     def _is_same(self, old: Version, new: Version) -> bool:
         """Other sources than charts cost little to read, or have no fingerprint."""
@@ -86,10 +94,8 @@ class Rendering:
         if new.snapshot.unread:  # another release may define its valuesFrom
             return False
         facts = [(r.release_name, r.namespace, r.destination, r.options) for r in (old.release, new.release)]
-        with suppress(InputError):  # as when Helm is missing
-            digest = facts[0] == facts[1] and old.encrypted == new.encrypted and fingerprint(old.snapshot)
-            return bool(digest) and digest == fingerprint(new.snapshot)
-        return False
+        inputs = facts[0] == facts[1] and old.encrypted == new.encrypted and inputs_of(old.snapshot)
+        return bool(inputs) and inputs == inputs_of(new.snapshot)
 
     def _render(self, versions: Collection[Version], fetcher: Fetcher) -> None:
         releases = [replace(each.release, needs=()) for each in versions]
@@ -105,7 +111,7 @@ class Rendering:
 
 def _resolve(version: Version, fetcher: Fetcher) -> None:
     with suppress(InputError):  # rendering the release says why
-        version.snapshot = None if version.error else resolve(version.release.sources, fetcher)
+        version.snapshot = resolve(version.release.sources, fetcher)
 
 
 def _as_renamed(old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) -> list[ProjectRelease]:
@@ -123,13 +129,18 @@ def _as_renamed(old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) ->
 
 def _versions(releases: Sequence[ProjectRelease]) -> Versions:
     """A repository's release is known by its controller's object, since its name depends on what others there are."""
-    by_name = {each.name: Version(each, error=each.error) for each in releases}
+    by_name = {each.name: Version(each, error=each.error, snapshot=_as_read(each)) for each in releases}
     versions: Versions = {}
     for name, version in by_name.items():
         version.parent = by_name.get(version.release.parent)
         key = version.cluster, version.release.controller
         versions[key if version.release.controller and key not in versions else name] = version
     return versions
+
+
+def _as_read(release: ProjectRelease) -> Snapshot | None:
+    """The snapshot that reading a repository has left, unless the release has been given other sources since."""
+    return release.snapshot if release.snapshot and release.snapshot.sources is release.sources else None
 
 
 def _open_questions(base: Versions, head: Versions) -> Iterator[str]:
