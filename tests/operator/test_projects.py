@@ -294,3 +294,22 @@ async def test_a_projects_values_are_read_as_the_tenant_and_watched(tenant, new_
     await tenant.change(interval="2h")
     message = (await tenant.until(lambda each: "forbidden" in each.condition("Ready").message.lower())).body
     assert "first-password" not in json.dumps(message)
+
+
+async def test_a_delete_by_hand_is_not_noted_in_the_record_of_an_installs_release(
+    tenant, new_tenant, sandbox, tmp_path
+):
+    def files(namespace):
+        release = {"name": "web", "namespace": namespace, "sources": ["web.yaml"]}
+        file = {"project": tenant.namespace, "releases": [release]}
+        return {"moorage.yaml": json.dumps(file), "web.yaml": moorage.to_yaml([config_map("web")])}
+
+    await tenant.put(CONFIG_MAPS, config_map("shop-source", **files(tenant.namespace)))
+    await tenant.install(project={})
+    await tenant.until(lambda install: install.is_ready)
+    for name, content in files((await new_tenant()).namespace).items():
+        (tmp_path / name).write_text(content)
+    project, record = moorage.read_project(tmp_path), await tenant.get(SECRETS, "moorage.web")
+    assert (await moorage.aio.apply_project(project, cluster=sandbox.cluster)).ok
+    assert (await moorage.aio.delete_project(project, cluster=sandbox.cluster)).ok
+    assert (await tenant.get(SECRETS, "moorage.web"))["data"] == record["data"]

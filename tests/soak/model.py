@@ -40,6 +40,9 @@ class Model:
 
     def violations(self, actors, before, after, *, undisturbed):
         """Of what holds however the commands end. They ran at once, so only what all must spare counts."""
+        for actor in actors:  # a rival may roll back to what this one has just deployed
+            if actor.command == "apply":
+                self.definitions |= dict.fromkeys(actor.plans[:1], actor.args[0])
         runs = [run for actor in actors for run in self._runs(actor)]
         wanted = {ref for run in runs for ref in run.defined}
         self._theirs -= {uid(before.get(ref)) for ref in wanted}
@@ -91,7 +94,6 @@ class Model:
             return []
         runs, digests = [], list(dict.fromkeys(actor.plans))
         if actor.command == "apply":
-            self.definitions |= dict.fromkeys(digests[:1], actor.args[0])
             runs, digests = [Run("apply", actor.args[0], **allowed)], digests[1:]
         return runs + [Run("rollback", self.definitions[digest], **allowed) for digest in digests]
 

@@ -31,7 +31,6 @@ from tests.soak.world import PARENT, RELEASE, age_lease
 FIRST = int(os.environ.get("MOORAGE_SOAK_FIRST", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("MOORAGE_SOAK_ROUNDS", 2)))
 AT_ONCE, STEPS = 4, 12
-PARTIES = [Party(), Party("shop", "prod"), Party("shop", "dev"), Party("blog", "prod")]
 SOURCE = f"{RELEASE}-source"
 
 
@@ -39,7 +38,9 @@ class MixedRound:
     def __init__(self, seed, sandbox, tenant, folder):
         self.seed, self.dice, self.sandbox, self.folder = seed, random.Random(seed), sandbox, folder
         self.tenant, self.client, self.namespace = tenant, tenant.client, tenant.namespace
-        self.operated = self.dice.choice(PARTIES[:2])._replace(install=f"{self.namespace}/{RELEASE}")
+        shop, blog = f"shop-{self.namespace}", f"blog-{self.namespace}"  # projects of one name are one in the cluster
+        self.parties = [Party(), Party(shop, "prod"), Party(shop, "dev"), Party(blog, "prod")]
+        self.operated = self.dice.choice(self.parties[:2])._replace(install=f"{self.namespace}/{RELEASE}")
         self.install, self.install_prunes_volumes = "gone", False
         self.diary, self.tally = [], Counter()
 
@@ -66,7 +67,7 @@ class MixedRound:
             found.append(f"{party} wrote the release, and its record names {self.holder(after)}")
         self.tally["another's" if invariants.is_anothers(party, holder, **rules) else "free"] += 1
         self.tally["changed"] += before != after
-        assert not found, "\n".join(found)
+        assert not found, "\n".join([*found, f"the index before: {self.index(before)}", f"after: {self.index(after)}"])
 
     def files(self, party):
         own = config_map("-".join(["of", party.project or "nobody", party.env or "anywhere"]))
@@ -79,7 +80,7 @@ class MixedRound:
         return {"all.yaml": moorage.to_yaml(objects)} | ({"moorage.yaml": json.dumps(file)} if party.project else {})
 
     async def command(self):
-        dice, party = self.dice, self.dice.choice(PARTIES)
+        dice, party = self.dice, self.dice.choice(self.parties)
         # An Install that has lost its release goes on trying, and its writes would be taken for the next command's.
         adopt, prune_volumes = self.install != "live" and dice.random() < 0.2, dice.random() < 0.2
         options = {"adopt": adopt, "prune_volumes": prune_volumes, "cluster": self.proxy.cluster, "timeout": 60}
@@ -146,9 +147,11 @@ class MixedRound:
 
     def holder(self, live):
         """Whom the record names, as docs/stored-formats.md describes it."""
-        index = live.get(Ref("", "Secret", self.namespace, PARENT), {}).get("data")
-        deployer = json.loads(base64.b64decode(index["index"])).get("deployer", {}) if index else {}
-        return Party(*(deployer.get(field, "") for field in Party._fields))
+        return Party(*(self.index(live).get("deployer", {}).get(field, "") for field in Party._fields))
+
+    def index(self, live):
+        data = live.get(Ref("", "Secret", self.namespace, PARENT), {}).get("data")
+        return json.loads(base64.b64decode(data["index"])) if data else {}
 
     async def live(self):
         """The release's objects and record, without what the controllers write."""

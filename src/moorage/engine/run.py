@@ -365,7 +365,7 @@ class _Rollout:
                         continue  # the new plans need more locks, and locks are only ever taken all together
                     details = await self._log.details(self._round)
                     runs = self._start(self._round.due, holding, details)
-                    await note_deletions(self.planned.destination, runs)
+                    await note_deletions(self.planned.destination, self._request, runs)
                     await execute(runs)
                     for each in filter(_is_to_roll_back, runs):
                         self._rolled_back_to[each.name] = await self._roll_back(each, runs)

@@ -1,7 +1,7 @@
 """What a run adds to its project's history: its number and details, and a note of the releases that it deleted."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -9,8 +9,10 @@ from functools import partial
 import msgspec
 
 from moorage.engine.commands.clusters import Destination
+from moorage.engine.commands.deployers import is_own
 from moorage.engine.commands.locks import lock_of
 from moorage.engine.commands.plan import Planned
+from moorage.engine.commands.records import Recorded
 from moorage.engine.commands.removed import unlisted
 from moorage.engine.commands.request import Request
 from moorage.engine.context import Context
@@ -86,7 +88,7 @@ def _namespaces(destination: Destination) -> set[str]:
     return {each.release.namespace for each in destination.contexts.values()}
 
 
-async def note_deletions(destination: Destination, runs: Sequence[Run]) -> None:
+async def note_deletions(destination: Destination, request: Request, runs: Sequence[Run]) -> None:
     """Copy the history of each release that is about to be deleted to a record of the project that stays.
 
     Otherwise the run might leave no trace, and a rollback would take an earlier run for the last one.
@@ -104,26 +106,37 @@ async def note_deletions(destination: Destination, runs: Sequence[Run]) -> None:
                 return
             labelled = await list_labelled(cluster, f"{PROJECT}={label}", _namespaces(destination))
         listed = {each.release for each in destination.contexts.values()}
-        own = *filter(listed.__contains__, labelled), *unlisted(destination, labelled)
-        await _note_in_one_of([replace(cluster, release=each) for each in own if each not in locked], histories)
+        others = *filter(listed.__contains__, labelled), *unlisted(destination, labelled)
+        staying = [replace(cluster, release=each) for each in others if each not in locked]
+        await _note_in_one_of(staying, histories, partial(is_own, destination, request))
     except MoorageError as error:
         text = f"going on, although the project's history will not show this delete: {error}"
         going[0].context.events.warn(Message(text, "delete-not-recorded"))
 
 
-async def _note_in_one_of(releases: Sequence[Context], histories: Sequence[tuple[Revision, ...]]) -> None:
-    """Try the next release if one is locked, or may not be written."""
-    failure = None
-    for context in releases[:NOTING_ATTEMPTS]:
-        lock, deadline = lock_of(context), asyncio.get_running_loop().time() + LOCK_SECONDS
+async def _note_in_one_of(
+    releases: Sequence[Context],
+    histories: Sequence[tuple[Revision, ...]],
+    may_write: Callable[[Recorded], Awaitable[bool]],
+) -> None:
+    """Try the next release if one is locked, or is another's despite its label, as when an Install runs it."""
+    failures = []
+    for context in releases:
         try:
-            async with context.in_time(), hold_all([lock], deadline=deadline):
-                store = context.holding(lock).store
-                record = await store.read()
-                if record.inventory_blob:  # saving would make a lost inventory look like an empty one
-                    await store.save(record.with_deleted(histories))
-                    return
+            async with context.in_time():
+                if not await may_write(Recorded(context, await context.store.read())):
+                    continue
+                lock, deadline = lock_of(context), asyncio.get_running_loop().time() + LOCK_SECONDS
+                async with hold_all([lock], deadline=deadline):
+                    store = context.holding(lock).store
+                    record = await store.read()
+                    # Saving would make a lost inventory look like an empty one.
+                    if record.inventory_blob and await may_write(Recorded(context, record)):
+                        await store.save(record.with_deleted(histories))
+                        return
         except MoorageError as error:
-            failure = error
-    if failure:
-        raise failure
+            failures.append(error)
+            if len(failures) == NOTING_ATTEMPTS:
+                break
+    if failures:
+        raise failures[-1]
