@@ -1,6 +1,6 @@
 """A project's releases on one context, rendered with no cluster: as for a first install on an empty one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -29,6 +29,7 @@ from moorage.sources.render.given import hiding
 from moorage.sources.render.manifest import Rendered, aim
 from moorage.sources.render.traced import render_traced
 from moorage.sources.render.values_from import at_hand, defined_in, lacking, with_values_from
+from moorage.sources.threads import map_in_threads
 
 
 class OfflineRelease(NamedTuple):
@@ -135,20 +136,20 @@ class OfflineProject:
 
     def _render_all(self) -> dict[str, OfflineRelease | InputError]:
         capabilities, results = Capabilities(list(self._releases)), dict[str, OfflineRelease | InputError]()
-        threads = ThreadPoolExecutor(AT_ONCE)
-        try:
-            for batch in capabilities.batches():
-                each = threads.map if len(batch) > 1 else map
-                results |= zip(batch, each(partial(self._render, capabilities), batch), strict=True)
-            for _ in range(MOST_ROUNDS):
-                if not (takers := self._note_defined(results)):
-                    break
-                results |= zip(takers, threads.map(partial(self._render, capabilities), takers), strict=True)
-        except KeyboardInterrupt:
-            self._fetcher.stop()
-            raise
-        finally:
-            threads.shutdown(cancel_futures=True)
+        render = partial(self._render, capabilities)
+
+        def render_each(names: Sequence[str]) -> None:
+            if len(names) > 1:
+                results.update(zip(names, map_in_threads(render, names, AT_ONCE, self._fetcher.stop), strict=True))
+            else:  # in this thread, an interrupt also ends the release's programs
+                results.update(zip(names, map(render, names), strict=True))
+
+        for batch in capabilities.batches():
+            render_each(batch)
+        for _ in range(MOST_ROUNDS):
+            if not (takers := self._note_defined(results)):
+                break
+            render_each(takers)
         return results
 
     def _note_defined(self, results: Mapping[str, OfflineRelease | InputError]) -> list[str]:

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from moorage.sources.repositories.inputs import Input, Inputs, Known, Live, valu
 from moorage.sources.repositories.mirrors import MirroredFetcher
 from moorage.sources.repositories.translator import Child, Reading, Translation, Translator
 from moorage.sources.repositories.worktree import WorkTree
+from moorage.sources.threads import map_in_threads
 
 MAX_PARTS = 5 * MAX_RELEASES
 MAX_DEPTH = 20  # of parents
@@ -87,25 +87,19 @@ class Expansion:
         roots, self.work_tree = self.translator.roots(path, reading)
         top = _placed(Part(Child(roots[0]), objects=roots, decrypted=frozenset(reading.inputs.decrypted)))
         parts: list[Part] = []
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            try:
-                for _ in range(MAX_PASSES):
-                    parts = self._pass(top, _known([top, *parts]), threads)
-                    known = _known([top, *parts])
-                    self._sought.update(*(each.inputs.sought for each in parts if each.inputs))
-                    outdated = [each for each in parts if each.inputs and not self._holds(each, known[each.cluster])]
-                    redefined = dict(_redefinitions(parts))
-                    if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
-                        return parts
-                    top = _placed(replace(top, objects=[redefined.get(each.ref, each) for each in top.objects]))
-            except BaseException:
-                self.fetcher.stop()
-                threads.shutdown(cancel_futures=True)
-                raise
+        for _ in range(MAX_PASSES):
+            parts = self._pass(top, _known([top, *parts]))
+            known = _known([top, *parts])
+            self._sought.update(*(each.inputs.sought for each in parts if each.inputs))
+            outdated = [each for each in parts if each.inputs and not self._holds(each, known[each.cluster])]
+            redefined = dict(_redefinitions(parts))
+            if not (outdated := outdated + [each for each in parts if each.key[1] in redefined]):
+                return parts
+            top = _placed(replace(top, objects=[redefined.get(each.ref, each) for each in top.objects]))
         names = first_few([repr(each.child.definition) for each in outdated])
         raise InputError(f"the inputs of {names} still change after the limit of {MAX_PASSES} passes")
 
-    def _pass(self, top: Part, known: dict[str, Known], threads: ThreadPoolExecutor) -> list[Part]:
+    def _pass(self, top: Part, known: dict[str, Known]) -> list[Part]:
         parts: dict[Key, Part] = {}
         refused: list[Part] = []
         level = [replace(each, parent=None) for each in self._children(top)]
@@ -119,7 +113,8 @@ class Expansion:
                     new.append(part)
             if len(parts) > MAX_PARTS:
                 raise InputError(f"{new[-1].child.definition!r} is past the limit of {MAX_PARTS:,} releases")
-            done = list(threads.map(self._read_once, new, [known[each.cluster] for each in new]))
+            each_with = [(each, known[each.cluster]) for each in new]
+            done = map_in_threads(lambda pair: self._read_once(*pair), each_with, AT_ONCE, self.fetcher.stop)
             parts |= {each.key: each for each in done}
             for each in done:
                 known[each.destination].add(_inputs_from(each))

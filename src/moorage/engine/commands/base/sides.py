@@ -1,7 +1,6 @@
 """Rendering a project's releases on both sides, except for the charts whose inputs are the same."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from moorage.sources.render.capabilities import crds_in
 from moorage.sources.render.facts import served_by
 from moorage.sources.render.fingerprint import inputs_of
 from moorage.sources.render.mentions import may_mention
+from moorage.sources.threads import map_in_threads
 
 T = TypeVar("T")
 
@@ -80,12 +80,7 @@ class Rendering:
             same -= needed
 
     def _in_parallel(self, work: Callable[[T, Fetcher], None], each_with: Sequence[tuple[T, Fetcher]]) -> None:
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            try:
-                list(threads.map(lambda pair: work(*pair), each_with))
-            except KeyboardInterrupt:
-                self.fetcher.stop()
-                raise
+        map_in_threads(lambda pair: work(*pair), each_with, AT_ONCE, self.fetcher.stop)
 
     def _is_same(self, old: Version, new: Version) -> bool:
         """Other sources than charts cost little to read, or have no fingerprint."""
