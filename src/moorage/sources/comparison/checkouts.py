@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -50,8 +51,10 @@ def copies_of(path: Path, ref: str, fetcher: Fetcher) -> Iterator[Checkouts]:
     commit = _merge_base(top, ref)
     with scratch_folder() as scratch:
         base, head = scratch.resolve() / "base", scratch.resolve() / "head"
-        gaps = _write_with_submodules(top, commit, base, fetcher)
-        _copy_working_tree(top, head)
+        with ThreadPoolExecutor(1) as thread:
+            copying = thread.submit(_copy_working_tree, top, head)
+            gaps = _write_with_submodules(top, commit, base, fetcher)
+            copying.result()
         stale = list(_stale_submodules(top, commit))
         for folder, _ in stale:
             shutil.rmtree(head / folder)

@@ -99,7 +99,7 @@ def settings_of(source: Source, sources: Sources) -> ChartSource:
     if isinstance(given, RemoteFolder):
         own = replace(own, values=given.values)
     first, last = ({key: getattr(each, key) for key in VALUES} for each in (own, sources))
-    lists = merged(first, {"values": sources.values_from}, last)
+    lists = merged(first, {"values": sources.values_from}, last) if sources.values_from or any(last.values()) else first
     switches = {key: getattr(own, key) or getattr(sources, key) for key in ("skip_crds", "plain_http", "ca_file")}
     repo = own.repo or sources.repo if _is_in_repo(own, sources) else None
     switches |= {"told": own.told, "laid_over": own.laid_over}

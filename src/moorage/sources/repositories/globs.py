@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from functools import lru_cache
 
 from moorage.errors import InputError
@@ -61,12 +61,12 @@ def _matches_steps(wanted: Sequence[str], steps: Sequence[str]) -> bool:
 
 
 def matches_step(pattern: str, step: str) -> bool:
-    return fnmatchcase(step, _for_fnmatch(pattern))
+    return _compiled(pattern).match(step) is not None
 
 
 @lru_cache(maxsize=1024)
-def _for_fnmatch(pattern: str) -> str:
-    return _unescaped(pattern.replace("[^", "[!"))
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(_unescaped(pattern.replace("[^", "[!"))))
 
 
 def _unescaped(pattern: str) -> str:

@@ -67,7 +67,8 @@ class Rendering:
     def both(self, old: Sequence[ProjectRelease], new: Sequence[ProjectRelease]) -> tuple[Versions, Versions]:
         """Leaves a release out only while it can neither be changed by the others nor change what is said of them."""
         base, head = _versions(_as_renamed(old, new)), _versions(new)
-        fetchers = (base, self.base_fetcher or self.fetcher), (head, self.fetcher)
+        # The head starts first, since its renderings are less often in the cache.
+        fetchers = (head, self.fetcher), (base, self.base_fetcher or self.fetcher)
         self._in_parallel(_resolve, [(v, fetcher) for side, fetcher in fetchers for v in side.values() if v.is_unread])
         same = {key for key in base.keys() & head.keys() if self._is_same(base[key], head[key])}
         while True:
