@@ -11,7 +11,7 @@ from moorage.sandbox import programs
 @pytest.fixture(params=["3", "4"], ids="helm{}".format)
 def helm(request, monkeypatch, tmp_path):
     """Runs Helm as a release's user, in its namespace. moorage renders with the same program."""
-    is_compared = "written" in request.node.name or "history_comes_along" in request.node.name
+    is_compared = request.node.name.endswith("-written]") or "history_comes_along" in request.node.name
     if request.param == "3" and not is_compared and "MOORAGE_SOAK_ROUNDS" not in os.environ:
         pytest.skip("`make soak` runs this with Helm 3 too")
     folder = programs.fetch(f"helm-{request.param}", f"kubernetes-helm={request.param}")
