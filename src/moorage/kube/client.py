@@ -2,8 +2,9 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Unpack
 
 import msgspec
@@ -42,6 +43,12 @@ async def connect(cluster: Cluster, concurrency: int = 64) -> AsyncIterator["Cli
 
 def _dry_run(dry_run: bool) -> Json:
     return {"dryRun": "All"} if dry_run else {}
+
+
+@lru_cache
+def _apply_query(manager: str, dry_run: bool) -> Json:
+    """All of a large release's writes wait for their turn at once, so they share their query."""
+    return {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", **_dry_run(dry_run)}
 
 
 class Client:
@@ -103,7 +110,7 @@ class Client:
         """Yield `Listed`, then each `Changed`, and `Listed` again after a gap. Raises when the watch cannot go on."""
         return Selection(self._transport, resource, namespace, **only).follow()
 
-    async def apply(
+    def apply(
         self,
         resource: Resource,
         body: Json,
@@ -112,12 +119,11 @@ class Client:
         dry_run: bool = False,
         metadata_only: bool = False,
         priority: int = 0,
-    ) -> Json:
+    ) -> Coroutine[None, None, Json]:
         """Server-side apply, taking fields from other managers and refusing unknown ones."""
-        query = {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", **_dry_run(dry_run)}
         accept = accepting("PartialObjectMetadata", metadata_only=metadata_only)
-        request = Request("PATCH", self._path_of(resource, body), query, body, APPLY, accept)
-        return await self._object(request, resource, priority)
+        request = Request("PATCH", self._path_of(resource, body), _apply_query(manager, dry_run), body, APPLY, accept)
+        return self._object(request, resource, priority)
 
     async def create(
         self, resource: Resource, body: Json, *, manager: str = "moorage", dry_run: bool = False, priority: int = 0

@@ -225,9 +225,10 @@ class Writer:
         metadata = {"resourceVersion": value_at(live, _VERSION), "managedFields": managed}
         return await self._client.patch(desired.resource, *desired.ref[2:], {"metadata": metadata}, priority=priority)
 
-    async def _send(self, desired: Desired, request: ApplyRequest, priority: int) -> Json:
+    def _send(self, desired: Desired, request: ApplyRequest, priority: int) -> Awaitable[Json]:
+        """This is no coroutine, and nor is `_retry`, since each of a large release's writes would hold its frame."""
         metadata_only = not desired.needs_status
-        return await self._client.apply(
+        return self._client.apply(
             desired.resource, request.body, manager=request.manager, metadata_only=metadata_only, priority=priority
         )
 
@@ -266,5 +267,5 @@ class Writer:
         self._context.redactor.learn(filter(None, [live]))
         return live
 
-    async def _retry(self, ref: Ref, attempt: Callable[[], Awaitable[T]]) -> T:
-        return await retry(attempt, partial(self._progress.retrying, ref))
+    def _retry(self, ref: Ref, attempt: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        return retry(attempt, partial(self._progress.retrying, ref))
