@@ -129,12 +129,14 @@ async def test_nothing_is_written_on_waking(proxied, proxy, namespace, sleep_of_
     assert [seen.method for seen in writes(proxy, "")] == ["POST", "POST"]
 
 
-async def test_a_lock_is_not_renewed_on_waking(proxied, proxy, namespace, sleep_of_the_machine, monkeypatch):
-    monkeypatch.setattr(lock, "RENEW_EVERY", 0.05)
+async def test_a_lock_is_not_renewed_on_waking(proxied, proxy, namespace, monkeypatch):
+    clock = [0.0]  # it stands still, or a slow server would make the first renewal due before the sleep
+    monkeypatch.setattr(lock, "_now", lambda: clock[0])
+    monkeypatch.setattr(lock, "RENEW_EVERY", 0.2)
     with pytest.raises(LockError, match="lost Lease"):
         async with holding(proxied, namespace):
             await asyncio.sleep(0)  # the renewal starts its wait
-            sleep_of_the_machine()
+            clock[0] += lock.DURATION
             await asyncio.Event().wait()
     assert [seen.method for seen in writes(proxy, "leases")] == ["POST"]
 

@@ -63,7 +63,10 @@ class MixedRound:
         found += invariants.no_deployer_changes_anothers_release(party, holder, before, after, **rules)
         if party.install and self.install == "gone" and not holder.install and before != after:
             found.append(f"deleting the Install changed a release of {holder}")
-        if party.project and install == "gone" and before != after and self.holder(after) not in (party, Party()):
+        # A run stores its contents before the index that names it, and may be killed in between.
+        written = [ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)]
+        has_written = any(not ref.name.startswith(f"{PARENT}.") for ref in written)
+        if party.project and install == "gone" and has_written and self.holder(after) not in (party, Party()):
             found.append(f"{party} wrote the release, and its record names {self.holder(after)}")
         self.tally["another's" if invariants.is_anothers(party, holder, **rules) else "free"] += 1
         self.tally["changed"] += before != after
