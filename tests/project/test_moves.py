@@ -92,6 +92,20 @@ async def test_an_unfinished_move_is_undone_even_if_the_giver_was_killed_as_it_m
     assert await release.uid(MOVING) == uid
 
 
+@pytest.mark.parametrize("first", ["one", "two"])
+async def test_an_object_that_is_dropped_during_its_move_is_not_left_to_the_other_release(project, release, first):
+    """If each release left it to the other, two runs at once would leave it to nobody."""
+    await project.write(one=[A, MOVING], two=[B]).apply()
+    assert not (await project.write(one=[A], two=[B, MOVING, FAILING]).run("apply")).ok
+    project.write(one=[A], two=[B])
+    if first == "one":
+        await project.apply("one")
+    await project.apply("two")
+    assert not await release.live(MOVING)
+    await project.apply()
+    assert await project.writes_nothing()
+
+
 async def test_rolling_the_taker_back_deletes_nothing_that_came_to_it(project, release):
     await project.write(one=[A, MOVING], two=[B]).apply()
     await project.write(one=[A], two=[B, MOVING]).apply()

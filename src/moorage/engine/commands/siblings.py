@@ -1,7 +1,7 @@
 """Settling which of a project's releases owns each object, and which objects move between them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -119,8 +119,17 @@ async def settle(
             return _sparing_successors(release, others, is_listed=bool(listed and listed.enabled and not request.undo))
         return release
 
-    guards = [Guard(context.release, context.options, record.inventory, 0) for context, record in others]
-    return list(map(with_share, releases, running)), guards
+    return list(map(with_share, releases, running)), _guards(request, others, by_sources.values())
+
+
+def _guards(request: Request, others: Sequence[Recorded], rendered: Iterable[Sibling]) -> list[Guard]:
+    """No object is left to a sibling whose sources have dropped it, since that one's run may leave it too."""
+    is_apply = not (request.undo or request.is_delete)
+    dropping = {each.release: set(each.dropped) - each.borrowed for each in rendered if is_apply}
+    return [
+        Guard(context.release, context.options, record.inventory, 0, done_with=dropping.get(context.release, set()))
+        for context, record in others
+    ]
 
 
 async def _following_config(release: Settled, running: Sequence[Sibling], idle: Sequence[Recorded]) -> Settled:
