@@ -124,6 +124,22 @@ async def test_a_substituted_value_stays_hidden_when_git_drops_it_with_its_input
     assert not any("Plain-" in output for output in outputs(result))
 
 
+async def test_what_flux_may_have_decrypted_stays_hidden_when_git_drops_it(gitops):
+    app = gitops.controller("Kustomization", "app")
+    live = config_map("settings", level="info", dsn="Plain-1", token="Plain-2", ini="a=1\nurl=db://u:Plain-3@db\n")
+    new = config_map("settings", level="debug", token="none", ini="a=2\n")
+    await gitops.reconcile(app | {"spec": app["spec"] | {"decryption": {"provider": "sops"}}}, live)
+    result = all_succeeded(await gitops.plan(gitops.release(app, new)))
+    found = {c.path: (c.before, c.after) for each in result.releases for o in each.objects for c in o.changes}
+    assert found == {
+        "data.level": ("info", "debug"),
+        "data.dsn": ("(hidden)", None),
+        "data.token": ("(hidden)", "none"),
+        "data.ini": ("a=1\n(hidden)\n", "a=2\n"),
+    }
+    assert not any("Plain-" in output for output in outputs(result))
+
+
 async def test_a_null_that_was_applied_is_no_change(gitops):
     app, web = (
         gitops.controller("Kustomization", "app"),

@@ -67,6 +67,11 @@ class Controller:
         return []
 
     @property
+    def decrypts(self) -> bool:
+        """Whether it decrypts its objects with SOPS."""
+        return bool(dig(self.body, "spec", "decryption"))
+
+    @property
     def is_suspended(self) -> bool:
         return bool(dig(self.body, "spec", "suspend"))
 

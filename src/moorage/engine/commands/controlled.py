@@ -18,6 +18,7 @@ from moorage.engine.observe.live import WholeReader
 from moorage.engine.plan.controlled import Dropped, compared, dropped_by
 from moorage.engine.plan.desired import Control, InProject, Inputs
 from moorage.engine.plan.siblings import Share
+from moorage.engine.redact import without_former_secrets
 from moorage.engine.results import Result
 from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import InputError, MoorageError, first_few
@@ -146,10 +147,12 @@ class _Planning:
         if summary.changed and controller and controller.delay:
             notes.append(f"{controller.tool} does not act on a difference until {controller.delay}")
         unread = {o.ref: o.reason for o in summary.objects if o.ref in self.reader.live.unread}
-        objects = (
+        objects = [
             msgspec.structs.replace(each, action=None, changes=(), state=State.UNKNOWN) if each.ref in unread else each
             for each in summary.objects
-        )
+        ]
+        if controller and controller.decrypts:  # a live object does not say which of its values were encrypted
+            objects = list(map(without_former_secrets, objects))
         error = f"cannot read {first_few(list(map(str, unread)))}: {next(iter(unread.values()))}" if unread else ""
         summary = replace(summary, objects=tuple(objects), revision=None, error=error, incomplete=bool(unread))
         return proposal._replace(summary=replace(summary, notes=tuple(map(context.redactor.text, notes))))
