@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import time
+from contextlib import nullcontext
 
 import bcrypt
 import pytest
@@ -464,6 +465,7 @@ async def test_values_stay_under_kustomize_too(app, tmp_path, is_long):
         trust, password = await app.release.live(config_map("trust")), (await app.secrets("db"))["password"]
         forms = (await app.release.live(config_map("forms")))["data"]
         assert (forms["upper"], forms["digest"]) == (password.upper(), hashlib.sha256(password.encode()).hexdigest())
+        assert forms["other"] == base64.b32encode(password.encode()).decode()
         shown = repr([result.objects, list(await moorage.aio.show(app.release.name, **options))])
         assert "in-the-clear" in shown and {key for key, text in forms.items() if text in shown} == {"plain"}
         return result.revision, await app.secrets("db", "app"), await app.secrets("tls"), trust["data"]["bundle"]
@@ -484,3 +486,74 @@ async def test_values_stay_under_kustomize_too(app, tmp_path, is_long):
     succeeded(await app.release.rollback())
     third = await app.secrets("db", "app")
     assert third["password"] == second["password"] and follows_its_password(third) and "@one/" in third["url"]
+
+
+DERIVED = """{{- $password := randAlphaNum 16 }}{{ $token := randAlpha 12 }}{{ $ca := genCA "authority" 30 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData: {password: {{ $password }}, token: key-{{ $token }}, ca: {{ quote $ca.Cert }} }
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: forms}
+data:
+  v: "{{ .Values.v }}"
+  start: {{ trunc 4 $password | quote }}
+  own: {{ randAlphaNum 16 | b32enc }}
+  users: {{ htpasswd "admin" $password }}
+  file: |
+    token {{ b32enc $token }}
+    made {{ uuidv4 }}
+    {{- $ca.Cert | nindent 4 }}
+"""
+
+
+def under_kustomize(folder, **values):
+    entry = {"name": "app", "releaseName": "app", "valuesInline": values}
+    (folder / "kustomization.yaml").write_text(json.dumps({"helmCharts": [entry]}))
+    return Sources([folder])
+
+
+def under_jsonnet(folder, **values):
+    options = {"values": values, "namespace": "default"}
+    call = f'std.native("helmTemplate")("app", "charts/app", {json.dumps(options)} + {{calledFrom: std.thisFile}})'
+    (folder / "jsonnetfile.json").write_text("{}")
+    (folder / "app.jsonnet").write_text(call)
+    return Sources([folder / "app.jsonnet"])
+
+
+@pytest.mark.parametrize("sources", [under_kustomize, under_jsonnet])
+async def test_whatever_is_made_from_a_kept_password_follows_it_and_other_random_values_are_new(app, tmp_path, sources):
+    async def deployed(v):
+        options = app.release.options(wait=False)
+        result = succeeded(await moorage.aio.apply(app.release.name, sources(tmp_path, v=v), **options))
+        return result, await app.secrets("db"), (await app.release.live(config_map("forms")))["data"]
+
+    app.folder = tmp_path / "charts" / "app"
+    app.write(DERIVED)
+    _, secrets, first = await deployed(1)
+    result, kept, second = await deployed(2)
+    assert kept == secrets
+    assert {key for key in first if first[key] != second[key]} == {"v", "own", "file"}
+    before, after = (each["file"].splitlines() for each in (first, second))
+    assert [old.split()[0] for old, new in zip(before, after, strict=True) if old != new] == ["made"]
+    assert before[0].split()[1] not in repr(result.objects)
+    assert (await deployed(2))[0].revision == 2
+
+
+@pytest.mark.parametrize(("text", "is_refused"), [("b32enc $password", True), ('now | date "2006-01-02"', False)])
+async def test_a_password_that_cannot_be_replayed_is_refused_if_a_value_may_be_made_from_it(
+    app, tmp_path, text, is_refused
+):
+    app.folder = tmp_path / "charts" / "app"
+    objects = secret("db", digest="{{ sha1sum $password }}"), config_map("forms", v="{{ .Values.v }}", made="TEXT")
+    documents = "\n---\n".join(map(json.dumps, objects)).replace("TEXT", f"{{{{ {text} }}}}")
+    app.write(f"{{{{ $password := randAlphaNum 16 }}}}\n{documents}")
+    options = app.release.options(wait=False)
+    succeeded(await moorage.aio.apply(app.release.name, under_kustomize(tmp_path, v=1), **options))
+    first = await app.secrets("db")
+    refusal = pytest.raises(InputError, match="cannot tell which generated value to keep in key digest")
+    with refusal if is_refused else nullcontext():
+        succeeded(await moorage.aio.apply(app.release.name, under_kustomize(tmp_path, v=2), **options))
+    assert await app.secrets("db") == first

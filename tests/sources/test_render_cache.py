@@ -144,7 +144,7 @@ def test_helm_the_code_confinement_and_comparing_are_inputs(monkeypatch, tmp_pat
     assert (is_rendered(), is_rendered()) == (True, False)
     assert is_rendered(helm=b"v3")
     assert is_rendered(root=tmp_path)
-    assert is_rendered(is_comparison=True)
+    assert is_rendered(stand_ins=())
     monkeypatch.setattr(fingerprint, "_own_version", lambda: "other")
     assert is_rendered()
 

@@ -17,6 +17,7 @@ _PEM = "-----BEGIN [A-Z ]*{0}-----[A-Za-z0-9+/=\n]+-----END [A-Z ]*{0}-----"
 BCRYPT, CERTIFICATE, PRIVATE_KEY = map(re.compile, (_BCRYPT, _PEM.format("CERTIFICATE"), _PEM.format("PRIVATE KEY")))
 _WORD = re.compile(r"[\w.@-]+")
 _TOKEN = re.compile(rf"({_BCRYPT}|[\w+/-]+=*)")
+_TOKEN_OR_PEM = re.compile(f"({CERTIFICATE.pattern}|{PRIVATE_KEY.pattern}|{_TOKEN.pattern[1:-1]})")
 _REACH = 400  # characters on each side of a value that can say whose it is
 
 
@@ -69,6 +70,17 @@ def differing_spans(text: str, other: str) -> list[tuple[int, int]]:
     head = common_length(ours, theirs)
     tail = common_length(ours[head:][::-1], theirs[head:][::-1])
     return [(len("".join(ours[:head])), len("".join(ours[: len(ours) - tail])))]
+
+
+def aligned_words(*texts: str) -> Iterator[tuple[str, ...]]:
+    """Yields the texts' words and separators side by side, or the whole texts if they have not as many of those."""
+    split = [_TOKEN_OR_PEM.split(text) for text in texts]
+    yield from zip(*split, strict=True) if len(set(map(len, split))) == 1 else [texts]
+
+
+def without_credentials(text: str) -> str:
+    """Hashes and PEM blocks follow rules of their own."""
+    return PRIVATE_KEY.sub("", CERTIFICATE.sub("", BCRYPT.sub("", text)))
 
 
 def swaps_for(place: Place, text: str, other: str, earlier: str, *, is_looped: bool = False) -> list[Swap]:

@@ -8,7 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from moorage.manifest.alignment import BCRYPT, CERTIFICATE, PRIVATE_KEY, differing_spans, refuse, swaps_for
+from moorage.manifest.alignment import (
+    BCRYPT,
+    CERTIFICATE,
+    PRIVATE_KEY,
+    differing_spans,
+    refuse,
+    swaps_for,
+    without_credentials,
+)
 from moorage.manifest.calls import LOST, OUTSIDE, Call, Generated, Place, Swap
 from moorage.manifest.chart import generated_places, is_watched
 from moorage.manifest.credentials import due_at, is_pair, names_of, verifies
@@ -26,8 +34,11 @@ from moorage.manifest.places import (
     swapped,
     text_outside,
 )
+from moorage.manifest.replay import Replay, with_derived_values
 
 _SITE = "compared:{}:1"
+
+_Text = tuple[Place, str, str]  # where a text stands, the text, and the one that stood there before
 
 
 def needs_comparison(manifest: Manifest, earlier: Earlier) -> bool:
@@ -38,7 +49,7 @@ def needs_comparison(manifest: Manifest, earlier: Earlier) -> bool:
     return any(place not in watched and not earlier.is_stored(place, value) for place, value in secrets.items())
 
 
-def with_kept_values(manifest: Manifest, other: Manifest, earlier: Earlier) -> Manifest:
+def with_kept_values(manifest: Manifest, other: Manifest, earlier: Earlier, replay: Replay) -> Manifest:
     """Replaces what differs from the `other` rendering by its earlier value, wherever the objects show it."""
     ours, theirs = (secrets_in(each.definitions, earlier.namespace) for each in (manifest, other))
     made = {place: value for place, value in ours.items() if theirs.get(place, value) != value}
@@ -46,10 +57,13 @@ def with_kept_values(manifest: Manifest, other: Manifest, earlier: Earlier) -> M
     regenerated = [value for place, value in made.items() if place.secret in earlier.regenerate]
     anew = "\n".join(text for value in regenerated for text in (value, *forms_of(value)))
     held = {place: value for place, value in before.items() if value and place.secret not in earlier.regenerate}
-    masked = {place: [_masked(each[place]) for each in (made, theirs, held)] for place in held}
+    masked = {place: [without_credentials(each[place]) for each in (made, theirs, held)] for place in held}
     plain = [each for place, texts in masked.items() for each in swaps_for(place, *texts) if each.made not in anew]
-    swaps = [*plain, *_hashes(made, held, plain), *_pem_blocks(manifest, other, made, held, earlier, anew)]
-    definitions = swapped(manifest.definitions, [*swaps, *for_other_forms(plain)], earlier.namespace)
+    texts = [(place, text, held.get(place, "")) for place, text in made.items()]
+    texts += _outside(manifest, other, earlier)
+    swaps = [*plain, *_hashes(texts, plain), *_pem_blocks(texts, other, earlier.namespace, anew)]
+    shown = swapped(manifest.definitions, [*swaps, *for_other_forms(plain)], earlier.namespace)
+    definitions = with_derived_values(manifest.definitions, other.definitions, shown, replay, earlier.namespace)
     kept = {each.made: each.kept for each in swaps}
     renewed = {place for place in made.keys() & before.keys() if place.secret in earlier.regenerate}
     renewed |= {place for place in held if any(pem not in kept for pem in _new_blocks(made[place], theirs[place]))}
@@ -70,25 +84,27 @@ def _varying(definitions: Sequence[Definition], other: Manifest, made: Secrets) 
         yield from comparison.derived(content_of(real.body), again and content_of(again))
 
 
-def _hashes(made: Secrets, held: Secrets, swaps: Sequence[Swap]) -> Iterator[Swap]:
+def _outside(manifest: Manifest, other: Manifest, earlier: Earlier) -> Iterator[_Text]:
+    """Yields the text of each object that has a generated hash or PEM block outside a Secret's values."""
+    steady = text_outside(other.definitions)
+    for each in manifest.definitions:
+        text = text_outside([each])
+        if any(found not in steady for found in (*_blocks(text), *BCRYPT.findall(text))):
+            yield OUTSIDE, text, next((text_outside([old]) for old in earlier.objects([each])), "")
+
+
+def _hashes(texts: Sequence[_Text], swaps: Sequence[Swap]) -> Iterator[Swap]:
     """A hash of a kept password stays with it. One of a given password is made again, so that it follows that."""
-    for place, text in made.items():
+    for place, text, before in texts:
         for new in BCRYPT.findall(text):
             for password in (each for each in swaps if verifies(each.made, new)):
-                olds = [old for old in BCRYPT.findall(held.get(place, "")) if verifies(password.kept, old)]
-                yield Swap(place, new, olds[0]) if olds else refuse([place])
+                olds = [old for old in BCRYPT.findall(before) if verifies(password.kept, old)]
+                yield Swap(place, new, olds[0]) if olds else refuse([password.place if place == OUTSIDE else place])
 
 
-def _pem_blocks(
-    manifest: Manifest, other: Manifest, made: Secrets, held: Secrets, earlier: Earlier, anew: str
-) -> list[Swap]:
+def _pem_blocks(texts: Sequence[_Text], other: Manifest, namespace: str, anew: str) -> list[Swap]:
     """Certificates go with their authorities, so they stay or are renewed all together. A lone key always stays."""
-    steady = text_outside(other.definitions)
-    texts = [(place, text, held.get(place, "")) for place, text in made.items()]
-    for each in manifest.definitions:
-        if _new_blocks(text := text_outside([each]), steady):
-            texts.append((OUTSIDE, text, next((text_outside([old]) for old in earlier.objects([each])), "")))
-    same = {*_blocks("\n".join([steady, *secrets_in(other.definitions, earlier.namespace).values()]))}
+    same = {*_blocks("\n".join([text_outside(other.definitions), *secrets_in(other.definitions, namespace).values()]))}
     pairs: dict[str, Swap] = {}
     for place, new, old in texts:
         if len(_blocks(new)) == len(_blocks(old)):
@@ -100,7 +116,7 @@ def _pem_blocks(
         old = pairs[pem].kept if pem in pairs and pem not in anew else ""
         return bool(CERTIFICATE.match(old)) and names_of(old) == names_of(pem) and time.time() < due_at(_pair(old, ""))
 
-    if made and all(map(stays, certificates)):
+    if any(place != OUTSIDE for place, _, _ in texts) and all(map(stays, certificates)):
         return [each for each in pairs.values() if each.made not in anew]
     lone = (each for each in pairs.values() if PRIVATE_KEY.match(each.made) and each.made not in anew)
     return [each for each in lone if not any(is_pair(pem, each.made) for pem in certificates)]
@@ -110,8 +126,8 @@ def _calls(made: Secrets, theirs: Secrets, outside: Sequence[str], kept: Mapping
     """Calls that stand for the generated values, for `--regenerate`, rollbacks and renewals."""
     places: dict[str, list[Place]] = {}
     for place, text in made.items():
-        plain = _masked(text)
-        words = [plain[slice(*span)] for span in differing_spans(plain, _masked(theirs[place]))]
+        plain = without_credentials(text)
+        words = [plain[slice(*span)] for span in differing_spans(plain, without_credentials(theirs[place]))]
         values = [spellings(text)[1]] if is_binary(text) else [*words, *BCRYPT.findall(text)]
         for value in *values, *_new_blocks(text, theirs[place]):
             places.setdefault(kept.get(value, value), []).append(place)
@@ -128,11 +144,6 @@ def _calls(made: Secrets, theirs: Secrets, outside: Sequence[str], kept: Mapping
 
 def _pair(pem: str, key: str) -> Call:
     return Call(_SITE.format("genCA"), 0, pem, key or f"{LOST}key")
-
-
-def _masked(text: str) -> str:
-    """Hashes and PEM blocks follow rules of their own."""
-    return PRIVATE_KEY.sub("", CERTIFICATE.sub("", BCRYPT.sub("", text)))
 
 
 def _new_blocks(text: str, other: str) -> list[str]:

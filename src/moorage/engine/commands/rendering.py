@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -33,7 +34,7 @@ from moorage.release.record import Content, DamagedRecordError, Fingerprint, Rec
 from moorage.sources.fetch.snapshot import Snapshot
 from moorage.sources.render.facts import Facts, served_by
 from moorage.sources.render.fingerprint import fingerprint
-from moorage.sources.render.traced import render
+from moorage.sources.render.traced import render, render_replayed
 
 Configured = tuple[Manifest, tuple[str, ...]]  # a manifest, and the platform's notes about it
 
@@ -211,7 +212,9 @@ class Rendering:
         other = await asyncio.to_thread(
             render, snapshot, replace(facts, clock_shifts=MOST_RENDERINGS, replayed=manifest.charts)
         )
-        return await asyncio.to_thread(with_kept_values, manifest, other, earlier)
+        return await asyncio.to_thread(
+            with_kept_values, manifest, other, earlier, partial(render_replayed, snapshot, facts)
+        )
 
     async def _facts(self, snapshot: Snapshot, as_stored: bool, shifts: int) -> Facts:
         _, namespace, name = self._context.release

@@ -88,7 +88,7 @@ def resolve(sources: Sources, fetcher: Fetcher) -> Snapshot:
         warnings=warnings,
         secrets=reader.files.secrets,
         encrypted=reader.files.encrypted,
-        is_comparison=fetcher.policy.is_comparison,
+        stand_ins=() if fetcher.policy.is_comparison else None,
         may_cache=fetcher.policy.cache != "nothing" and not sources.is_in_operator,
         origins=reader.origins,
         unread=tuple(reader.files.unread),

@@ -70,6 +70,7 @@ class TankaEnvironment(Struct, frozen=True):
 
 
 Part = File | Built | HelmChart | Kustomization | TankaEnvironment
+StandIns = tuple[tuple[str, str], ...]  # the stand-ins that are to give way to other values, each with its value
 
 
 class Resolved(NamedTuple):
@@ -91,7 +92,7 @@ class Snapshot:
     secrets: Mapping[bytes, frozenset[SecretValue]] = field(default_factory=dict)  # the same values, by file content
     warnings: tuple[str, ...] = ()
     encrypted: Mapping[str, Encrypted] = field(default_factory=dict)  # the files that were read without their key
-    is_comparison: bool = False  # what charts generate is to have stand-ins
+    stand_ins: StandIns | None = None  # if this is set, what charts generate has stand-ins
     may_cache: bool = False  # whether its renderings may be kept on disk, which a tenant's may not
     origins: Mapping[HelmChart, tuple[OriginOf, ...]] = field(default_factory=dict)  # for each of a chart's `values`
     unread: tuple[ValuesFrom, ...] = ()  # the entries whose objects were not read, so that the charts have stand-ins

@@ -66,7 +66,7 @@ def cached_chart(
     except InputError:  # rendering says the same, and names the chart
         return render()
     is_confined = snapshot.sources.root is not None
-    inputs = part, replace(facts, crds=(), own_crds=()), helm, snapshot.is_comparison, is_confined
+    inputs = part, replace(facts, crds=(), own_crds=()), helm, snapshot.stand_ins, is_confined
     return _cached(inputs, part.name, budget, render, served_by(facts.crds))
 
 

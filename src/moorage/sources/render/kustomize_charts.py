@@ -17,7 +17,7 @@ from moorage.sources.fetch.chart_archive import CRDS, ChartArchive
 from moorage.sources.fetch.kustomize_charts import charts_of, kustomizations
 from moorage.sources.fetch.layers import Layer, origin_in_values_file
 from moorage.sources.fetch.remote import RemoteFile, Repository, digest_of
-from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Snapshot
+from moorage.sources.fetch.snapshot import File, HelmChart, Kustomization, Snapshot, StandIns
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner, find, scratch_folder
 from moorage.sources.project.sources import OriginOf
@@ -43,7 +43,8 @@ def build_with_charts(
     part: Kustomization, snapshot: Snapshot, facts: Facts, runner: Runner, given: GivenValues
 ) -> tuple[list[Definition], list[Chart]]:
     """As under `kustomize build`, the charts know nothing of the cluster, unless a controller would tell them."""
-    copy, tree, charts = snapshot.once(("copy", part), lambda: _copy(part, runner, snapshot.is_comparison))
+    key = part, snapshot.stand_ins
+    copy, tree, charts = snapshot.once(("copy", *key), lambda: _copy(part, runner, snapshot.stand_ins))
     flags = []
     if part.edits:
         facts = facts.told(part.edits.told)
@@ -69,7 +70,7 @@ def build_with_charts(
             is_restricted = not part.edits or part.edits.is_restricted
             return filled.build(plain, "--enable-helm", f"--helm-command={script}", is_restricted=is_restricted)
 
-    return snapshot.once((part, *flags, facts.clock_shifts), build), [chart for _, _, chart in charts]
+    return snapshot.once((*key, *flags, facts.clock_shifts), build), [chart for _, _, chart in charts]
 
 
 def as_helm_charts(part: Kustomization) -> Iterator[tuple[HelmChart, tuple[OriginOf, ...]]]:
@@ -114,7 +115,7 @@ def _from_here(path: Path, tree: Tree) -> str:
 
 
 def _copy(
-    part: Kustomization, runner: Runner, is_comparison: bool
+    part: Kustomization, runner: Runner, stand_ins: StandIns | None
 ) -> tuple[KustomizationFiles, Tree, list[tuple[Path, ChartArchive, Chart]]]:
     """Reads all that the build needs."""
     content = _edited(part)
@@ -135,8 +136,7 @@ def _copy(
     for folder, packed in part.charts:
         archive = unpacked(packed, replace(runner, tree=part.tree), part.tree.name(folder))
         chart = _described(archive, own)
-        if is_comparison:
-            archive = with_stand_ins(archive, own)
+        archive = with_stand_ins(archive, own, stand_ins)
         charts.append((folder, archive, chart if part.edits else msgspec.structs.replace(chart, asks=())))
     return copy, tree, charts
 

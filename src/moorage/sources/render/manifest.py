@@ -146,7 +146,7 @@ def _render_part(
 
             inside = replace(runner, tree=part.tree)
             environment = open_environment(part.entry, snapshot.sources, inside)
-            program = msgspec.structs.replace(environment.objects, is_comparison=snapshot.is_comparison)
+            program = msgspec.structs.replace(environment.objects, stand_ins=snapshot.stand_ins)
             return render_environment(replace(environment, objects=program), inside, facts.clock_shifts)
 
 
@@ -165,16 +165,15 @@ def _render_chart(part: HelmChart, snapshot: Snapshot, facts: Facts, runner: Run
     given.add_chart(part)  # a later step's message may quote the objects, also if they are not rendered here
     earlier: list[tuple[frozenset[str], int, Rendering]] = []
     if snapshot.sources.translated and not (facts.get or facts.deployed or facts.absent_crds):
-        earlier = snapshot.once(("renderings", part, replace(facts, crds=(), own_crds=(), clock_shifts=0)), list)
+        steady = replace(facts, crds=(), own_crds=(), clock_shifts=0)
+        earlier = snapshot.once(("renderings", part, steady, snapshot.stand_ins), list)
     served = served_by(facts.crds)
     for shown, shifts, rendering in earlier:
         if (rendering.is_repeatable or shifts == facts.clock_shifts) and not rendering.notices(shown ^ served):
             return rendering
 
     def render() -> Rendering:
-        archive = archive_of(part, snapshot, runner)
-        if snapshot.is_comparison:
-            archive = with_stand_ins(archive, part.given)
+        archive = with_stand_ins(archive_of(part, snapshot, runner), part.given, snapshot.stand_ins)
         renderer = Renderer(part, archive, runner, given)
         crds = snapshot.once(("crds", part), lambda: renderer.own_crds(facts))
         objects, chart = renderer.render(facts, crds)

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -47,6 +47,14 @@ def render_traced(snapshot: Snapshot, facts: Facts) -> Rendered:
 def render_untraced(snapshot: Snapshot, facts: Facts) -> Rendered:
     """Renders objects that will not be shown, so that only an error needs the second rendering."""
     return _render_once(snapshot, facts, _Lookups(facts.get))
+
+
+def render_replayed(snapshot: Snapshot, facts: Facts, values: Mapping[str, str]) -> list[Definition]:
+    """Renders with stand-ins, or with the values given for them. A chart that refuses those gives no objects."""
+    with suppress(InputError):
+        snapshot = replace(snapshot, stand_ins=tuple(values.items()), may_cache=False)
+        return render_as_written(snapshot, replace(facts, earlier=None, replayed=())).definitions
+    return []
 
 
 def _render_once(snapshot: Snapshot, facts: Facts, lookups: "_Lookups") -> Rendered:

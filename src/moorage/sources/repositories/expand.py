@@ -172,7 +172,7 @@ class Expansion:
     def _may_defer(self, snapshot: Snapshot) -> bool:
         """A comparison renders only the charts that changed, and those that may give children, CRDs or inputs."""
         groups = {f"{group}/v" for group, _ in self.translator.child_kinds}
-        return snapshot.is_comparison and not may_mention(snapshot, {*groups, *self._sought, kinds.CRD[1]})
+        return snapshot.stand_ins is not None and not may_mention(snapshot, {*groups, *self._sought, kinds.CRD[1]})
 
     def _render(self, part: Part, translation: Translation, snapshot: Snapshot, reading: Reading) -> list[Definition]:
         ref, inputs = part.child.definition.ref, reading.inputs

@@ -4,12 +4,14 @@ Each generator gives a stand-in of the right form, made from the place of the ca
 in the same string, in a checksum of it, or in the arguments still shows. A stand-in must never be deployed.
 """
 
+import base64
 import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from moorage.sources.fetch.chart_archive import CRDS, TEMPLATES, ChartArchive
+from moorage.sources.fetch.snapshot import StandIns
 from moorage.sources.render.helm.rewriting import may_generate, rewritten, rewritten_argument
 
 _ACTION = re.compile(r"\{\{(?:[^{}]|[{}](?![{}]))*+\}\}")
@@ -38,8 +40,10 @@ _STAND_INS = {
 }
 
 
-def with_stand_ins(archive: ChartArchive, values: Iterable[bytes]) -> ChartArchive:
+def with_stand_ins(archive: ChartArchive, values: Iterable[bytes], stand_ins: StandIns | None) -> ChartArchive:
     """Rewrites the templates, and the actions in values and other files, which the chart may pass to `tpl`."""
+    if stand_ins is None:
+        return archive
     chart = archive.files
     data = [text for path, text in chart.items() if not (TEMPLATES.match(path) or CRDS.match(path))]
     data += values
@@ -51,14 +55,22 @@ def with_stand_ins(archive: ChartArchive, values: Iterable[bytes]) -> ChartArchi
         for action in sorted(actions)
         if may_generate([action.encode()])
     )
-    bodies = {"tpl": f"tpl (index . 1{replacements}) (index . 2)", **_STAND_INS}
+    bodies = {"tpl": f"tpl (index . 1{replacements}) (index . 2)"}
+    bodies |= {name: f'{body} | toString | include "moorage.given"' for name, body in _STAND_INS.items()}
+    pairs = " ".join(f'(b64dec "{_encoded(text)}")' for pair in stand_ins for text in pair)
+    bodies["given"] = f"get (dict {pairs}) . | default ."
     templates = (
-        f'{{{{ define "moorage.{name}" }}}}{"" if name == "tpl" else _DIGEST}{{{{ {body} }}}}{{{{ end }}}}'
+        f'{{{{ define "moorage.{name}" }}}}{_DIGEST if name in _STAND_INS else ""}{{{{ {body} }}}}{{{{ end }}}}'
         for name, body in bodies.items()
     )
     top = next(iter(chart)).partition("/")[0]
     helpers = {f"{top}/templates/_moorage.tpl": "".join(templates).encode()}
     return replace(archive, files={**rewritten(chart).files, **helpers})
+
+
+def _encoded(text: str) -> str:
+    """A value is written in base64, so that none of its characters can end the action that holds it."""
+    return base64.b64encode(text.encode(errors="surrogateescape")).decode()
 
 
 def _quoted(text: str) -> str:

@@ -16,6 +16,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.manifest.chart import Chart
 from moorage.sources import limits
+from moorage.sources.fetch.snapshot import StandIns
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.yaml.reader import count_values, json_values
@@ -43,7 +44,7 @@ class Program(msgspec.Struct, frozen=True):
     ext_code: dict[str, str]
     tla_str: dict[str, str]
     tla_code: dict[str, str]
-    is_comparison: bool = False  # what its charts generate is to have stand-ins
+    stand_ins: StandIns | None = None  # if this is set, what its charts generate has stand-ins
 
 
 class Evaluation(msgspec.Struct):
@@ -84,7 +85,7 @@ def _in_process(program: Program, name: str, runner: Runner, shifts: int) -> Eva
             ext_vars=program.ext_str | {f"tla:{key}": value for key, value in program.tla_str.items()},
             ext_codes=program.ext_code | {f"tla:{key}": value for key, value in program.tla_code.items()},
             import_callback=partial(_import, program, runner),
-            native_callbacks=natives(runner, charts, shifts, program.is_comparison),
+            native_callbacks=natives(runner, charts, shifts, program.stand_ins),
         )
     except RuntimeError as error:
         lines = [line for line in str(error).replace("InputError: ", "").splitlines() if "<moorage>" not in line]

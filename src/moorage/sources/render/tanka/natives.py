@@ -17,7 +17,7 @@ from moorage.errors import InputError
 from moorage.manifest.chart import Chart
 from moorage.manifest.definition import Definition, Json, dig
 from moorage.sources.fetch.chart_folder import read_folder
-from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart
+from moorage.sources.fetch.snapshot import ChartFolder, File, HelmChart, StandIns
 from moorage.sources.files import Tree
 from moorage.sources.process import Runner
 from moorage.sources.project.sources import Sources
@@ -49,7 +49,7 @@ class _Options(msgspec.Struct, rename=lambda name: name.replace("_", "")):
 
 
 def natives(
-    runner: Runner, charts: list[Chart], shifts: int, is_comparison: bool
+    runner: Runner, charts: list[Chart], shifts: int, stand_ins: StandIns | None
 ) -> dict[str, tuple[tuple[str, ...], Callable[..., Any]]]:
     """Returns each function with the names of its parameters. Each chart that is rendered is added to `charts`."""
     functions: dict[str, Callable[..., Any]] = {
@@ -61,7 +61,7 @@ def natives(
         "regexMatch": lambda regex, string: _compiled(regex).search(string) is not None,
         "regexSubst": _substitute,
         "sha256": lambda str: hashlib.sha256(str.encode()).hexdigest(),
-        "helmTemplate": partial(_helm_template, runner, charts, shifts, is_comparison),
+        "helmTemplate": partial(_helm_template, runner, charts, shifts, stand_ins),
         "kustomizeBuild": partial(_kustomize_build, runner),
     }
     return {name: (tuple(inspect.signature(function).parameters), function) for name, function in functions.items()}
@@ -97,7 +97,7 @@ def _group(groups: dict[str, str | None], reference: re.Match[str]) -> str:
 
 
 def _helm_template(
-    runner: Runner, charts: list[Chart], shifts: int, is_comparison: bool, name: str, chart: str, opts: Json
+    runner: Runner, charts: list[Chart], shifts: int, stand_ins: StandIns | None, name: str, chart: str, opts: Json
 ) -> Json:
     options = _options(opts)
     path = _beside_caller(chart, options, runner.tree)
@@ -112,7 +112,7 @@ def _helm_template(
     source = HelmChart(tree.name(path), content, (values,), tuple(flag for flag, is_on in switches.items() if is_on))
     hiding = replace(runner, hide=lambda message: runner.hide(given.hidden_in(message)))
     archive = unpacked(content, runner, source.name)
-    renderer = Renderer(source, with_stand_ins(archive, source.given) if is_comparison else archive, hiding, given)
+    renderer = Renderer(source, with_stand_ins(archive, source.given, stand_ins), hiding, given)
     facts = Facts(name, options.namespace, options.kube_version, options.api_versions, clock_shifts=shifts)
     rendered = renderer.render(facts, renderer.own_crds(facts))
     charts.append(rendered.chart)
