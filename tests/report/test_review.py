@@ -8,7 +8,7 @@ from msgspec import structs
 
 from moorage import Action, Change, Graph, Outcome, Ref, State
 from moorage.engine.commands.compare import compared
-from moorage.engine.plan.outcomes import unchecked_note
+from moorage.engine.plan.outcomes import as_changed_to, unchecked_note
 from moorage.engine.ssa.diff import changes
 from moorage.graph.model import Node
 from moorage.manifest.definition import Definition, Origin
@@ -31,7 +31,7 @@ def plan_for(before, after):
     """With the engine's own diff."""
     ref, changed = Ref.of(after), changes(before, after) if before else (Change("", None, after),)
     step = Outcome(ref, "v1", State.MISSING, action=Action.UPDATE if before else Action.CREATE, changes=changed)
-    step = structs.replace(step, rules=tuple(after.get("rules", ())))
+    step = as_changed_to(step, after)
     return plan(step, graph=Graph({ref: Node(ref, Definition.of(after, Origin("app.yaml", 1)))}, ()))
 
 
@@ -87,11 +87,14 @@ A, B = ("a", "a:1"), ("b", "b:1")
         pytest.param(deployment(B, ("a", "c:2")), ["c:2 (was a:1)"], True, id="reordered and changed"),
         pytest.param(deployment(A, B, ("c", "c:1")), ["c:1 (added)"], True, id="a sidecar"),
         pytest.param(deployment(A, ("b", "b:2"), paused=True), ["b:2 (was 1)"], False, id="paused"),
+        pytest.param(deployment(B, A, updateStrategy={"type": "OnDelete"}), [], False, id="on delete"),
+        pytest.param(deployment(B, A, replicas=0), [], False, id="no replicas"),
     ],
 )
 def test_images_and_restarts(after, images, restarts):
-    said = found(plan_for(deployment(A, B), after))
-    assert (said.get("Changes images", []), "Restarts pods" in said) == (images, restarts)
+    without_a_cluster = plan(compared(Definition.of(deployment(A, B)), Definition.of(after)))
+    for said in map(found, (plan_for(deployment(A, B), after), without_a_cluster)):
+        assert (said.get("Changes images", []), "Restarts pods" in said) == (images, restarts)
 
 
 def role(*rules):

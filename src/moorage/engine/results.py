@@ -58,6 +58,7 @@ class Outcome(msgspec.Struct, frozen=True):  # copied at every step, which a Str
     written: float | None = None
     finished: float | None = None
     rules: tuple[Any, ...] = ()  # of a role that changes, as defined: a changed verb means little without its resources
+    keeps_pods: bool = False  # a workload that changes is paused, updates `OnDelete` or has no replicas
     hook: tuple[str, ...] = ()  # the moments at which a hook runs, such as pre-install
     temporary: bool = False  # the object is a hook that is deleted once it has succeeded
     earlier_runs: tuple["Outcome", ...] = ()  # of an object that had several turns, such as a pre- and post-hook

@@ -118,9 +118,8 @@ def _restarts(outcome: Outcome, defined: Json) -> Iterator[str]:
     """Reports that a workload's pods restart, with the most significant of the fields that cause it."""
     if outcome.action is not Action.UPDATE or outcome.ref.group_kind not in _ROLLING:
         return
-    is_held = dig(defined, "spec", "paused") or dig(defined, "spec", "updateStrategy", "type") == "OnDelete"
     fields = {found[1] for change in outcome.changes if (found := _OF_PODS.match(change.path))}
-    if fields and not is_held and dig(defined, "spec", "replicas") != 0:
+    if fields and not outcome.keeps_pods:
         yield f"changed {', '.join(sorted(fields & {'image'} or fields - {'labels'} or fields))}"
 
 

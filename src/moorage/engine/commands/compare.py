@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from moorage.engine.plan.outcomes import with_hook
+from moorage.engine.plan.outcomes import as_changed_to, with_hook
 from moorage.engine.results import Action, Change, Outcome
 from moorage.engine.ssa.diff import changes
 from moorage.errors import InputError
 from moorage.health.state import State
-from moorage.manifest import kinds
 from moorage.manifest.chart import hook_name
-from moorage.manifest.definition import Definition, Ref, mappings_at
+from moorage.manifest.definition import Definition, Ref
 from moorage.manifest.markers import policy_of
 from moorage.manifest.secrets import masked
 
@@ -37,8 +36,9 @@ def compared(old: Definition | None, new: Definition | None) -> Outcome:
         action, found = Action.CREATE, (Change("", None, masked(new.body)),)
     else:
         action = Action.DELETE
-    rules = tuple(mappings_at(shown.body, "rules")) if action is Action.UPDATE and shown.ref.group == kinds.RBAC else ()
-    outcome = Outcome(shown.ref, shown.body["apiVersion"], State.UNKNOWN, action=action, changes=found, rules=rules)
+    outcome = Outcome(shown.ref, shown.body["apiVersion"], State.UNKNOWN, action=action, changes=found)
+    if action is Action.UPDATE:
+        outcome = as_changed_to(outcome, shown.body)
     try:
         hooks = [policy_of(each.body).hook for each in (old, new) if each]
     except InputError:  # a malformed marker is for lint to report, and the diff may be what mends it

@@ -10,7 +10,7 @@ from moorage.errors import first_few
 from moorage.health.state import Health, State
 from moorage.kube.refusals import Cause
 from moorage.manifest import kinds
-from moorage.manifest.definition import mappings_at
+from moorage.manifest.definition import Json, dig, mapping_at, mappings_at
 from moorage.manifest.policy import Hook
 from moorage.manifest.secrets import masked
 from moorage.messages import Message, as_message
@@ -61,9 +61,19 @@ def of_step(step: Step, health: HealthCheck, *, is_conditional: bool) -> Outcome
         origin=str(desired.definition.origin),
         changes=changes,
         notes=notes,
-        rules=tuple(mappings_at(desired.body, "rules")) if step.changes and step.ref.group == kinds.RBAC else (),
     )
-    return with_hook(outcome, desired.policy.hook)
+    return with_hook(as_changed_to(outcome, desired.body) if step.changes else outcome, desired.policy.hook)
+
+
+def as_changed_to(outcome: Outcome, defined: Json) -> Outcome:
+    """Adds what the unchanged parts of a definition say about the effect of its changes."""
+    if outcome.ref.group == kinds.RBAC:
+        return structs.replace(outcome, rules=tuple(mappings_at(defined, "rules")))
+    if outcome.ref.group_kind not in kinds.POD_TEMPLATES:
+        return outcome
+    spec = mapping_at(defined, "spec")
+    is_held = spec.get("paused") or dig(spec, "updateStrategy", "type") == "OnDelete" or spec.get("replicas") == 0
+    return structs.replace(outcome, keeps_pods=bool(is_held))
 
 
 def with_hook(outcome: Outcome, hook: Hook | None) -> Outcome:
