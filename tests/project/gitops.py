@@ -102,8 +102,9 @@ class GitOps:
         done = subprocess.run(command, text=True, capture_output=True, **options)
         assert done.returncode == 0, done.stderr
 
-    async def command(self, name, *releases, selected=None, destinations=None, **options):
-        project = project_of(*releases, selection=moorage.Selection.of(selected), destinations=destinations or {})
+    async def command(self, name, *releases, selected=None, destinations=None, path=None, **options):
+        selection = moorage.Selection.of(selected)
+        project = project_of(*releases, selection=selection, destinations=destinations or {}, path=path)
         options = {"cluster": moorage.Cluster(self.cluster.kubeconfig), "timeout": 60} | options
         return await getattr(moorage.aio, f"{name}_project")(project, **options)
 

@@ -13,9 +13,12 @@ from moorage.manifest.definition import Definition, Ref
 from moorage.report import document, html, markdown
 from moorage.report.lines import plain
 from moorage.report.project import result_lines
+from tests.base.conftest import repo
 from tests.builders import annotated, claim, config_map, crd, job, secret, service, thing, widget, workload
 from tests.project.conftest import all_succeeded
 from tests.project.gitops import HELM, KUSTOMIZE, READER, GitOps, changed, changes, serve_controllers
+
+__all__ = ["repo"]
 
 CONTAINER = "spec.template.spec.containers[name=main]"
 
@@ -124,18 +127,32 @@ async def test_a_substituted_value_stays_hidden_when_git_drops_it_with_its_input
     assert not any("Plain-" in output for output in outputs(result))
 
 
-async def test_what_flux_may_have_decrypted_stays_hidden_when_git_drops_it(gitops):
-    app = gitops.controller("Kustomization", "app")
-    live = config_map("settings", level="info", dsn="Plain-1", token="Plain-2", ini="a=1\nurl=db://u:Plain-3@db\n")
-    new = config_map("settings", level="debug", token="none", ini="a=2\n")
-    await gitops.reconcile(app | {"spec": app["spec"] | {"decryption": {"provider": "sops"}}}, live)
-    result = all_succeeded(await gitops.plan(gitops.release(app, new)))
-    found = {c.path: (c.before, c.after) for each in result.releases for o in each.objects for c in o.changes}
+@pytest.mark.parametrize("has_commit", [True, False])
+async def test_a_live_value_that_flux_may_have_decrypted_shows_only_if_git_had_it_in_the_clear(
+    gitops, repo, has_commit
+):
+    app = gitops.controller("Kustomization", "app", decryption={"provider": "sops"})
+    commit = repo.commit({"apps/a.yaml": "level: info\nmode: slow\ntoken: admin\nini: a=1\ndsn: ENC[…]\nmotto: Plain"})
+    for _ in range(2):
+        repo.commit({"apps/a.yaml": "", "clusters/prod/a.yaml": "mode: slow"})
+    old = {"level": "info", "mode": "slow", "dsn": "Plain-x1", "motto": "Plain-ünö", "token": "admin", "edited": "a"}
+    await gitops.reconcile(app, config_map("settings", **old, ini="a=1\nurl=db://u:Plain-x3@db\n"))
+    live = await gitops.cluster.live(app)
+    await gitops.report(
+        app, live["status"] | {"lastAppliedRevision": f"main@sha1:{commit if has_commit else 'a' * 40}"}
+    )
+    await gitops.cluster.outsider_patches(config_map("settings"), {"data": {"edited": "by-hand"}})
+    new = config_map("settings", level="debug", motto="hello", token="none", ini="a=2\n", edited="a")
+    result = all_succeeded(await gitops.plan(gitops.release(app, new), path=repo.top / "clusters/prod"))
+    found = {c.path: c.before for each in result.releases for o in each.objects for c in o.changes}
     assert found == {
-        "data.level": ("info", "debug"),
-        "data.dsn": ("(hidden)", None),
-        "data.token": ("(hidden)", "none"),
-        "data.ini": ("a=1\n(hidden)\n", "a=2\n"),
+        "data.level": "info" if has_commit else "(hidden)",
+        "data.mode": "slow",
+        "data.dsn": "(hidden)",
+        "data.motto": "(hidden)",
+        "data.token": "(hidden)",
+        "data.ini": "a=1\n(hidden)\n" if has_commit else "(hidden)\n(hidden)\n",
+        "data.edited": "by-hand",
     }
     assert not any("Plain-" in output for output in outputs(result))
 

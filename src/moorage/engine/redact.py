@@ -21,9 +21,8 @@ from moorage.manifest.definition import Definition, Json, Ref, mapping_at
 from moorage.manifest.derived import TEXT, Derived, Masks, secret_parts, spelled
 from moorage.manifest.manifest import Manifest
 from moorage.manifest.paths import parse_path
-from moorage.manifest.secrets import MASK, Finder, Span, hide, masked, values_of, words
+from moorage.manifest.secrets import Finder, Span, hide, masked, values_of, words
 from moorage.manifest.shape import unwrapped
-from moorage.manifest.values import leaves
 from moorage.messages import Message
 
 SHORTEST = 6  # anything shorter is also an ordinary word or number, so it is hidden only where it must be meant
@@ -173,32 +172,9 @@ class Redactor:
         return value.decode(errors="replace") in self._names
 
 
-def without_former_secrets(outcome: Outcome) -> Outcome:
-    """Hides the live texts that a change removes, and those that it replaces if they look like a credential's."""
-    if outcome.ref.group_kind == kinds.CRD or outcome.ref.group == kinds.RBAC:  # their old values tell a change's risk
-        return outcome
-    return msgspec.structs.replace(outcome, changes=tuple(map(_without_former_secrets, outcome.changes)))
-
-
-def _without_former_secrets(change: Change) -> Change:
-    staying = {line for _, leaf in leaves(change.after) for line in str(leaf).split("\n")}
-
-    def is_suspect(line: str) -> bool:
-        setting = f"{change.path} {line}".encode()
-        is_removed = not isinstance(change.after, str)
-        return line not in staying and bool(is_removed or _SENSITIVE.search(setting) or _PASSWORD.search(setting))
-
-    def hidden(value: Any) -> Any:
-        match value:
-            case dict():
-                return {key: hidden(item) for key, item in value.items()}
-            case list():
-                return list(map(hidden, value))
-            case str():
-                return "\n".join(MASK if line and is_suspect(line) else line for line in value.split("\n"))
-        return value
-
-    return replace(change, before=hidden(change.before))
+def looks_secret(setting: str) -> bool:
+    """Whether a setting's name or its text is that of a password, a token or a key."""
+    return bool(_SENSITIVE.search(setting.encode()) or _PASSWORD.search(setting.encode()))
 
 
 class _Index:

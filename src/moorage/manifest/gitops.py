@@ -1,5 +1,6 @@
 """Who manages a live object: all that the engine knows of Argo CD and Flux. `CONTROLLERS` has a row for each kind."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
@@ -70,6 +71,12 @@ class Controller:
     def decrypts(self) -> bool:
         """Whether it decrypts its objects with SOPS."""
         return bool(dig(self.body, "spec", "decryption"))
+
+    @property
+    def applied_commit(self) -> str:
+        """The id of the commit that Flux last applied, if its status has one."""
+        found = re.search("[0-9a-f]{40,}$", str(dig(self.body, "status", "lastAppliedRevision")))
+        return found[0] if found else ""
 
     @property
     def is_suspended(self) -> bool:

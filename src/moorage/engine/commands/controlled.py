@@ -1,5 +1,6 @@
 """Planning the releases that Argo CD or Flux deploys. The controller's inventory stands in for moorage's record."""
 
+import asyncio
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import msgspec
 from moorage.engine.commands.clusters import Destination
 from moorage.engine.commands.controlled_charts import as_last_rendered, changed_hooks, with_live_values
 from moorage.engine.commands.controllers import unplanned
+from moorage.engine.commands.former_secrets import without_former_secrets
 from moorage.engine.commands.inputs import Read, render_together
 from moorage.engine.commands.plan import Proposal, plan_together
 from moorage.engine.commands.request import Request
@@ -18,7 +20,6 @@ from moorage.engine.observe.live import WholeReader
 from moorage.engine.plan.controlled import Dropped, compared, dropped_by
 from moorage.engine.plan.desired import Control, InProject, Inputs
 from moorage.engine.plan.siblings import Share
-from moorage.engine.redact import without_former_secrets
 from moorage.engine.results import Result
 from moorage.engine.ssa.ownership import uid_of
 from moorage.errors import InputError, MoorageError, first_few
@@ -70,7 +71,7 @@ async def plan_controlled(
         releases += await planning.removed_children(releases, [*chosen, *others])
     proposals = await plan_together(request.verb, releases, [], planning.reader)
     failures = [each for name, each in planning.failures.items() if name in selected or name not in controllers]
-    return list(map(planning.explained, proposals)), failures
+    return await all_of(map(planning.explained, proposals)), failures
 
 
 class _Planning:
@@ -140,7 +141,7 @@ class _Planning:
             parents = level = self.settle([each for each in children if each], everyone)
         return found
 
-    def explained(self, proposal: Proposal) -> Proposal:
+    async def explained(self, proposal: Proposal) -> Proposal:
         """The proposal with its notes, and with an error if some of its objects could not be read."""
         context, summary = proposal.context, proposal.summary
         notes, controller = [*summary.notes, *self._notes.get(context.name, ())], self._controllers.get(context.name)
@@ -151,8 +152,10 @@ class _Planning:
             msgspec.structs.replace(each, action=None, changes=(), state=State.UNKNOWN) if each.ref in unread else each
             for each in summary.objects
         ]
-        if controller and controller.decrypts:  # a live object does not say which of its values were encrypted
-            objects = list(map(without_former_secrets, objects))
+        if controller and controller.decrypts:
+            objects = await asyncio.to_thread(
+                without_former_secrets, objects, controller, self._destination.project.path
+            )
         error = f"cannot read {first_few(list(map(str, unread)))}: {next(iter(unread.values()))}" if unread else ""
         summary = replace(summary, objects=tuple(objects), revision=None, error=error, incomplete=bool(unread))
         return proposal._replace(summary=replace(summary, notes=tuple(map(context.redactor.text, notes))))

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,17 +46,26 @@ def checkout_of(file: Path) -> Checkout:
     return Checkout(tuple(urls), prefix.rstrip("\n") + file.name)
 
 
-def ask_git(folder: Path, *arguments: str) -> str | None:
+def words_committed(path: Path, commit: str, words: Iterable[str]) -> set[str]:
+    """Return those of the words that the checkout's files have at that commit, at HEAD, or at the one before HEAD."""
+    folder = path if path.is_dir() else path.parent
+    named = filter(None, (commit, "HEAD", "HEAD^"))
+    offline = "-c", "protocol.allow=never"  # a partial clone would fetch what it lacks
+    if not (commits := ask_git(folder, *offline, "rev-list", "--no-walk", "--ignore-missing", *named)):
+        return set()
+    search = "grep", "--no-color", "--no-line-number", "--no-column", "-hoIFw", "-f", "-", *commits.split(), "--", ":/"
+    return set((ask_git(folder, *offline, *search, text="\n".join(words)) or "").split())
+
+
+def ask_git(folder: Path, *arguments: str, text: str = "") -> str | None:
     """A pipeline's checkout often belongs to another user. These commands run nothing of it, so that is safe."""
-    return _git(folder, "-c", "safe.directory=*", *arguments)
+    return _git(folder, "-c", "safe.directory=*", *arguments, text=text)
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def _git(folder: Path, *arguments: str, text: str = "") -> str | None:
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     command = ["git", "-C", str(folder), *arguments]
     try:
-        return subprocess.check_output(
-            command, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, errors="replace"
-        )
+        return subprocess.check_output(command, env=variables, input=text, stderr=subprocess.DEVNULL, errors="replace")
     except (OSError, subprocess.CalledProcessError):
         return None
