@@ -557,3 +557,30 @@ async def test_a_password_that_cannot_be_replayed_is_refused_if_a_value_may_be_m
     with refusal if is_refused else nullcontext():
         succeeded(await moorage.aio.apply(app.release.name, under_kustomize(tmp_path, v=2), **options))
     assert await app.secrets("db") == first
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [lambda folder, **values: Sources([folder / "charts/app"], values=values), under_kustomize],
+    ids=["helm", "kustomize"],
+)
+async def test_a_rollback_keeps_what_is_made_from_todays_password(app, tmp_path, sources):
+    async def live():
+        return await app.secrets("db"), (await app.release.live(config_map("forms")))["data"]
+
+    app.folder = tmp_path / "charts" / "app"
+    made = "v={{ .Values.v }} coded={{ b32enc $password }}"
+    login = secret("db", password="{{ $password }}", made=made) | {
+        "data": {"salted": "{{ print 1 $password | sha1sum | b64enc }}"}
+    }
+    objects = login, config_map("forms", made=made)
+    app.write("{{ $password := randAlphaNum 16 }}\n" + "\n---\n".join(map(json.dumps, objects)))
+    for v, regenerate in (1, []), (2, ["db"]):
+        options = app.release.options(wait=False, regenerate=regenerate)
+        succeeded(await moorage.aio.apply(app.release.name, sources(tmp_path, v=v), **options))
+    password = (await app.secrets("db"))["password"]
+    result = succeeded(await app.release.rollback())
+    coded = base64.b32encode(password.encode()).decode()
+    forms, salted = {"made": f"v=1 coded={coded}"}, hashlib.sha1(f"1{password}".encode()).hexdigest()
+    assert await live() == ({"password": password, "salted": salted} | forms, forms)
+    assert coded not in repr(result.objects)

@@ -41,8 +41,13 @@ def shape_of(function: str, text: str) -> str:
         return (CERTIFICATE if CERTIFICATE.match(text) else PRIVATE_KEY).pattern
     if BCRYPT.fullmatch(text):
         return _BCRYPT
-    alphabet = _ALPHABETS.get(function, r"[\w+/=-]" if _TOKEN.fullmatch(text) else ".")
-    return _SHAPES.get(function, f"{alphabet}{{{len(text)}}}")
+    alphabet = _ALPHABETS.get(function, r"[\w+/-]" if is_word(text) else ".")
+    length = len(text.rstrip("=")) if is_word(text) else len(text)
+    return _SHAPES.get(function, f"{alphabet}{{{length}}}{text[length:]}")
+
+
+def is_word(text: str) -> bool:
+    return bool(_TOKEN.fullmatch(text))
 
 
 def holes_of(calls: Iterable[Call], text: str, looped: Container[str]) -> list[tuple[Hole, Call, str]]:

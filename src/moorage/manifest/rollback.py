@@ -1,24 +1,29 @@
 """Giving an older revision the generated values of today, so that a rollback brings back no old password."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from moorage.manifest.alignment import holes_of, line_up
-from moorage.manifest.calls import LOST, SHORTEST, Call, Generated, Swap
+from moorage.manifest import kinds
+from moorage.manifest.alignment import holes_of, is_word, line_up, without_credentials
+from moorage.manifest.calls import LOST, OUTSIDE, SHORTEST, Call, Generated, Place, Swap
 from moorage.manifest.chart import Chart, calls_of, tokens_of
 from moorage.manifest.credentials import names_of, verifies
-from moorage.manifest.derived import carried_over
+from moorage.manifest.definition import Definition
+from moorage.manifest.derived import carried_over, is_within, secret_parts
 from moorage.manifest.earlier import Earlier
+from moorage.manifest.generated import checksums_in
 from moorage.manifest.manifest import Manifest
+from moorage.manifest.paths import value_at
 from moorage.manifest.places import Secrets, for_other_forms, secrets_in, spellings, swapped
 from moorage.manifest.renames import places_in, renamed, renames_between
+from moorage.manifest.values import leaves
 
 
 def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
     """A rollback has no chart to render, so the values are replaced wherever the objects show them."""
-    old = secrets_in(older.definitions, today.namespace)
+    old, has_same_inputs = secrets_in(older.definitions, today.namespace), older.decrypted == today.stored.decrypted
     today = _with_older_names(today, older.charts, old)
     old_calls, new_calls = _calls(older.charts), _calls(today.stored.charts)
     new = today.secrets({place for call in (*old_calls, *new_calls) for place in call.places})
@@ -33,8 +38,34 @@ def with_todays_values(older: Manifest, today: Earlier) -> Manifest:
     current = Generated(tuple(new_calls), tuple(lost), tokens=tuple(tokens_of(today.stored.charts).items()))
     charts = [_updated(chart, swaps, current) for chart in older.charts]
     definitions = swapped(older.definitions, swaps, today.namespace)
+    if swaps and has_same_inputs:  # what a changed secret input has made is to be undone with it
+        definitions = swapped(definitions, list(_in_other_forms(older, definitions, today)), today.namespace)
     derived = carried_over(older.derived, older.definitions, definitions)
     return Manifest(older.with_definitions(definitions, charts=charts), derived=derived)
+
+
+def _in_other_forms(older: Manifest, definitions: Sequence[Definition], today: Earlier) -> Iterator[Swap]:
+    """Pairs each word that was made from a secret, and that no swap has reached, with today's word in its place."""
+    ours, theirs = (secrets_in(each, today.namespace) for each in (definitions, today.stored.definitions))
+    bodies = {each.ref: each.body for each in today.stored.definitions}
+    texts = [(place, value, theirs.get(place)) for place, value in ours.items()]
+    for each in (each for each in definitions if each.ref.group_kind != kinds.SECRET):
+        texts += ((OUTSIDE, value, value_at(bodies.get(each.ref), field)) for field, value in leaves(each.body))
+    calls = [Call("derived:value:1", 0, word) for word in sorted(_derived_words(older, ours))]
+    for place, old, new in texts:
+        if old != new and isinstance(old, str) and isinstance(new, str):
+            yield from _paired(calls, place, without_credentials(old), without_credentials(new), ())
+
+
+def _derived_words(manifest: Manifest, secrets: Secrets) -> Iterator[str]:
+    """Yields the hidden words that are no name or checksum, and in which no secret value can be recognised."""
+    hidden = secret_parts(manifest.derived)
+    hidden |= {value for value in secrets.values() if spellings(value)[1] in hidden}
+    names = " ".join([*(each.ref.name for each in manifest.definitions), *checksums_in(manifest.definitions)])
+    known = [*manifest.decrypted, *(call.value for call in _calls(manifest.charts)), "-----BEGIN "]
+    for word in filter(is_word, hidden):
+        if word not in names and not any(is_within(value, text) for value in known for text in spellings(word)):
+            yield word
 
 
 def _with_older_names(today: Earlier, older: Sequence[Chart], old: Secrets) -> Earlier:
@@ -59,12 +90,16 @@ def _lined_up(calls: Sequence[Call], ours: Secrets, theirs: Secrets) -> Iterator
         there = [call for call in calls if place in call.places]
         looped = {call.site for call in there if call.number}
         for text, other in zip(spellings(ours[place]), spellings(theirs[place]), strict=True):
-            if not (holes := holes_of(there, text, looped)):
-                continue
-            for (_, call, _), value in zip(holes, line_up(text, [each[0] for each in holes], other), strict=True):
-                if isinstance(value, str) and not (call.is_hash or call.is_certificate):
-                    yield Swap(place, call.parts["value"], value.removesuffix("\n"))
-            break
+            if holes_of(there, text, looped):
+                yield from _paired(there, place, text, other, looped)
+                break
+
+
+def _paired(calls: Sequence[Call], place: Place, text: str, other: str, looped: Container[str]) -> Iterator[Swap]:
+    holes = holes_of(calls, text, looped)
+    for (_, call, _), value in zip(holes, line_up(text, [each[0] for each in holes], other), strict=True):
+        if isinstance(value, str) and not (call.is_hash or call.is_certificate):
+            yield Swap(place, call.parts["value"], value.removesuffix("\n"))
 
 
 def _derived(

@@ -20,7 +20,7 @@ async def read_earlier(context: Context, record: Record, *, resumes: bool = Fals
     with suppress(DamagedRecordError):
         reading = read_content(context, record, latest) if latest else context.store.deleted_content(record)
         if (content := await reading) and content.charts:
-            stored = Manifest(map(Definition.of, content.objects), charts=content.charts)
+            stored = Manifest(map(Definition.of, content.objects), charts=content.charts, decrypted=content.decrypted)
             context.redactor.learn(content.objects)
 
     def read(ref: Ref) -> Definition | None:
