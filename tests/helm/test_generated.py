@@ -542,14 +542,31 @@ async def test_whatever_is_made_from_a_kept_password_follows_it_and_other_random
     assert (await deployed(2))[0].revision == 2
 
 
-@pytest.mark.parametrize(("text", "is_refused"), [("b32enc $password", True), ('now | date "2006-01-02"', False)])
+HASHED = '{{ $password := randAlphaNum 16 }}{{ $other := "" }}{{ $held := sha1sum $password }}'
+FROM_ONE_HELPER = """{{ define "new" }}{{ randAlphaNum 16 }}{{ end }}
+{{- $password := include "new" . }}{{ $other := include "new" . }}{{ $held := $password }}"""
+
+
+@pytest.mark.parametrize(
+    ("making", "text", "is_refused"),
+    [
+        (HASHED, "b32enc $password", True),
+        (HASHED, "$password", True),
+        (HASHED, 'now | date "2006-01-02"', False),
+        (HASHED, "randAlpha 20 | lower", False),
+        (FROM_ONE_HELPER, "b32enc $password", True),
+        (FROM_ONE_HELPER, "print uuidv4 (b32enc $other)", True),
+        (FROM_ONE_HELPER, 'print "id=" uuidv4 " of=" $password', False),
+    ],
+    ids=range(7),
+)
 async def test_a_password_that_cannot_be_replayed_is_refused_if_a_value_may_be_made_from_it(
-    app, tmp_path, text, is_refused
+    app, tmp_path, making, text, is_refused
 ):
     app.folder = tmp_path / "charts" / "app"
-    objects = secret("db", digest="{{ sha1sum $password }}"), config_map("forms", v="{{ .Values.v }}", made="TEXT")
-    documents = "\n---\n".join(map(json.dumps, objects)).replace("TEXT", f"{{{{ {text} }}}}")
-    app.write(f"{{{{ $password := randAlphaNum 16 }}}}\n{documents}")
+    login = secret("db", digest="{{ $held }}", other="{{ $other }}")
+    documents = "\n---\n".join(map(json.dumps, (login, config_map("forms", v="{{ .Values.v }}", made="TEXT"))))
+    app.write(f"{making}\n" + documents.replace("TEXT", f"{{{{ {text} }}}}"))
     options = app.release.options(wait=False)
     succeeded(await moorage.aio.apply(app.release.name, under_kustomize(tmp_path, v=1), **options))
     first = await app.secrets("db")
