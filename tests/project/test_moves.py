@@ -80,6 +80,15 @@ async def test_a_move_whose_taker_fails_can_go_either_way(project, release, on_f
     assert await project.writes_nothing()
 
 
+@pytest.mark.parametrize("name", [None, "two"])
+async def test_an_object_that_is_never_updated_gets_its_label_back_after_a_failed_move(project, release, name):
+    await project.write(one=[A, ONCE], two=[B]).apply()
+    project.write(one=[A], two={"objects": [B, ONCE, FAILING], "onFailure": "rollback"})
+    assert (await project.run("apply", name)).releases[-1].rolled_back_to == 1
+    await project.write(one=[A, ONCE], two=[B]).apply()
+    assert await project.owner(ONCE) == "one" and await project.writes_nothing()
+
+
 async def test_an_unfinished_move_is_undone_even_if_the_giver_was_killed_as_it_made_the_object(project, release):
     await project.write(one=[A, MOVING], two=[B]).apply()
     store, uid = Store(release.client, "one", release.namespace), await release.uid(MOVING)

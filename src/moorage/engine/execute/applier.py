@@ -146,11 +146,14 @@ class Applier:
         self._report_skipped(node.id, reason, settled=why.verdict is not Verdict.FAILED, blocked_by=cause)
 
     async def finish(self) -> None:
-        """Label the objects that moved here and needed no write, and delete the hooks whose policy asks for that."""
+        """Label the objects that needed no other write, and delete the hooks whose policy asks for that."""
         spared = {step.ref for step in self._steps.values() if step.action is not Action.UNCHANGED}
         for moved in self._run.plan.inherited:
             if moved.moved_from and moved.ref not in spared and not self._run.has_failed:
                 await self._writer.relabel(moved)
+        for step in self._steps.values():
+            if step.lacks_label and not self._run.plan.is_read_only:
+                await self._writer.relabel(step.desired.member)
         for ref, desired in {step.ref: step.desired for step in self._steps.values() if step.action.writes}.items():
             hook, member = desired.policy.hook, self._run.inventory.members.get(ref)
             state = self._progress.outcomes[ref].state

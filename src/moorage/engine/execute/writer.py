@@ -123,7 +123,7 @@ class Writer:
             self._inventory.confirm(conforming(desired, reply, Ownership.OWNED, self._id))
 
     async def relabel(self, member: Member) -> None:
-        """Give a moved object this release's label. With the old label, deleting the old release would delete it."""
+        """Give an object this release's label. With an old one, deleting the release that it left would delete it."""
 
         async def attempt() -> None:
             resource = self._context.mapper.readable(member.ref.group_kind, member.version)

@@ -221,7 +221,7 @@ def _namespaces(states: Sequence[DesiredState]) -> dict[str, Json]:
 
 def _cannot_write(phase: Phase) -> bool:
     conditional = traverse.conditional(phase.graph)
-    if any(step.action.writes and step.ref not in conditional for step in phase.steps):
+    if any(step.lacks_label or (step.action.writes and step.ref not in conditional) for step in phase.steps):
         return False
     if any(step.desired.expires and step.live and step.member and not step.member.finished for step in phase.steps):
         return False  # its end has to be recorded

@@ -17,9 +17,9 @@ from moorage.health.state import Health, State
 from moorage.kube.discovery import Resource
 from moorage.kube.refusals import Refusal
 from moorage.manifest import kinds
-from moorage.manifest.definition import Json, Ref
+from moorage.manifest.definition import Json, Ref, labels_of
 from moorage.messages import Message
-from moorage.release.applyset import Release
+from moorage.release.applyset import PART_OF, Release
 from moorage.release.deployer import Deployer
 from moorage.release.record import Content, Member
 from moorage.release.revision import ChartVersion, Revision
@@ -52,6 +52,12 @@ class Step(Struct, frozen=True):
     @property
     def ref(self) -> Ref:
         return self.desired.ref
+
+    @property
+    def lacks_label(self) -> bool:
+        """Whether the release's label has come off an object that is never updated, as when a move was undone."""
+        is_left = self.desired.policy.write == "if-absent" and self.action is Action.UNCHANGED
+        return bool(is_left and self.ownership is Ownership.OWNED and self.live and PART_OF not in labels_of(self.live))
 
 
 class Keep(Struct, frozen=True):
