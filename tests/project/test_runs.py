@@ -9,7 +9,7 @@ from msgspec import structs
 import moorage
 from moorage import Action, ClusterError, InputError, Selection
 from moorage.release.store import Store
-from tests.builders import annotated, claim, config_map, job
+from tests.builders import annotated, claim, config_map, crd, job, widget
 from tests.kills import cut_short
 from tests.project.conftest import all_succeeded
 
@@ -129,6 +129,15 @@ async def test_an_object_that_no_release_takes_back_stays_for_the_next_apply(pro
     assert not all_succeeded(await project.run("rollback")).releases[0].objects[0].action.writes
     await project.apply()
     assert (await release.uid(moving), await project.owner(moving)) == (uid, "b")
+
+
+async def test_a_crd_that_outlasts_its_undone_release_moves_in_the_next_apply(project, release):
+    await project.write(a=[config_map("a")]).apply()
+    await project.write(a=[config_map("a")], b=[crd(release.group)]).apply()
+    await release.apply(widget(release.group))
+    all_succeeded(await project.run("rollback"))
+    await project.write(a=[config_map("a"), newer := crd(release.group, versions=["v2", "v1"])]).apply()
+    assert await project.owner(newer) == "a"
 
 
 async def test_undoing_an_adoption_runs_no_hook_that_would_uninstall_what_stays(project, release):

@@ -48,7 +48,8 @@ class Run:
         self.informers = informers or Informers(context, {outcome.ref.namespace for outcome in summary.objects})
         in_project = context.in_project and command != "rollback"
         guard = Guard(context.release, context.options, self.inventory.members, plan.proven)
-        self.guard = replace(guard, in_project=in_project, name=self.name, flags=plan.flags)
+        is_undo = command == "rollback" and plan.erases_record
+        self.guard = replace(guard, in_project=in_project, is_undo=is_undo, name=self.name, flags=plan.flags)
         self.keeps_record = plan.keeps_passwords  # a delete has kept something that a later run is to take or remove
         self.dropped = frozenset(deletion.ref for deletion in plan.deletions if not deletion.keep)
         self.follows_failure = bool(record.latest and record.latest.result not in ("deployed", "partial"))

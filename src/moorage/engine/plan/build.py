@@ -68,7 +68,8 @@ class _Planner:
         guard = Guard(state.release, options, state.record.inventory, state.proven)
         # A rollback knows no sources, so it cannot tell that no release defines an object that has moved.
         in_project = bool(self.name) and state.inputs.rollback_to is None
-        guard = replace(guard, in_project=in_project, name=self.name, flags=state.project.flags)
+        guard = replace(guard, in_project=in_project, is_undo=state.inputs.deletes)
+        guard = replace(guard, name=self.name, flags=state.project.flags)
         self.steps = {name: final_steps(state, objects, observed, guard) for name, objects in state.chosen.items()}
         rolling = {ref for ref, step in self.steps.get(PhaseName.APPLY, {}).items() if step.action.writes}
         self.pruning = replace(guard, purpose=Purpose.DELETE if state.is_delete else Purpose.PRUNE, rolling=rolling)

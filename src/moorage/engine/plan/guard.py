@@ -72,6 +72,7 @@ class Guard:
     policy: Policy = DEFAULT_POLICY  # the policy of the definition that is to take the object's place
     orphans: bool = False  # its dependants will be left alone
     in_project: bool = False  # `project` is complete
+    is_undo: bool = False  # a rollback deletes the release, so the files may still define its objects
     done_with: Set[Ref] = frozenset()  # the members that the release drops, be they deleted or not
     project: Sequence["Guard"] = ()  # every release's guard; what they delete in this run is no reason to keep
     name: str = ""  # the release's name in its project, if that is known
@@ -203,7 +204,7 @@ class Guard:
         """Keep a Namespace or a CRD if deleting it would delete something that matters, or that cannot be read."""
         for item in sorted(contents.items, key=lambda item: bool(owner_references(item))):
             if self._matters(item, contents):
-                return Keep(f"it holds {Ref.of(item)}")
+                return Keep(f"it holds {Ref.of(item)}", is_remembered=self.is_undo and ref.group_kind == kinds.CRD)
         if contents.unknown:
             return Keep(contents.unknown)
         leaving = {f"{each.release.namespace}/{each.release.name}" for each in self.everyone if ref in each.done_with}
