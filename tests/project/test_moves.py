@@ -89,6 +89,31 @@ async def test_an_object_that_is_never_updated_gets_its_label_back_after_a_faile
     assert await project.owner(ONCE) == "one" and await project.writes_nothing()
 
 
+@pytest.mark.parametrize("how", ["failure", "undo", "by hand"])
+@pytest.mark.parametrize("holder", ["giver", "taker"])
+async def test_no_rollback_deletes_an_object_that_waits_for_the_next_apply(project, release, holder, how):
+    await project.write(one=[A, MOVING], two=[B]).apply()
+    uid = await release.uid(MOVING)
+    await project.write(one=[A], two=[B, MOVING]).apply("one")
+    if holder == "taker":  # the giver was not in the run that is undone, so it does not take the object back
+        await project.apply()
+        assert (await project.run("rollback")).ok
+    name, objects = "one" if holder == "giver" else "two", {"one": [A], "two": [B, MOVING]}
+    changed = [*objects[name], FAILING if how == "failure" else config_map("new")]
+    result = await project.write(**objects | {name: {"objects": changed, "onFailure": "rollback"}}).run("apply", name)
+    if how == "failure":
+        assert result.releases[0].rolled_back_to
+    else:
+        assert (
+            await (project.run("rollback") if how == "undo" else moorage.aio.rollback(name, **release.options()))
+        ).ok
+    assert not await release.live(changed[-1]) and await release.live(MOVING)
+    await project.write(**objects).apply()
+    assert await release.uid(MOVING) == uid and await project.owner(MOVING) == "two"
+    await project.write(one=[A], two=[B]).apply()
+    assert not await release.live(MOVING)
+
+
 async def test_an_unfinished_move_is_undone_even_if_the_giver_was_killed_as_it_made_the_object(project, release):
     await project.write(one=[A, MOVING], two=[B]).apply()
     store, uid = Store(release.client, "one", release.namespace), await release.uid(MOVING)

@@ -51,6 +51,7 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc
     started: bool = False  # such a Job, that no run waited for
     adopted: int = 0  # the revision that took it over
     moved: bool = False  # it was taken over from a release of the same project
+    left_over: int = 0  # the first revision that did not define it, and kept it for another release to take
     restored: bool = False  # the record came from a backup, so the object may have another UID
     keep_on_prune: bool = False  # these two: its definition has a keep marker that the object may lack
     keep_on_delete: bool = False
@@ -195,6 +196,10 @@ class Record:
     def moved_since(self, number: int) -> set[Ref]:
         """Return the members that a later revision than this one has taken from another release of the project."""
         return {ref for ref, member in self.inventory.items() if member.moved and member.adopted > number}
+
+    def left_over_by(self, number: int) -> set[Ref]:
+        """Return the members that this revision or an earlier one kept for another release of the project to take."""
+        return {ref for ref, member in self.inventory.items() if 0 < member.left_over <= number}
 
     def trimmed(self, keep: int) -> Self:
         """Keep only the newest revisions, the last good one, and the one that an unfinished rollback is to restore."""

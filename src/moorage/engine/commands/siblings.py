@@ -41,6 +41,7 @@ from moorage.tasks import all_of
 _STRANDED = Keep(
     "it came from a release that does not take it back, so it stays for the next apply", is_remembered=True
 )
+_LEFT_OVER = Keep("it may move to another release, so it stays for the next apply")
 
 
 class Settled(NamedTuple):
@@ -104,9 +105,8 @@ async def settle(
         name, share = release.context.name, shares[release.context.release]
         if doubts:
             share.moving.update({ref: Keep(doubts[0]) for ref in own.dropped if ref not in share.moving})
-        if request.undo:
-            stranded = release.record.moved_since(release.read.inputs.rollback_to or 0).intersection(own.dropped)
-            share.moving.update(dict.fromkeys(stranded - share.moving.keys(), _STRANDED))
+        waiting = _awaiting_apply(request, release)
+        share.moving.update({ref: waiting[ref] for ref in waiting.keys() & own.dropped if ref not in share.moving})
         if request.recall:  # the owner may have upgraded a CRD since that revision
             share.as_found.update(ref for ref, member in release.record.inventory.items() if member.borrowed)
         listed = destination.releases.get(name)
@@ -120,6 +120,14 @@ async def settle(
         return release
 
     return list(map(with_share, releases, running)), _guards(request, others, by_sources.values())
+
+
+def _awaiting_apply(request: Request, release: Settled) -> dict[Ref, Keep]:
+    """Return the members that a rollback does not delete, since only the sources can say what is to become of them."""
+    if (target := release.read.inputs.rollback_to) is None:
+        return {}
+    stranded = release.record.moved_since(target) if request.undo else ()
+    return dict.fromkeys(release.record.left_over_by(target), _LEFT_OVER) | dict.fromkeys(stranded, _STRANDED)
 
 
 def _guards(request: Request, others: Sequence[Recorded], rendered: Iterable[Sibling]) -> list[Guard]:

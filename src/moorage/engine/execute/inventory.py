@@ -36,6 +36,7 @@ class Inventory:
                 borrowed, adopted = (old.borrowed, old.adopted) if step.live else (False, 0)
                 known = {"uid": old.uid, "restored": old.restored, "borrowed": borrowed, "adopted": adopted}
                 known |= {"moved": old.moved, "moved_from": old.moved_from}
+                known["left_over"] = old.left_over if step.live else 0
                 self._members[step.ref] = replace(step.desired.member, **known)
             elif step.action.writes:
                 self._members[step.ref] = step.desired.member
@@ -54,9 +55,14 @@ class Inventory:
         if (member := self._members[ref]).adopted:
             self._members[ref] = replace(member, adopted=max(member.adopted, self._revision))
 
+    def leave_over(self, ref: Ref) -> None:
+        """Note that this revision keeps an object for a sibling, so that no rollback to it deletes the object."""
+        if not (member := self._members[ref]).left_over:
+            self._members[ref] = replace(member, left_over=self._revision)
+
     def settle_adoptions(self) -> None:
         """Mark every adoption as final, before the revisions are forgotten. The unproven ones have been undone."""
-        self._members = {ref: replace(member, adopted=0, moved=False) for ref, member in self._members.items()}
+        self._members = {ref: replace(each, adopted=0, moved=False, left_over=0) for ref, each in self._members.items()}
 
     def note_markers(self, objects: Iterable[Desired]) -> None:
         """Record the keep markers that are defined and not yet written. A written one is read from the live object."""
@@ -79,9 +85,9 @@ class Inventory:
     def confirm(self, member: Member) -> None:
         """Record that the object conforms to its definition."""
         old = self._members.get(member.ref)
-        self._members[member.ref] = (
-            replace(member, adopted=old.adopted, moved=old.moved) if old and old.adopted else member
-        )
+        if old and old.adopted:
+            member = replace(member, adopted=old.adopted, moved=old.moved)
+        self._members[member.ref] = replace(member, left_over=old.left_over) if old and old.left_over else member
         self._unsent.discard(member.ref)
 
     def note_job(self, ref: Ref, *, finished: bool, started: bool) -> None:

@@ -120,7 +120,7 @@ class Pruner:
             await self._deleter.delete(resource, ref, wait=wait, on_found=on_found) if resource else None
         )
         if keep and keep.taker and keep.taker not in self._applied:
-            keep = Keep(f"it moves to release {keep.taker} once that has succeeded")
+            keep = Keep(f"it moves to release {keep.taker} once that has succeeded", may_move=True)
         if keep:
             self._doomed.discard(ref)
             await self._keep(member, resource, keep)
@@ -146,6 +146,8 @@ class Pruner:
                     raise
         if keep.let_go:
             self._run.inventory.remove(ref)
+        elif keep.may_move:
+            self._run.inventory.leave_over(ref)
         self._run.keeps_record |= keep.is_remembered
         self._progress.finish(ref, State.SKIPPED, keep.reason, action=Action.KEEP, settled=True)
 

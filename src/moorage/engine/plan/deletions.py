@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
+from msgspec import structs
+
 from moorage.engine.plan.desired import DesiredState
 from moorage.engine.plan.guard import Guard
 from moorage.engine.plan.model import Deletion, Keep
@@ -27,7 +29,8 @@ def deletions_of(
     for state, observed, guard in releases:
         members, live = selected(state, observed.live), observed.live
         moving = state.project.share.moving
-        kept = {ref: keep for ref, keep in moving.items() if ref in live.found or ref in live.unread}
+        present = (ref for ref in moving if ref in live.found or ref in live.unread)
+        kept = {ref: structs.replace(moving[ref], may_move=True) for ref in present}
         done_with = {member.ref for member in members}
         doomed = set() if state.verb == "orphan" else done_with - kept.keys()
         project.append(replace(guard, doomed=doomed, done_with=done_with, project=project))

@@ -68,6 +68,7 @@ class Keep(Struct, frozen=True):
     unlabel: bool = False  # the release's label comes off the object
     giver: str = ""  # the id of a release whose label it gets back instead
     taker: str = ""  # the release that it moves to in this run; until that has succeeded, nothing is let go
+    may_move: bool = False  # it stays in the inventory only until a sibling has taken it
     is_remembered: bool = False  # the record outlasts a delete, so that a later run can take or remove the object
 
 

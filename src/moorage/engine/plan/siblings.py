@@ -188,7 +188,8 @@ def _moved_member(ref: Ref, giver: Sibling, taker: Sibling) -> Member:
     """A moved object counts as adopted, so that rolling the taker back does not delete it."""
     member, good = giver.record.inventory[ref], giver.record.last_good()
     is_proven = member.moved or member.adopted <= (good.number if good else 0)
-    return replace(member, moved_from=giver.release.id, stamp="", adopted=taker.record.next_number, moved=is_proven)
+    moved = {"moved_from": giver.release.id, "adopted": taker.record.next_number, "moved": is_proven}
+    return replace(member, stamp="", left_over=0, **moved)
 
 
 def _borrowed_member(ref: Ref, borrower: Sibling) -> Iterable[Member]:
