@@ -104,7 +104,8 @@ def test_substitution_gives_what_flux_envsubst_does(seed, flux):
     printed = flux("envsubst", text="\n".join(results), variables=VARIABLES)
     assert printed.returncode == 0, printed.stderr.decode()
     for text, line in zip(results, printed.stdout.decode(errors="replace").splitlines(), strict=True):
-        assert results[text] == line or re.search(r"U#[?*]}", text)  # there Flux cuts a character in half
+        cuts_a_character = re.search(r"U#[?*]}", text) or ("U#" in text and "\N{REPLACEMENT CHARACTER}" in line)
+        assert results[text] == line or cuts_a_character  # Flux trims bytes, and so can give half of a character
     assert [text for text in refused[:5] if not flux("envsubst", text=text, variables=VARIABLES).returncode] == []
     assert len(results) > 200 and refused
 
